@@ -43,9 +43,9 @@ from vecc.lower.nests.trace import traces_of
 from vecc.lower.storage import scratch_for
 from vecc.schedule.auto import cpu, gpu
 from vecc.schedule.auto.rules import Rules
+from vecc.schedule.auto.search import Ranking
 from vecc.schedule.directives.text import show_directives
 from vecc.schedule.schedule import Schedule
-from vecc.schedule.scheduler import Scheduler
 from vecc.schedule.variants import Variants, buffers_of, dense_merges
 from vecc.sources import TextSource
 from vecc.targets import Options, TargetName
@@ -169,7 +169,7 @@ class Program:
         schedule = Schedule(pipeline, options, self._recipe.rules)
         self._staged = dict(self._rewrite(stages_of(pipeline, bounds, schedule.written), schedule))
         *_, staged = self._staged.values()
-        self._scheduler = Scheduler(staged, schedule)
+        self._scheduler = schedule.scheduler(staged)
         self._sources: dict[str, _Source] = {}
         self._kernels: dict[tuple[str, Variant], Kernel] = {}
         steps = tuple(map(self._step, staged.kernels))
@@ -264,7 +264,12 @@ class Program:
                 parts.append(f"# {step.name}, {variant}\n{show_block(body)}\n")
         return "\n".join(parts)
 
+    @property
+    def rankings(self) -> dict[str, Ranking]:
+        """The search's decisions so far. Those of a variant's loops are made when it is first lowered."""
+        return self._scheduler.schedule.search.rankings
+
     def schedule_text(self) -> str:
         """The directives that the compiler chose for the first variant, to add to those that the program has."""
-        chosen = self._scheduler.chosen_directives("aligned" if self.options.specialize else "static")
+        chosen = self._scheduler.chosen_directives(self._scheduler.schedule.typical_variant)
         return show_directives(chosen, {func.name for func in self.pipeline.funcs})

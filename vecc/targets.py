@@ -160,3 +160,11 @@ class Options(Struct, frozen=True):
     fast_math: bool = False
     trace: tuple[str, ...] = ()
     """Functions whose points and values are logged."""
+    sizes: tuple[tuple[str, int], ...] = ()
+    """Typical values of sizes and scalars. The schedule is chosen for them, and is right at all others too."""
+    gpu: str | None = None
+    """The GPU that the schedule is chosen for, if not the usual one of the arch."""
+    picks: tuple[tuple[str, str], ...] = ()
+    """Questions of the search, each with the label of the option to take whatever it costs."""
+    random_picks: int | None = None
+    """A seed. With one, the search takes any of its options, so that the fuzzer meets them all."""

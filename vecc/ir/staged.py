@@ -24,6 +24,8 @@ class Attachment(Struct, frozen=True):
     host: StageName
     loop: str
     directive: Directive
+    is_chosen: bool = False
+    """The compiler put it there, and so also chooses its loops and its host's."""
 
     @property
     def array(self) -> Array:

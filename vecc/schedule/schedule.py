@@ -1,48 +1,24 @@
-"""A program's own directives, together with the rules that choose whatever they leave open."""
+"""What a rewrite asks about the schedule: what the program wrote, and what an alternative would cost."""
 
 from __future__ import annotations
 
-from vecc.ir.expr import Expr
-from vecc.ir.pipeline import Directive, Pipeline, StageName
-from vecc.ir.plan import Variant
-from vecc.ir.stage import Stage
+from vecc.ir.pipeline import Pipeline
 from vecc.ir.staged import StagedProgram
-from vecc.schedule.auto.choice import ChosenLoops
 from vecc.schedule.auto.rules import Rules
-from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
+from vecc.schedule.inputs import ScheduleInputs
+from vecc.schedule.scheduler import Candidates, Scheduler
 from vecc.targets import Options
 
 
-class Schedule:
-    """What rewrites and the scheduler ask about a program's directives. Nothing in it changes once it is made."""
-
+class Schedule(ScheduleInputs):
     def __init__(self, pipeline: Pipeline, options: Options, rules: Rules) -> None:
-        self.directives, self.rules = pipeline.schedule, rules
-        self.target, self.traced = options.target, options.trace
-        self.functions = frozenset(func.name for func in pipeline.funcs)
-        """Those that the program defines, and so that a directive can name."""
-        self.written: dict[StageName, list[Directive]] = {}
-        """The program's own directives for each stage's loops."""
-        for directive in pipeline.schedule:
-            if directive.name in LOOP_DIRECTIVES or directive.name == "atomic":
-                self.written.setdefault(directive.stage, []).append(directive)
+        super().__init__(pipeline, options, rules)
+        self._tried: Candidates = {}
 
-    def is_automatic(self, stage: Stage, program: StagedProgram) -> bool:
-        """Whether the compiler chooses its loops."""
-        loops = [each for each in self.written.get(stage.name, ()) if each.name != "atomic"]
-        return not loops and not program.inside(stage)
+    def scheduler(self, program: StagedProgram) -> Scheduler:
+        return Scheduler(program, self, self._tried)
 
-    def may_rewrite(self, stage: Stage, program: StagedProgram) -> bool:
-        """Whether no directive or trace relies on the form that it was written in."""
-        is_named = stage.name in self.written or stage.array.name in self.traced
-        return not is_named and not program.inside(stage)
-
-    def is_atomic(self, stage: Stage, program: StagedProgram) -> bool:
-        asked = any(directive.name == "atomic" for directive in self.written.get(stage.name, ()))
-        return asked or (self.is_automatic(stage, program) and self.rules.wants_atomics(stage))
-
-    def choose_for_reduction(self, node: Expr, stage: Stage, variant: Variant, may_split: bool) -> ChosenLoops:
-        """`may_split` allows a second pass."""
-        if (name := node.reduction.name) in self.written:
-            return ChosenLoops(name, self.written[name])
-        return self.rules.choose_for_reduction(node, stage, variant, self.target, may_split)
+    def seconds(self, program: StagedProgram) -> float:
+        """The predicted time of its kernels as they stand, each with its cheapest loops. It may be a part only."""
+        scheduler = self.scheduler(program)
+        return sum(scheduler.seconds(kernel, self.typical_variant) for kernel in program.kernels)

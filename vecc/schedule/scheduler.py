@@ -1,60 +1,39 @@
-"""The loops of each kernel for a variant: those that the program writes, and the compiler's for the rest.
-
-A `Stage` goes in, and a `Nest` comes out: the stage with its splits, its loops in order and what each runs on, the same
-for each of its reductions, and the nests of the arrays that are computed inside it.
-"""
+"""The loops of each kernel for a variant: those that the program writes, and the cheapest candidate for the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from contextlib import suppress
 
-from vecc.analysis.stages.reads import reduction_loops, reductions_around, row_axis
-from vecc.ir.copies import through_copy
-from vecc.ir.expr import Expr, Op, walk
-from vecc.ir.pipeline import Directive, StageName
+from vecc.analysis.stages.reads import row_axis
+from vecc.ir.errors import Error
+from vecc.ir.pipeline import Directive
 from vecc.ir.plan import Variant
-from vecc.ir.stage import MAX_LANES, Axis, Loops, Nest, Producer, Stage
-from vecc.ir.staged import Attachment, Roots, StagedProgram
+from vecc.ir.stage import Nest, Stage
+from vecc.ir.staged import Roots, StagedProgram
 from vecc.ir.stmt import LoopKind
-from vecc.schedule.auto.choice import ChosenLoops
+from vecc.schedule.auto.choice import Candidate
 from vecc.schedule.auto.rules import Situation
-from vecc.schedule.directives.edits import fuller_vectors
-from vecc.schedule.directives.legality import ComputeLevel, check_reductions, reduction_order, stage_order
-from vecc.schedule.directives.loop_order import LoopOrder
-from vecc.schedule.directives.mapping import map_outer_loops, share_among_threads
-from vecc.schedule.schedule import Schedule
+from vecc.schedule.directives.text import show_stage
+from vecc.schedule.inputs import ScheduleInputs
+from vecc.schedule.nests import ScheduledRoot, schedule_root
 
-_ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
 _UNROLLED = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 
-Hosted = Mapping[Attachment, tuple[LoopOrder, Axis]]
-"""The loop that each array is computed in."""
-
-
-def _copies(stage: Stage, choice: ChosenLoops, level: ComputeLevel) -> int:
-    """How many times the choice's lanes and unrolling write the stage's body out."""
-    loops = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
-    return stage_order(stage, choice.directives, level)[1].copies(loops)
-
-
-def _host_loops(inside: Sequence[Attachment], of_stage: LoopOrder, reductions: Mapping[StageName, LoopOrder]) -> Hosted:
-    hosts = {each: reductions.get(each.host, of_stage) for each in inside}
-    return {each: (host, host.axis_named(each.loop, each.directive.span)) for each, host in hosts.items()}
+Candidates = dict[tuple[object, ...], dict[str, ScheduledRoot]]
+"""The legal candidates by label, for each root with what is inside it, in each variant."""
 
 
 class Scheduler:
-    def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
-        self.program, self.schedule, self.target = program, schedule, schedule.target
-        self._root_nest = cache(lambda stage, variant: self._nest(stage, variant, "root"))
-        self._chosen: dict[tuple[StageName, Variant], ChosenLoops] = {}
-        self._copy_loops: dict[Stage, ChosenLoops] = {}
-        """The loops of each copy that a choice asked for."""
-        self._tiled = set(program.tiles)
-        """The stages whose loops the compiler chooses, although they are inside another or have others inside."""
+    def __init__(self, program: StagedProgram, inputs: ScheduleInputs, tried: Candidates) -> None:
+        """Programs that share stages can share `tried`."""
+        self.program, self.schedule, self._tried = program, inputs, tried
 
     def nests(self, kernel: Roots, variant: Variant) -> list[Nest]:
-        return [self._root_nest(stage, variant) for stage in kernel]
+        return [self._best(stage, variant).nest for stage in kernel]
+
+    def seconds(self, kernel: Roots, variant: Variant) -> float:
+        """As predicted, with its launch."""
+        return sum(self._best(stage, variant).seconds for stage in kernel)
 
     def can_go_wide(self, kernel: Roots) -> bool:
         """Whether a thread's straight-line code may touch two elements of one row.
@@ -69,105 +48,23 @@ class Scheduler:
 
     def chosen_directives(self, variant: Variant) -> list[Directive]:
         """All that the program did not say itself."""
-        for kernel in self.program.kernels:
-            self.nests(kernel, variant)
-        loops = [d for (_, each), choice in self._chosen.items() if each == variant for d in choice.directives]
-        return [*self.program.chosen, *loops]
+        choices = {choice.stage: choice for root in self.program.roots for choice in self._best(root, variant).choices}
+        return [*self.program.chosen, *(directive for choice in choices.values() for directive in choice.directives)]
 
-    def _nest(self, stage: Stage, variant: Variant, level: ComputeLevel) -> Nest:
-        """Reductions are scheduled first, since those that take threads limit what the stage's own loops can do."""
-        is_automatic = stage in self._tiled or (level == "root" and self.schedule.is_automatic(stage, self.program))
-        nodes = [node for node in walk(stage.expressions()) if node.op is Op.REDUCTION]
-        choices, orders = self._reduction_loops(nodes, stage, variant, is_automatic)
-        shared = [node for node in nodes if orders[node.reduction.name].first(LoopKind.THREAD)]
+    def _best(self, stage: Stage, variant: Variant) -> ScheduledRoot:
+        stages = self.program.stages_with(stage)
+        places = [(each.host, each.loop) for host in stages for each in self.program.inside(host)]
+        key = (variant, self.program.tiles.get(stage), *stages, *places)
+        if key not in self._tried:
+            self._tried[key] = self._legal_candidates(stage, variant)
+        question = f"the loops of {show_stage(stage.name)} ({variant})"
+        return self.schedule.search.cheapest(question, self._tried[key], lambda each: each.seconds)
 
-        written = self.schedule.written.get(stage.name, [])
-        if is_automatic:
-            unrolled = (orders[node.reduction.name].copies(reduction_loops(node)) for node in nodes)
-            choice = self._for_stage(stage, shared, max(unrolled, default=1), variant, level)
-        else:
-            choice = self._copy_loops.get(stage) or ChosenLoops(stage.name)
-        stage, inside = self._with_staged_copies(stage, choice)
-        stage, order, combines = stage_order(stage, [*written, *choice.directives], level)
-
-        hosted = _host_loops(inside, order, orders)
-        self._map_remaining_loops(order, hosted, level, has_shared_reductions=bool(shared))
-
-        def finished(own: LoopOrder, made: ChosenLoops, combines: tuple[Op, ...] = ()) -> Loops:
-            producers = tuple(self._producers(own, order, hosted, variant, level))
-            return Loops(
-                own.roots, (*own.transforms,), (*own.leaves,), combines, own.privatized, producers, made.reason
-            )
-
-        loops = finished(order, choice, combines)
-        reductions = {name: finished(own, choices[name]) for name, own in orders.items()}
-        return Nest(stage, loops, reductions, fuller_vectors(stage, written, loops, self.target.vector_bytes))
-
-    def _reduction_loops(
-        self, nodes: Sequence[Expr], stage: Stage, variant: Variant, is_automatic: bool
-    ) -> tuple[dict[StageName, ChosenLoops], dict[StageName, LoopOrder]]:
-        """The directives of each of the stage's reductions, and the loops that they make."""
-        choices = {
-            node.reduction.name: self._for_reduction(node, nodes, stage, variant, is_automatic) for node in nodes
-        }
-        orders = {node.reduction.name: reduction_order(node, choices[node.reduction.name].directives) for node in nodes}
-        check_reductions(nodes, orders, stage)
-        return choices, orders
-
-    def _map_remaining_loops(
-        self, order: LoopOrder, hosted: Hosted, level: ComputeLevel, has_shared_reductions: bool
-    ) -> None:
-        if level == "root":
-            map_outer_loops(order, {axis for host, axis in hosted.values() if host is order}, self.target)
-        elif level == "block" and not has_shared_reductions and not hosted and self.target.has_threads:
-            share_among_threads(order)
-
-    def _for_reduction(
-        self, node: Expr, nodes: Sequence[Expr], stage: Stage, variant: Variant, is_automatic: bool
-    ) -> ChosenLoops:
-        name = node.reduction.name
-        is_outermost = not stage.loops and not reductions_around(node, nodes)
-        if name not in self.schedule.written and not node.reduction.block_loops and not (is_automatic and is_outermost):
-            return ChosenLoops(name)
-        choice = self.schedule.choose_for_reduction(node, stage, variant, may_split=bool(node.reduction.block_loops))
-        if name not in self.schedule.written:
-            self._chosen.setdefault((name, variant), choice)
-        return choice
-
-    def _for_stage(
-        self, stage: Stage, shared: Sequence[Expr], copies: int, variant: Variant, level: ComputeLevel
-    ) -> ChosenLoops:
-        """`shared` has its reductions that run on threads, and `copies` is the most that any of them is unrolled."""
-        atomic = level == "root" and self.schedule.is_atomic(stage, self.program)
-        situation = Situation(variant, self.target, level == "root", atomic, shared, self.program.tiles.get(stage))
-        choice = self.schedule.rules.choose_for_stage(stage, situation)
-        if copies > 1 and stage not in self.program.tiles and copies * _copies(stage, choice, level) > MAX_LANES:
-            choice = ChosenLoops(stage.name, [each for each in choice.directives if each.name == "atomic"])
-        self._chosen[stage.name, variant] = choice
-        return choice
-
-    def _with_staged_copies(self, stage: Stage, choice: ChosenLoops) -> tuple[Stage, list[Attachment]]:
-        """The stage as it reads the copies that `choice` asks for, and all that is computed inside it."""
-        inside = self.program.inside(stage)
-        for call, loop, copy in choice.staged:
-            stage, copier = through_copy(stage, copy.stage.func, [call])
-            self._copy_loops[copier] = copy
-            inside.append(Attachment((copier,), stage.name, loop, Directive(stage.name, "stage_at")))
-        return stage, inside
-
-    def _producers(
-        self, own: LoopOrder, of_stage: LoopOrder, hosted: Hosted, variant: Variant, level: ComputeLevel
-    ) -> Iterator[Producer]:
-        """What is computed in `own`, which are the loops of the stage or of one of its generators."""
-        for attachment, axis in ((each, axis) for each, (host, axis) in hosted.items() if host is own):
-            end = [leaf.axis for leaf in own.leaves].index(axis) + 1
-            around = [*own.leaves[:end], *(() if own is of_stage else of_stage.leaves)]
-            in_thread = level == "thread" or any(leaf.kind in _ON_THREADS for leaf in around)
-            if level == "root" and self.schedule.rules.schedules_producer(around, own.leaves[end:]):
-                self._schedule_automatically(attachment)
-            nests = [self._nest(stage, variant, "thread" if in_thread else "block") for stage in attachment.stages]
-            yield Producer(axis, tuple(nests), attachment.directive.span)
-
-    def _schedule_automatically(self, attachment: Attachment) -> None:
-        unwritten = [stage for stage in attachment.stages if stage.name not in self.schedule.written]
-        self._tiled.update(stage for stage in unwritten if not self.program.inside(stage))
+    def _legal_candidates(self, stage: Stage, variant: Variant) -> dict[str, ScheduledRoot]:
+        inputs, found = self.schedule, {}
+        situation = Situation(variant, inputs.options, inputs.sizes, self.program, inputs.written)
+        families = inputs.rules.families if inputs.is_automatic(stage, self.program) else ()
+        for candidate in (candidate for family in families for candidate in family(stage, situation)):
+            with suppress(Error):
+                found[candidate.label] = schedule_root(stage, candidate, situation, inputs)
+        return found or {"": schedule_root(stage, Candidate(""), situation, inputs)}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field
 
 from vecc.ir.access import Blocker
@@ -32,6 +34,15 @@ class ChosenLoops(Struct):
 
     def names(self) -> set[object]:
         return {argument for directive in self.directives for argument in directive.arguments}
+
+
+class Candidate(Struct, frozen=True):
+    """One way to run a kernel's own stage."""
+
+    label: str
+    """Tells it from the stage's other candidates, in words for a user."""
+    loops: Sequence[ChosenLoops] = ()
+    """Of the stage, its generators, and the stages that are computed inside it."""
 
 
 def part_of(variable: Expr, part: str) -> str:

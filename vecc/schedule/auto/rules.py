@@ -1,17 +1,19 @@
-"""What the compiler asks of an automatic scheduler. `gpu.py` and `cpu.py` each have one set of answers."""
+"""What the compiler asks of an automatic scheduler. `gpu/` and `cpu.py` each have one set of answers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
 from vecc.ir.expr import Expr
+from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.plan import Variant
-from vecc.ir.stage import Leaf, Stage
-from vecc.ir.staged import TileSize
-from vecc.schedule.auto.choice import ChosenLoops
-from vecc.targets import Target
+from vecc.ir.stage import Leaf, Nest, Stage
+from vecc.ir.staged import StagedProgram, TileSize
+from vecc.schedule.auto.choice import Candidate, ChosenLoops
+from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.targets import Options, Target
 
 
 class Prices(Struct, frozen=True):
@@ -27,14 +29,26 @@ class Situation(Struct, frozen=True):
     """What is already settled when a stage's loops are chosen."""
 
     variant: Variant
-    target: Target
-    is_root: bool
+    options: Options
+    sizes: TypicalSizes
+    program: StagedProgram
+    written: Mapping[StageName, Sequence[Directive]]
+    """The program's own directives, which for an automatic stage are `atomic()` and those of its generators."""
+    is_root: bool = True
     """The stage is not computed inside another."""
-    atomic: bool
-    shared_reductions: Sequence[Expr]
+    atomic: bool = False
+    shared_reductions: Sequence[Expr] = ()
     """Those of its reductions that run on threads."""
-    tile: TileSize | None
+    tile: TileSize | None = None
     """If other stages are computed in its tiles."""
+
+    @property
+    def target(self) -> Target:
+        return self.options.target
+
+
+Family = Callable[[Stage, Situation], Iterable[Candidate]]
+"""The candidates of one kind for a kernel's own stage; none if the stage is not of that kind."""
 
 
 class Rules(Struct, frozen=True):
@@ -46,3 +60,6 @@ class Rules(Struct, frozen=True):
     choose_for_stage: Callable[[Stage, Situation], ChosenLoops]
     schedules_producer: Callable[[Sequence[Leaf], Sequence[Leaf]], bool] = lambda around, within: False
     """Whether to choose the loops of a function that a written schedule computes between these loops of a root."""
+    families: Sequence[Family] = ()
+    seconds: Callable[[Nest, Situation], float] = lambda nest, situation: 0.0
+    """The predicted time of a kernel that runs this nest."""

@@ -24,14 +24,13 @@ from vecc.schedule.auto.common import (
     RowReduction,
     are_few,
     constant_extents,
-    needs_atomics,
     parallel_loop_variables,
     private_bytes,
     result_variables,
     split_off_blocks,
 )
-from vecc.schedule.auto.rules import Prices, Rules, Situation
-from vecc.schedule.auto.thread_work import ThreadWork
+from vecc.schedule.auto.gpu.thread_work import ThreadWork
+from vecc.schedule.auto.rules import Situation
 from vecc.targets import Target
 
 _COLUMN_CHUNK = 128
@@ -132,6 +131,3 @@ def _unroll_along_rows(choice: ChosenLoops, stage: Stage) -> None:
     is_distinct = all(other.variable.symbol.name != loop.variable.symbol.name for other in stage.loops[:-1])
     if reads and is_small and is_distinct and abs(loop.step) == 1 and constant_count(loop) is None:
         choice.add("unroll", loop.variable, max(USUAL_VECTOR_BYTES // max(call.type.bytes for call in reads), 8))
-
-
-RULES = Rules(Prices(stored_byte=16, index=1 / 4, tile=4), needs_atomics, choose_for_reduction, choose_for_stage)

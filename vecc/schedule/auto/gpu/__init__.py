@@ -1,0 +1,24 @@
+"""The automatic schedule of a GPU: the families of candidates, and the seconds that each would take."""
+
+from __future__ import annotations
+
+from vecc.ir.stage import Nest
+from vecc.schedule.auto.common import needs_atomics
+from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
+from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
+
+FAMILIES: tuple[Family, ...] = ()
+
+
+def _seconds(nest: Nest, situation: Situation) -> float:
+    return 1e-6
+
+
+RULES = Rules(
+    Prices(stored_byte=16, index=1 / 4, tile=4),
+    needs_atomics,
+    choose_for_reduction,
+    choose_for_stage,
+    families=FAMILIES,
+    seconds=_seconds,
+)
