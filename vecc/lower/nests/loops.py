@@ -22,13 +22,25 @@ from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, Ro
 from vecc.ir.pipeline import Binding, Guard, Loop
 from vecc.ir.plan import Check
 from vecc.ir.printer import show
-from vecc.ir.stage import MAX_LANES, Axis, Leaf, Level, Loops, Producer, Split, iteration_count, outermost_reductions
+from vecc.ir.stage import (
+    MAX_LANES,
+    Axis,
+    Leaf,
+    Level,
+    Loops,
+    Producer,
+    Region,
+    Split,
+    iteration_count,
+    outermost_reductions,
+)
 from vecc.ir.stmt import Block, For, If, Let, LoopKind, Storage
 from vecc.lower.context import Context
 from vecc.lower.edges.spread import Vectors, spread
 from vecc.lower.nests.axes import Axes, shown_name
 from vecc.lower.nests.forms import LoopForms
 from vecc.lower.nests.predicates import predicate_reads
+from vecc.lower.nests.speculation import Speculation
 
 _MOST_TRIPS = 2**52
 """No loop of more iterations would end."""
@@ -56,6 +68,7 @@ class Contents(Protocol):
     forms: LoopForms
 
     def storages(self, producer: Producer) -> Sequence[Storage]: ...
+    def readable(self, storage: Storage) -> Region | None: ...
     def produce(self, producer: Producer, consumer: Block, surroundings: Surroundings) -> Block: ...
     def reduce(self, node: Expr, result: Expr, surroundings: Surroundings) -> Wrapper: ...
 
@@ -212,7 +225,8 @@ class LoopNest:
 
     def _without_reductions(self, exprs: Sequence[Expr], innermost: int) -> list[Expr]:
         """`exprs` with each reduction's result in its place, computed at `innermost` or further out."""
-        exprs = predicate_reads([substitute(expr, self.results) for expr in exprs] if self.results else exprs)
+        exprs = [substitute(expr, self.results) for expr in exprs] if self.results else exprs
+        exprs = predicate_reads(exprs, self._speculation(innermost).predicate)
         found = outermost_reductions(exprs)
         if len(found) > MAX_REDUCTIONS:
             message = f"this has {len(found)} long generators, and the limit for one assignment is {MAX_REDUCTIONS}"
@@ -227,6 +241,12 @@ class LoopNest:
             if not self._reads_changing(node):
                 self.results[original] = result
         return [substitute(expr, results) for expr in exprs] if results else exprs
+
+    def _speculation(self, position: int) -> Speculation:
+        """For code at this position. Only the loops around it are known to be running."""
+        roots = zip(self.domain.loops.roots, self.sources, strict=True)
+        around = [loop for axis, loop in roots if self._at(axis) <= position]
+        return Speculation(around, self.values, self.surroundings.known, self.contents.readable)
 
     def _reduction(self, node: Expr, result: Expr) -> Callable[[Block, Surroundings], Block]:
         return lambda body, surroundings: self.contents.reduce(node, result, surroundings)(body)

@@ -6,20 +6,20 @@ In `a[x - 1] if x > 0 else 0` the source evaluates only the side that is taken. 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_, or_
 
 from msgspec import Struct
 
 from vecc.ir.build import all_of, eq, negate
-from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, walk
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, walk
 from vecc.ir.trampoline import Work, finish
 
 
 class _Branch(Struct, frozen=True, eq=False):
     parent: _Branch | None
-    predicate: Expr
+    conditions: tuple[Expr, ...]
     certain: int
     """The reads that happen whenever this branch is taken, as a set of bits."""
 
@@ -39,8 +39,11 @@ def _reads_of_each(roots: Sequence[Expr]) -> tuple[dict[Expr, int], dict[Expr, i
     return possible, certain
 
 
-def predicate_reads(roots: Sequence[Expr]) -> list[Expr]:
-    """A read stays in the outermost branch that is sure to make it, so shared work is not repeated."""
+def predicate_reads(roots: Sequence[Expr], predicate_of: Callable[[Expr, Sequence[Expr]], Expr]) -> list[Expr]:
+    """A read stays in the outermost branch that is sure to make it, so shared work is not repeated.
+
+    `predicate_of` takes a read and the conditions that lead to it.
+    """
     possible, certain = _reads_of_each(roots)
 
     def visit(node: Expr, branch: _Branch) -> Work[Expr]:
@@ -49,10 +52,12 @@ def predicate_reads(roots: Sequence[Expr]) -> list[Expr]:
             inner = branch
             if n and _is_lazy(node):
                 taken = eq(args[0], n - 1) if node.op is Op.TABLE else args[0] if n == 1 else negate(args[0])
-                inner = _Branch(branch, all_of([branch.predicate, taken]), branch.certain | certain.get(arg, 0))
+                inner = _Branch(branch, (*branch.conditions, taken), branch.certain | certain.get(arg, 0))
             args.append((yield predicated(arg, inner)))
-        if node.op in (Op.READ, Op.REDUCTION):
-            args = [branch.predicate, *(args or node.args)[1:]]
+        if node.op is Op.READ:
+            args[0] = predicate_of(node.with_args(tuple(args)), branch.conditions)
+        elif node.op is Op.REDUCTION:
+            args = [all_of(branch.conditions), *node.args[1:]]
         done[node, branch] = result = node.with_args(tuple(args))
         return result
 
@@ -64,7 +69,7 @@ def predicate_reads(roots: Sequence[Expr]) -> list[Expr]:
             branch = branch.parent
         return done.get((node, branch)) or visit(node, branch)
 
-    top = _Branch(None, TRUE, reduce(or_, [certain.get(root, 0) for root in roots], 0))
+    top = _Branch(None, (), reduce(or_, [certain.get(root, 0) for root in roots], 0))
     done: dict[tuple[Expr, _Branch], Expr] = {}
     return [finish(predicated(root, top)) for root in roots]
 

@@ -154,6 +154,12 @@ class _StageBuilder:
     def storages(self, producer: Producer) -> Sequence[Storage]:
         return self.arrays[producer.nests[0].stage.array].storages
 
+    def readable(self, storage: Storage) -> Region | None:
+        """The indices at which it holds values, if it is an array's."""
+        if storage.space == "global":
+            return tuple((ZERO, extent) for extent in storage.shape)
+        return next((array.region for array, kept in self.arrays.items() if storage in kept.storages), None)
+
     def reduce(self, node: Expr, result: Expr, surroundings: Surroundings) -> Wrapper:
         return reduce_into(
             result, node, self.nest.reductions[node.reduction.name], self.changing, surroundings, self, self.context

@@ -1,0 +1,100 @@
+"""Make a read whether or not a condition on data asks for it, where that is safe and costs no more traffic.
+
+In `a[x - 1] if b[x] > 0 else a[x + 1]`, the lanes disagree on which read happens, so neither could be a vector, and a
+stencil's taps would be loaded once for each branch that has them. Both elements exist, so both are read, and the
+condition only selects between two values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from vecc.analysis.index.assume import assuming, within
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.simplify import simplify
+from vecc.ir.build import add, all_of, conjuncts, le, lt
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, rewrite, variables
+from vecc.ir.layout import channel_count
+from vecc.ir.pipeline import Loop
+from vecc.ir.stage import Region
+from vecc.ir.stmt import Storage
+
+
+class Speculation:
+    """For the reads in one nest of loops."""
+
+    def __init__(
+        self,
+        loops: Sequence[Loop],
+        values: Mapping[Expr, Expr],
+        outside: Knowledge,
+        readable: Callable[[Storage], Region | None],
+    ) -> None:
+        """`values` has what stands for each loop's variable in the reads, and `readable` gives a storage's indices."""
+        self._loops, self._outside, self._readable = loops, outside, readable
+        self._in_source = {values[loop.variable]: loop.variable for loop in loops}
+        self._bounds: dict[tuple[Storage, tuple[Expr, ...]], list[Expr] | None] = {}
+        self._uses: dict[Expr, set[Expr]] = {}
+
+    def predicate(self, read: Expr, conditions: Sequence[Expr]) -> Expr:
+        """A condition under which the read is safe, and that holds wherever all of `conditions` do."""
+        parts = [part for each in conditions for part in self._parts(each)]
+        region = self._readable(read.site.storage) if any(part.level >= DATA_LEVEL for part in parts) else None
+        if region is None:
+            return all_of(conditions)
+        kept = [part for part in parts if self._saves_traffic(part, read, region)]
+        bounds = self._tests_of_bounds(read, region) if len(kept) < len(parts) else None
+        return all_of(conditions if bounds is None else [*kept, *bounds])
+
+    @staticmethod
+    def _parts(condition: Expr) -> list[Expr]:
+        is_unlikely = condition.op is Op.NOT and condition.args[0].op is Op.LIKELY
+        return [condition] if condition.level < DATA_LEVEL or is_unlikely else conjuncts(condition)
+
+    def _saves_traffic(self, condition: Expr, read: Expr, region: Region) -> bool:
+        """Whether it rules out whole runs of a row, as `valid[y]` does for `a[y, x]`, or is said to be rare.
+
+        One that differs from element to element does not: its neighbours bring the same sectors in.
+        """
+        if condition.op is Op.LIKELY or (condition.op is Op.NOT and condition.args[0].op is Op.LIKELY):
+            return condition.op is Op.NOT
+        if condition.level < DATA_LEVEL:
+            return True
+        in_row = read.args[1:][-2 if channel_count(tuple(size for _, size in region)) else -1 :]
+        along, used = self._variables(*in_row), self._variables(condition)
+        return bool(along) and along.isdisjoint(used) and all(each.level < DATA_LEVEL for each in used)
+
+    def _variables(self, *exprs: Expr) -> set[Expr]:
+        """Those that differ from point to point, in the source's terms."""
+        for expr in exprs:
+            if expr not in self._uses:
+                self._uses[expr] = {each for each in variables(self._source(expr)) if each.level > LAUNCH_LEVEL}
+        return {each for expr in exprs for each in self._uses[expr]}
+
+    def _source(self, expr: Expr) -> Expr:
+        """In the source's own variables, whose ranges are plain whatever the splits and their tails."""
+        return rewrite(expr, Expr.with_args, self._in_source)
+
+    @cached_property
+    def _known(self) -> Knowledge:
+        known = self._outside
+        for loop in self._loops:
+            ends = (loop.start, loop.stop) if loop.step > 0 else (add(loop.stop, 1), add(loop.start, 1))
+            start, stop = (simplify(end, known) for end in ends)
+            if max(start.level, stop.level) < DATA_LEVEL:
+                known = within(assuming(known, [lt(start, stop)]), loop.variable, start, stop)
+        return known
+
+    def _tests_of_bounds(self, read: Expr, region: Region) -> list[Expr] | None:
+        """What must still be tested for the element to exist. None if that would take a test of data."""
+        key = (read.site.storage, read.args[1:])
+        if key not in self._bounds:
+            # A clamped index is inside any array that is not empty.
+            nonempty = [test for _, size in region if simplify(test := lt(0, size), self._known) is not TRUE]
+            known = assuming(self._known, nonempty)
+            axes = zip(read.args[1:], region, strict=True)
+            inside = [test for at, (start, size) in axes for test in (le(start, at), lt(at, add(start, size)))]
+            unproved = [test for test in inside if simplify(self._source(test), known) is not TRUE]
+            self._bounds[key] = None if any(test.level >= DATA_LEVEL for test in unproved) else nonempty + unproved
+        return self._bounds[key]
