@@ -41,6 +41,7 @@ from vecc.lower.nests.forms import LoopForms
 from vecc.lower.nests.stages import build_loop_nests
 from vecc.lower.nests.trace import traces_of
 from vecc.lower.storage import scratch_for
+from vecc.lower.windows.slide import slide_loops
 from vecc.schedule.auto import cpu, gpu
 from vecc.schedule.auto.rules import Rules
 from vecc.schedule.auto.search import Ranking
@@ -87,6 +88,8 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     # Threads come before lanes, which then keep every barrier outside the guards.
     "grid": map_to_grid,
     "vectorize": expand_lanes,
+    # What the next iteration needs again is found among the nodes that all lanes share.
+    "slide": slide_loops,
     # Only now is it plain how many terms each accumulator takes.
     "sums": carry_long_sums,
     # Widths are chosen from whole addresses, before anything is narrowed or handed to the launcher.
@@ -119,7 +122,7 @@ class Recipe(NamedTuple):
 _PLACE = ("inline", "attach", "fuse", "old_values", "accumulations")
 _GPU_REWRITES = ("scans", *_PLACE, "split_reductions", "word_atomics")
 _CPU_REWRITES = (*_PLACE, "vector_forms", "split_reductions", "word_atomics", "cache_tiles")
-_START = ("partition", "grid", "vectorize", "sums", "accesses")
+_START = ("partition", "grid", "vectorize", "slide", "sums", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 RECIPES: dict[TargetName, Recipe] = {
     "cuda": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "dots", "strength", "pack", "narrow", *_FINISH)),

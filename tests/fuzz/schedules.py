@@ -99,6 +99,11 @@ class _Loops:
             self.calls.append(f"{role}({loop.name}, {factor}{tail})")
         inner.role = role
 
+    def _slide(self, loop):
+        inner = self._split(loop, self.dice.choice((2, 3, 5, 8)))[1]
+        self.calls.append(f"slide({inner.name})")
+        inner.role = "slide"
+
     def _shuffle(self):
         dice, plain = self.dice, [loop for loop in self.loops if not loop.role]
         action = dice.choice(("split", "fuse", "reorder", "tile"))
@@ -162,6 +167,7 @@ class _Loops:
                 "blocks": 0,
                 "threads": 2,
                 None: dice.choice((1, 3, 3)),
+                "slide": 3.5,
                 "unroll": 4,
                 "vectorize": dice.choice((4, 5)),
             }
@@ -196,6 +202,9 @@ class _Loops:
         plain = [loop for loop in self.loops if not loop.role and (loop.is_whole or not self._has_own_tail)]
         if plain and dice.chance(0.25):
             self._copy("unroll", dice.choice(plain))
+        plain = [loop for loop in plain if loop in self.loops and not loop.role]
+        if plain and dice.chance(0.2):
+            self._slide(dice.choice(plain))
         if self._free() and self.place != "thread" and dice.chance(0.75 if self.place == "root" else 0.5):
             self._map_to_gpu()
         blocks = [loop for loop in self.loops if loop.role == "blocks"]

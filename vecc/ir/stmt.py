@@ -35,6 +35,10 @@ class Storage(Struct, frozen=True, eq=False):
     owns_padding: bool = False
     is_scratch: bool = False
     """Global memory that the launcher allocates, in rows that are padded to whole aligned accesses."""
+    is_packed: bool = False
+    """For `register`: even a GPU reads and writes it in vectors, so that narrow elements share their registers."""
+    values: tuple[int, int] | None = None
+    """The least and greatest integer that is ever read from it, if more is known than its type says."""
 
     def __repr__(self) -> str:
         return self.name
@@ -54,6 +58,7 @@ class Site(NamedTuple):
 
 class LoopKind(StrEnum):
     SERIAL = auto()
+    SLIDE = auto()  # in a schedule only: it becomes a serial loop that `slides`
     UNROLL = auto()  # one iteration after another
     JAM = auto()  # unroll-and-jam: independent iterations, written out and interleaved like lanes
     CACHED = auto()  # as JAM, but outside any branch, so that what it loads stays in registers for later code
@@ -96,6 +101,8 @@ class For(Struct, frozen=True):
     tests_itself: bool = False
     """The body does nothing past `stop`, so a thread needs no test before it."""
     most_trips: int = 2**64
+    slides: bool = False
+    """Each iteration is to keep, in registers, what the next would compute again."""
 
 
 class Allocate(Struct, frozen=True):

@@ -60,7 +60,8 @@ class Coverer:
         self.kind, self.known, self.context, self.target = kind, known, context, context.target
 
     def limit_bytes(self, storage: Storage) -> int:
-        if self.kind == "atomic" or (storage.space == "register" and not self.target.has_vector_registers):
+        has_vectors = storage.space != "register" or storage.is_packed or self.target.has_vector_registers
+        if self.kind == "atomic" or not has_vectors:
             return storage.type.bytes
         return self.target.vector_bytes if storage.space != "shared" else 16
 

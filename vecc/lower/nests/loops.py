@@ -347,6 +347,8 @@ class LoopNest:
             return body
         reduces = self.domain.reduces and leaf.kind is LoopKind.THREAD
         loop = For(variable, ZERO, extent, ONE, body, leaf.kind, leaf.steps, reduces)
+        if leaf.kind is LoopKind.SLIDE:
+            loop = replace(loop, kind=LoopKind.SERIAL, slides=True)
         split = self.axes.spread
         if split is None or self._at(split.outer) != n:
             return (loop,)

@@ -24,6 +24,7 @@ from vecc.ir.stage import Axis, Fuse, Leaf, Split, Tail, iteration_count
 from vecc.ir.stmt import LoopKind
 
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
+_INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
 _MOST_FACTOR = 2**30
 
 
@@ -116,6 +117,7 @@ class LoopOrder:
         position = self.position(name)
         if (kind := self.leaves[position].kind) is not LoopKind.SERIAL:
             what = {LoopKind.VECTOR: "vectorized", LoopKind.THREAD: "on threads", LoopKind.BLOCK: "on blocks"}
+            what[LoopKind.SLIDE] = "sliding"
             raise Error(
                 f"{name} is already {what.get(kind, 'unrolled')}", self.span, "split a loop to give it two roles"
             )
@@ -194,7 +196,7 @@ class LoopOrder:
             raise Error(f"steps is {steps!r}, and must be a whole number from 1 to 1024", self.span)
         if kind is LoopKind.UNROLL and not axis.ordered:
             kind = LoopKind.JAM
-        if axis.ordered and kind is not LoopKind.UNROLL and not self.freedom.concurrent:
+        if axis.ordered and kind not in (LoopKind.UNROLL, LoopKind.SLIDE) and not self.freedom.concurrent:
             what = {LoopKind.VECTOR: "lanes", LoopKind.THREAD: "threads", LoopKind.BLOCK: "blocks"}[kind]
             loop, owner = name.partition(".")[0], self.freedom.owner
             message = f"the {what} of {loop} would race: two of them may update the same element in {owner}"
@@ -263,7 +265,7 @@ class LoopOrder:
 
     def _lanes(self, name: str, factors: list[int], options: Options, kind: LoopKind) -> None:
         if factors:
-            inner = self.unused_name(f"{name}.{'lane' if kind is LoopKind.VECTOR else 'copy'}")
+            inner = self.unused_name(f"{name}.{_INNER_NAMES.get(kind, 'copy')}")
             self.split(name, name, inner, factors[0], options.get("tail", "guard"))
             name = inner
         self.mark(name, kind)
@@ -296,6 +298,7 @@ _ACTIONS: dict[str, Callable[[LoopOrder, list[str], list[int], Options], object]
     "reorder": lambda order, v, n, options: order.reorder(v),
     "vectorize": lambda order, v, n, options: order._lanes(v[0], n, options, LoopKind.VECTOR),
     "unroll": lambda order, v, n, options: order._lanes(v[0], n, options, LoopKind.UNROLL),
+    "slide": lambda order, v, n, options: order._lanes(v[0], n, options, LoopKind.SLIDE),
     "gpu_blocks": lambda order, v, n, options: order._mark_all(v, LoopKind.BLOCK),
     "gpu_threads": lambda order, v, n, options: order._mark_all(v, LoopKind.THREAD, options.get("steps", 1)),
     "privatize": lambda order, v, n, options: order._privatize(v[0]),
@@ -310,6 +313,7 @@ _FORMS |= {
     "gpu_threads": ["v+"],
     "vectorize": ["v", "vn"],
     "unroll": ["v", "vn"],
+    "slide": ["v", "vn"],
 }
 _USAGE = {
     "split": 'split(x, xo, xi, 4, tail="guard")',
@@ -319,6 +323,7 @@ _USAGE = {
     "reorder": "reorder(y, x), outermost first",
     "vectorize": 'vectorize(x) or vectorize(x, 4, tail="guard")',
     "unroll": 'unroll(x) or unroll(x, 4, tail="guard")',
+    "slide": 'slide(y) or slide(y, 16, tail="guard")',
     "gpu_blocks": "gpu_blocks(y, x)",
     "gpu_threads": "gpu_threads(y, x) or gpu_threads(x, steps=4)",
     "privatize": "privatize(xo)",
