@@ -8,7 +8,7 @@ from functools import cache
 from msgspec import Struct
 
 from benchmarks.workloads import ARCH, Case, Workload
-from vecc.api.compiled import CachedProgram
+from vecc.api.compiled import CachedPipeline
 from vecc.ir.arithmetic import to_bits
 from vecc.runtime.arguments.binding import Binder
 from vecc.runtime.libraries.numpy_arrays import NUMPY
@@ -37,13 +37,15 @@ class Contender(Struct, frozen=True):
     """Given the address of each array and scratch buffer."""
 
 
-def vecc_contender(case: Case, target: Target | None = None) -> Contender:
+def vecc_contender(case: Case, target: Target | None = None, gpu: str | None = None) -> Contender:
     """The launches that a call makes, in the same form as a peer's."""
-    program = _program(case.workload, target or gpu_target("cuda", ARCH))
-    plan = program.plan
+    checked = _checked(case.workload, target or gpu_target("cuda", ARCH), gpu)
+    plan = checked.interface.plan
     empty = {buffer.name: case.empty(buffer.name) for buffer in plan.buffers}
     arrays = {name: NUMPY.describe(*NUMPY.find(array, None)[:2]) for name, array in empty.items()}
-    bound = Binder(plan, program.facts).bind(arrays, scalar_values(plan.parameters, case.scalars)).values
+    binding = Binder(plan, checked.interface.facts).bind(arrays, scalar_values(plan.parameters, case.scalars))
+    program = checked.for_call(binding)
+    plan, bound = program.plan, binding.values
     planned = plan_launches(program, bound)
 
     def launches(addresses: Mapping[str, int]) -> list[Launch]:
@@ -68,5 +70,5 @@ def vecc_contender(case: Case, target: Target | None = None) -> Contender:
 
 
 @cache
-def _program(workload: Workload, target: Target) -> CachedProgram:
-    return CachedProgram(TextSource(workload.path.name, workload.path.read_text()), Options(target))
+def _checked(workload: Workload, target: Target, gpu: str | None) -> CachedPipeline:
+    return CachedPipeline(TextSource(workload.path.name, workload.path.read_text()), Options(target, gpu=gpu))

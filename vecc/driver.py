@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from vecc.analysis.bounds.float_indices import stages_with_float_indices
 from vecc.analysis.bounds.inference import infer_bounds
 from vecc.analysis.index.facts import checks_of, knowledge_of, unit_stride_facts
+from vecc.analysis.stages.extents import extent_setters, merged_sizes
 from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
-from vecc.ir.pipeline import Pipeline
-from vecc.ir.plan import Kernel, Launch, Plan, Step, Variant
+from vecc.ir.pipeline import Fact, Pipeline, StageName
+from vecc.ir.plan import Interface, Kernel, Launch, Plan, Step, Variant
 from vecc.ir.stage import Stage
 from vecc.ir.staged import Roots, StagedProgram
 from vecc.ir.stmt import Block
@@ -52,6 +53,7 @@ from vecc.sources import TextSource
 from vecc.targets import Options, TargetName
 from vecc.transform.accumulations import accumulations_as_reductions
 from vecc.transform.cache_tiles import fuse_into_tiles
+from vecc.transform.constants import known_values, with_constants
 from vecc.transform.fusion import fuse_kernels
 from vecc.transform.old_values import keep_old_values
 from vecc.transform.placement import attach_to_loops, choose_inlining
@@ -149,6 +151,29 @@ def compile_source(text: str, file: str, options: Options) -> Program:
     return Program(TextSource(file, text).pipeline(options), options)
 
 
+def interface_of(pipeline: Pipeline, options: Options) -> Interface:
+    """Checks the pipeline. Only a schedule or a trace that the user wrote makes it worth scheduling for that."""
+    if pipeline.schedule or options.trace:
+        plan = replace(Program(pipeline, options).plan, scratch=(), steps=())
+    else:
+        facts = _facts_of(pipeline, options)
+        knowledge_of(facts, pipeline.buffers)
+        checks = (*dict.fromkeys(checks_of(facts, pipeline.buffers)), *infer_bounds(pipeline).checks)
+        plan = Plan(pipeline.name, pipeline.buffers, pipeline.parameters, checks, (), ())
+    sizes = {size for buffer in pipeline.buffers for size in buffer.shape if size.level}
+    merges_rows = not pipeline.schedule and sizes <= merged_sizes(pipeline)
+    return Interface(plan, pipeline.facts, extent_setters(pipeline), merges_rows and bool(sizes))
+
+
+def _facts_of(pipeline: Pipeline, options: Options) -> tuple[Fact, ...]:
+    return pipeline.facts if options.specialize else (*pipeline.facts, *unit_stride_facts(pipeline))
+
+
+def _named_stages(pipeline: Pipeline) -> set[StageName]:
+    named = (part for directive in pipeline.schedule for part in (directive.stage, *directive.arguments))
+    return {part for part in named if isinstance(part, StageName)}
+
+
 class _Source(NamedTuple):
     """What one step's kernels are made from."""
 
@@ -164,13 +189,17 @@ class Program:
     def __init__(self, pipeline: Pipeline, options: Options) -> None:
         self.pipeline, self.options = pipeline, options
         forget_nodes_after(self)
-        self._verifier = _verifier_for(pipeline, options)
-        facts = pipeline.facts if options.specialize else (*pipeline.facts, *unit_stride_facts(pipeline))
+        facts = _facts_of(pipeline, options)
         self._declared = knowledge_of(facts, pipeline.buffers)
+        if constants := known_values(pipeline, self._declared, dict(options.constants)):
+            pipeline = with_constants(pipeline, constants)
+            self._declared = knowledge_of(_facts_of(pipeline, options), pipeline.buffers)
+        self._facts = pipeline.facts
+        self._verifier = _verifier_for(pipeline, options)
         bounds = infer_bounds(pipeline)
         self._recipe = RECIPES[options.target.name]
         schedule = Schedule(pipeline, options, self._recipe.rules)
-        self._staged = dict(self._rewrite(stages_of(pipeline, bounds, schedule.written), schedule))
+        self._staged = dict(self._rewrite(stages_of(pipeline, bounds, _named_stages(pipeline)), schedule))
         *_, staged = self._staged.values()
         self._scheduler = schedule.scheduler(staged)
         self._sources: dict[str, _Source] = {}
@@ -178,13 +207,14 @@ class Program:
         steps = tuple(map(self._step, staged.kernels))
 
         # A written schedule is checked now, and may add facts of its own.
-        checks = checks_of(facts, pipeline.buffers)
+        buffers = self.pipeline.buffers
+        checks = checks_of(facts, buffers)
         for step in steps if pipeline.schedule else ():
             checks += next(self._lower(step, step.variants[-1]))[2].checks
         checks = [*dict.fromkeys(checks), *bounds.checks]
         traces, logs = traces_of(options.trace, self._stages())
         scratch = (*scratch_for([root for source in self._sources.values() for root in source.roots]), *logs)
-        self.plan = Plan(pipeline.name, pipeline.buffers, pipeline.parameters, tuple(checks), scratch, steps, traces)
+        self.plan = Plan(pipeline.name, buffers, pipeline.parameters, tuple(checks), scratch, steps, traces)
         if self._verifier:
             self._verifier.check_plan(self.plan)
 
@@ -209,13 +239,13 @@ class Program:
         if not self.options.specialize:
             return Step(name, ("static",))
         may_merge = len(roots) == 1 and self._scheduler.schedule.is_automatic(last, staged) and not self.options.trace
-        merges = dense_merges(last, self.pipeline.facts) if may_merge else ()
+        merges = dense_merges(last, self._facts) if may_merge else ()
         return Step(name, variants.needed(self._scheduler.can_go_wide(roots)), merges)
 
     def _lower(self, step: Step, variant: Variant) -> Iterator[tuple[str, Block, Context]]:
         """The kernel's body after each pass."""
         source = self._sources[step.name]
-        context = Context(self.options, source.variants.knowledge(variant, step.variants))
+        context = Context(self._lowering_options, source.variants.knowledge(variant, step.variants))
         padded = [fact.owns_padding for fact in self.pipeline.facts if fact.owns_padding]
         body = build_loop_nests(self._scheduler.nests(source.roots, variant), padded, self._recipe.loop_forms, context)
         verifier = self._verifier and self._verifier.for_lowering(f"{step.name} ({variant})")
@@ -234,9 +264,24 @@ class Program:
             )
             if self._verifier:
                 self._verifier.check_kernel(kernel)
-            exact = self.options.fast_math and not self._with_float_indices.isdisjoint(source.stages)
-            self._kernels[step.name, variant] = replace(kernel, needs_exact_floats=exact)
+            self._kernels[step.name, variant] = replace(kernel, needs_exact_floats=self._needs_exact_floats(source))
         return self._kernels[step.name, variant]
+
+    @property
+    def _lowering_options(self) -> Options:
+        """Without what only steers the schedule, so that equal schedules give equal kernels."""
+        return replace(self.options, sizes=(), gpu=None, picks=(), random_picks=None)
+
+    def kernel_key(self, step: Step, variant: Variant) -> str:
+        """Among the programs of one pipeline, kernels with one key are the same. It needs no lowering."""
+        from vecc.ir.fingerprint import fingerprint
+
+        source = self._sources[step.name]
+        nests, is_exact = self._scheduler.nests(source.roots, variant), self._needs_exact_floats(source)
+        return fingerprint((self._lowering_options, step.name, step.variants, variant, is_exact, nests))
+
+    def _needs_exact_floats(self, source: _Source) -> bool:
+        return self.options.fast_math and not self._with_float_indices.isdisjoint(source.stages)
 
     @cached_property
     def _with_float_indices(self) -> set[Stage]:

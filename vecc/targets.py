@@ -162,6 +162,8 @@ class Options(Struct, frozen=True):
     """Functions whose points and values are logged."""
     sizes: tuple[tuple[str, int], ...] = ()
     """Typical values of sizes and scalars. The schedule is chosen for them, and is right at all others too."""
+    constants: tuple[tuple[str, int], ...] = ()
+    """Sizes and scalars that are compiled in. The code is right for these values alone."""
     gpu: str | None = None
     """The GPU that the schedule is chosen for, if not the usual one of the arch."""
     picks: tuple[tuple[str, str], ...] = ()

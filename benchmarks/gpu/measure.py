@@ -19,6 +19,7 @@ from benchmarks.gpu.tasks import TORCH, VECC, Outcome, Task
 from benchmarks.gpu.turns import Turns
 from benchmarks.launches import Contender, vecc_contender
 from benchmarks.workloads import WrongResult
+from vecc.api.devices import name_in_model
 from vecc.explain.estimates.gpus import current_machine
 from vecc.nvidia.driver import OnGpu, call, current_gpu, load_kernel
 from vecc.runtime.cuda.memory import DeviceBlock, download
@@ -69,7 +70,7 @@ class _Bench:
 
 def _measure_vecc(bench: _Bench, task: Task, outcome: Outcome, save: Work) -> None:
     case, record = bench.case, Record()
-    contender = vecc_contender(case, target_of_gpu(current_gpu()))
+    contender = vecc_contender(case, target_of_gpu(current_gpu()), name_in_model(current_gpu()))
     for launch in contender.launches(defaultdict(int, bench.addresses)):  # So that nothing compiles during our turn.
         load_kernel(launch.ptx, launch.entry)
     run = partial(case.workload.pipeline.on("cuda", bench.timer.stream).run, case.scalars | bench.placed)

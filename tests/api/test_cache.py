@@ -7,7 +7,7 @@ import pytest
 import vecc
 from vecc import driver
 from vecc.api import cache
-from vecc.api.compiled import CachedProgram
+from vecc.api.compiled import CachedPipeline
 from vecc.sources import TextSource
 from vecc.targets import Options
 
@@ -30,9 +30,9 @@ def fill(**options):
 
 def test_a_hit_gives_back_what_was_compiled(monkeypatch):
     def pieces():
-        program = CachedProgram(TextSource("fill.vp", FILL), Options())
+        program = CachedPipeline(TextSource("fill.vp", FILL), Options()).program(Options())
         step = program.plan.steps[-1]
-        return program.plan, program.facts, program.launch(step, step.variants[0]), program.code(step, step.variants[0])
+        return program.plan, program.launch(step, step.variants[0]), program.code(step, step.variants[0])
 
     compiled = pieces()
     monkeypatch.delattr(driver, "Program")

@@ -12,7 +12,7 @@ import vecc
 from tests.fuzz.child import Died, in_child
 from tests.fuzz.fences import FencedArray, FencedBytes, on_new_stack, span_of, stack_shifter
 from tests.fuzz.outcomes import Failure, failure_of
-from vecc.api.compiled import CachedProgram
+from vecc.api.compiled import _Entries
 from vecc.ir.expr import variables
 from vecc.ir.stmt import SCRATCH_ALIGN_BYTES
 from vecc.runtime.cpu.device import CpuDevice
@@ -35,19 +35,16 @@ def host_archs():
 
 def shared_lowering():
     """CPU targets that differ only in name have the same kernels. LLVM still compiles those for each arch."""
-    make, programs = CachedProgram._program.func, {}
+    make, programs = _Entries.program, {}
 
-    def program(compiled):
-        target = compiled.options.target
-        key = (
-            compiled._source,
-            replace(compiled.options, target=replace(target, arch="") if target.name == "cpu" else target),
-        )
+    def program(entries, options):
+        target = options.target
+        key = entries.source, replace(options, target=replace(target, arch="") if target.name == "cpu" else target)
         if key not in programs:
-            programs[key] = make(compiled)
+            programs[key] = make(entries, options)
         return programs[key]
 
-    return mock.patch.object(CachedProgram, "_program", property(program))
+    return mock.patch.object(_Entries, "program", program)
 
 
 class _Harness:

@@ -16,7 +16,7 @@ from tests.fuzz.on_cpu import check_on_cpu, shared_lowering
 from tests.fuzz.outcomes import Outcome, failure_of, without_names
 from tests.fuzz.runs import Run
 from tests.support import DEVICE, runnable_arch
-from vecc.api.compiled import CachedProgram
+from vecc.api.compiled import _Entries
 from vecc.driver import compile_source
 from vecc.explain.files import Source, build_pipeline
 from vecc.explain.pipelines.fixes import FixFinder
@@ -58,7 +58,7 @@ def judge(case):
 
 def _without_cache():
     """The cache would hide a planted fault, and fill with kernels that never run again."""
-    return mock.patch.object(CachedProgram, "_read_or_make", staticmethod(lambda key, make: make()))
+    return mock.patch.object(_Entries, "_read_or_make", staticmethod(lambda key, make: make()))
 
 
 @contextmanager

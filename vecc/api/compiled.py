@@ -5,15 +5,16 @@ from __future__ import annotations
 import base64
 import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from vecc.api import cache
 from vecc.ir import codec
 from vecc.ir.code import Code
 from vecc.ir.collector import without_cycle_collection
-from vecc.ir.pipeline import Fact, Pipeline
-from vecc.ir.plan import Launch, Plan, Step, Variant
+from vecc.ir.pipeline import Pipeline
+from vecc.ir.plan import Interface, Launch, Plan, Step, Variant
+from vecc.runtime.arguments.binding import BoundArguments
+from vecc.runtime.classes import plan_for_call
 from vecc.sources import PipelineSource
 from vecc.targets import Options
 
@@ -24,45 +25,31 @@ compiling = threading.RLock()
 """The compiler and LLVM's options are shared by the whole process."""
 
 
-class CachedProgram:
-    """When every entry is in the cache, neither the compiler nor LLVM is even imported."""
+class _Entries:
+    """What has been made of one pipeline for one target, in memory and on disk."""
 
-    def __init__(self, source: PipelineSource, options: Options, machine: str = "") -> None:
-        """`machine` is whatever else the code depends on."""
-        self._source, self.options = source, options
+    def __init__(self, source: PipelineSource, options: Options, machine: str) -> None:
+        self.source, self._options = source, options
         self._key = cache.key_for(source.digest, options, machine)
-        self._entries: dict[tuple[str, ...], Any] = {}
-        self.plan: Plan
-        self.facts: tuple[Fact, ...]
-        self.plan, self.facts = self._entry(("plan",), lambda: (self._program.plan, self.pipeline.facts))
-
-    @cached_property
-    def _program(self) -> Program:
-        from vecc.driver import Program
-
-        return Program(self._source.pipeline(self.options), self.options)
+        self._entries: dict[tuple[object, ...], Any] = {}
+        self._pipeline: Pipeline | None = None
+        self._latest: Program | None = None
 
     @property
     def pipeline(self) -> Pipeline:
         with compiling:
-            return self._program.pipeline
+            self._pipeline = self._pipeline or self.source.pipeline(self._options)
+            return self._pipeline
 
-    def launch(self, step: Step, variant: Variant) -> Launch:
-        launch: Launch = self._entry(("launch", step.name, variant), lambda: self._program.kernel(step, variant).launch)
-        return launch
+    def program(self, options: Options) -> Program:
+        """Only the latest is kept, since a class of calls seldom needs more than its first call did."""
+        from vecc.driver import Program
 
-    def code(self, step: Step, variant: Variant) -> Code:
-        def emit() -> tuple[str, str, str]:
-            from vecc import backends
+        if self._latest is None or self._latest.options != options:
+            self._latest = Program(self.pipeline, options)
+        return self._latest
 
-            kernel = self._program.kernel(step, variant)
-            module = backends.emit([kernel], self.plan.name, self._source.file, self.options)
-            return module.llvm_ir, module.assembly, base64.b64encode(module.object_code or b"").decode()
-
-        llvm_ir, assembly, object_code = self._entry(("code", step.name, variant), emit)
-        return Code(llvm_ir, assembly, base64.b64decode(object_code) or None)
-
-    def _entry(self, name: tuple[str, ...], make: Callable[[], object]) -> Any:
+    def get(self, name: tuple[object, ...], make: Callable[[], object]) -> Any:
         if name not in self._entries:
             with compiling:
                 if name not in self._entries:
@@ -77,3 +64,67 @@ class CachedProgram:
             entry = make()
         cache.write(key, codec.encode(entry))
         return entry
+
+
+class CachedPipeline:
+    """When every entry is in the cache, neither the compiler nor LLVM is even imported."""
+
+    def __init__(self, source: PipelineSource, options: Options, machine: str = "") -> None:
+        """`machine` is whatever else the code depends on."""
+
+        def check() -> Interface:
+            from vecc.driver import interface_of
+
+            return interface_of(self.pipeline, options)
+
+        self._entries, self._options = _Entries(source, options, machine), options
+        self._programs: dict[Options, CachedProgram] = {}
+        self.interface: Interface = self._entries.get(("interface",), check)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self._entries.pipeline
+
+    def for_call(self, bound: BoundArguments) -> CachedProgram:
+        return plan_for_call(self.program, self._options, self.interface, bound)
+
+    def program(self, options: Options) -> CachedProgram:
+        if options not in self._programs:
+            self._programs[options] = CachedProgram(self._entries, options)
+        return self._programs[options]
+
+
+class CachedProgram:
+    """The plan for one class of calls. A kernel is filed under all that decides it, so classes share equal ones."""
+
+    def __init__(self, entries: _Entries, options: Options) -> None:
+        self._entries, self._options = entries, options
+        self._codes: dict[str, Code] = {}
+        self.plan: Plan = entries.get(("plan", options), lambda: self._program.plan)
+
+    @property
+    def _program(self) -> Program:
+        return self._entries.program(self._options)
+
+    def _kernel_key(self, step: Step, variant: Variant) -> str:
+        name = ("kernel", self._options, step.name, variant)
+        key: str = self._entries.get(name, lambda: self._program.kernel_key(step, variant))
+        return key
+
+    def launch(self, step: Step, variant: Variant) -> Launch:
+        name = ("launch", self._kernel_key(step, variant))
+        launch: Launch = self._entries.get(name, lambda: self._program.launch(step, variant))
+        return launch
+
+    def code(self, step: Step, variant: Variant) -> Code:
+        def emit() -> tuple[str, str, str]:
+            from vecc import backends
+
+            kernel = self._program.kernel(step, variant)
+            module = backends.emit([kernel], self.plan.name, self._entries.source.file, self._options)
+            return module.llvm_ir, module.assembly, base64.b64encode(module.object_code or b"").decode()
+
+        if (key := self._kernel_key(step, variant)) not in self._codes:
+            llvm_ir, assembly, object_code = self._entries.get(("code", key), emit)
+            self._codes[key] = Code(llvm_ir, assembly, base64.b64decode(object_code) or None)
+        return self._codes[key]

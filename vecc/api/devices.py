@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from msgspec.structs import replace
 
-from vecc.api.compiled import CachedProgram
+from vecc.api.compiled import CachedPipeline
 from vecc.ir.errors import Error
 from vecc.nvidia import driver
 from vecc.runtime.device import Device
@@ -37,9 +37,9 @@ class Devices:
     def __init__(self, source: PipelineSource, options: Options, fits_the_gpu: bool) -> None:
         """With `fits_the_gpu`, the `cuda` device compiles for the arch of the GPU, and not for that of `options`."""
         self._source, self._options, self._fits_the_gpu = source, options, fits_the_gpu
-        self._programs: dict[Target, CachedProgram] = {}
+        self._for_target: dict[Options, CachedPipeline] = {}
         self._opened: dict[tuple[str, int | None], Device] = {}
-        self.program = self._program(options.target)
+        self.checked = self._checked(options.target)
 
     def open(self, name: str, gpu: int | None) -> Device:
         """`gpu` is where the arrays are, if any is on a GPU."""
@@ -57,28 +57,39 @@ class Devices:
             from vecc.runtime.cuda.device import CudaDevice
 
             arch = chosen.arch if chosen.name == "cuda" and not self._fits_the_gpu else None
-            return CudaDevice(self._program(target_of_gpu(gpu, arch)), gpu)
+            return CudaDevice(self._checked(target_of_gpu(gpu, arch), name_in_model(gpu)), gpu)
         if name == "emulator":
             from vecc.runtime.emulator.device import EmulatorDevice
 
-            return EmulatorDevice(self._program(chosen if chosen.name == "cuda" else gpu_target("cuda")))
+            return EmulatorDevice(self._checked(chosen if chosen.name == "cuda" else gpu_target("cuda")))
         if name == "cpu":
             from vecc.runtime.cpu.device import CpuDevice
 
             target = chosen if chosen.name == "cpu" else find_target("cpu", None)
             _require_runnable(target)
-            return CpuDevice(self._program(target))
+            return CpuDevice(self._checked(target))
         from vecc.reference import evaluate
         from vecc.runtime.reference import ReferenceDevice
 
-        return ReferenceDevice(self.program, evaluate)
+        return ReferenceDevice(self.checked, evaluate)
 
-    def _program(self, target: Target) -> CachedProgram:
-        if target not in self._programs:
+    def _checked(self, target: Target, gpu: str | None = None) -> CachedPipeline:
+        options = replace(self._options, target=target, gpu=gpu or self._options.gpu)
+        if options not in self._for_target:
             # Two machines may share a home folder and a processor's name, and still differ in their features.
             machine = ",".join(_cpu_features(target.arch)) if target.name == "cpu" else ""
-            self._programs[target] = CachedProgram(self._source, replace(self._options, target=target), machine)
-        return self._programs[target]
+            self._for_target[options] = CachedPipeline(self._source, options, machine)
+        return self._for_target[options]
+
+
+def name_in_model(gpu: int) -> str | None:
+    """Its name in the time model, which schedules for the usual GPU of the arch where it has none."""
+    from vecc.cost.machines import find_machine
+
+    try:
+        return find_machine(driver.gpu_name(gpu)).name
+    except Error:
+        return None
 
 
 def _cpu_features(arch: str | None) -> tuple[str, ...]:

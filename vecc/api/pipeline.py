@@ -17,7 +17,7 @@ from vecc.api.devices import DeviceName, Devices, device_name
 from vecc.files import display_name, read_pipeline
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Fact
-from vecc.ir.plan import Plan
+from vecc.ir.plan import Interface, Plan
 from vecc.nvidia.driver import LEGACY_STREAM
 from vecc.runtime.call import Launcher
 from vecc.runtime.libraries.lookup import type_named_by
@@ -121,20 +121,24 @@ class Pipeline:
         self._made_from = (source, options)
         self._fits_the_gpu = fits_the_gpu
         self._devices = Devices(source, options, fits_the_gpu)
-        self._launch = Launcher(self.plan, self._devices.open)
+        self._launch = Launcher(self.interface, self._devices.open)
         self._device: str = device_name(device)
         self._stream: int | None = None
         declared = {buffer.name for buffer in self.plan.buffers} | {each.name for each in self.plan.parameters}
         self._declares_device, self._declares_stream = "device" in declared, "stream" in declared
 
     @property
+    def interface(self) -> Interface:
+        return self._devices.checked.interface
+
+    @property
     def plan(self) -> Plan:
-        """Among other things, the `name`, `buffers` and `parameters` that the program declares."""
-        return self._devices.program.plan
+        """The `name`, `buffers`, `parameters` and `checks`. The steps depend on a call's sizes, so it has none."""
+        return self.interface.plan
 
     @property
     def facts(self) -> tuple[Fact, ...]:
-        return self._devices.program.facts
+        return self.interface.facts
 
     def __call__(self, /, *unnamed: Never, **arguments: Any) -> Any:
         """Run, and give the output, or a tuple of several in file order. An `Out` that is not passed is allocated.
@@ -202,7 +206,7 @@ class Pipeline:
         declared = {each.name for each in self.plan.parameters}
         if unknown := sorted(scalars.keys() - declared):
             raise Error(f"{self.plan.name} has no size or scalar named {unknown[0]}")
-        return find_halos(self._devices.program.pipeline, scalar_values(self.plan.parameters, scalars))
+        return find_halos(self._devices.checked.pipeline, scalar_values(self.plan.parameters, scalars))
 
     def run(self, arguments: Mapping[str, Any], record: Record | None = None) -> list[Any]:
         """A call that always gives a list, and tells `record` of its progress, device, variants and traces."""

@@ -62,9 +62,8 @@ def read_arguments(pipeline: Pipeline, assignments: dict[str, str], *, invent_in
     """The value of each scalar, and an array for each buffer. An `Out` buffer's path is left for the caller."""
     from vecc.cli.files.arrange import arrange
 
-    plan = pipeline.plan
-    given = read_values(plan, assignments)
-    return arrange(plan, pipeline.facts, given, _ROW_BOUNDARY_BYTES, invent_inputs=invent_inputs)
+    given = read_values(pipeline.plan, assignments)
+    return arrange(pipeline.interface, given, _ROW_BOUNDARY_BYTES, invent_inputs=invent_inputs)
 
 
 def say(line: str) -> None:

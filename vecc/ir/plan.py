@@ -12,7 +12,7 @@ from msgspec import Struct
 from vecc.ir.build import add, cast, mul
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Role, var
-from vecc.ir.pipeline import Buffer, Parameter
+from vecc.ir.pipeline import Buffer, Fact, Parameter
 from vecc.ir.stmt import Block
 from vecc.ir.types import I32, I64, Type
 
@@ -132,3 +132,22 @@ class Plan(Struct, frozen=True):
     scratch: tuple[Scratch, ...]
     steps: tuple[Step, ...]
     traces: tuple[Trace, ...] = ()
+
+
+class ExtentSetter(Struct, frozen=True):
+    """A size, or an integer scalar that a shape or the length of a loop depends on."""
+
+    variable: Expr
+    most_exact: int
+    """A call with a value up to this is compiled with it as a constant."""
+
+
+class Interface(Struct, frozen=True):
+    """What is known of a pipeline before it is scheduled: enough to check a call, and to tell which plan it needs."""
+
+    plan: Plan
+    """Without steps or scratch."""
+    facts: tuple[Fact, ...]
+    extents: tuple[ExtentSetter, ...]
+    merges_rows: bool
+    """Whether dense buffers run as one long row, whatever their shape."""

@@ -11,9 +11,10 @@ from msgspec import Struct, field
 
 from vecc.ir.arguments import exclusive_pairs
 from vecc.ir.arithmetic import from_bits
+from vecc.ir.code import Code
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Buffer
-from vecc.ir.plan import Plan
+from vecc.ir.plan import Interface, Plan
 from vecc.nvidia.driver import LEGACY_STREAM, current_gpu
 from vecc.runtime.arguments.binding import Binder, BoundArguments
 from vecc.runtime.arguments.kind import Allocator, Description, Found, Kind
@@ -22,7 +23,7 @@ from vecc.runtime.arguments.outputs import no_room_for
 from vecc.runtime.device import BoundCall, Device, Runner
 from vecc.runtime.libraries.lookup import FIND_ERRORS, KINDS, cannot_use, gist, kind_of
 from vecc.runtime.libraries.numpy_arrays import NUMPY
-from vecc.runtime.planning import CompiledPipeline, PlannedLaunches, plan_launches, word_masks
+from vecc.runtime.planning import CheckedPipeline, PlannedLaunches, plan_launches, word_masks
 from vecc.runtime.record import Record
 from vecc.runtime.scalars import word_maker
 
@@ -55,8 +56,9 @@ class _Memo(Struct, frozen=True):
 class Launcher:
     """Calls one pipeline. `open_device` takes a device's name, and the GPU that the arrays are on, if any."""
 
-    def __init__(self, plan: Plan, open_device: Callable[[str, int | None], Device]) -> None:
-        self._plan, self._open_device = plan, open_device
+    def __init__(self, interface: Interface, open_device: Callable[[str, int | None], Device]) -> None:
+        self._plan = plan = interface.plan
+        self._open_device = open_device
         self._names = {buffer.name for buffer in plan.buffers} | {parameter.name for parameter in plan.parameters}
         self._buffers = [(n, buffer.name) for n, buffer in enumerate(plan.buffers)]
         self._outputs = [(n, buffer.name) for n, buffer in enumerate(plan.buffers) if buffer.direction != "In"]
@@ -64,8 +66,8 @@ class Launcher:
             (each.name, make := word_maker(each), _ABSENT if each.default is None else make(each.default))
             for each in plan.parameters
         ]
-        self._binders: dict[CompiledPipeline, Binder] = {}
-        self._memo = _Memo(word_masks(plan, ()))
+        self._binders: dict[CheckedPipeline, Binder] = {}
+        self._memo = _Memo(word_masks(interface, ()))
 
     def __call__(
         self, arguments: Mapping[str, Any], device: str, stream: int | None, record: Record | None
@@ -164,10 +166,10 @@ class Launcher:
         }
         gpu = _common_gpu(buffers, arrays, device_name)
         device = self._open_device(device_name, gpu)
-        compiled = device.compiled
-        binder = self._binders.setdefault(compiled, Binder(compiled.plan, compiled.facts))
+        interface = device.checked.interface
+        binder = self._binders.setdefault(device.checked, Binder(interface.plan, interface.facts))
         binding = binder.bind({buffers[n].name: array for n, array in arrays.items()}, scalars)
-        launches = plan_launches(compiled, binding.values) if device.runs_kernels else PlannedLaunches((), (), ())
+        plan, codes, launches = _compile_for(device, binding)
         on_host = tuple((arrays[n].gpu if n in arrays else gpu) is None for n in range(len(buffers)))
         kind = _output_kind(list(arrays.values()))
         owns_outputs = gpu is not None and kind.needs_our_allocator and bool(binding.placements)
@@ -181,10 +183,10 @@ class Launcher:
             ),
             kind,
             tuple((n, _allocator(kind, buffers, n, binding, gpu, arrays)) for n in binding.placements),
-            device.prepare(BoundCall(compiled, binding, launches, on_host, owns_outputs)),
+            device.prepare(BoundCall(plan, codes, binding, launches, on_host, owns_outputs)),
             tuple({follow for each in arrays.values() if (follow := each.kind.follower(each.gpu))}),
         )
-        masks = tuple(map(operator.or_, memo.masks, word_masks(compiled.plan, launches.deciding)))
+        masks = tuple(map(operator.or_, memo.masks, word_masks(interface, launches.deciding)))
         if masks != memo.masks:
             self._memo = _Memo(masks)  # The keys so far, this one too, leave out something that has proved to matter.
         else:
@@ -192,6 +194,14 @@ class Launcher:
                 memo.prepared.clear()
             memo.prepared[key] = prepared
         return prepared
+
+
+def _compile_for(device: Device, binding: BoundArguments) -> tuple[Plan, tuple[Code, ...], PlannedLaunches]:
+    if not device.runs_kernels:
+        return device.checked.interface.plan, (), PlannedLaunches((), (), ())
+    compiled = device.checked.for_call(binding)
+    launches = plan_launches(compiled, binding.values)
+    return compiled.plan, tuple(compiled.code(call.step, call.launch.variant) for call in launches.calls), launches
 
 
 def unknown_argument(plan: Plan, name: str) -> Error:

@@ -8,9 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 from msgspec import Struct
 
+from vecc.ir.code import Code
+from vecc.ir.plan import Plan
 from vecc.runtime.arguments.binding import BoundArguments
 from vecc.runtime.arguments.kind import Found
-from vecc.runtime.planning import CompiledPipeline, PlannedLaunches
+from vecc.runtime.planning import CheckedPipeline, PlannedLaunches
 from vecc.runtime.record import Record
 
 Runner = Callable[[list[int], Mapping[int, Found], int, Record | None], None]
@@ -20,7 +22,9 @@ Runner = Callable[[list[int], Mapping[int, Found], int, Record | None], None]
 class BoundCall(Struct, frozen=True):
     """A call whose arguments are bound and checked. It stands for every call whose arrays have the same layouts."""
 
-    compiled: CompiledPipeline
+    plan: Plan
+    codes: tuple[Code, ...]
+    """One for each of the launches' calls."""
     binding: BoundArguments
     launches: PlannedLaunches
     on_host: tuple[bool, ...]
@@ -39,7 +43,7 @@ class Device(Protocol):
     def name(self) -> str: ...
 
     @property
-    def compiled(self) -> CompiledPipeline: ...
+    def checked(self) -> CheckedPipeline: ...
 
     @property
     def runs_kernels(self) -> bool: ...

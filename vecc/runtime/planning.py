@@ -11,9 +11,10 @@ from msgspec import Struct
 from vecc.ir.arithmetic import Scalar, evaluate, to_bits
 from vecc.ir.code import Code
 from vecc.ir.expr import Expr, Role, variables
-from vecc.ir.pipeline import Fact, Pipeline
-from vecc.ir.plan import FIRST_BLOCK, GRID_LIMITS, Launch, Plan, Step, Variant
+from vecc.ir.pipeline import Pipeline
+from vecc.ir.plan import FIRST_BLOCK, GRID_LIMITS, Interface, Launch, Plan, Step, Variant
 from vecc.runtime.address_bits import as_function_of_words, needed_whole, whole_addresses
+from vecc.runtime.arguments.binding import BoundArguments
 from vecc.runtime.arguments.layout import PAGE_BYTES
 
 Extents = tuple[int, int, int]
@@ -30,15 +31,21 @@ class LoweredPipeline(Protocol):
 
 
 class CompiledPipeline(LoweredPipeline, Protocol):
-    """A pipeline compiled for one target. Each part is made when it is first asked for."""
+    """A pipeline compiled for one class of calls. Each part is made when it is first asked for."""
+
+    def code(self, step: Step, variant: Variant) -> Code: ...
+
+
+class CheckedPipeline(Protocol):
+    """A pipeline and a target, before any call."""
 
     @property
-    def facts(self) -> tuple[Fact, ...]: ...
+    def interface(self) -> Interface: ...
 
     @property
     def pipeline(self) -> Pipeline: ...
 
-    def code(self, step: Step, variant: Variant) -> Code: ...
+    def for_call(self, bound: BoundArguments) -> CompiledPipeline: ...
 
 
 def word_variables(plan: Plan) -> list[Expr]:
@@ -83,6 +90,7 @@ def plan_launches(compiled: LoweredPipeline, bound: Mapping[Expr, Scalar]) -> Pl
     words = {variable: n for n, variable in enumerate(word_variables(plan)) if variable.symbol.role is not Role.SIZE}
     deciding = [scratch.size_bytes for scratch in plan.scratch]
     scratch_bytes = tuple(max(size, 0) for size in evaluate(deciding, bound))
+    deciding += [check.condition for check in plan.checks]
     calls: list[KernelCall] = []
     for step in plan.steps:
         values = {**bound, **{scratch.address: PAGE_BYTES for scratch in plan.scratch}}
@@ -143,10 +151,11 @@ def _kernel_calls(
         )
 
 
-def word_masks(plan: Plan, deciding: Iterable[Expr]) -> tuple[int, ...]:
-    """The bits of each word, scratch aside, that these formulas, the plan's shapes and its checks depend on."""
+def word_masks(interface: Interface, deciding: Iterable[Expr]) -> tuple[int, ...]:
+    """The bits of each word, scratch aside, that these formulas, the choice of a plan and the checks depend on."""
+    plan, extents = interface.plan, [each.variable for each in interface.extents]
     dimensions = [dimension for buffer in plan.buffers for dimension in buffer.shape]
-    whole = needed_whole([*deciding, *dimensions, *(check.condition for check in plan.checks)])
+    whole = needed_whole([*deciding, *extents, *dimensions, *(check.condition for check in plan.checks)])
     addresses = [-1 if buffer.address in whole else PAGE_BYTES - 1 for buffer in plan.buffers]
     scalars = [each.variable for each in plan.parameters]
     return (*addresses, *(-1 if scalar in whole or scalar.symbol.role is Role.SIZE else 0 for scalar in scalars))

@@ -14,20 +14,20 @@ from vecc.ir.expr import Expr, Role
 from vecc.ir.pipeline import Pipeline
 from vecc.runtime.arguments.kind import Found
 from vecc.runtime.device import BoundCall, Runner
-from vecc.runtime.planning import CompiledPipeline
+from vecc.runtime.planning import CheckedPipeline
 from vecc.runtime.record import Record
 
 Evaluator = Callable[[Pipeline, Mapping[Expr, Scalar], Mapping[str, np.ndarray[Any, Any]]], None]
 
 
 class ReferenceDevice(Struct, frozen=True):
-    compiled: CompiledPipeline
+    checked: CheckedPipeline
     evaluate: Evaluator
     name = "reference"
     runs_kernels = False
 
     def prepare(self, bound: BoundCall) -> Runner:
-        plan, pipeline = self.compiled.plan, self.compiled.pipeline
+        plan, pipeline = bound.plan, self.checked.pipeline
         if plan.traces:
             raise Error("the reference device has no schedule to trace", help="use the emulator, cpu or cuda device")
 

@@ -10,7 +10,7 @@ import pytest
 from tests.runtime.cuda import mock_driver
 from tests.runtime.cuda.mock_driver import WARNINGS, MockDriver, cuda_include, needs_gcc, run
 from vecc import backends
-from vecc.api.compiled import CachedProgram
+from vecc.api.compiled import CachedPipeline
 from vecc.backends.host.as_c import type_name
 from vecc.backends.host.formulas import HostFormulas
 from vecc.backends.host.header import c_header
@@ -102,7 +102,7 @@ def python_launches(compiled, arrays, scalars):
         strides_bytes = tuple(stride * buffer.type.bytes for stride in strides)
         described[buffer.name] = Description(NUMPY, address, None, buffer.type, shape, strides_bytes, True, None)
     try:
-        binding = Binder(plan, compiled.facts).bind(
+        binding = Binder(plan, ()).bind(
             described, {p.variable: scalars[p.name] for p in plan.parameters if p.name in scalars}
         )
     except Error as error:
@@ -165,7 +165,7 @@ def json_launches(manifest, arrays, scalars):
 @pytest.fixture(scope="module", params=PROGRAMS)
 def case(request):
     text, file = PROGRAMS[request.param], f"{request.param}.vp"
-    compiled, generator = CachedProgram(TextSource(file, text), Options()), random.Random(0)
+    compiled, generator = CachedPipeline(TextSource(file, text), Options()).program(Options()), random.Random(0)
     calls = [random_call(compiled.plan, generator) for _ in range(150)]
     expected = [python_launches(compiled, *call) for call in calls]
     assert 10 < sum(isinstance(each, str) for each in expected) < 120

@@ -149,11 +149,10 @@ def test_an_array_that_is_written_with_gaps_is_not_said_to_be_read_by_a_later_la
     assert "o is written with gaps" in found(estimate, "extra-traffic")[0].message
 
 
-def test_a_short_last_axis_is_to_be_declared_a_constant():
+def test_a_short_last_axis_is_as_quick_as_a_constant():
     take = "table: In[f32, V, D]\nids: In[i32, N]\nout: Out[f32, N, D]\nout[n, d] = table[clamp(ids[n], 0, V - 1), d]"
     before = vecc.loads(take).estimate(V=1000, N=1 << 23, D=3)
-    assert before.findings[0].advice.startswith("declare 3 in place of D")
-    assert vecc.loads(take.replace("D]", "3]")).estimate(V=1000, N=1 << 23).seconds < before.seconds / 10
+    assert vecc.loads(take.replace("D]", "3]")).estimate(V=1000, N=1 << 23).seconds == before.seconds
 
 
 def test_sizes_past_a_variants_limit_are_not_blamed_on_the_layout():

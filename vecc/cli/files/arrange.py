@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from vecc.ir.errors import Error
 from vecc.ir.layout import aligned_rows, channel_count
 from vecc.ir.pipeline import Buffer, Fact
-from vecc.ir.plan import Plan
+from vecc.ir.plan import Interface, Plan
 from vecc.ir.types import Type
 from vecc.runtime.arguments.binding import Binder
 from vecc.runtime.arguments.layout import Layout, numpy_type, truncated_to
@@ -28,14 +28,17 @@ _LARGEST_INTEGER = 255
 
 
 def arrange(
-    plan: Plan, facts: Sequence[Fact], given: Mapping[str, Any], vector_bytes: int, *, invent_inputs: bool = False
+    interface: Interface, given: Mapping[str, Any], vector_bytes: int, *, invent_inputs: bool = False
 ) -> dict[str, Any]:
     """`given`, with an array for every buffer that meets the facts and, where they allow, suits the `aligned` variant.
 
     The arrays given are NumPy's, each without gaps. With `invent_inputs`, an input that is missing is random.
     """
+    plan, facts = interface.plan, interface.facts
     missing = {buffer.name for buffer in plan.buffers} - given.keys()
-    placements = _place(_with_outputs(plan, missing if invent_inputs else ()), facts, given, vector_bytes)
+    # Where the launcher merges the rows into one, gaps between them would only stop it.
+    row_bytes = 1 if interface.merges_rows else vector_bytes
+    placements = _place(_with_outputs(plan, missing if invent_inputs else ()), facts, given, row_bytes)
     arguments, generator = dict(given), np.random.default_rng(0) if invent_inputs else None
     for position, placement in placements.items():
         buffer = plan.buffers[position]
@@ -51,7 +54,7 @@ def _place(plan: Plan, facts: Sequence[Fact], given: Mapping[str, Any], vector_b
     scalars = scalar_values(plan.parameters, given)
     shapes = Binder(replace(plan, checks=()), ()).bind(arrays, scalars)
     solved = {parameter.variable: shapes.values[parameter.variable] for parameter in plan.parameters}
-    rows = _aligned_rows(zip(plan.buffers, shapes.layouts, strict=True), vector_bytes) if _needs_rows(plan) else []
+    rows = _aligned_rows(zip(plan.buffers, shapes.layouts, strict=True), vector_bytes)
     blank = _with_outputs(plan, [buffer.name for buffer in plan.buffers])
     for optional_facts in (rows, []):
         with suppress(Error):
@@ -63,11 +66,6 @@ def _place(plan: Plan, facts: Sequence[Fact], given: Mapping[str, Any], vector_b
 def _with_outputs(plan: Plan, names: Collection[str]) -> Plan:
     """The binder finds a place for an output that is not passed."""
     return replace(plan, buffers=tuple(replace(b, direction="Out") if b.name in names else b for b in plan.buffers))
-
-
-def _needs_rows(plan: Plan) -> bool:
-    """Where the launcher merges the rows into one, gaps between them would only stop it."""
-    return any("unaligned" in step.variants and not step.merges for step in plan.steps)
 
 
 def _aligned_rows(buffers: Iterable[tuple[Buffer, Layout]], vector_bytes: int) -> list[Fact]:

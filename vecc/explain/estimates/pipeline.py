@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from math import prod
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from msgspec import Struct
 
 from vecc.cost.calls import KernelLaunch, VirtualBuffer, buffer_addresses
 from vecc.cost.machines import Machine
-from vecc.driver import Program
+from vecc.driver import Program, interface_of
 from vecc.explain.estimates.calls import DescribedCall, describe_call
 from vecc.explain.estimates.loop_data.pipeline import with_loop_data
 from vecc.explain.estimates.timed import Submitted, TimedCall, check_size, time_call
@@ -21,9 +22,11 @@ from vecc.ir.arithmetic import evaluate, to_bits
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Buffer, Pipeline
-from vecc.ir.plan import GRID_LIMITS, Step, Variant
+from vecc.ir.plan import GRID_LIMITS, Plan, Step, Variant
 from vecc.runtime.arguments.layout import PAGE_BYTES, Layout
+from vecc.runtime.classes import plan_for_call
 from vecc.runtime.planning import KernelCall, plan_launches, word_variables
+from vecc.targets import Options
 
 _ENTRY = re.compile(r"^\.visible \.entry (\w+)\(.*?^\}", re.MULTILINE | re.DOTALL)
 _KEEP_AN_INDEX = frozenset((Op.CAST, Op.MIN, Op.MAX, Op.MOD, Op.ADD, Op.SUB, Op.SELECT))
@@ -75,6 +78,13 @@ class PlannedCall(Struct, frozen=True):
 def plan_call(program: Program, arguments: Arguments) -> PlannedCall:
     """Lowers no variant past the one that runs, and emits none."""
     return plan_described(program, describe_call(program.pipeline, program.plan, arguments))
+
+
+def plan_as_called(pipeline: Pipeline, options: Options, arguments: Callable[[Plan], Arguments]) -> PlannedCall:
+    """With the plan that a call from Python would get."""
+    interface = interface_of(pipeline, options)
+    described = describe_call(pipeline, interface.plan, arguments(interface.plan))
+    return plan_described(plan_for_call(partial(Program, pipeline), options, interface, described.bound), described)
 
 
 def plan_described(program: Program, described: DescribedCall) -> PlannedCall:

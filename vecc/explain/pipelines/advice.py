@@ -16,8 +16,7 @@ from vecc.explain.pipelines.schedules import better_schedules
 from vecc.explain.report.model import Finding, Report
 from vecc.explain.report.phrases import listing
 from vecc.ir.arithmetic import evaluate
-from vecc.ir.expr import Expr, Op, const, variables, walk
-from vecc.ir.layout import channel_count
+from vecc.ir.expr import Expr, Op, variables, walk
 from vecc.ir.pipeline import Func
 from vecc.ir.printer import show
 from vecc.ir.stage import Stage
@@ -47,7 +46,7 @@ def with_advice(report: Report, planned: PlannedCall, timed: TimedCall) -> Repor
         elif each.accesses and (limits := _limits_passed(each.kernel, planned)):
             each = replace(each, advice=f"call the pipeline on pieces with {limits}, as its better variants need")
         elif each.code == "tail":
-            each = _edge_path(each, stages[each.kernel], planned)
+            each = _edge_path(each, stages[each.kernel])
         elif each.code in ("low-occupancy", "spills"):
             each = replace(each, span=stages[each.kernel][0].span, advice=f"{each.advice}\n{_START_FROM_THE_SCHEDULE}")
         findings.append(each)
@@ -128,7 +127,7 @@ def _limits_passed(kernel: str, planned: PlannedCall) -> str:
     )
 
 
-def _edge_path(finding: Finding, stages: Sequence[Stage], planned: PlannedCall) -> Finding:
+def _edge_path(finding: Finding, stages: Sequence[Stage]) -> Finding:
     """Vectors need rows that suit them, and cover only one side of a condition on the index along the row."""
     ends, _, condition = finding.message.partition(_ALL_OF_IT)
     share = ends.rpartition(": ")[0]
@@ -144,17 +143,7 @@ def _edge_path(finding: Finding, stages: Sequence[Stage], planned: PlannedCall) 
                 f"give each side an output of its own in place of {stage.array.name}, and pass two views of one array"
             )
             return replace(finding, message=f"{share}: vectors cover only one side of {show(test)}", advice=advice)
-    return replace(finding, message=ends, advice=_for_channels(finding, planned) or _for_ends_of_rows(finding))
-
-
-def _for_channels(finding: Finding, planned: PlannedCall) -> str | None:
-    """Vectors run across a short last axis only if its size is a constant."""
-    on_edges = {each.access.buffer for each in finding.accesses}
-    for buffer, layout in zip(planned.program.pipeline.buffers, planned.described.bound.layouts, strict=True):
-        is_free = buffer.name in on_edges and len(buffer.shape) > 1 and buffer.shape[-1].op is not Op.CONST
-        if is_free and (channels := channel_count(tuple(map(const, layout.shape)))):
-            return f"declare {channels} in place of {show(buffer.shape[-1])}, so that vectors can run across that axis"
-    return None
+    return replace(finding, message=ends, advice=_for_ends_of_rows(finding))
 
 
 def _for_ends_of_rows(finding: Finding) -> str:

@@ -14,6 +14,7 @@ from vecc.explain.report.model import Report
 from vecc.explain.report.phrases import listing
 from vecc.explain.request import Arguments, Request
 from vecc.ir.errors import Error
+from vecc.ir.pipeline import Pipeline
 from vecc.sources import PipelineSource, TextSource
 from vecc.targets import Options
 
@@ -23,8 +24,9 @@ if TYPE_CHECKING:
 
 
 def explain_pipeline(source: PipelineSource, options: Options, request: Request) -> Report:
-    program = Program(source.pipeline(options), options)
-    whole, planned = _kernels(program, request)
+    if request.gpu is not None:
+        options = replace(options, gpu=request.gpu)
+    program, whole, planned = _kernels(source.pipeline(options), options, request)
     timed = None
     if planned and options.target.name == "cuda":
         whole, timed = _estimated(whole, planned, request)
@@ -42,21 +44,24 @@ def explain_pipeline(source: PipelineSource, options: Options, request: Request)
     return report
 
 
-def _kernels(program: Program, request: Request) -> tuple[Report, PlannedCall | None]:
+def _kernels(pipeline: Pipeline, options: Options, request: Request) -> tuple[Program, Report, PlannedCall | None]:
     """With the user's arguments, those that run. Without, all of them, and a call at typical sizes if one is wanted."""
-    if not request.arguments and not (request.estimates and program.options.target.name == "cuda"):
-        return build(program).report, None
+    if request.arguments:
+        from vecc.explain.estimates.pipeline import plan_as_called
+
+        planned = plan_as_called(pipeline, options, request.arguments)
+        report = build(planned.program, ((each.step, each.variant) for each in planned.launches)).report
+        return planned.program, replace(report, is_of_one_call=True), planned
+    program = Program(pipeline, options)
+    report = build(program).report
+    if not (request.estimates and options.target.name == "cuda"):
+        return program, report, None
     from vecc.explain.estimates.pipeline import plan_call
 
-    if request.arguments:
-        planned = plan_call(program, request.arguments(program.plan))
-        report = build(program, ((each.step, each.variant) for each in planned.launches)).report
-        return replace(report, is_of_one_call=True), planned
-    report = build(program).report
     try:
-        return report, plan_call(program, Arguments({}))
+        return program, report, plan_call(program, Arguments({}))
     except Error as error:
-        return report.without_estimate(f"no typical sizes were found, so give some ({error.message})"), None
+        return program, report.without_estimate(f"no typical sizes were found, so give some ({error.message})"), None
 
 
 def _estimated(report: Report, planned: PlannedCall, request: Request) -> tuple[Report, TimedCall | None]:

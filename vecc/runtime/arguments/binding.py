@@ -60,14 +60,14 @@ class Binder:
         rules = self._rules_for(frozenset((*arrays, *scalars)))
         for size, formula, _ in rules.solutions:
             [values[size]] = evaluate([formula], values)
-        _make_checks(rules.size_checks, values)
+        make_checks(rules.size_checks, values)
         placements = {}
         for position, buffer in enumerate(buffers):
             if buffer.name not in arrays:
                 shape = tuple(evaluate(arguments.declared_extents(buffer), values))
                 placements[position] = placement = place(buffer, shape, self._facts, values)
                 record(buffer, placement.layout, placement.modulus + placement.remainder)
-        _make_checks(rules.all_checks, values)
+        make_checks(rules.all_checks, values)
         return BoundArguments(values, tuple(layouts[buffer.name] for buffer in buffers), placements)
 
     def _rules_for(self, given: frozenset[str | Expr]) -> _SizeRules:
@@ -123,7 +123,7 @@ def _spell(type: Type | str) -> str:
     return f"{type} ({dtype_name(type)})"
 
 
-def _make_checks(checks: Sequence[Check], values: Mapping[Expr, Scalar]) -> None:
+def make_checks(checks: Sequence[Check], values: Mapping[Expr, Scalar]) -> None:
     for check, holds in zip(checks, evaluate([check.condition for check in checks], values), strict=True):
         if not holds:
             first, *rest = check.message.split("{}", len(check.shown))

@@ -10,12 +10,13 @@ from weakref import finalize
 
 import numpy as np
 
+from vecc.ir.code import Code
 from vecc.ir.stmt import SCRATCH_ALIGN_BYTES
 from vecc.runtime.arguments.kind import Found
 from vecc.runtime.arguments.layout import scratch_block
 from vecc.runtime.cpu import kernels
 from vecc.runtime.device import BoundCall, Runner
-from vecc.runtime.planning import CompiledPipeline, KernelCall
+from vecc.runtime.planning import CheckedPipeline, KernelCall
 from vecc.runtime.record import Record, read_trace, trace_scratch
 
 Array = np.ndarray[Any, Any]
@@ -29,20 +30,22 @@ class CpuDevice:
     name = "cpu"
     runs_kernels = True
 
-    def __init__(self, compiled: CompiledPipeline) -> None:
-        self.compiled = compiled
-        self._kernels: dict[str, kernels.CpuKernel] = {}
-        if compiled.plan.scratch:
-            finalize(self, _spare_scratch.clear)  # The block may have been this pipeline's.
+    def __init__(self, checked: CheckedPipeline) -> None:
+        self.checked = checked
+        self._kernels: dict[Code, kernels.CpuKernel] = {}
+        self._uses_scratch = False
 
-    def _kernel(self, call: KernelCall) -> kernels.CpuKernel:
-        if (name := call.launch.kernel) not in self._kernels:
-            self._kernels[name] = kernels.load(self.compiled.code(call.step, call.launch.variant), call.launch)
-        return self._kernels[name]
+    def _kernel(self, code: Code, call: KernelCall) -> kernels.CpuKernel:
+        if code not in self._kernels:
+            self._kernels[code] = kernels.load(code, call.launch)
+        return self._kernels[code]
 
     def prepare(self, bound: BoundCall) -> Runner:
-        calls = [(self._kernel(call), call) for call in bound.launches.calls]
-        sizes, traces = bound.launches.scratch_bytes, trace_scratch(self.compiled.plan)
+        calls = [(self._kernel(code, call), call) for code, call in zip(bound.codes, bound.launches.calls, strict=True)]
+        sizes, traces = bound.launches.scratch_bytes, trace_scratch(bound.plan)
+        if sizes and not self._uses_scratch:
+            self._uses_scratch = True
+            finalize(self, _spare_scratch.clear)  # The block may have been this pipeline's.
         *offsets, total = accumulate((size + -size % SCRATCH_ALIGN_BYTES for size in sizes), initial=0)
 
         def run(words: list[int], _arrays: Mapping[int, Found], _stream: int, _record: Record | None) -> None:

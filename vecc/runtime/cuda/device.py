@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from vecc.ir.code import Code
 from vecc.ir.errors import Error
 from vecc.ir.stmt import SCRATCH_ALIGN_BYTES
 from vecc.nvidia.driver import (
@@ -28,14 +29,14 @@ from vecc.runtime.arguments.kind import Found
 from vecc.runtime.cuda.memory import NOT_IN_A_GRAPH, Mirror, download, memory_of
 from vecc.runtime.cuda.streams import between, hold_until_done, is_capturing
 from vecc.runtime.device import BoundCall, Runner
-from vecc.runtime.planning import CompiledPipeline, KernelCall
+from vecc.runtime.planning import CheckedPipeline, KernelCall
 from vecc.runtime.record import Record, read_trace, trace_scratch
 
 _MOST_KNOWN_STREAMS = 256
 
 
 class CudaDevice(Struct, frozen=True):
-    compiled: CompiledPipeline
+    checked: CheckedPipeline
     gpu: int
     name = "cuda"
     runs_kernels = True
@@ -46,10 +47,10 @@ class CudaDevice(Struct, frozen=True):
 
 
 class _LoadedCall:
-    def __init__(self, compiled: CompiledPipeline, kernel_call: KernelCall) -> None:
+    def __init__(self, code: Code, kernel_call: KernelCall) -> None:
         launch, count = kernel_call.launch, len(kernel_call.fixed)
         self._arguments, self._launch_kernel = kernel_call.arguments, api().cuLaunchKernel
-        kernel = load_kernel(compiled.code(kernel_call.step, launch.variant).assembly, launch.kernel)
+        kernel = load_kernel(code.assembly, launch.kernel)
         self._shape = (kernel, *kernel_call.grid, *kernel_call.block, 0)
         # The driver reads as many bytes of each word as its parameter has, and hosts with CUDA are little-endian.
         self._words: Any = (ctypes.c_uint64 * count)()
@@ -67,7 +68,7 @@ class _LoadedCall:
 class _CudaRunner:
     def __init__(self, bound: BoundCall, gpu: int) -> None:
         self._job, self._gpu = bound, gpu
-        self._launches = [_LoadedCall(bound.compiled, kernel_call) for kernel_call in bound.launches.calls]
+        self._launches = list(map(_LoadedCall, bound.codes, bound.launches.calls))
         self._known_streams = {LEGACY_STREAM}
         self._on_host = [position for position, is_on_host in enumerate(bound.on_host) if is_on_host]
         # One allocation holds the scratch buffers, and then the copies of the host's arrays.
@@ -102,7 +103,7 @@ class _CudaRunner:
         bound, memory = self._job, self._memory
         try:
             if memory and self._offsets:
-                if (self._on_host or bound.compiled.plan.traces) and is_capturing(stream):
+                if (self._on_host or bound.plan.traces) and is_capturing(stream):
                     raise Error("a CUDA graph cannot capture a call that has host arrays or a trace")
                 with BesideCaptures():
                     block = memory.allocate(self._size_bytes, stream)
@@ -122,7 +123,7 @@ class _CudaRunner:
             memory.free_dropped_if_many(stream)
 
     def _launch_with_memory(self, words: list[int], start: int, stream: int, record: Record | None) -> None:
-        bound, plan = self._job, self._job.compiled.plan
+        bound, plan = self._job, self._job.plan
         places = [start + offset for offset in self._offsets]
         scratch, results = places[: len(plan.scratch)], []
         for position, place in zip(self._on_host, places[len(scratch) :], strict=True):

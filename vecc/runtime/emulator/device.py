@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
 
+from vecc.ir.code import Code
 from vecc.ptx import Module, parse
 from vecc.runtime.arguments.kind import Found
 from vecc.runtime.arguments.layout import scratch_block
 from vecc.runtime.device import BoundCall, Runner
 from vecc.runtime.emulator import AddressSpace, Counts, launch
-from vecc.runtime.planning import CompiledPipeline, KernelCall
+from vecc.runtime.planning import CheckedPipeline, KernelCall
 from vecc.runtime.record import Profile, Record, read_trace, trace_scratch
 
 
@@ -18,18 +19,18 @@ class EmulatorDevice:
     name = "emulator"
     runs_kernels = True
 
-    def __init__(self, compiled: CompiledPipeline) -> None:
-        self.compiled = compiled
-        self._modules: dict[str, Module] = {}
+    def __init__(self, checked: CheckedPipeline) -> None:
+        self.checked = checked
+        self._modules: dict[Code, Module] = {}
 
-    def _module(self, call: KernelCall) -> Module:
-        if (name := call.launch.kernel) not in self._modules:
-            self._modules[name] = parse(self.compiled.code(call.step, call.launch.variant).assembly, f"{name}.ptx")
-        return self._modules[name]
+    def _module(self, code: Code, call: KernelCall) -> Module:
+        if code not in self._modules:
+            self._modules[code] = parse(code.assembly, f"{call.launch.kernel}.ptx")
+        return self._modules[code]
 
     def prepare(self, bound: BoundCall) -> Runner:
-        plan, calls = self.compiled.plan, bound.launches.calls
-        modules = [self._module(call) for call in calls]
+        plan, calls = bound.plan, bound.launches.calls
+        modules = list(map(self._module, bound.codes, calls))
         threads = [prod(call.grid) * prod(call.block) for call in calls]
 
         def run(words: list[int], arrays: Mapping[int, Found], _stream: int, record: Record | None) -> None:

@@ -1,0 +1,67 @@
+"""Which calls share a plan. The best schedule depends on the sizes, but only roughly, except where one is small."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from math import prod
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from vecc.ir.arguments import scratch_checks
+from vecc.ir.arithmetic import Scalar, evaluate
+from vecc.ir.errors import Error
+from vecc.ir.expr import Expr
+from vecc.ir.plan import Interface
+from vecc.runtime.arguments.binding import BoundArguments, make_checks
+from vecc.runtime.planning import LoweredPipeline
+from vecc.targets import Options
+
+_TINY_POINTS = 1024
+"""A call with fewer takes next to no time under any plan, so it is not worth one of its own."""
+_LEAST_TINY_SIZE = 16
+
+Planned = TypeVar("Planned", bound=LoweredPipeline)
+
+
+def plan_for_call(
+    make: Callable[[Options], Planned], options: Options, interface: Interface, bound: BoundArguments
+) -> Planned:
+    """`bound` has passed the interface's checks. What the plan refuses besides is scratch past the limit."""
+    planned = _first_that_fits(make, options_for_call(options, interface, bound), bound)
+    make_checks([*scratch_checks(planned.plan)], bound.values)
+    return planned
+
+
+def _first_that_fits(make: Callable[[Options], Planned], options: Options, bound: BoundArguments) -> Planned:
+    """Constants can take a written schedule past a limit, as on lanes. They must not refuse what ran without them."""
+    if options.constants:
+        with suppress(Error):
+            planned = make(options)
+            if all(evaluate([check.condition for check in planned.plan.checks], bound.values)):
+                return planned
+    return make(replace(options, constants=()))
+
+
+def options_for_call(options: Options, interface: Interface, bound: BoundArguments) -> Options:
+    """Each size up to the next power of two, and the small ones exactly. Sizes that `options` has already stay."""
+    if options.sizes or not options.specialize:
+        return options
+    values = [(each, int(bound.values[each.variable])) for each in interface.extents]
+    counts = [prod(max(abs(value), 1) for _, value in values), *(prod(each.shape) for each in bound.layouts)]
+    is_tiny = max(counts) < _TINY_POINTS
+    exact = {each.variable: value for each, value in values if 1 <= value <= each.most_exact and not is_tiny}
+    least = _LEAST_TINY_SIZE if is_tiny else 1
+    rounded = {each.variable: _rounded_up(each.variable, value, least) for each, value in values}
+    return replace(options, sizes=_by_name(rounded | exact), constants=_by_name(exact))
+
+
+def _rounded_up(variable: Expr, value: int, least: int) -> int:
+    """A negative scalar, such as the start of a window, keeps its sign."""
+    power = 1 << (max(abs(value), least) - 1).bit_length()
+    return -power if value < 0 else min(power, variable.type.max)
+
+
+def _by_name(values: Mapping[Expr, Scalar]) -> tuple[tuple[str, int], ...]:
+    return tuple((variable.symbol.name, int(value)) for variable, value in values.items())
