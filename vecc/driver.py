@@ -312,6 +312,10 @@ class Program:
                 parts.append(f"# {step.name}, {variant}\n{show_block(body)}\n")
         return "\n".join(parts)
 
+    def predicted_seconds(self, step: Step, variant: Variant) -> float:
+        """As the search saw it, at the typical sizes."""
+        return self._scheduler.seconds(self._sources[step.name].roots, variant)
+
     @property
     def rankings(self) -> dict[str, Ranking]:
         """The search's decisions so far. Those of a variant's loops are made when it is first lowered."""

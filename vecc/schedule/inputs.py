@@ -8,6 +8,7 @@ from vecc.ir.plan import Variant
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.auto.choice import ChosenLoops
+from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.rules import Rules
 from vecc.schedule.auto.search import Search
 from vecc.schedule.auto.sizes import TypicalSizes
@@ -23,6 +24,7 @@ class ScheduleInputs:
         self.target, self.traced = options.target, options.trace
         self.options, self.search = options, Search(options)
         self.sizes = TypicalSizes(pipeline, dict(options.sizes))
+        self.features = Features(self.sizes)
         self.typical_variant: Variant = "aligned" if options.specialize else "static"
         """The one for which stages are grouped into kernels."""
         self.functions = frozenset(func.name for func in pipeline.funcs)

@@ -6,7 +6,7 @@ for each of its reductions, and the nests of the arrays that are computed inside
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -21,7 +21,7 @@ from vecc.ir.stage import MAX_LANES, Axis, Loops, Nest, Producer, Stage
 from vecc.ir.staged import Attachment
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
-from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.rules import Rules, Situation
 from vecc.schedule.directives.edits import fuller_vectors
 from vecc.schedule.directives.legality import ComputeLevel, check_reductions, reduction_order, stage_order
 from vecc.schedule.directives.loop_order import LoopOrder
@@ -49,18 +49,19 @@ class ScheduledRoot(Struct, dict=True):
     nest: Nest
     choices: list[ChosenLoops]
     """All that the program did not say itself."""
-    predict: Callable[[Nest], float]
+    situation: Situation
+    rules: Rules
 
     @cached_property
     def seconds(self) -> float:
-        return self.predict(self.nest)
+        return self.rules.seconds(self.nest, self.situation)
 
 
 def schedule_root(stage: Stage, candidate: Candidate, situation: Situation, inputs: ScheduleInputs) -> ScheduledRoot:
     """Raises an `Error` if the directives are not legal."""
     builder = _NestBuilder(candidate, situation, inputs)
     nest = builder.nest(stage, situation.variant, "root")
-    return ScheduledRoot(nest, list(builder.chosen.values()), lambda nest: inputs.rules.seconds(nest, situation))
+    return ScheduledRoot(nest, list(builder.chosen.values()), situation, inputs.rules)
 
 
 class _NestBuilder:

@@ -62,7 +62,7 @@ class Scheduler:
 
     def _legal_candidates(self, stage: Stage, variant: Variant) -> dict[str, ScheduledRoot]:
         inputs, found = self.schedule, {}
-        situation = Situation(variant, inputs.options, inputs.sizes, self.program, inputs.written)
+        situation = Situation(variant, inputs.options, inputs.features, self.program, inputs.written)
         families = inputs.rules.families if inputs.is_automatic(stage, self.program) else ()
         for candidate in (candidate for family in families for candidate in family(stage, situation)):
             with suppress(Error):

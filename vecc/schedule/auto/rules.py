@@ -12,6 +12,7 @@ from vecc.ir.plan import Variant
 from vecc.ir.stage import Leaf, Nest, Stage
 from vecc.ir.staged import StagedProgram, TileSize
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
+from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.targets import Options, Target
 
@@ -30,7 +31,7 @@ class Situation(Struct, frozen=True):
 
     variant: Variant
     options: Options
-    sizes: TypicalSizes
+    features: Features
     program: StagedProgram
     written: Mapping[StageName, Sequence[Directive]]
     """The program's own directives, which for an automatic stage are `atomic()` and those of its generators."""
@@ -41,6 +42,10 @@ class Situation(Struct, frozen=True):
     """Those of its reductions that run on threads."""
     tile: TileSize | None = None
     """If other stages are computed in its tiles."""
+
+    @property
+    def sizes(self) -> TypicalSizes:
+        return self.features.sizes
 
     @property
     def target(self) -> Target:

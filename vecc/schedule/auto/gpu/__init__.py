@@ -11,7 +11,9 @@ FAMILIES: tuple[Family, ...] = ()
 
 
 def _seconds(nest: Nest, situation: Situation) -> float:
-    return 1e-6
+    from vecc.schedule.auto.gpu.predict import predict_seconds  # A kernel with one candidate needs none of it.
+
+    return predict_seconds(nest, situation)
 
 
 RULES = Rules(

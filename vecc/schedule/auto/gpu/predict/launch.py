@@ -1,0 +1,114 @@
+"""The blocks and threads that a kernel's loops would get, and each body's share of them. It follows `lower/grid/`."""
+
+from __future__ import annotations
+
+from math import prod
+
+from msgspec import Struct
+
+from vecc.cost.resources import WARP_THREADS
+from vecc.ir.stmt import LoopKind
+from vecc.schedule.auto.features.footprints import Piece
+from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
+from vecc.targets import Target
+
+UNROLLED = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
+ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
+_USUAL_THREADS, _USUAL_ROW_THREADS, _MOST_STRIDING_THREADS = 256, 128, 512
+_FEWEST_SIDE_BY_SIDE, _MOST_STRIDING_BLOCKS = 8, 2048
+
+
+class Share(Struct, frozen=True, eq=False):
+    """How one body is dealt out."""
+
+    placed: Placed
+    lanes: list[Piece]
+    """What a thread's straight-line code covers."""
+    warp: list[Piece]
+    """Where the threads of a warp are, at one instruction."""
+    block: list[Piece]
+    """All that a block covers."""
+    trips: float
+    """How often the busiest thread runs that code."""
+    warp_runs: float
+    """How often all the warps of a block do, together."""
+    row_threads: int
+    """How many threads combine a generator's results."""
+    own_trips: float
+    """Those of `trips` that the body's own loops make."""
+
+
+class PredictedLaunch:
+    def __init__(self, kernel: PlacedKernel, target: Target) -> None:
+        self._axes: dict[PlacedLoop, int] = {}
+        for placed in kernel.bodies:
+            named = [loop for loop in placed.path if loop.leaf.kind in (LoopKind.THREAD, LoopKind.GRID)]
+            for depth, loop in enumerate(reversed(named)):
+                self._axes[loop] = min(2, max(depth, self._axes.get(loop, 0)))
+        self._shape = [1, 1, 1]
+        for axis in range(3):
+            loops = [loop for loop, depth in self._axes.items() if depth == axis]
+            wanted = max((self._threads_wanted(loop) for loop in loops), default=1)
+            wanted = 1 << (wanted - 1).bit_length() if any(loop.reduces for loop in loops) else wanted
+            self._shape[axis] = max(1, min(wanted, target.max_threads // prod(self._shape)))
+        self.threads = prod(self._shape)
+        self.warps = -(-self.threads // WARP_THREADS)
+
+        on_blocks = [loop for loop in kernel.bodies[0].path if loop.leaf.kind in (LoopKind.BLOCK, LoopKind.GRID)]
+        wanted = prod(-(-loop.extent // self.threads_along(loop)) for loop in on_blocks)
+        steps = max((loop.leaf.steps for loop in on_blocks), default=1)
+        self.blocks = max(1, min(wanted // steps, _MOST_STRIDING_BLOCKS)) if steps > 1 else wanted
+        self._strides = wanted / self.blocks
+        self.shares = [self._share(placed) for placed in kernel.bodies]
+
+    def _threads_wanted(self, loop: PlacedLoop) -> int:
+        if loop.leaf.kind is LoopKind.GRID:
+            has_rows = self._axes[loop] == 0 and any(n == 1 and other.extent > 1 for other, n in self._axes.items())
+            return min(loop.extent, (_USUAL_ROW_THREADS if has_rows else _USUAL_THREADS) // prod(self._shape))
+        if loop.leaf.steps == 1:
+            return loop.extent
+        striding = min(-(-loop.extent // loop.leaf.steps), _MOST_STRIDING_THREADS)
+        return max(striding, min(loop.extent, _FEWEST_SIDE_BY_SIDE))
+
+    def threads_along(self, loop: PlacedLoop) -> int:
+        if loop.leaf.kind is LoopKind.ALL_THREADS:
+            return self.threads
+        return self._shape[self._axes[loop]] if loop in self._axes else 1
+
+    def _share(self, placed: Placed) -> Share:
+        lanes, block = list[Piece](), list[Piece]()
+        trips, own_trips, mean_trips, busy_threads = self._strides, 1.0, self._strides, 1
+        own = {leaf.axis for leaf in placed.loops.leaves}
+        for loop, move in placed.path.items():
+            kind, threads = loop.leaf.kind, self.threads_along(loop)
+            busy_threads *= min(threads, loop.extent)
+            if kind in (LoopKind.BLOCK, LoopKind.GRID):
+                block += move(1, min(threads, loop.extent))
+                continue
+            block += move(1, loop.extent)
+            if kind in UNROLLED:
+                lanes += move(1, loop.extent)
+                continue
+            turns = -(-loop.extent // threads)
+            trips, own_trips = trips * turns, own_trips * (turns if loop.leaf.axis in own else 1)
+            mean_trips *= max(1, loop.extent / threads)
+        warps = min(self.warps, max(-(-busy_threads // WARP_THREADS), self._rows_of_warps(placed)))
+        row_threads = prod(self.threads_along(loop) for loop in placed.path if loop.reduces and loop.leaf.axis in own)
+        return Share(placed, lanes, self._warp(placed), block, trips, mean_trips * warps, row_threads, own_trips)
+
+    def _rows_of_warps(self, placed: Placed) -> int:
+        """Threads that differ in y or z are in different warps, however few of those along x have work."""
+        return prod(self.threads_along(loop) for loop in placed.path if self._axes.get(loop, 0) > 0)
+
+    def _warp(self, placed: Placed) -> list[Piece]:
+        found = []
+        for loop, move in placed.path.items():
+            if loop.leaf.kind in ON_THREADS:
+                room = WARP_THREADS / prod(self._shape[: self._axes.get(loop, 0)])
+                found += move(1, max(1, min(room, self.threads_along(loop), loop.extent)))
+        return found
+
+    @property
+    def strides(self) -> float:
+        """How many blocks' worth of the grid's loops each block runs."""
+        return self._strides

@@ -1,0 +1,188 @@
+"""Add up the instructions, traffic, waits and registers of each body of a kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import ceil, log2, prod
+
+from msgspec.structs import replace
+
+from vecc.cost.machines import Machine
+from vecc.cost.resources import (
+    LINE_BYTES,
+    SECTOR_BYTES,
+    WARP_THREADS,
+    Atomics,
+    Chain,
+    Instructions,
+    Local,
+    Resources,
+    Traffic,
+)
+from vecc.cost.time import blocks_sharing_an_sm
+from vecc.ir.stage import Array
+from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.footprints import values_of
+from vecc.schedule.auto.features.placed import PlacedKernel
+from vecc.schedule.auto.gpu.predict import accesses
+from vecc.schedule.auto.gpu.predict.arithmetic import Price, price_of
+from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
+from vecc.schedule.auto.gpu.predict.traffic import Moved, moved_bytes
+from vecc.schedule.auto.rules import Situation
+
+# These were fitted, roughly, to the code that ptxas makes of the sample pipelines.
+_PROLOGUE, _LOOP_STEP, _ROW_ADDRESS = 16, 4, 2.5
+"""Instructions that start a thread, go round a loop, and find one row of an access."""
+_CYCLES_AN_INSTRUCTION = 2.2
+"""Of a warp that runs alone."""
+_BASE_REGISTERS, _MOST_REGISTERS = 18, 255
+_KEPT_SHARE, _LATER_KEPT_SHARE = 0.7, 0.2
+"""Of the words that a thread loads, and of those past `_WORDS_IN_FLIGHT`, how many are alive at once."""
+_WORDS_IN_FLIGHT = 96
+"""What a thread loads before it first waits."""
+_COMBINING_STEP = 5
+"""Instructions for each halving of the threads that share a generator."""
+
+
+class Tally:
+    def __init__(self, kernel: PlacedKernel, situation: Situation, gpu: Machine) -> None:
+        self._kernel, self._situation, self._gpu = kernel, situation, gpu
+        self._launch = PredictedLaunch(kernel, situation.target)
+        self._counts: dict[str, float] = defaultdict(float)
+        """For one block, or along its slowest warp."""
+        self._global: list[tuple[Access, Share, accesses.Instructions]] = []
+        self._words = 0.0
+        self._shared = {
+            array for array, tile in kernel.tiles.items() if not any(x.leaf.kind in ON_THREADS for x in tile.around)
+        }
+        self._shared_bytes = sum(kernel.tiles[array].size_bytes for array in self._shared)
+        self._add_instructions(Price(alu=_PROLOGUE / 4), self._launch.warps, 1, _PROLOGUE)
+        for share in self._launch.shares:
+            self._add_body(share)
+
+    def _add_instructions(self, price: Price, warp_runs: float, trips: float, others: float = 0) -> None:
+        for pipe, count in zip(Price._fields, price, strict=True):
+            self._counts[pipe] += count * warp_runs
+        self._counts["issued"] += (sum(price) + others) * warp_runs
+        self._counts["cycles"] += (sum(price) + others) * trips * _CYCLES_AN_INSTRUCTION
+
+    def _add_body(self, share: Share) -> None:
+        body, tile = share.placed.body, values_of(share.lanes)
+        total, in_lanes = [0.0] * len(Price._fields), prod(tile.values()) > 1
+        for work in body.work:
+            instances = work.instances(tile)
+            for operation, count in work.operations.items():
+                for pipe, each in enumerate(price_of(operation, in_lanes)):
+                    total[pipe] += each * count * instances
+        self._add_instructions(Price(*total), share.warp_runs, share.trips, _LOOP_STEP * (share.own_trips > 1))
+
+        words = sum(self._add_access(access, share) for access in body.accesses)
+        results = sum(each.type.bytes / 4 for each in body.reductions) * prod(tile.get(v, 1) for v in body.free)
+        self._words = max(self._words, words + results)
+        if share.row_threads > 1:
+            self._add_combining(share, max(1, results))
+        if not body.reductions and share.placed.nest.stage.array in self._shared:
+            self._counts["barriers"] += share.trips / share.own_trips
+
+    def _add_combining(self, share: Share, results: float) -> None:
+        """Shuffles within a warp, and then through shared memory."""
+        steps, times = log2(share.row_threads) * results, share.trips / share.own_trips
+        self._add_instructions(Price(alu=steps * _COMBINING_STEP), self._launch.warps * times, times)
+        self._counts["shuffle"] += steps * self._launch.warps * times
+        self._counts["cycles"] += steps / results * times * self._gpu.shared_latency_cycles
+        self._counts["barriers"] += times * (share.row_threads > WARP_THREADS)
+
+    def _is_in_registers(self, array: Array) -> bool:
+        return array in self._kernel.tiles and array not in self._shared
+
+    def _add_access(self, access: Access, share: Share) -> float:
+        """Gives the registers that it takes."""
+        if self._is_in_registers(access.array):
+            return self._kernel.tiles[access.array].size_bytes / 4 * access.is_write
+        loops = share.placed.loops
+        if loops.combines and access.array is share.placed.nest.stage.array:
+            return self._add_atomics(access, share) if access.is_write else 0
+        is_shared = access.array in self._shared
+        code = accesses.instructions_for(access, share, is_shared, self._situation, self._gpu)
+        addresses = 0 if is_shared else code.rows * _ROW_ADDRESS
+        price = Price(alu=code.shifts + addresses / 4, imad=addresses / 2)
+        self._add_instructions(price, share.warp_runs, share.trips, code.count + addresses / 4)
+        self._counts["l1_cycles"] += code.count * code.l1_cycles * share.warp_runs
+        self._counts["cycles"] += share.trips * (code.count * (code.l1_cycles - 1))
+        if not is_shared:
+            self._global.append((access, share, code))
+        return code.words * (0.5 if access.is_write else 1)
+
+    def _add_atomics(self, access: Access, share: Share) -> float:
+        lanes, elements = prod(each.values for each in share.lanes), prod(access.shape)
+        updates = lanes * share.warp_runs
+        self._add_instructions(Price(alu=2 * lanes), share.warp_runs, share.trips, lanes)
+        lines = max(1, elements * access.type.bytes / LINE_BYTES)
+        if not share.placed.loops.privatized and access.array not in self._shared:
+            self._counts["atomic_sectors"] += updates * WARP_THREADS
+            self._counts["hottest"] += updates * WARP_THREADS / lines
+            return 0
+        turns = updates * max(accesses.RANDOM_CONFLICTS, WARP_THREADS / elements)
+        self._counts["shared_turns"] += turns
+        self._counts["l1_cycles"] += turns
+        if share.placed.loops.privatized:
+            self._shared_bytes += elements * max(4, access.type.bytes)
+            self._add_instructions(Price(alu=12 * elements / self._launch.threads), self._launch.warps, 1)
+            self._counts["atomic_sectors"] += lines * LINE_BYTES / SECTOR_BYTES
+            self._counts["hottest"] += 1
+            self._counts["barriers"] += 2
+        return 0
+
+    def resources(self) -> Resources:
+        counts, blocks = self._counts, self._launch.blocks
+        first = min(self._words, _WORDS_IN_FLIGHT)
+        registers = round(_BASE_REGISTERS + _KEPT_SHARE * first + _LATER_KEPT_SHARE * (self._words - first))
+        pipes = [counts[name] * blocks for name in ("issued", "floats", "", "doubles", "alu", "imad", "xu", "shuffle")]
+        shape = Resources(blocks, self._launch.threads, min(registers, _MOST_REGISTERS), self._shared_bytes)
+        in_memory = [(access, share) for access, share, _ in self._global]
+        moved = moved_bytes(in_memory, self._launch, blocks_sharing_an_sm(shape, self._gpu), self._gpu)
+        traffic, chain = self._traffic(moved), self._chain(moved)
+        atomics = Atomics(*(counts[name] * blocks for name in ("atomic_sectors", "hottest", "shared_turns")))
+        local = self._spills(max(0, registers - _MOST_REGISTERS))
+        return replace(
+            shape, instructions=Instructions(*pipes), traffic=traffic, atomics=atomics, chain=chain, local=local
+        )
+
+    def _spills(self, words: int) -> Local:
+        threads = self._launch.blocks * self._launch.threads
+        moved = 4 * words * threads * max(share.trips for share in self._launch.shares)
+        return Local(4 * words, moved / 2 / WARP_THREADS, moved, moved, words / 4)
+
+    def _traffic(self, moved: Sequence[Moved]) -> Traffic:
+        l2_read = l2_written = dram_read = dram_written = lines = 0.0
+        for (access, share, code), each in zip(self._global, moved, strict=True):
+            if access.is_write:
+                requests = code.count * share.warp_runs * self._launch.blocks
+                l2_written += requests * code.sectors * SECTOR_BYTES
+                lines += requests * code.lines
+                dram_written += each.dram_bytes
+            else:
+                l2_read, dram_read = l2_read + each.l2_bytes, dram_read + each.dram_bytes
+        l1_cycles, per_line = (
+            self._counts["l1_cycles"] * self._launch.blocks,
+            l2_written / lines if lines else LINE_BYTES,
+        )
+        return Traffic(l1_cycles, l2_read, l2_written, dram_read, dram_written, l2_write_bytes_per_line=per_line)
+
+    def _chain(self, moved: Sequence[Moved]) -> Chain:
+        """A body's loads are in flight together, unless one's address comes of another's value."""
+        together: dict[tuple[Share, int], list[tuple[float, Moved]]] = {}
+        for (access, share, code), each in zip(self._global, moved, strict=True):
+            if not access.is_write:
+                together.setdefault((share, access.waits), []).append((code.words, each))
+        cycles, l2_waits, dram_waits = self._counts["cycles"], 0.0, 0.0
+        for (share, _), loads in together.items():
+            waits = share.trips * ceil(sum(words for words, _ in loads) / _WORDS_IN_FLIGHT)
+            # One sector that misses is enough to make a warp wait.
+            one_sector_each = SECTOR_BYTES * share.warp_runs * self._launch.blocks
+            misses = min(1, sum(each.l2_bytes for _, each in loads) / one_sector_each)
+            cycles += waits * self._gpu.l1_latency_cycles
+            l2_waits += waits * misses
+            dram_waits += waits * min(misses, sum(each.dram_bytes for _, each in loads) / one_sector_each)
+        return Chain(cycles, l2_waits, dram_waits, self._counts["barriers"])

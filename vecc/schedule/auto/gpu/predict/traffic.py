@@ -1,0 +1,75 @@
+"""What a kernel's accesses of global memory would move through L2 and DRAM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from operator import itemgetter
+
+from msgspec import Struct
+
+from vecc.cost.machines import Machine
+from vecc.cost.resources import SECTOR_BYTES
+from vecc.cost.time import l2_hit_share
+from vecc.ir.stmt import LoopKind
+from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.footprints import byte_runs, units_touched
+from vecc.schedule.auto.gpu.predict.launch import PredictedLaunch, Share
+
+_TRAFFIC_BETWEEN_USES = 2
+"""Between the writing of a scratch byte and its reading, about this many times the array's size passes through L2."""
+
+
+class Moved(Struct, frozen=True):
+    """By one access, over the whole launch."""
+
+    l2_bytes: float
+    dram_bytes: float
+
+
+def moved_bytes(
+    accesses: Sequence[tuple[Access, Share]], launch: PredictedLaunch, resident: int, gpu: Machine
+) -> list[Moved]:
+    """`resident` blocks share an SM. Several bodies may read one array, as the passes of a softmax do."""
+    in_block = [_block_bytes(access, share) * launch.strides for access, share in accesses]
+    largest = {
+        access.array: size for size, (access, _) in sorted(zip(in_block, accesses, strict=True), key=itemgetter(0))
+    }
+    read_bytes = sum(largest[array] for array in {access.array for access, _ in accesses if not access.is_write})
+    l1_misses = 1 - min(1, gpu.l1_bytes / 2 / max(1, read_bytes * resident))
+    l2_misses = 1 - l2_hit_share(read_bytes * min(launch.blocks, resident * gpu.sms), gpu)
+
+    sweeps = [_sweeps(access, share) for access, share in accesses]
+    sizes = {
+        access.array: prod(access.shape) * sum(each.bytes for each in access.array.types) for access, _ in accesses
+    }
+    swept = {access.array for (access, _), times in zip(accesses, sweeps, strict=True) if times > 1}
+    sweep_bytes = sum(size / (1 if array in swept else max(sweeps)) for array, size in sizes.items())
+
+    found, left = [], dict[tuple[object, ...], float]()
+    for (access, _), size, times in zip(accesses, in_block, sweeps, strict=True):
+        key, whole = (access.array, access.is_write), size * launch.blocks
+        distinct = min(whole / times, sizes[access.array])
+        new = min(distinct, left.setdefault(key, sizes[access.array]))
+        left[key] -= new
+        is_repeat = new < distinct / 2
+        again = distinct * (l2_misses * is_repeat + (times - 1) * (1 - l2_hit_share(sweep_bytes, gpu)))
+        in_l2 = 0 if access.array.buffer else l2_hit_share(_TRAFFIC_BETWEEN_USES * sizes[access.array], gpu)
+        found.append(Moved(whole * (l1_misses if is_repeat else 1), (new + again) * (1 - in_l2)))
+    return found
+
+
+def _block_bytes(access: Access, share: Share) -> float:
+    return SECTOR_BYTES * units_touched(byte_runs(access, share.block), access.type.bytes, SECTOR_BYTES)
+
+
+def _sweeps(access: Access, share: Share) -> int:
+    """An outer loop over blocks that does not move the access reads all of it again."""
+    moving = {v for each in access.motions for v in (*dict(each.slopes), *each.scattered_by)}
+    sweeps = 1
+    for loop, move in share.placed.path.items():
+        on_blocks = loop.leaf.kind in (LoopKind.BLOCK, LoopKind.GRID)
+        if not on_blocks or not moving.isdisjoint(each.variable for each in move(1, loop.extent)):
+            break
+        sweeps *= loop.extent
+    return sweeps
