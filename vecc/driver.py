@@ -58,6 +58,7 @@ from vecc.transform.fusion import fuse_kernels
 from vecc.transform.old_values import keep_old_values
 from vecc.transform.placement import attach_to_loops, choose_inlining
 from vecc.transform.scans import parallelize_scans
+from vecc.transform.shared_generators import share_generators
 from vecc.transform.split_reductions import split_reductions
 from vecc.transform.staging import stages_of
 from vecc.transform.vector_forms import choose_vector_forms
@@ -77,6 +78,8 @@ REWRITES: dict[str, Callable[[StagedProgram, Schedule], StagedProgram]] = {
     # These two make and change reductions, so they come before those get kernels of their own.
     "accumulations": accumulations_as_reductions,
     "vector_forms": choose_vector_forms,
+    # After all inlining, since it relies on where each stage runs.
+    "shared_generators": share_generators,
     "split_reductions": split_reductions,
     "word_atomics": widen_atomics,
     # Last, since it weighs each stage as it will run.
@@ -122,8 +125,8 @@ class Recipe(NamedTuple):
 
 
 _PLACE = ("inline", "attach", "fuse", "old_values", "accumulations")
-_GPU_REWRITES = ("scans", *_PLACE, "split_reductions", "word_atomics")
-_CPU_REWRITES = (*_PLACE, "vector_forms", "split_reductions", "word_atomics", "cache_tiles")
+_GPU_REWRITES = ("scans", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
+_CPU_REWRITES = (*_PLACE, "vector_forms", "shared_generators", "split_reductions", "word_atomics", "cache_tiles")
 _START = ("partition", "grid", "vectorize", "slide", "sums", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 RECIPES: dict[TargetName, Recipe] = {

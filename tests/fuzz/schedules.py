@@ -159,7 +159,9 @@ class _Loops:
                 tail = "" if self._has_own_tail else None
                 threads = [self._split(loop, factor, tail)[1] for loop, factor in zip(chosen, factors, strict=True)]
             steps = f", steps={dice.randint(2, 4)}" * (len(threads) == 1 and dice.chance(0.2))
-            self._mark("threads", threads, steps)
+            if not steps and dice.chance(0.25):
+                steps = f", threads={dice.choice((1, 2, 3, 8, 32))}, unroll={dice.choice((1, 2, 3))}"
+            self._mark("threads", threads, steps + ', axis="y"' * (self._is_generator and dice.chance(0.3)))
             if has_blocks:
                 self._mark("blocks", self._free()[:3] if dice.chance(0.9) else self._free()[-1:])
         if (not self._is_generator or has_blocks) and not (self._has_own_tail and self._stage.loops):

@@ -114,7 +114,8 @@ def _name_of(node: Expr) -> str:
         case Op.GENERATOR:
             return node.generator.kind
         case Op.REDUCTION:
-            return "arg" * node.reduction.finds_position + _REDUCTIONS[node.reduction.combine]
+            prefix = "shared " * node.reduction.is_shared + "arg" * node.reduction.finds_position
+            return prefix + _REDUCTIONS[node.reduction.combine]
     return node.op.name.lower()
 
 

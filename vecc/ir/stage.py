@@ -13,7 +13,7 @@ from vecc.ir.build import add, ceildiv, maximum, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, const, walk
 from vecc.ir.pipeline import Binding, Buffer, Guard, Loop, StageName
-from vecc.ir.stmt import LoopKind
+from vecc.ir.stmt import LoopKind, Team
 from vecc.ir.types import Type
 
 Region = tuple[tuple[Expr, Expr], ...]
@@ -70,6 +70,8 @@ class Reduction(NamedTuple):
     """How many of its last operands stand for its block loops, in the first of two passes."""
     is_second_pass: bool = False
     """It combines the results of the first."""
+    is_shared: bool = False
+    """It runs once for all its uses, whatever conditions and reductions are around them, as its reads allow."""
 
 
 def reduction_levels(node: Expr) -> list[Level]:
@@ -187,6 +189,7 @@ class Leaf(NamedTuple):
     kind: LoopKind = LoopKind.SERIAL
     steps: int = 1
     span: Span | None = None
+    team: Team = Team()
 
 
 class Producer(NamedTuple):

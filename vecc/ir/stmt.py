@@ -69,6 +69,17 @@ class LoopKind(StrEnum):
     GRID = auto()  # over blocks and threads, in a shape chosen at launch
 
 
+class Team(NamedTuple):
+    """The options of `gpu_threads` that say how the threads take a loop's iterations."""
+
+    threads: int = 0
+    """How many there are, each taking every nth iteration; 0 leaves that to the loop's extent."""
+    unroll: int = 1
+    """How many of its iterations a thread runs at once, so that their loads are in flight together."""
+    on_y: bool = False
+    """For a reduction: its threads run along y, and so neighbouring threads have neighbouring results."""
+
+
 class Let(Struct, frozen=True):
     """Binds `variable` for the rest of its block."""
 
@@ -103,6 +114,7 @@ class For(Struct, frozen=True):
     most_trips: int = 2**64
     slides: bool = False
     """Each iteration is to keep, in registers, what the next would compute again."""
+    team: Team = Team()
 
 
 class Allocate(Struct, frozen=True):
@@ -149,8 +161,8 @@ class Marked(Struct, frozen=True):
     """How many lanes `body` has been written out for."""
     unguarded: bool = False
     """`body` is harmless, so it runs even in lanes and threads that a guard rules out."""
-    sums: bool = False
-    """`body` is the loops of an `f32` sum. The one register storage from outside that it writes is the accumulator."""
+    sums: int = 0
+    """`body` is the loops of so many `f32` sums. The first register storages from outside that it writes hold them."""
 
     def within(self, outer: Marked) -> Marked:
         """What the two marks say together."""

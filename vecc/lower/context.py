@@ -35,6 +35,8 @@ class Context(Struct, dict=True):
     block: tuple[Expr, ...] = (ONE, ONE, ONE)
     max_threads: int = 1
     shared_bytes: int = 0
+    reduces_on_y: bool | None = None
+    """Whether the threads that share a reduction run along y, and not x. None if no threads share one."""
     fuller_vectors: Edit | None = None
     """A change to the schedule that the report may suggest for an access with too few lanes."""
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from vecc.analysis.stages.dependence import is_formula_loop, running_reads
+from vecc.analysis.stages.generators import shared_reductions
 from vecc.analysis.stages.reads import channels_of, free_variables, is_row_reduction, reduction_loops
 from vecc.ir.build import all_of, le, lt, select
 from vecc.ir.errors import Error
@@ -62,7 +63,8 @@ def _certain_reductions(stage: Stage) -> dict[Expr, Expr]:
     if runs is None:
         return {}
     found: dict[Expr, Expr] = {}
-    stack = [(each.value, runs) for each in stage.assignments]
+    values = [each.value for each in stage.assignments]
+    stack = [(node, runs) for node in (*values, *shared_reductions(values))]
     while stack:
         node, condition = stack.pop()
         if node not in found and node.args:

@@ -51,10 +51,12 @@ def independent_variables(stage: Stage) -> list[Expr]:
     return found
 
 
-def _without_spans(expr: Expr) -> Expr:
+def without_spans(expr: Expr) -> Expr:
     """Reads are interned with their position in the source, so equal reads are one node only once that is gone."""
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        if node.op is Op.READ:
+            return make(node.op, node.type, args, node.site._replace(span=_NOWHERE))
         return make(node.op, node.type, args, node.ref._replace(span=_NOWHERE) if node.op is Op.REF else node.attr)
 
     return rewrite(expr, rule, {})
@@ -88,7 +90,7 @@ def _accumulated(assignment: Assignment) -> Expr | None:
             return None
         op, value, term = step
         terms.append(term)
-    same_point = list(map(_without_spans, value.args)) == list(map(_without_spans, assignment.indices))
+    same_point = list(map(without_spans, value.args)) == list(map(without_spans, assignment.indices))
     if op is None or not same_point or value.ref.place != assignment.target.place:
         return None
     new = terms.pop()

@@ -87,7 +87,12 @@ def reductions_around(node: Expr, nodes: Sequence[Expr]) -> list[Expr]:
     whether it runs.
     """
     free = set(free_variables(node))
-    return [other for other in nodes if not free.isdisjoint(other.reduction.variables) or node in _decided_by(other)]
+    return [
+        other
+        for other in nodes
+        if not free.isdisjoint(other.reduction.variables)
+        or (not node.reduction.is_shared and node in _decided_by(other))
+    ]
 
 
 def _decided_by(reduction: Expr) -> list[Expr]:

@@ -56,6 +56,8 @@ class _Narrower:
         if isinstance(stmt, Let) and _is_integer(stmt.variable) and self._word_type(stmt.variable):
             value = self._exact(self._visit(stmt.value))
             self.low[stmt.variable] = self.context.fresh(stmt.variable.symbol.name, stmt.variable.symbol.role, U32)
+            # Its sign is settled here, since a branch below may not know its range.
+            self.whole[stmt.variable] = self._own(stmt.variable)
             return Let(self.low[stmt.variable], value)
         body = _Narrower(self.context, inner, self) if isinstance(stmt, If | For | Marked) else self
         if isinstance(stmt, For) and self._can_count_in_i32(stmt):

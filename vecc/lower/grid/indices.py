@@ -10,7 +10,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, cast, eq, lt, mul, sub
+from vecc.ir.build import add, all_of, cast, ceildiv, eq, lt, maximum, mul, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, const
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, FIRST_BLOCK, GRID_LIMITS, THREAD_INDEX
 from vecc.ir.stmt import (
@@ -56,7 +56,18 @@ def map_to_grid(nests: Block, context: Context) -> Block:
     grid = _GridMapper(nests, context)
     mapped = tuple(grid.map_nest(nest) for nest in nests)
     sizes = {cast(old, I64): new for old, new in zip(BLOCK_SHAPE, grid.shape.threads, strict=True)}
+    if context.reduces_on_y and context.target.has_threads:
+        return substitute_in(mapped, sizes | _swap_x_and_y(context))
     return substitute_in(mapped, sizes)
+
+
+def _swap_x_and_y(context: Context) -> dict[Expr, Expr]:
+    """A reduction's loop over threads is the innermost, and so has been given x. Gives the new thread indices."""
+    x, y, z = context.block
+    context.block = (y, x, z)
+    for index, count in zip(THREAD_INDEX, context.block, strict=True):
+        context.declare(index, (0, context.known.range(count)[1] - 1))
+    return {THREAD_INDEX[0]: THREAD_INDEX[1], THREAD_INDEX[1]: THREAD_INDEX[0]}
 
 
 def _passes_over_one_row(nests: Block, context: Context) -> list[For]:
@@ -141,10 +152,21 @@ class _GridMapper:
     def _striding(self, loop: For, index: Expr, count: Expr) -> Block:
         """The loop for the thread `index` of `count`, which takes every `count`th iteration."""
         if count is ONE or not has_collectives(loop.body):
-            return (replace(loop, start=add(loop.start, index), step=count, kind=LoopKind.SERIAL),)
+            own = replace(loop, start=add(loop.start, index), step=count, kind=LoopKind.SERIAL)
+            unrolls = loop.team.unroll > 1 and self.context.target.has_threads and not has_collectives(loop.body)
+            return self._unrolled(own, loop.team.unroll) if unrolls else (own,)
         # Every thread makes the same number of trips, so that all meet at the barriers.
         base = self.context.fresh("base")
         return (For(base, loop.start, loop.stop, count, _once(replace(loop, start=base, tests_itself=False), index)),)
+
+    def _unrolled(self, loop: For, copies: int) -> Block:
+        """So many iterations at a time, interleaved as lanes are, and then the few that are left."""
+        base, copy = self.context.fresh(loop.variable.symbol.name), self.context.fresh("copy")
+        stride, stop = mul(copies, loop.step), sub(loop.stop, mul(copies - 1, loop.step))
+        body = substitute_in(loop.body, {loop.variable: add(base, mul(copy, loop.step))})
+        together = For(base, loop.start, stop, stride, (For(copy, ZERO, const(copies), ONE, body, LoopKind.JAM),))
+        done = mul(stride, maximum(ceildiv(sub(stop, loop.start), stride), 0))
+        return together, replace(loop, start=add(loop.start, done))
 
     def _caching_first_steps(self, loop: For, index: Expr, count: Expr) -> Block:
         """Unroll each thread's first steps, so that all passes over the row share their loads.

@@ -22,6 +22,8 @@ ON_BLOCKS = (LoopKind.BLOCK, LoopKind.GRID)
 _USUAL_THREADS, _USUAL_ROW_THREADS, _MOST_STRIDING_THREADS = 256, 128, 512
 _FEWEST_SIDE_BY_SIDE = 8
 """Enough threads to keep even a short row coalesced."""
+MOST_THREADS_ON_Y = 256
+"""In a block whose reductions run along y, since each thread then needs a place in shared memory."""
 _MOST_THREADS_IN_Z = 64
 _MOST_STRIDING_BLOCKS = 2048
 """Enough to fill any GPU a few times over."""
@@ -57,29 +59,39 @@ class GridShape:
 
     def _threads(self) -> list[Expr]:
         """Axes are served from x outwards, each from what the target's limit leaves."""
-        limit, shape = self.context.target.max_threads, [ONE] * 3
+        limit, shape = self._limit(), [ONE] * 3
         for axis in range(3):
             if loops := [loop for loop, depth in self.thread_loops if depth == axis]:
                 each = dict.fromkeys(self._threads_wanted(loop, axis, product(shape)) for loop in loops)
                 wanted = reduce(maximum, each, ONE)
-                if any(loop.reduces for loop in loops):
+                if any(loop.reduces and not loop.team.on_y for loop in loops):
                     wanted = _power_of_two_above(wanted, min(limit, self.context.known.range(wanted)[1]))
                 allowed = clamp(floordiv(limit, product(shape)), 1, _MOST_THREADS_IN_Z if axis == 2 else limit)
                 shape[axis] = simplify(minimum(wanted, allowed), self.context.known)
         self.context.max_threads = self._most_threads(shape)
         return shape
 
+    def _limit(self) -> int:
+        return min(self.context.target.max_threads, MOST_THREADS_ON_Y if self.context.reduces_on_y else 1024)
+
     def _most_threads(self, shape: Sequence[Expr]) -> int:
         """A bound on a block's size. The lower it is, the more registers each thread may have."""
         if all(count.op is Op.CONST for count in shape):
             return product(shape).integer
-        limit = self.context.target.max_threads
+        limit = self._limit()
         named = [(loop, axis) for loop, axis in self.thread_loops if loop.kind is LoopKind.THREAD]
+        fixed = [shape[axis] for axis in {axis for _, axis in named} if axis < 3]
+        if named and all(loop.team.threads for loop, _ in named) and all(count.op is Op.CONST for count in fixed):
+            # Loops on the grid only fill the block up to its usual size, unless they are inside the others.
+            if max(axis for _, axis in named) < len(fixed):
+                return min(limit, max(product(fixed).integer, _USUAL_THREADS))
         if all(loop.steps > 1 and axis == 0 for loop, axis in named):
             return min(limit, _MOST_STRIDING_THREADS if named else _USUAL_THREADS)
         return limit
 
     def _threads_wanted(self, loop: For, axis: int, inner_threads: Expr) -> Expr:
+        if loop.team.threads:
+            return const(loop.team.threads)
         extent = self.extent(loop)
         if extent.level > LAUNCH_LEVEL:
             most = self.context.known.range(extent)[1]

@@ -17,7 +17,7 @@ The innermost loop has no branch, and a nest of short loops pays for a carry onl
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from math import inf
 
 from msgspec.structs import replace
@@ -36,57 +36,61 @@ LONGEST_RUN = 64
 _STRIP = 48
 """The most additions between two tests for a carry."""
 
-_Lane = tuple[Expr, ...]
-"""An accumulator's indices."""
+_Lane = tuple[Storage, tuple[Expr, ...]]
+"""An accumulator's storage and indices."""
 
 
 def carry_long_sums(block: Block, context: Context) -> Block:
     """Runs once lanes are written out, so that all of a thread's lanes share one count of pending additions."""
-    sums: dict[Storage, list[_CarriedSum]] = {}
+    sums: dict[Storage, list[tuple[Storage, ...]]] = {}
 
     def visit(block: Block, known: Knowledge) -> Block:
         result: list[Stmt] = []
         for stmt in block:
             stmt = context.map_bodies(stmt, known, visit)
             if isinstance(stmt, Marked) and stmt.sums:
-                result += with_carries(stmt.body, known)
+                result += with_carries(stmt.body, stmt.sums, known)
             else:
                 result.append(with_totals(stmt) if isinstance(stmt, Allocate) else stmt)
         return tuple(result)
 
-    def with_carries(loops: Block, known: Knowledge) -> Block:
-        partials = _accumulators_of(loops)
-        if partials is None or (carried := _CarriedSum(partials, context)).most_additions(loops, known) <= LONGEST_RUN:
+    def with_carries(loops: Block, count: int, known: Knowledge) -> Block:
+        partials = _accumulators_of(loops)[:count]
+        if not partials or (carried := _CarriedSums(partials, context)).most_additions(loops, known) <= LONGEST_RUN:
             return loops
-        sums.setdefault(partials, []).append(carried)
+        sums.setdefault(partials[0], []).append((carried.pending, *carried.totals.values()))
         return carried.around(loops, known)
 
     def with_totals(allocate: Allocate) -> Allocate:
         """They live as long as the accumulators. A scope around the loops alone would hide what those loaded from the
         next pass over the same row."""
-        for carried in sums.pop(allocate.storage, ()):
-            allocate = Allocate(carried.totals, (Allocate(carried.pending, (allocate,)),))
+        for storage in chain.from_iterable(sums.pop(allocate.storage, ())):
+            allocate = Allocate(storage, (allocate,))
         return allocate
 
     has_sums = any(isinstance(stmt, Marked) and stmt.sums for stmt in statements(block))
     return visit(block, context.known) if has_sums else block
 
 
-def _accumulators_of(loops: Block) -> Storage | None:
+def _accumulators_of(loops: Block) -> list[Storage]:
     inside = list(statements(loops))
     own = {stmt.storage for stmt in inside if isinstance(stmt, Allocate)}
     written = (stmt.site.storage for stmt in inside if isinstance(stmt, Write))
-    return next((each for each in written if each.space == "register" and each not in own), None)
+    return [each for each in dict.fromkeys(written) if each.space == "register" and each not in own]
 
 
-class _CarriedSum:
-    """The accumulators of one sum, which has one for each lane."""
+class _CarriedSums:
+    """The accumulators of sums that share their loops. Each sum has one for each lane."""
 
-    def __init__(self, partials: Storage, context: Context) -> None:
-        self.partials, self.context = partials, context
-        self.totals = replace(partials, name=f"{partials.name} so far")
+    def __init__(self, partials: Sequence[Storage], context: Context) -> None:
+        self.context = context
+        self.totals = {each: replace(each, name=f"{each.name} so far") for each in partials}
         self.pending = local_storage("pending", I32)
-        self.lanes: list[_Lane] = list(product(*(map(const, range(extent.integer)) for extent in partials.shape)))
+        self.lanes: list[_Lane] = [
+            (each, indices)
+            for each in partials
+            for indices in product(*(map(const, range(extent.integer)) for extent in each.shape))
+        ]
         self._trips: dict[tuple[Expr, Expr, Expr, Knowledge], float] = {}
 
     def most_additions(self, block: Block, known: Knowledge) -> float:
@@ -95,7 +99,7 @@ class _CarriedSum:
 
     def _most_additions_in(self, stmt: Stmt, known: Knowledge) -> float:
         if isinstance(stmt, Together):
-            return any(write.site.storage is self.partials for write in stmt.writes)
+            return any(write.site.storage in self.totals for write in stmt.writes)
         if isinstance(stmt, If):
             return max(self.most_additions(body, known) for body in (stmt.body, stmt.otherwise))
         if isinstance(stmt, Marked | Allocate):
@@ -115,15 +119,15 @@ class _CarriedSum:
 
     def _added_to(self, block: Block) -> list[_Lane]:
         writes = (stmt for stmt in statements(block) if isinstance(stmt, Write))
-        written = {write.indices for write in writes if write.site.storage is self.partials}
+        written = {(write.site.storage, write.indices) for write in writes if write.site.storage in self.totals}
         return [lane for lane in self.lanes if lane in written] if written.issubset(self.lanes) else self.lanes
 
     def around(self, loops: Block, known: Knowledge) -> Block:
         return (
-            self._for_each(self.lanes, lambda total, partial: {self.totals: const(0, F32)}),
+            self._for_each(self.lanes, lambda total, partial: (const(0, F32), None)),
             self._set_pending(const(0, I32)),
             Marked("main", (), self._in_runs((), loops, known)),
-            self._for_each(self.lanes, lambda total, partial: {self.partials: add(total, partial)}),
+            self._for_each(self.lanes, lambda total, partial: (None, add(total, partial))),
         )
 
     def _in_runs(self, later: Block, block: Block, known: Knowledge) -> Block:
@@ -176,10 +180,7 @@ class _CarriedSum:
     def _carry_if_due(self, later: Block) -> If:
         carry = self._for_each(
             self._added_to(later),
-            lambda total, partial: {
-                self.totals: add(total, partial),
-                self.partials: make(Op.ADD_ERROR, F32, (total, partial)),
-            },
+            lambda total, partial: (add(total, partial), make(Op.ADD_ERROR, F32, (total, partial))),
         )
         return If(lt(LONGEST_RUN - _STRIP, read(self.pending)), (carry, self._set_pending(const(0, I32))))
 
@@ -189,13 +190,13 @@ class _CarriedSum:
     def _set_pending(self, value: Expr) -> Stmt:
         return _apart([Write(Site(self.pending, None), (), value)])
 
-    def _for_each(self, lanes: Sequence[_Lane], new_values: Callable[[Expr, Expr], dict[Storage, Expr]]) -> Stmt:
-        """`new_values` takes a lane's total and its partial sum."""
-        writes = [
-            Write(Site(storage, None), lane, value)
-            for lane in lanes
-            for storage, value in new_values(read(self.totals, lane), read(self.partials, lane)).items()
-        ]
+    def _for_each(self, lanes: Sequence[_Lane], new_values: Callable[[Expr, Expr], Sequence[Expr | None]]) -> Stmt:
+        """`new_values` takes a lane's total and its partial sum, and gives both, or None for one that stays."""
+        writes = []
+        for partials, indices in lanes:
+            storages = (self.totals[partials], partials)
+            values = zip(storages, new_values(*(read(each, indices) for each in storages)), strict=True)
+            writes += [Write(Site(storage, None), indices, value) for storage, value in values if value]
         return _apart(writes)
 
 

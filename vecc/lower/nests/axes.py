@@ -74,7 +74,8 @@ class Axes:
             axis = step.outer
         leaf = self.leaves.get(axis)
         can_stop = leaf is not None and (
-            leaf.kind in (LoopKind.SERIAL, LoopKind.SLIDE) or (leaf.kind is LoopKind.THREAD and leaf.steps > 1)
+            leaf.kind in (LoopKind.SERIAL, LoopKind.SLIDE)
+            or (leaf.kind is LoopKind.THREAD and (leaf.steps > 1 or leaf.team.threads > 0))
         )
         inside = max(self.positions(split.outer)) < min(self.positions(split.inner))
         return split.tail == "guard" and can_stop and inside and not self.divides(split)

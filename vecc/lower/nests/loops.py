@@ -16,9 +16,10 @@ from msgspec.structs import replace
 from vecc.analysis.index.assume import within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.generators import MOST_SIBLINGS, generations, shared_reductions
 from vecc.ir.build import add, all_of, le, lt, mul, refold, sub
 from vecc.ir.errors import Error, Span
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, Role, rewrite, substitute, walk
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, Role, rewrite, walk
 from vecc.ir.pipeline import Binding, Guard, Loop
 from vecc.ir.plan import Check
 from vecc.ir.printer import show
@@ -40,6 +41,7 @@ from vecc.lower.edges.spread import Vectors, spread
 from vecc.lower.nests.axes import Axes, shown_name
 from vecc.lower.nests.forms import LoopForms
 from vecc.lower.nests.predicates import predicate_reads
+from vecc.lower.nests.siblings import kind_of_loops
 from vecc.lower.nests.speculation import Speculation
 
 _MOST_TRIPS = 2**52
@@ -70,7 +72,8 @@ class Contents(Protocol):
     def storages(self, producer: Producer) -> Sequence[Storage]: ...
     def readable(self, storage: Storage) -> Region | None: ...
     def produce(self, producer: Producer, consumer: Block, surroundings: Surroundings) -> Block: ...
-    def reduce(self, node: Expr, result: Expr, surroundings: Surroundings) -> Wrapper: ...
+    def loops_of(self, node: Expr) -> Loops: ...
+    def reduce(self, results: Mapping[Expr, Expr], surroundings: Surroundings) -> Wrapper: ...
 
 
 class Domain(Struct, frozen=True):
@@ -225,22 +228,32 @@ class LoopNest:
 
     def _without_reductions(self, exprs: Sequence[Expr], innermost: int) -> list[Expr]:
         """`exprs` with each reduction's result in its place, computed at `innermost` or further out."""
-        exprs = [substitute(expr, self.results) for expr in exprs] if self.results else exprs
+        exprs = _replaced(exprs, self.results)
+        exprs = _replaced(exprs, self._place_reductions(shared_reductions(exprs), innermost))
         exprs = predicate_reads(exprs, self._speculation(innermost).predicate)
-        found = outermost_reductions(exprs)
+        return _replaced(exprs, self._place_reductions(outermost_reductions(exprs), innermost))
+
+    def _place_reductions(self, found: Sequence[Expr], innermost: int) -> dict[Expr, Expr]:
+        """Gives the variable that holds each. Siblings that need none of the others' results share their loops."""
         if len(found) > MAX_REDUCTIONS:
             message = f"this has {len(found)} long generators, and the limit for one assignment is {MAX_REDUCTIONS}"
             raise Error(message, self.domain.span, "move some into functions with compute_root()")
         results: dict[Expr, Expr] = {}
-        for original in sorted(found, key=lambda node: node.depth):
-            node = substitute(original, results)
-            result = self.context.fresh(node.reduction.name.func, Role.DATA, node.type)
-            position = innermost if self._reads_changing(node) else min(max(self._needs(node), self.floor), innermost)
-            results[original], self.position[result] = result, position
-            self.wrappers[position].append(self._reduction(node, result))
-            if not self._reads_changing(node):
-                self.results[original] = result
-        return [substitute(expr, results) for expr in exprs] if results else exprs
+        for generation in generations(found):
+            groups: dict[object, dict[Expr, Expr]] = {}
+            for original, node in zip(generation, _replaced(generation, results), strict=True):
+                result = self.context.fresh(node.reduction.name.func, Role.DATA, node.type)
+                changes = self._reads_changing(node)
+                position = innermost if changes else min(max(self._needs(node), self.floor), innermost)
+                results[original], self.position[result] = result, position
+                if not changes:
+                    self.results[original] = result
+                key = (position, kind_of_loops(node, self.contents.loops_of(node)))
+                if key not in groups or len(groups[key]) == MOST_SIBLINGS:
+                    groups[key] = {}
+                    self.wrappers[position].append(self._reductions(groups[key]))
+                groups[key][result] = node
+        return results
 
     def _speculation(self, position: int) -> Speculation:
         """For code at this position. Only the loops around it are known to be running."""
@@ -248,8 +261,8 @@ class LoopNest:
         around = [loop for axis, loop in roots if self._at(axis) <= position]
         return Speculation(around, self.values, self.surroundings.known, self.contents.readable)
 
-    def _reduction(self, node: Expr, result: Expr) -> Callable[[Block, Surroundings], Block]:
-        return lambda body, surroundings: self.contents.reduce(node, result, surroundings)(body)
+    def _reductions(self, results: Mapping[Expr, Expr]) -> Callable[[Block, Surroundings], Block]:
+        return lambda body, surroundings: self.contents.reduce(results, surroundings)(body)
 
     def build(
         self,
@@ -322,7 +335,7 @@ class LoopNest:
 
     def _enter(self, surroundings: Surroundings, leaf: Leaf, variable: Expr, extent: Expr) -> Surroundings:
         unrolled = leaf.kind in (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
-        copies = surroundings.copies * (max(extent.integer, 1) if unrolled else 1)
+        copies = surroundings.copies * (max(extent.integer, 1) if unrolled else leaf.team.unroll)
         if copies > MAX_LANES:
             message = f"this makes {copies:,} lanes or unrolled copies, and the limit is {MAX_LANES:,}"
             raise Error(message, leaf.span or self.domain.span, "use a smaller factor")
@@ -346,7 +359,7 @@ class LoopNest:
         if leaf.kind is LoopKind.BLOCK and self.domain.block_indices:
             return body
         reduces = self.domain.reduces and leaf.kind is LoopKind.THREAD
-        loop = For(variable, ZERO, extent, ONE, body, leaf.kind, leaf.steps, reduces)
+        loop = For(variable, ZERO, extent, ONE, body, leaf.kind, leaf.steps, reduces, team=leaf.team)
         if leaf.kind is LoopKind.SLIDE:
             loop = replace(loop, kind=LoopKind.SERIAL, slides=True)
         split = self.axes.spread
@@ -376,6 +389,7 @@ class LoopNest:
         parts = spread(vectors, split.tail == "peel", surroundings.known, self.context)
         if has_own_loop:
             edges = replace(loop, variable=parts.edge_number, stop=parts.edge_count, body=parts.edge)
+            edges = replace(edges, team=loop.team._replace(unroll=1))
             return replace(
                 loop, variable=vectors.number, start=parts.first, stop=parts.stop, body=parts.interior
             ), edges
@@ -386,6 +400,11 @@ class LoopNest:
         )
         choice = If(lt(vectors.number, parts.stop), (If(le(parts.first, vectors.number), parts.interior),), edge)
         return (replace(loop, body=(Let(vectors.number, iteration), choice), tests_itself=iteration is loop.variable),)
+
+
+def _replaced(exprs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    done = dict(replacements)
+    return [rewrite(expr, Expr.with_args, done) for expr in exprs] if done else list(exprs)
 
 
 def _under(condition: Expr) -> Callable[[Block, Surroundings], Block]:

@@ -7,7 +7,7 @@ which is known only once that code is built.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from vecc.ir.build import add, all_of, le, likely, lt, refold
 from vecc.ir.errors import Error
 from vecc.ir.expr import ZERO, Expr, Op, rewrite
 from vecc.ir.pipeline import Guard
-from vecc.ir.stage import Array, Fuse, Level, Nest, Producer, Region, map_level
+from vecc.ir.stage import Array, Fuse, Level, Loops, Nest, Producer, Region, map_level
 from vecc.ir.stmt import (
     OVERWRITE,
     Allocate,
@@ -160,10 +160,11 @@ class _StageBuilder:
             return tuple((ZERO, extent) for extent in storage.shape)
         return next((array.region for array, kept in self.arrays.items() if storage in kept.storages), None)
 
-    def reduce(self, node: Expr, result: Expr, surroundings: Surroundings) -> Wrapper:
-        return reduce_into(
-            result, node, self.nest.reductions[node.reduction.name], self.changing, surroundings, self, self.context
-        )
+    def loops_of(self, node: Expr) -> Loops:
+        return self.nest.reductions[node.reduction.name]
+
+    def reduce(self, results: Mapping[Expr, Expr], surroundings: Surroundings) -> Wrapper:
+        return reduce_into(results, self.changing, surroundings, self, self.context)
 
     def produce(self, producer: Producer, consumer: Block, surroundings: Surroundings) -> Block:
         """`consumer`, after the code that computes the part of the producer that it reads."""

@@ -34,6 +34,9 @@ def reduction_order(node: Expr, directives: Sequence[Directive]) -> LoopOrder:
             raise Error(f"a generator needs no {directive.name}()", directive.span, "remove it")
         order.apply(directive)
     order.check_tails()
+    threads = [leaf for leaf in order.leaves if leaf.kind is LoopKind.THREAD]
+    if len(threads) > 1 and any(leaf.team.on_y for leaf in threads):
+        raise Error('with axis="y", only one loop of a generator can be on threads', threads[-1].span, "fuse them")
     return order
 
 
@@ -73,6 +76,8 @@ def stage_order(
             raise Error(message, directive.span, f"write {freedom.owner}.atomic().privatize(...)")
         order.apply(directive)
     order.check_tails()
+    if on_y := [leaf for leaf in order.leaves if leaf.team.on_y]:
+        raise Error("only a generator's threads take an axis", on_y[0].span, "order the loops with reorder()")
     if level != "root":
         _check_inner_stage(stage, order, level)
     return (accumulation, order, combines) if atomic else (stage, order, ())

@@ -21,11 +21,12 @@ from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, var, variables
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive, Loop
 from vecc.ir.stage import Axis, Fuse, Leaf, Split, Tail, iteration_count
-from vecc.ir.stmt import LoopKind
+from vecc.ir.stmt import LoopKind, Team
 
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
 _INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
 _MOST_FACTOR = 2**30
+_THREAD_OPTIONS = {"steps", "threads", "unroll", "axis"}
 
 
 class Freedom(Struct, frozen=True):
@@ -92,7 +93,8 @@ class LoopOrder:
         """How many times lanes and unrolling write the body out."""
         extents, kinds = self.extents(loops), (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
         counts = [simplify(extents[leaf.axis], Knowledge()) for leaf in self.leaves if leaf.kind in kinds]
-        return prod(max(count.integer, 1) for count in counts if count.op is Op.CONST)
+        unrolled = prod(leaf.team.unroll for leaf in self.leaves)
+        return unrolled * prod(max(count.integer, 1) for count in counts if count.op is Op.CONST)
 
     def position(self, name: str) -> int:
         names = [leaf.axis.name for leaf in self.leaves]
@@ -185,15 +187,14 @@ class LoopOrder:
         for position, leaf in zip(sorted(positions), moved, strict=True):
             self.leaves[position] = leaf
 
-    def mark(self, name: str, kind: LoopKind, steps: object = 1) -> None:
+    def mark(self, name: str, kind: LoopKind, options: Options | None = None) -> None:
         """Say what a loop runs on.
 
         An unrolled loop whose iterations are independent is interleaved (unroll-and-jam).
         """
         position = self._serial_position(name)
         axis = self.leaves[position].axis
-        if not isinstance(steps, int) or not 1 <= steps <= 1024:
-            raise Error(f"steps is {steps!r}, and must be a whole number from 1 to 1024", self.span)
+        steps, team = self._count(options or {}, "steps", 1), self._team(options or {})
         if kind is LoopKind.UNROLL and not axis.ordered:
             kind = LoopKind.JAM
         if axis.ordered and kind not in (LoopKind.UNROLL, LoopKind.SLIDE) and not self.freedom.concurrent:
@@ -201,9 +202,20 @@ class LoopOrder:
             loop, owner = name.partition(".")[0], self.freedom.owner
             message = f"the {what} of {loop} would race: two of them may update the same element in {owner}"
             raise Error(message, self.span, self.freedom.advice("leave this loop serial"))
-        self.leaves[position] = Leaf(axis, kind, steps, self.span)
+        self.leaves[position] = Leaf(axis, kind, steps, self.span, team)
         if kind in _GPU_KINDS and sum(leaf.kind is kind for leaf in self.leaves) > 3:
             raise Error(f"at most three loops can run on {kind}s", self.span, "fuse two of them")
+
+    def _count(self, options: Options, name: str, default: int) -> int:
+        count = options.get(name, 1)
+        if not isinstance(count, int) or not 1 <= count <= 1024:
+            raise Error(f"{name} is {count!r}, and must be a whole number from 1 to 1024", self.span)
+        return count if name in options else default
+
+    def _team(self, options: Options) -> Team:
+        if (axis := options.get("axis", "x")) not in ("x", "y"):
+            raise Error(f"axis is {axis!r}", self.span, 'use "x" or "y"')
+        return Team(self._count(options, "threads", 0), self._count(options, "unroll", 1), axis == "y")
 
     def _check_order(self) -> None:
         ordered = [leaf.axis for leaf in self.leaves if leaf.axis.ordered and not self.freedom.any_order]
@@ -259,9 +271,9 @@ class LoopOrder:
         for part, kind in zip(self._tile(names, factors, options), (LoopKind.BLOCK, LoopKind.THREAD), strict=True):
             self._mark_all(part, kind)
 
-    def _mark_all(self, names: list[str], kind: LoopKind, steps: object = 1) -> None:
+    def _mark_all(self, names: list[str], kind: LoopKind, options: Options | None = None) -> None:
         for name in names:
-            self.mark(name, kind, steps)
+            self.mark(name, kind, options)
 
     def _lanes(self, name: str, factors: list[int], options: Options, kind: LoopKind) -> None:
         if factors:
@@ -279,7 +291,7 @@ def _check_usage(directive: Directive) -> None:
     shape = "".join("v" if isinstance(a, str) else "n" if isinstance(a, int) else "?" for a in directive.arguments)
     if not any(shape == form or (form == "v+" and set(shape) == {"v"}) for form in _FORMS[directive.name]):
         raise Error(f"wrong arguments for {directive.name}", directive.span, usage)
-    allowed = {"steps"} if directive.name == "gpu_threads" else {"tail"} if "n" in shape else set()
+    allowed = _THREAD_OPTIONS if directive.name == "gpu_threads" else {"tail"} if "n" in shape else set()
     if unknown := sorted(dict(directive.options).keys() - allowed):
         raise Error(f"{directive.name} has no option {unknown[0]} here", directive.span, usage)
 
@@ -300,7 +312,7 @@ _ACTIONS: dict[str, Callable[[LoopOrder, list[str], list[int], Options], object]
     "unroll": lambda order, v, n, options: order._lanes(v[0], n, options, LoopKind.UNROLL),
     "slide": lambda order, v, n, options: order._lanes(v[0], n, options, LoopKind.SLIDE),
     "gpu_blocks": lambda order, v, n, options: order._mark_all(v, LoopKind.BLOCK),
-    "gpu_threads": lambda order, v, n, options: order._mark_all(v, LoopKind.THREAD, options.get("steps", 1)),
+    "gpu_threads": lambda order, v, n, options: order._mark_all(v, LoopKind.THREAD, options),
     "privatize": lambda order, v, n, options: order._privatize(v[0]),
 }
 LOOP_DIRECTIVES = frozenset(_ACTIONS)
@@ -325,6 +337,6 @@ _USAGE = {
     "unroll": 'unroll(x) or unroll(x, 4, tail="guard")',
     "slide": 'slide(y) or slide(y, 16, tail="guard")',
     "gpu_blocks": "gpu_blocks(y, x)",
-    "gpu_threads": "gpu_threads(y, x) or gpu_threads(x, steps=4)",
+    "gpu_threads": "gpu_threads(y, x), gpu_threads(x, steps=4) or gpu_threads(x, threads=128, unroll=4)",
     "privatize": "privatize(xo)",
 }

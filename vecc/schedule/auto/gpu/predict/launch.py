@@ -46,11 +46,15 @@ class PredictedLaunch:
             for depth, loop in enumerate(reversed(named)):
                 self._axes[loop] = min(2, max(depth, self._axes.get(loop, 0)))
         self._shape = [1, 1, 1]
+        self._on_y = any(loop.leaf.team.on_y for loop in self._axes)
+        """The first two axes change places."""
         for axis in range(3):
             loops = [loop for loop, depth in self._axes.items() if depth == axis]
             wanted = max((self._threads_wanted(loop) for loop in loops), default=1)
-            wanted = 1 << (wanted - 1).bit_length() if any(loop.reduces for loop in loops) else wanted
-            self._shape[axis] = max(1, min(wanted, target.max_threads // prod(self._shape)))
+            if any(loop.reduces for loop in loops) and not self._on_y:
+                wanted = 1 << (wanted - 1).bit_length()
+            limit = _USUAL_THREADS if self._on_y else target.max_threads
+            self._shape[axis] = max(1, min(wanted, limit // prod(self._shape)))
         self.threads = prod(self._shape)
         self.warps = -(-self.threads // WARP_THREADS)
 
@@ -65,6 +69,8 @@ class PredictedLaunch:
         if loop.leaf.kind is LoopKind.GRID:
             has_rows = self._axes[loop] == 0 and any(n == 1 and other.extent > 1 for other, n in self._axes.items())
             return min(loop.extent, (_USUAL_ROW_THREADS if has_rows else _USUAL_THREADS) // prod(self._shape))
+        if loop.leaf.team.threads:
+            return loop.leaf.team.threads
         if loop.leaf.steps == 1:
             return loop.extent
         striding = min(-(-loop.extent // loop.leaf.steps), _MOST_STRIDING_THREADS)
@@ -90,21 +96,31 @@ class PredictedLaunch:
                 lanes += move(1, loop.extent)
                 continue
             turns = -(-loop.extent // threads)
+            if (copies := loop.leaf.team.unroll if turns >= loop.leaf.team.unroll else 1) > 1:
+                lanes += move(threads, copies)
+                turns = sum(divmod(turns, copies))
             trips, own_trips = trips * turns, own_trips * (turns if loop.leaf.axis in own else 1)
-            mean_trips *= max(1, loop.extent / threads)
+            mean_trips *= max(1, loop.extent / threads / copies)
         warps = min(self.warps, max(-(-busy_threads // WARP_THREADS), self._rows_of_warps(placed)))
         row_threads = prod(self.threads_along(loop) for loop in placed.path if loop.reduces and loop.leaf.axis in own)
         return Share(placed, lanes, self._warp(placed), block, trips, mean_trips * warps, row_threads, own_trips)
 
     def _rows_of_warps(self, placed: Placed) -> int:
         """Threads that differ in y or z are in different warps, however few of those along x have work."""
-        return prod(self.threads_along(loop) for loop in placed.path if self._axes.get(loop, 0) > 0)
+        along_x = 1 if self._on_y else 0
+        rows = prod(self.threads_along(loop) for loop in placed.path if self._axes.get(loop, along_x) != along_x)
+        return -(-rows * min(self._shape[along_x], WARP_THREADS) // WARP_THREADS)
+
+    def _neighbours_inside(self, loop: PlacedLoop) -> int:
+        """How many threads lie between two that differ by one along the loop."""
+        axis = self._axes.get(loop, 0)
+        return (self._shape[1], 1)[axis] if self._on_y and axis < 2 else prod(self._shape[:axis])
 
     def _warp(self, placed: Placed) -> list[Piece]:
         found = []
         for loop, move in placed.path.items():
             if loop.leaf.kind in ON_THREADS:
-                room = WARP_THREADS / prod(self._shape[: self._axes.get(loop, 0)])
+                room = WARP_THREADS / self._neighbours_inside(loop)
                 found += move(1, max(1, min(room, self.threads_along(loop), loop.extent)))
         return found
 

@@ -88,10 +88,22 @@ class Tally:
     def _add_combining(self, share: Share, results: float) -> None:
         """Shuffles within a warp, and then through shared memory."""
         steps, times = log2(share.row_threads) * results, share.trips / share.own_trips
+        if any(leaf.team.on_y for leaf in share.placed.loops.leaves):
+            self._add_combining_on_y(share, results, times)
+            return
         self._add_instructions(Price(alu=steps * _COMBINING_STEP), self._launch.warps * times, times)
         self._counts["shuffle"] += steps * self._launch.warps * times
         self._counts["cycles"] += steps / results * times * self._gpu.shared_latency_cycles
         self._counts["barriers"] += times * (share.row_threads > WARP_THREADS)
+
+    def _add_combining_on_y(self, share: Share, words: float, times: float) -> None:
+        """Each thread stores its totals and later fetches the result. In between, a few threads fold the table."""
+        rounds = ceil(log2(share.row_threads) / 3)
+        self._shared_bytes += round(self._launch.threads * 4 * words)
+        self._add_instructions(Price(alu=10 + 2 * words), self._launch.warps * times, times * 2 * rounds)
+        self._counts["l1_cycles"] += 3 * words * self._launch.warps * times
+        self._counts["cycles"] += 6 * rounds * times * self._gpu.shared_latency_cycles
+        self._counts["barriers"] += times * (1 + rounds)
 
     def _is_in_registers(self, array: Array) -> bool:
         return array in self._kernel.tiles and array not in self._shared

@@ -1,0 +1,124 @@
+"""Combine the totals of the threads that share a reduction, so that each of them has the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from vecc.ir.access import Blocker
+from vecc.ir.build import add, binary, cast, eq, floordiv, lt, minimum, mod, mul, product, sub
+from vecc.ir.errors import Error, Span
+from vecc.ir.expr import ZERO, Expr, Op, Role, const
+from vecc.ir.plan import BLOCK_SHAPE, LINEAR_THREAD, THREAD_INDEX
+from vecc.ir.stage import Leaf
+from vecc.ir.stmt import Allocate, Barrier, Block, Exchange, For, If, Marked, Site, Storage, Together, Write
+from vecc.ir.types import I64
+from vecc.lower.context import Context
+from vecc.lower.grid.shape import MOST_THREADS_ON_Y
+from vecc.lower.nests.forms import State
+from vecc.lower.nests.loops import Surroundings
+from vecc.lower.storage import local_storage, read
+
+_ONE_TOTAL = Blocker("uniform", "each warp has one total to share")
+_OWN_TOTALS = Blocker("uniform", "each thread has only its own totals to share")
+_ROWS_LEFT = (32, 4, 1)
+"""After each round of a reduction along y. A thread combines at most eight totals between two barriers."""
+
+
+class Totals(Struct, frozen=True):
+    """One thread's."""
+
+    state: State
+    combine: Callable[[State, State], State]
+    assign: Callable[[State], Together]
+    span: Span
+
+    def storages(self, name: str, count: int, copies: int, context: Context) -> list[Storage]:
+        found = [local_storage(name, each.type, [count], shared=True) for each in self.state]
+        size_bytes = sum(each.size_bytes for each in found) * copies
+        context.reserve_shared(
+            size_bytes, "this reduction across threads", self.span, "use smaller tiles, or fewer lanes"
+        )
+        return found
+
+    def store(self, storages: Sequence[Storage], slot: Expr) -> Together:
+        pairs = zip(storages, self.state, strict=True)
+        return Together(tuple(Write(Site(storage, self.span), (slot,), value) for storage, value in pairs))
+
+    def fetch(self, storages: Sequence[Storage], slot: Expr) -> State:
+        return [read(storage, [slot], self.span) for storage in storages]
+
+
+def across_threads(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings, context: Context) -> Block:
+    """`threads` has the reduction's loops over them."""
+    on_y = threads[0].team.on_y
+    if context.reduces_on_y not in (None, on_y):
+        message = "the generators of one kernel must all have their threads on the same axis"
+        raise Error(message, threads[0].span, 'give axis="y" to all of them, or to none')
+    context.reduces_on_y = on_y
+    if not context.target.has_threads:
+        return ()
+    return _along_y(totals, surroundings, context) if on_y else _along_x(totals, len(threads), surroundings, context)
+
+
+def _allocated(storages: Sequence[Storage], block: Block) -> Block:
+    for storage in storages:
+        block = (Allocate(storage, block),)
+    return block
+
+
+def _along_x(totals: Totals, axes: int, surroundings: Surroundings, context: Context) -> Block:
+    """By warp shuffles, then shared memory. The group is a power of two of neighbouring threads."""
+    warp, state = context.target.warp_threads, totals.state
+    group = product(cast(threads, I64) for threads in BLOCK_SHAPE[:axes])
+    warps = floordiv(group, warp)
+
+    def butterfly(lanes: Expr, most: int) -> Block:
+        """Each thread combines with the one 1, 2, 4... lanes away, until all of `lanes` have their total."""
+        block: Block = ()
+        for distance in (1 << n for n in range(most.bit_length() - 1)):
+            other = [context.fresh("neighbour", Role.DATA, each.type) for each in state]
+            exchanges = [Exchange(new, own, distance) for new, own in zip(other, state, strict=True)]
+            block += (If(lt(distance, lanes), (*exchanges, totals.assign(totals.combine(state, other)))),)
+        return block
+
+    most_warps = context.target.max_threads // warp
+    storages = totals.storages("warp totals", most_warps, surroundings.copies, context)
+    own_warp = floordiv(LINEAR_THREAD, warp)
+    # Each lane then fetches the total of one of its group's warps, and a second butterfly combines those.
+    within = sub(warps, 1)
+    slot = add(sub(own_warp, binary(Op.AND, own_warp, within)), binary(Op.AND, LINEAR_THREAD, within))
+    between_warps: Block = (
+        If(eq(mod(LINEAR_THREAD, warp), 0), (totals.store(storages, own_warp),)),
+        Barrier(),
+        totals.assign(totals.fetch(storages, slot)),
+        *butterfly(warps, most_warps),
+        *[Barrier()] * surroundings.repeats,
+    )
+    between_warps = (Marked("main", (_ONE_TOTAL,), _allocated(storages, between_warps)),)
+    return (*butterfly(group, warp), If(lt(warp, group), between_warps))
+
+
+def _along_y(totals: Totals, surroundings: Surroundings, context: Context) -> Block:
+    """Through a table in shared memory, with a row for each thread of the group, which is folded down to its first row.
+
+    The group is still on the first axis here: the pass `grid` swaps the axes.
+    """
+    row, x, z = (cast(index, I64) for index in THREAD_INDEX)
+    rows, width, depth = (cast(count, I64) for count in BLOCK_SHAPE)
+    # The edge of a row has a table of its own.
+    storages = totals.storages("totals", MOST_THREADS_ON_Y, surroundings.copies + 1, context)
+
+    def slot(row: Expr) -> Expr:
+        return add(mul(add(mul(row, depth), z), width), x)
+
+    block: Block = (totals.store(storages, slot(row)), Barrier())
+    for left in _ROWS_LEFT:
+        other = context.fresh("row")
+        take_in = totals.assign(totals.combine(totals.state, totals.fetch(storages, slot(other))))
+        fold = For(other, add(row, left), rows, const(left), (take_in,))
+        block += (If(lt(left, rows), (If(lt(row, left), (fold, totals.store(storages, slot(row)))), Barrier())),)
+        rows = minimum(rows, left)
+    block += (totals.assign(totals.fetch(storages, slot(ZERO))), *[Barrier()] * surroundings.repeats)
+    return (Marked("main", (_OWN_TOTALS,), _allocated(storages, block)),)
