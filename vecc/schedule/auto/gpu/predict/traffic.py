@@ -55,7 +55,7 @@ def moved_bytes(
         is_repeat = new < distinct / 2
         again = distinct * (l2_misses * is_repeat + (times - 1) * (1 - l2_hit_share(sweep_bytes, gpu)))
         in_l2 = 0 if access.array.buffer else l2_hit_share(_TRAFFIC_BETWEEN_USES * sizes[access.array], gpu)
-        found.append(Moved(whole * (l1_misses if is_repeat else 1), (new + again) * (1 - in_l2)))
+        found.append(Moved(whole * (l1_misses if is_repeat else 1), new * (1 - in_l2) + again))
     return found
 
 
