@@ -24,6 +24,14 @@ KERNEL(bad_unrolled) { for (int y = 0; y < n; y++) out[64 * y + ID] = LOAD(a + 1
 KERNEL(bad_after_either_test) { if (threadIdx.x < 8 || n > 3) out[ID] = LOAD(a + ID); }
 KERNEL(bad_in_rows_of_threads) { out[ID] = LOAD(a + threadIdx.x / 24 * 97 + threadIdx.x % 24 * 4); }
 KERNEL(bad_in_rows_of_the_grid) { out[ID] = LOAD(a + FLAT / 40 * 161 + FLAT % 40 * 4); }
+KERNEL(bad_in_rows_by_a_long_index) {
+  size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+  out[i] = LOAD(a + i / 40 * 161 + i % 40 * 4);
+}
+KERNEL(ok_in_rows_by_a_long_index) {
+  size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+  out[i] = LOAD(a + i / 40 * 164 + i % 40 * 4);
+}
 KERNEL(bad_in_rows_of_a_power_of_two) { out[ID] = LOAD(a + FLAT / 32 * 130 + FLAT % 32 * 4); }
 KERNEL(bad_in_rows_of_a_grid_stride) {
   for (int i = FLAT; i < 8 * n; i += blockDim.x * gridDim.x) out[i] = LOAD(a + i / 50 * 201 + i % 50 * 4);
@@ -53,6 +61,7 @@ KERNEL(bad_copy) {
 }
 
 KERNEL(needs_pitch) { out[ID] = LOAD(a + (size_t)blockIdx.x * n + 4 * threadIdx.x); }
+KERNEL(needs_a_clamped_start) { out[ID] = LOAD(a + min(4 * (int)threadIdx.x, n - 4)); }
 KERNEL(needs_start) { out[ID] = LOAD(a + n + 4 * ID); }
 KERNEL(needs_pitch_of_a_loaded_row) { out[ID] = LOAD(a + (size_t)(__float_as_int(a[ID]) & 1) * n); }
 KERNEL(needs_more_than_it_tests) { if (n % 2 == 0) out[ID] = LOAD(a + blockIdx.x * n + 4 * threadIdx.x); }

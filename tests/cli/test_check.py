@@ -112,3 +112,20 @@ def test_new_signatures_alone_pass_against_a_released_baseline():
 )
 def test_a_regression_under_a_new_signature_fails_against_a_released_baseline(old, new, message):
     assert message in check_released(("int n", "long n"), (old, new), status=1).stderr
+
+
+WIDE_FILL = "((float4 *)out)[threadIdx.x] = make_float4(n, n, n, n);"
+NARROW_FILL = "for (int k = 0; k < 4; k++) out[4 * threadIdx.x + k] = n;"
+
+
+@pytest.mark.parametrize(("body", "status"), [(WIDE_FILL, 0), (NARROW_FILL, 1)], ids=["same", "narrower"])
+def test_a_renamed_kernel_is_still_guarded(body, status):
+    result = check_released(("void fill", "void paint"), (WIDE_FILL, body), status=status)
+    assert ("is narrower" in result.stderr) == bool(status)
+
+
+@pytest.mark.parametrize(("body", "status"), [(WIDE_FILL, 0), (NARROW_FILL, 1)], ids=["same", "narrower"])
+def test_a_body_that_moves_into_a_function_is_still_guarded(body, status):
+    function = f"__device__ __noinline__ void paint(float *out, int n) {{ {body} }}\n__global__ void fill"
+    result = check_released((WIDE_FILL, "paint(out, n);"), ("__global__ void fill", function), status=status)
+    assert ("is narrower" in result.stderr) == bool(status)

@@ -165,6 +165,7 @@ REFUSED = {
     "frames of PBM": (lambda: pillow(MASK, "PPM") * 2, "follows its first frame"),
     "stack of one page": (lambda: tiff(np.stack([GREY] * 5), truncate=True), "5 frames"),
     "lost page": (lambda: two_frames("TIFF")[: len(pillow(RGB, "TIFF"))], "truncated"),
+    "PCX with a cut palette": (lambda: pillow(Image.fromarray(RGB).quantize(), "PCX")[:-9], "truncated"),
     "PGM past its type": (lambda: b"P2 1 1 255 300", "cannot read"),
     "icon sizes": (lambda: pillow(RGBA, "ICO", sizes=[(8, 8), (4, 4)]), "2 sizes"),
     "CMYK TIFF": (lambda: tiff(RGBA, "separated"), "CMYK"),

@@ -22,6 +22,7 @@ from vecc.targets import Options
 NAMES = re.findall(r"^KERNEL\((\w+)\)", (FOREIGN / "alignment.cu").read_text(), re.M)
 REQUIRED = {
     "needs_pitch": "arg2 % 4 == 0",
+    "needs_a_clamped_start": "arg2 % 4 == 0",
     "needs_start": "arg2 % 4 == 0",
     "needs_pitch_of_a_loaded_row": "arg2 % 4 == 0",
     "needs_more_than_it_tests": "arg2 % 4 == 0",

@@ -29,6 +29,7 @@ for _library in ("imagecodecs", "tifffile"):  # They log remarks on metadata, wh
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MOST_LIBPNG_SIDE_PIXELS = 1_000_000
+_PCX_PALETTE_BYTES = 769
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _RESCALING_RAW_MODE = re.compile(r"(L|LA|[RGBAX]{3,4});\d")
 """Pillow's names for layouts of other than 8 bits that it unpacks into 8, such as `L;4`, `BGR;15` and `RGB;16B`."""
@@ -181,6 +182,13 @@ def _require_end_of_netpbm(data: bytes, start: int, size_bytes: int) -> None:
         raise ValueError("more data follows its first frame, and a buffer takes one")
 
 
+def _decode_pcx(image: Any, data: bytes) -> Array:
+    """Without the palette that ends a file of 8-bit indices, Pillow would give the indices as grey."""
+    if image.mode == "L" and data[-_PCX_PALETTE_BYTES:][:1] != b"\x0c":
+        raise ValueError("it is truncated, or has no palette")
+    return _decode_with_pillow(image, data)
+
+
 def _decode_icon(image: Any, data: bytes) -> Array:
     if image.format == "ICNS":
         _require_one_frame(len(image.info["sizes"]), "sizes")
@@ -198,6 +206,7 @@ _DECODERS: dict[str, Callable[[Any, bytes], Array]] = {
     "JPEG2000": _decode_jpeg_2000,
     "AVIF": _decode_avif,
     "PPM": _decode_netpbm,
+    "PCX": _decode_pcx,
     "ICO": _decode_icon,
     "ICNS": _decode_icon,
 }

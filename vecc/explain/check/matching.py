@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from vecc.explain.check.baseline import KernelRecord
+from vecc.explain.check.baseline import AccessRecord, KernelRecord, record_kernel
 from vecc.explain.report.model import KernelReport
 from vecc.ptx.symbols import demangle
 
@@ -16,6 +16,8 @@ Pair = tuple[KernelRecord, KernelReport]
 _BEST_FIRST = {"aligned": 0, "unaligned": 1}
 _ANONYMOUS = "(anonymous namespace)::"
 _BRACKETS = re.compile(r"[<>()]")
+_OWNER = re.compile(r"\w+(?=_param_\d)")
+"""PTX names a parameter after its kernel."""
 _WORD = re.compile(r"\w+|[*&]")
 
 
@@ -73,7 +75,19 @@ def _paired_by_name(before: Sequence[KernelRecord], after: Sequence[KernelReport
         taken = {kernel.name for pair in found for kernel in pair}
         olds, news = [x for x in olds if x[1].name not in taken], [x for x in news if x[1].name not in taken]
         pairs += found
-    return pairs
+    return pairs + _renamed(olds, news)
+
+
+def _renamed(olds: Sequence[tuple[Name, KernelRecord]], news: Sequence[tuple[Name, KernelReport]]) -> list[Pair]:
+    """A kernel that is gone and one that is new are taken for one if they load and store the same parameters."""
+
+    def uses(name: Name, accesses: Sequence[AccessRecord]) -> Hashable:
+        return name.parameters, frozenset((each.kind, _OWNER.sub("", each.buffer)) for each in accesses)
+
+    waiting = defaultdict(list)
+    for name, new in news:
+        waiting[uses(name, record_kernel(new).accesses)].append(new)
+    return [(old, heirs.pop(0)) for name, old in olds if old.accesses and (heirs := waiting[uses(name, old.accesses)])]
 
 
 def _paired_variants(before: Sequence[KernelRecord], after: Sequence[KernelReport]) -> list[Pair]:

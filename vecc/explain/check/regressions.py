@@ -19,7 +19,7 @@ from vecc.explain.check.baseline import (
     record_access,
     record_kernel,
 )
-from vecc.explain.check.matching import Name, paired_kernels
+from vecc.explain.check.matching import Name, Pair, paired_kernels
 from vecc.explain.report import phrases
 from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.ranking import NOTABLE_EXCESS, uncoalesced
@@ -65,8 +65,24 @@ def compare(report: Report, file: str, baseline: Sequence[FileRecord]) -> Compar
         result.notes += [f"the kernel {new.title} is new"] if before else []
         result.regressions += _newly_misaligned(0, new)
         result.regressions += _newly_uncoalesced(new.title, [], list(filter(is_guarded, new.accesses)), _wasteful(new))
+        if new.is_function:
+            result.regressions += _narrower_than_inlined(new, pairs)
     result.kernels_compared, result.kernels_recorded = len(new_names), len(recorded)
     return result
+
+
+def _narrower_than_inlined(function: KernelReport, pairs: Sequence[Pair]) -> Iterator[Regression]:
+    """A new function answers for the accesses that the kernels have lost."""
+    lost = [
+        each
+        for old, new in pairs
+        for each in (
+            Counter(map(_figures, old.accesses)) - Counter(map(_figures, record_kernel(new).accesses))
+        ).elements()
+    ]
+    for kind in dict.fromkeys(each.kind for each in lost):
+        if now := [each for each in function.accesses if is_guarded(each) and each.access.kind == kind]:
+            yield from _access_regressions(function.title, [each for each in lost if each.kind == kind], now)
 
 
 def _title(old: KernelRecord) -> str:

@@ -155,6 +155,8 @@ class KernelReport(Struct, frozen=True):
     resources: Resources | None = None
     notes: tuple[str, ...] = ()
     parameters: tuple[KernelParameter, ...] = ()
+    is_function: bool = False
+    """Kernels call it, and nothing launches it."""
 
     @property
     def title(self) -> str:

@@ -195,9 +195,15 @@ class Misalignment:
         address = probe.plus(doubtful.minus(offset)) if lane.pointer in launch else probe
         moved = (other for each in movable if each in launch for other in self._sampler.neighbours(launch, each))
         for each in chain([launch], moved):
-            if next(self._possible_threads(lane, address, each, off_only=True), None):
+            if any(next(self._possible_threads(lane, x, each, off_only=True), None) for x in self._clamped(address)):
                 return required
         return ()
+
+    def _clamped(self, address: Poly) -> Iterator[Poly]:
+        """The address, and where each clamp in it can put it, which in a typical launch few threads reach."""
+        yield address
+        for atom in (each for each in address.atoms() if each.op in (Op.MIN, Op.MAX)):
+            yield from (self._known.poly(substitute(address.expr(), {atom: limit})) for limit in atom.args)
 
     def _as_assumed(self, fact: Multiple) -> str:
         """In a name that `--assume` takes."""

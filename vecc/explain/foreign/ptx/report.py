@@ -95,7 +95,13 @@ def analyse(function: ptx.Function, declared: Sequence[Declared], context: Conte
     if not function.is_kernel and accesses:
         notes.append("this is a function and not a kernel, so its callers decide how it coalesces")
     arguments = analysis.signature.arguments
-    kernel = KernelReport(function.name, tuple(accesses), demangled=demangle(function.name), notes=tuple(notes))
+    kernel = KernelReport(
+        function.name,
+        tuple(accesses),
+        demangled=demangle(function.name),
+        notes=tuple(notes),
+        is_function=not function.is_kernel,
+    )
     parameters = sorted(map(_parameter, arguments.values()), key=lambda each: (each.position, each.offset_bytes))
     return Analysed(replace(kernel, parameters=tuple(parameters)), analysis.findings, arguments)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
+from vecc.analysis.index.simplify import divide
 from vecc.explain.foreign.ptx.values.integers import (
     bitwise,
     choose,
@@ -36,6 +38,7 @@ _COMPARISONS = {
     "ne": (Op.NE, False),
 }
 """The operation, and whether its operands swap."""
+_LARGEST_DIVISOR = 1 << 20
 
 
 class _Step(NamedTuple):
@@ -87,12 +90,24 @@ def _multiply(step: _Step, a: Poly, b: Poly, addend: Poly = Poly()) -> Poly | No
     type = step.types[0]
     if "lo" in step.modes:
         return a.times(b).plus(addend)
+    if type.bits == 64 and "hi" in step.modes and not b.terms:
+        quotient = _scaled_by_fraction(a, type.wrap(b.constant), step.known)
+        return None if quotient is None else quotient.plus(addend)
     if type.bits == 64 or not step.modes:
         return None
     product = wrapped(a, type, step.known).times(wrapped(b, type, step.known))
     if "hi" in step.modes:
         product = shift_right(product, type.bits, type_of(type.kind, 64, 1), step.known)
     return product.plus(addend)
+
+
+def _scaled_by_fraction(a: Poly, multiplier: int, known: Knowledge) -> Poly | None:
+    """`a * multiplier >> 64`, which is how compilers divide by a constant, if a small fraction gives just the same."""
+    exact = Fraction(multiplier, 2**64)
+    near, (least, most) = exact.limit_denominator(_LARGEST_DIVISOR), known.poly_range(a)
+    if least < 0 or not 0 <= (exact - near) * most * near.denominator < 1 or most * abs(near.numerator) >= 2**62:
+        return None
+    return divide(a.scaled(near.numerator), near.denominator, known)[0]
 
 
 def _shift(step: _Step, a: Poly, count: Poly) -> Poly:
