@@ -48,7 +48,7 @@ def test_siblings_read_their_data_once():
     pipeline = check_everywhere(IMAGE + SIBLINGS, SHAPES[2:], ["aligned", "odd"], tolerance=1e-4)
     assert_agrees(pipeline, SHAPES[-1], tolerance=1e-4, device="cpu")
     alone = IMAGE + "out: Out[f32, H]\nout[y] = sum(a[y, k] for k in range(W))\n"
-    together, one = (profile_of(each, {"H": 2, "W": 40_000}) for each in (IMAGE + SIBLINGS, alone))
+    together, one = (profile_of(each, {"H": 200, "W": 2048}) for each in (IMAGE + SIBLINGS, alone))
     assert together.global_loads == one.global_loads
 
 
