@@ -38,6 +38,7 @@ class _Campaign(Struct):
     deadline: float
     shrink_seconds: int
     oracles: list[str]
+    is_automatic: bool
 
     @property
     def log(self):
@@ -58,7 +59,7 @@ class _Campaign(Struct):
         return None
 
     def _case(self, seed):
-        case = generate(seed)
+        case = generate(seed, self.is_automatic)
         return replace(case, oracles=self.oracles or case.oracles)
 
     def _run_each(self, seeds, note):
@@ -129,12 +130,13 @@ def _warm_up():
 @click.option(
     "--oracle", "oracles", multiple=True, type=click.Choice(ORACLES), help="Use just these, on every program."
 )
-def main(files, count, seed, seconds, jobs, shrink_seconds, failures, resume, oracles):
+@click.option("--automatic", is_flag=True, help="Write no schedules, so that the search decides everything.")
+def main(files, count, seed, seconds, jobs, shrink_seconds, failures, resume, oracles, automatic):
     """Run random programs, and save each that fails. With FILES, run those saved cases again."""
     os.environ.setdefault("VECC_VERIFY", "1")
     if files:
         sys.exit(sum(_replay(path, shrink_seconds) for path in files) > 0)
-    campaign = _Campaign(failures, time.time() + seconds, shrink_seconds, list(oracles))
+    campaign = _Campaign(failures, time.time() + seconds, shrink_seconds, list(oracles), automatic)
     failures.mkdir(parents=True, exist_ok=True)
     campaign.log.open("a" if resume else "w").close()
     seeds = sorted({*range(seed, seed + count)} - {entry.seed for entry in campaign.entries()})

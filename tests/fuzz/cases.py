@@ -50,6 +50,11 @@ class Case(Struct, frozen=True):
     sum_error: float = 0
     """The relative error that each output may have. With one, no input is negative or infinite."""
 
+    typical: dict[str, int] = field(default_factory=dict)
+    """The sizes that it is scheduled for. With none, each run is scheduled for its own."""
+    picks: int | None = None
+    """A seed for the search, which then takes any candidate and not the cheapest."""
+
     def __str__(self):
         """A `.vp` file, with the rest in a comment."""
         plain = to_builtins(Case("", []))
@@ -76,10 +81,11 @@ def _write_algorithm(dice):
             return draft
 
 
-def generate(seed):
+def generate(seed, is_automatic=False):
+    """With `is_automatic`, the program has no schedule of its own."""
     dice = Dice(seed)
     draft = _write_algorithm(dice)
-    schedule = write_schedule(draft) if dice.chance(_SCHEDULED.get(draft.theme, 0.8)) else []
+    schedule = write_schedule(draft) if dice.chance(_SCHEDULED.get(draft.theme, 0.8)) and not is_automatic else []
     specialize = dice.chance(0.85)
     layouts = _layouts(draft, specialize)
     (effort,) = dice.choices(list(_EFFORTS), list(_EFFORTS.values()))
@@ -104,7 +110,18 @@ def generate(seed):
         emulator_seconds=round(0.1 * min(effort, 15), 1) * is_for_emulator,
         placements=_placements(dice),
         sum_error=RELATIVE_ERROR * (draft.theme == "sums"),
+        typical=_typical_sizes(dice, draft) if dice.chance(0.5) else {},
+        picks=dice.randrange(1000) if dice.chance(0.6) else None,
     )
+
+
+def _typical_sizes(dice, draft):
+    """They have nothing to do with the real ones. Together they make an array that a GPU could hold."""
+    names, doublings, sizes = dice.sample(draft.declared_sizes, len(draft.declared_sizes)), dice.randint(8, 28), {}
+    for name in names:
+        own = doublings if name is names[-1] else dice.randint(0, doublings)
+        sizes[name], doublings = 1 << own, doublings - own
+    return sizes | {name: 1 << dice.randint(0, 8) for name in {"p_i32"} & draft.parameters.keys()}
 
 
 def _placements(dice):

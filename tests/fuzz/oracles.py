@@ -24,7 +24,8 @@ from vecc.explain.pipelines.trials import apply_edit
 from vecc.ir.dump import show_block
 from vecc.ptx.ptxas import assemble
 from vecc.runtime.emulator import device as emulator_device
-from vecc.targets import Options, gpu_target
+from vecc.sources import TextSource
+from vecc.targets import Options, find_target, gpu_target
 
 _FILE = "fuzz.vp"
 _MOST_CPU_SECONDS = 60
@@ -95,14 +96,20 @@ def _emulating_at_most(cpu_seconds):
 class _Subject:
     def __init__(self, case):
         self._case, self.oracles, self.reached = case, case.oracles, []
-        self._options = Options(gpu_target("cuda", case.arch), specialize=case.specialize)
+        self._options = Options(
+            gpu_target("cuda", case.arch),
+            specialize=case.specialize,
+            sizes=tuple(case.typical.items()),
+            random_picks=case.picks,
+        )
 
     def _load(self, text, assume=()):
-        arch = runnable_arch(self._case.arch)
-        return vecc.loads(text, _FILE, arch=arch, specialize=self._case.specialize, assume=assume)
+        options = replace(self._options, target=gpu_target("cuda", runnable_arch(self._case.arch)), assume=assume)
+        return vecc.Pipeline(TextSource(_FILE, text), options, fits_the_gpu=False)
 
     def _load_for_cpu(self, arch):
-        return vecc.loads(self._case.text, _FILE, target="cpu", arch=arch, specialize=self._case.specialize)
+        options = replace(self._options, target=find_target("cpu", arch))
+        return vecc.Pipeline(TextSource(_FILE, self._case.text), options)
 
     def _load_for_any_oracle(self):
         """A CPU has room for tiles that a GPU refuses."""

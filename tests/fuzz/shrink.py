@@ -49,6 +49,10 @@ def _simpler_settings(case):
         yield replace(case, arch="sm_80")
     if not case.specialize:
         yield replace(case, specialize=True)
+    if case.typical:
+        yield replace(case, typical={})
+    if case.picks is not None:
+        yield replace(case, picks=None)
 
 
 def _without(mapping, unwanted):
