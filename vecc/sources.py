@@ -28,7 +28,7 @@ class PipelineSource(Struct, frozen=True):
         return sha256(ascii(self).encode()).hexdigest()
 
     def pipeline(self, options: Options) -> Pipeline:
-        """With the `define` and `assume` of `options` applied."""
+        """With the `define` and `assume` of `options` applied, and the schedule for its target."""
         raise NotImplementedError
 
 
@@ -38,7 +38,9 @@ class TextSource(PipelineSource, frozen=True):
     def pipeline(self, options: Options) -> Pipeline:
         from vecc.frontend import parse  # not on a cache hit
 
-        return parse(self.text, self.file, define=dict(options.define), assume=options.assume)
+        return parse(
+            self.text, self.file, define=dict(options.define), assume=options.assume, target=options.target.name
+        )
 
 
 class BuiltSource(PipelineSource, frozen=True):

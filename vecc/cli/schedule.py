@@ -15,6 +15,8 @@ from vecc.targets import Options
 def command(file: str, options: Options) -> None:
     """Print the schedule of the pipeline FILE, in a form that can be pasted at its end."""
     from vecc.driver import compile_source
+    from vecc.schedule.directives.text import for_target
 
-    chosen = compile_source(read_pipeline(file), display_name(file), options).schedule_text().rstrip("\n")
+    lines = compile_source(read_pipeline(file), display_name(file), options).schedule_text()
+    chosen = for_target(lines, options.target.name).rstrip("\n")
     click.echo(chosen or "# The file's own schedule leaves nothing to choose.")

@@ -21,14 +21,19 @@ from vecc.ir.pipeline_builder.builder import HOW_TO_ADD_AN_OUTPUT, PipelineBuild
 __all__ = ["parse"]
 
 
-def parse(text: str, file: str, *, define: Mapping[str, str] = {}, assume: Sequence[str] = ()) -> Pipeline:
-    """`define` and `assume` hold the texts of `-D` and `--assume`. Any fault in the input raises `Error`."""
+def parse(
+    text: str, file: str, *, define: Mapping[str, str] = {}, assume: Sequence[str] = (), target: str = "cuda"
+) -> Pipeline:
+    """`define` and `assume` hold the texts of `-D` and `--assume`, and `target` picks the schedule.
+
+    Any fault in the input raises `Error`.
+    """
     source = SourceText(text, file)
     overrides = Overrides(define)
     facts = [SourceText(fact.strip(), "--assume") for fact in assume]
 
     builder, outline = PipelineBuilder(file, limits.spend), Outline(source.statements)
-    interpreter, scope = Interpreter(builder, overrides), NameScope(CallFrame(source, outline))
+    interpreter, scope = Interpreter(builder, overrides, target), NameScope(CallFrame(source, outline))
     with limits.enforced():
         interpreter.run(source.statements, scope)
         overrides.check_all_used(builder, outline)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from typing import get_args
 
 from vecc.frontend.interpreter import mistakes
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
@@ -14,6 +15,7 @@ from vecc.ir.pipeline import DIRECTIVES, Directive, StageName
 from vecc.ir.pipeline_builder.dependencies import is_index_variable
 from vecc.ir.types import BOOL
 from vecc.ir.wording import example_indices
+from vecc.targets import TargetName
 
 METHODS = (*DIRECTIVES, "update", "reduction")
 
@@ -64,6 +66,21 @@ def local(evaluator: SyntaxEvaluator, name: str, node: ast.Call, scope: NameScop
         raise Error(f"`{name}` is not defined in expansion {number}", help=f"so far it is defined in {listed}")
     help = mistakes.suggestion(name, [stem for stem, _, _ in parts]) or "a helper's functions exist once it is called"
     raise Error(f"there is no function `{name}`", help=help)
+
+
+def targets_of(node: ast.With, scope: NameScope) -> list[str]:
+    """The names in `with target("cuda", "amdgcn"):`. Elsewhere `target` is a name like any other."""
+    match node.items:
+        case [ast.withitem(ast.Call(ast.Name("target"), [_, *_] as names, []), None)]:
+            return [_target_name(name, scope) for name in names]
+    raise Error("`with` can only name the targets of a schedule", help='write `with target("cpu"):`')
+
+
+def _target_name(node: ast.expr, scope: NameScope) -> str:
+    if isinstance(node, ast.Constant) and node.value in get_args(TargetName):
+        return str(node.value)
+    known = ", ".join(f'"{name}"' for name in get_args(TargetName))
+    raise scope.error("this is not the name of a target", node, f"use one of {known}")
 
 
 def _stage_of(value: Value) -> StageName:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from vecc.frontend import limits
-from vecc.frontend.interpreter import definitions, facts, helpers, mistakes
+from vecc.frontend.interpreter import definitions, facts, helpers, mistakes, schedules
 from vecc.frontend.interpreter.declarations import Overrides, check_not_declared, declare
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
 from vecc.frontend.interpreter.expressions import HANDLERS, symbol_of
@@ -29,8 +29,8 @@ class Returned(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, builder: PipelineBuilder, overrides: Overrides) -> None:
-        self.overrides = overrides
+    def __init__(self, builder: PipelineBuilder, overrides: Overrides, target: str) -> None:
+        self.overrides, self._target = overrides, target
         self.evaluator = SyntaxEvaluator(builder, HANDLERS, self._run_helper)
 
     def run(self, body: list[ast.stmt], scope: NameScope) -> Returned | None:
@@ -69,6 +69,9 @@ class Interpreter:
                 self._run_update([node], self._begin_update([node], scope), scope)
             case ast.If():
                 return self._if(node, scope)
+            case ast.With():
+                with self.evaluator.builder.only_scheduling(self._target in schedules.targets_of(node, scope)):
+                    return self.run(node.body, scope)
             case ast.FunctionDef():
                 check_not_declared(self.evaluator.builder, node.name, scope)
                 scope.bind(node.name, helpers.define(self.evaluator, node, scope))

@@ -28,7 +28,7 @@ def nested_statements(body: list[ast.stmt], *, into_helpers: bool = False) -> It
         yield (node := stack.pop())
         if isinstance(node, ast.If | ast.For):
             stack += [*node.body, *node.orelse][::-1]
-        elif into_helpers and isinstance(node, ast.FunctionDef):
+        elif isinstance(node, ast.With) or (into_helpers and isinstance(node, ast.FunctionDef)):
             stack += node.body[::-1]
 
 

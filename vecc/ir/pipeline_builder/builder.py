@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import PurePath
 
@@ -254,6 +255,21 @@ class PipelineBuilder:
             if isinstance(stage, StageName):
                 self.require_stage(stage, span)
         self._schedule.append(replace(directive, span=span))
+
+    @contextmanager
+    def only_scheduling(self, is_kept: bool) -> Iterator[None]:
+        """For the directives of some targets. Those of another than the one compiled for are dropped."""
+
+        def meaning() -> tuple[int, ...]:
+            return len(self._funcs), len(self._facts), len(self.buffers), len(self.parameters)
+
+        before, directives = meaning(), len(self._schedule)
+        yield
+        if meaning() != before:
+            help = "results are the same on every target, so move definitions, declarations and facts above it"
+            raise Error("a block for a target can hold only a schedule", help=help)
+        if not is_kept:
+            del self._schedule[directives:]
 
     def require_stage(self, stage: StageName, span: Span) -> None:
         """Checked by `finish`, since a directive may come before the update that it names."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
+from textwrap import indent
 
 from vecc.ir.pipeline import Directive, StageName
 
@@ -26,3 +27,8 @@ def show_directives(directives: Iterable[Directive], functions: Container[str]) 
             line = lines.get(directive.stage, show_stage(directive.stage))
             lines[directive.stage] = f"{line}.{directive.name}({', '.join(arguments)})"
     return "".join(line + "\n" for line in lines.values())
+
+
+def for_target(lines: str, target: str) -> str:
+    """The block that keeps a schedule from the other targets."""
+    return f'with target("{target}"):\n{indent(lines, "    ")}' if lines else ""
