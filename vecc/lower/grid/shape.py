@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from functools import reduce
 
 from vecc.analysis.index.simplify import simplify
-from vecc.ir.build import cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, product, select, sub
+from vecc.ir.build import all_of, cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, mul, product, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const
 from vecc.ir.plan import LINEAR_THREAD, THREAD_INDEX
 from vecc.ir.stmt import Block, For, LoopKind, blocks_of, statements
 from vecc.ir.types import I64
 from vecc.lower.context import Context
+from vecc.targets import Target
 
 ON_THREADS = (LoopKind.THREAD, LoopKind.GRID)
 ON_BLOCKS = (LoopKind.BLOCK, LoopKind.GRID)
@@ -38,6 +39,19 @@ def depth_of(block: Block, kinds: Sequence[LoopKind]) -> int:
 def loops_of(block: Block, kinds: Sequence[LoopKind]) -> list[tuple[For, int]]:
     """Each with its axis."""
     return [(s, depth_of(s.body, kinds)) for s in statements(block) if isinstance(s, For) and s.kind in kinds]
+
+
+def row_threads(columns: Expr, rows: Expr, target: Target) -> Expr:
+    """How wide a block is, on a grid of so many threads.
+
+    Two rows in a block share more of a stencil's reads than one long one. A block is one warp wide where that leaves
+    far fewer threads past the end of each row, as with 256 vectors and a few edges.
+    """
+    warp = min(target.warp_threads, _USUAL_ROW_THREADS)
+    in_blocks, in_warps = (mul(ceildiv(columns, width), width) for width in (_USUAL_ROW_THREADS, warp))
+    is_wasteful = all_of([lt(_USUAL_ROW_THREADS, columns), lt(mul(in_warps, 9), mul(in_blocks, 8))])
+    narrow = select(all_of([is_wasteful, le(_USUAL_THREADS // warp, rows)]), warp, _USUAL_ROW_THREADS)
+    return select(lt(1, rows), narrow if target.has_threads else _USUAL_ROW_THREADS, _USUAL_THREADS)
 
 
 class GridShape:
@@ -99,9 +113,8 @@ class GridShape:
             is_ragged = loop.steps > 1 and most >= 2**20
             extent = const(self.context.target.warp_threads * loop.steps if is_ragged else min(most, 2**20))
         if loop.kind is LoopKind.GRID:
-            # Two rows in a block share more of a stencil's reads than one long one.
             rows = [other.stop for other, depth in self.thread_loops if depth == 1 and axis == 0]
-            usual = select(lt(1, rows[0]), _USUAL_ROW_THREADS, _USUAL_THREADS) if rows else const(_USUAL_THREADS)
+            usual = row_threads(extent, rows[0], self.context.target) if rows else const(_USUAL_THREADS)
             return minimum(extent, floordiv(usual, inner_threads))
         if loop.steps == 1:
             return extent
