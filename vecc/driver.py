@@ -31,6 +31,7 @@ from vecc.lower.finish.hoist import hoist_invariants
 from vecc.lower.finish.kernel import make_kernel, wide_buffers
 from vecc.lower.finish.marks import remove_marks
 from vecc.lower.finish.strength import reduce_strength
+from vecc.lower.gpu.conversions import convert_by_adding
 from vecc.lower.gpu.dots import use_dot_products
 from vecc.lower.gpu.narrow import narrow_arithmetic
 from vecc.lower.gpu.pack import pack_lanes
@@ -99,10 +100,11 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "sums": carry_long_sums,
     # Widths are chosen from whole addresses, before anything is narrowed or handed to the launcher.
     "accesses": choose_accesses,
-    # These five rely on ranges in the program's own types, which `narrow` dissolves.
+    # These six rely on ranges in the program's own types, which `narrow` dissolves.
     "vectors": pack_vectors,
     "trips": bound_trips,
     "dots": use_dot_products,
+    "conversions": convert_by_adding,
     "strength": reduce_strength,
     "pack": pack_lanes,
     "narrow": narrow_arithmetic,
@@ -130,7 +132,9 @@ _CPU_REWRITES = (*_PLACE, "vector_forms", "shared_generators", "split_reductions
 _START = ("partition", "grid", "vectorize", "slide", "sums", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 RECIPES: dict[TargetName, Recipe] = {
-    "cuda": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "dots", "strength", "pack", "narrow", *_FINISH)),
+    "cuda": Recipe(
+        gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "dots", "conversions", "strength", "pack", "narrow", *_FINISH)
+    ),
     "amdgcn": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "strength", "pack", "narrow", *_FINISH)),
     "cpu": Recipe(
         cpu.RULES,

@@ -88,7 +88,7 @@ class Builder:
         self._scope = module.subprogram(name)
         self._nowhere = self.location(1, 0)
         self.widened: dict[str, Value] = {}
-        """By its `ref`, the f32 of each narrow float that a machine has already converted in a way of its own."""
+        """By its `ref`, the 32-bit form of each narrow value that a machine has converted in a way of its own."""
 
     def location(self, line: int, column: int) -> str:
         return self.module.metadata(f"!DILocation(line: {line}, column: {column}, scope: {self._scope})")

@@ -23,10 +23,11 @@ def cast(value: Value, element: Type, machine: InstructionSet) -> Value:
 
 
 def widen(value: Value) -> Value:
-    """A narrow float as an f32; anything else as it is."""
+    """A narrow float as an f32, and a narrow integer as the word that it came from; anything else as it is."""
     element, type = value.type.element, F32.vector(value.type.lanes)
     if not element.is_narrow_float:
-        return value
+        word = value.code.widened.get(value.ref) if element.is_int else None
+        return word if word is not None and word.type.kind == element.kind else value
     if value.known is not None:
         return value.code.constant(value.known, type)
     if value.ref in value.code.widened:

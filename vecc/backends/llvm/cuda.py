@@ -30,6 +30,16 @@ _LEAST_TERM_UNHARMED_BY_FLUSHING = 2.0**-100
 _HALF_ARITHMETIC = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.NEG, Op.ABS))
 
 
+def _to_narrow_integer(type: Type, value: Value) -> Value:
+    """LLVM cannot ask for this form, which from sm_86 on makes a byte without the slow conversion unit."""
+    instruction = f"cvt.rzi.{'s' if type.is_signed else 'u'}{type.bits}.f32 $0, $1;"
+    call = f'call i32 asm "{instruction}", "=r,f"({value}) nounwind memory(none)'
+    word = value.code.value(I32 if type.is_signed else U32, call)
+    result = word.to(type)
+    value.code.widened[result.ref] = word
+    return result
+
+
 class Cuda(Gpu):
     triple = "nvptx64-nvidia-cuda"
     calling_convention = "ptx_kernel"
@@ -65,12 +75,11 @@ class Cuda(Gpu):
     def saturate(self, value: Value, element: Type) -> Value:
         if value.type.element is not F32 or element.bits == 64:
             return super().saturate(value, element)
-        # From f32 to 32 bits, `cvt` itself saturates and turns NaN into 0.
-        convert = ("llvm.nvvm.f2i.rz", I32) if element.is_signed else ("llvm.nvvm.f2ui.rz", U32)
-        word = value.code.lanewise(partial(value.code.call, *convert), value)
+        # From f32 to 32 bits or fewer, `cvt` itself saturates and turns NaN into 0.
         if element.bits < 32:
-            word = (word.at_least(element.min) if element.is_signed else word).at_most(element.max)
-        return word.to(element)
+            return value.code.lanewise(partial(_to_narrow_integer, element), value)
+        convert = ("llvm.nvvm.f2i.rz", I32) if element.is_signed else ("llvm.nvvm.f2ui.rz", U32)
+        return value.code.lanewise(partial(value.code.call, *convert), value)
 
     def packed(self, op: Op, *args: Value) -> Value:
         code = args[0].code

@@ -8,10 +8,10 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.memory.width import Transfer
 from vecc.ir.access import Access
-from vecc.ir.build import add, all_of, any_of, bitcast, le, lt, mod, ne, sub
+from vecc.ir.build import add, all_of, any_of, bitcast, cast, le, lt, mod, ne, sub
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, Role, make
 from vecc.ir.stmt import Load, Marked, Storage
-from vecc.ir.types import BOOL, U8, U32, Type
+from vecc.ir.types import BOOL, U8, U16, U32, Type
 from vecc.lower.context import Context
 from vecc.lower.memory.explanations import explained
 from vecc.lower.memory.groups import AccessGroup, Coverer, Element
@@ -114,8 +114,8 @@ class Loader:
     ) -> Expr:
         """On a GPU, registers hold words, so that is how narrow elements are loaded."""
         element = memory_type(group.storage.type)
-        if element.bytes < WORD_BYTES <= size_bytes and not self.context.target.has_vector_registers:
-            element = U32
+        if element.bytes < min(WORD_BYTES, size_bytes) and not self.context.target.has_vector_registers:
+            element = U32 if size_bytes >= WORD_BYTES else U16
         variable = self.context.fresh(group.storage.name, Role.DATA, element.vector(size_bytes // element.bytes))
         self.loads.append(Load(variable, group.storage, offset, align_bytes, access, predicate))
         return variable
@@ -125,10 +125,10 @@ class Loader:
         type, unit_bytes = memory_type(group.storage.type), units[0].type.bytes
         for at in range(first, first + len(units) * unit_bytes, type.bytes):
             if at in group.elements:
-                unit = bitcast(units[(at - first) // unit_bytes], type.vector(unit_bytes // type.bytes))
-                self._values[group.storage, group.base.shifted(at)] = lane_of(
-                    unit, (at - first) % unit_bytes // type.bytes
-                )
+                number, within = divmod(at - first, unit_bytes)
+                unit = cast(units[number], U32) if type.bytes < unit_bytes < WORD_BYTES else units[number]
+                lanes = bitcast(unit, type.vector(unit.type.bytes // type.bytes))
+                self._values[group.storage, group.base.shifted(at)] = lane_of(lanes, within // type.bytes)
 
     def _load_transfers(self, group: AccessGroup, access: Access) -> None:
         varying, constant = transfer_offset(group, 0, self.coverer)
