@@ -54,9 +54,9 @@ def _timings() -> None:
 
 
 def _cpu() -> None:
-    from benchmarks import cpu
-
-    publish("cpu", cpu.section())
+    """In a process of its own, which keeps to one core from the start."""
+    if subprocess.run([sys.executable, "-m", "benchmarks.races"], cwd=ROOT).returncode:
+        sys.exit(1)
 
 
 _SECTIONS: dict[str, Callable[[], None]] = {"estimates": _estimates, "timings": _timings, "cpu": _cpu}

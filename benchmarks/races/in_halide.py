@@ -9,9 +9,9 @@ from pathlib import Path
 
 import halide as hl
 
-from benchmarks.cpu_numpy import CHAIN_WEIGHTS, PYRAMID_TAPS
 from benchmarks.peers.halide_apps import APPS
 from benchmarks.peers.halide_kernels import Built, value_of
+from benchmarks.races.in_numpy import CHAIN_WEIGHTS, PYRAMID_TAPS
 from benchmarks.workloads import Array, Case
 
 x, y, c = map(hl.Var, "xyc")

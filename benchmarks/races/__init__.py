@@ -1,0 +1,1 @@
+"""vecc on one CPU core, against the libraries that its users would otherwise call."""
