@@ -6,6 +6,7 @@ from tests.support import assert_agrees, built, profile_of
 from vecc import backends, driver
 from vecc.analysis.stages.extents import extent_setters
 from vecc.frontend import parse
+from vecc.runtime.call import Launcher
 
 ROWS = "a: In[i32, H, W]\no: Out[i64, H]\no[y] = sum(a[y, x] for x in range(W))\n"
 SCALE = "a: In[f32, H, W]\no: Out[f32, H, W]\no[y, x] = 2 * a[y, x]\n"
@@ -98,3 +99,22 @@ def test_a_constant_refuses_no_schedule_that_took_the_size():
 def test_a_message_names_the_size_that_was_declared():
     with pytest.raises(vecc.Error, match="axis 2 of o has size 4, but is declared as C, which is 3"):
         vecc.loads(BLUR)(a=np.zeros((40, 40, 3), np.uint8), o=np.zeros((40, 39, 4), np.uint8))
+
+
+def test_new_scalars_are_prepared_again_only_if_they_change_a_decision(monkeypatch):
+    text = """a: In[u32, N]
+seed: u64
+shift: i32
+n: i32
+o: Out[u32, N - 64]
+o[x] = u32(sum(a[x + shift] ^ u32(seed >> 7) for k in range(n)))
+"""
+    pipeline, a, prepared, prepare = vecc.loads(text), np.arange(2000, dtype=np.uint32), [], Launcher._prepare
+    monkeypatch.setattr(Launcher, "_prepare", lambda *given: (prepared.append(1), prepare(*given))[1])
+    for step in range(1, 30):
+        seed, shift, n = step * 0x9E3779B97F4A7C15 % 2**64, 2 * step, 33 + step
+        wanted = (a[shift : shift + 1936] ^ np.uint32(seed >> 7 & 0xFFFFFFFF)) * np.uint32(n)
+        assert np.array_equal(pipeline(a=a, seed=seed, shift=shift, n=n), wanted)
+    assert len(prepared) == 1
+    with pytest.raises(vecc.Error, match="out of bounds"):
+        pipeline(a=a, seed=1, shift=65, n=40)

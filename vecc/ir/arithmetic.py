@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, walk
-from vecc.ir.types import BOOL, FLOAT_TYPES, Type, standard_float
+from vecc.ir.types import BOOL, F32, F64, FLOAT_TYPES, Type, standard_float
 
 Scalar = Any
 """An int, a bool or a float, as the expression's type says."""
@@ -26,6 +26,9 @@ def round_to(value: float, type: Type) -> float:
     """The nearest value of a float type, ties to even. An int of any size is rounded once."""
     if value == 0 or (isinstance(value, float) and not math.isfinite(value)):
         return float(value)
+    if isinstance(value, float) and abs(value) < 1e38 and type in (F32, F64):
+        packer = _PACKING[type][0]
+        return float(packer.unpack(packer.pack(value))[0])
     digits, least, greatest = _DIGITS_AND_EXPONENTS[type]
     numerator, denominator = abs(value).as_integer_ratio()
     exponent = numerator.bit_length() - denominator.bit_length()

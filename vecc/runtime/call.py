@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from vecc.ir.arguments import exclusive_pairs
 from vecc.ir.arithmetic import from_bits
@@ -21,13 +21,14 @@ from vecc.runtime.arguments.kind import Allocator, Description, Found, Kind
 from vecc.runtime.arguments.layout import OverlapTest
 from vecc.runtime.arguments.outputs import no_room_for
 from vecc.runtime.device import BoundCall, Device, Runner
+from vecc.runtime.formulas import moving_parts
 from vecc.runtime.libraries.lookup import FIND_ERRORS, KINDS, cannot_use, gist, kind_of
 from vecc.runtime.libraries.numpy_arrays import NUMPY
-from vecc.runtime.planning import CheckedPipeline, PlannedLaunches, plan_launches, word_masks
+from vecc.runtime.memo import Key, Memo
+from vecc.runtime.planning import CheckedPipeline, PlannedLaunches, moving_words, plan_launches
 from vecc.runtime.record import Record
 from vecc.runtime.scalars import word_maker
 
-_MOST_LAYOUTS = 1024
 _ABSENT = -1
 """The word of a size or a parameter that has no value yet."""
 
@@ -45,14 +46,6 @@ class _Prepared(Struct, frozen=True):
     """See `Kind.follower`."""
 
 
-class _Memo(Struct, frozen=True):
-    """What was prepared so far, by a key of the device, each array's kind and signature, and some bits of the words."""
-
-    masks: tuple[int, ...]
-    """The bits of each word that are in the key. A value that only passes through to a kernel has none."""
-    prepared: dict[tuple[object, ...], _Prepared] = field(default_factory=dict)
-
-
 class Launcher:
     """Calls one pipeline. `open_device` takes a device's name, and the GPU that the arrays are on, if any."""
 
@@ -67,7 +60,7 @@ class Launcher:
             for each in plan.parameters
         ]
         self._binders: dict[CheckedPipeline, Binder] = {}
-        self._memo = _Memo(word_masks(interface, ()))
+        self._memo = Memo[_Prepared](interface)
 
     def __call__(
         self, arguments: Mapping[str, Any], device: str, stream: int | None, record: Record | None
@@ -97,10 +90,15 @@ class Launcher:
         memo = self._memo
         key += map(operator.and_, words, memo.masks)
         key.append(words.count(_ABSENT))
+        for position, most_exact in memo.lengths:
+            key.append(-length if (length := words[position]) <= most_exact else (length - 1).bit_length())
         if device == "cuda" and _are_on_host(found):
             key.append(current_gpu())
-        if (prepared := memo.prepared.get(whole_key := tuple(key))) is None:
-            prepared = self._prepare(memo, whole_key, device, kinds, found, words)
+        prepared = (
+            memo.undecided.get(whole_key := tuple(key))
+            or memo.decided(whole_key, words)
+            or self._prepare(whole_key, device, kinds, found, words)
+        )
         return self._run(prepared, arguments, kinds, found, words, stream or LEGACY_STREAM, record)
 
     def _run(
@@ -150,8 +148,7 @@ class Launcher:
 
     def _prepare(
         self,
-        memo: _Memo,
-        key: tuple[object, ...],
+        key: Key,
         device_name: str,
         kinds: Mapping[int, Kind],
         found: Mapping[int, Found],
@@ -186,13 +183,8 @@ class Launcher:
             device.prepare(BoundCall(plan, codes, binding, launches, on_host, owns_outputs)),
             tuple({follow for each in arrays.values() if (follow := each.kind.follower(each.gpu))}),
         )
-        masks = tuple(map(operator.or_, memo.masks, word_masks(interface, launches.deciding)))
-        if masks != memo.masks:
-            self._memo = _Memo(masks)  # The keys so far, this one too, leave out something that has proved to matter.
-        else:
-            if len(memo.prepared) >= _MOST_LAYOUTS:
-                memo.prepared.clear()
-            memo.prepared[key] = prepared
+        checks = moving_parts((each.condition for each in interface.plan.checks), binding.values, moving_words(plan))
+        self._memo.add(key, words, (*checks.values(), *launches.deciding), prepared)
         return prepared
 
 

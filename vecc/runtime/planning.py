@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Protocol
 
@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from vecc.ir.arithmetic import Scalar, evaluate, to_bits
 from vecc.ir.code import Code
-from vecc.ir.expr import Expr, Role, variables
+from vecc.ir.expr import Expr, Role
 from vecc.ir.pipeline import Pipeline
 from vecc.ir.plan import FIRST_BLOCK, GRID_LIMITS, Interface, Launch, Plan, Step, Variant
-from vecc.runtime.address_bits import as_function_of_words, needed_whole, whole_addresses
 from vecc.runtime.arguments.binding import BoundArguments
 from vecc.runtime.arguments.layout import PAGE_BYTES
+from vecc.runtime.formulas import WordFunction, as_function_of_words, moving_parts
 
 Extents = tuple[int, int, int]
 """Along x, y and z."""
@@ -65,15 +65,17 @@ class KernelCall(Struct, frozen=True):
     """The bits of each argument, as they were when this was made."""
     copied: tuple[tuple[int, int], ...]
     """The positions of the arguments that are one of the call's words, each with that word's."""
-    computed: tuple[tuple[int, Callable[[Sequence[int]], int]], ...]
-    """The positions of the arguments that are worked out from addresses, each with the function for it."""
+    computed: tuple[int, ...]
+    """The positions of the arguments that are worked out from addresses or scalars."""
+    compute: WordFunction | None
 
     def arguments(self, words: Sequence[int]) -> list[int]:
         found = list(self.fixed)
         for position, word in self.copied:
             found[position] = words[word]
-        for position, compute in self.computed:
-            found[position] = compute(words)
+        if self.compute:
+            for position, bits in zip(self.computed, self.compute(words)):  # noqa: B905 (a keyword slows each call)
+                found[position] = bits
         return found
 
 
@@ -81,49 +83,48 @@ class PlannedLaunches(Struct, frozen=True):
     calls: tuple[KernelCall, ...]
     scratch_bytes: tuple[int, ...]
     deciding: tuple[Expr, ...]
-    """The formulas whose values went into this, and so must be the same in a call that uses it again."""
+    """Formulas of addresses and scalars whose values went into this. A call that uses it again must give the same."""
 
 
 def plan_launches(compiled: LoweredPipeline, bound: Mapping[Expr, Scalar]) -> PlannedLaunches:
     plan = compiled.plan
-    # A size that is solved has no word in a call, and is the same in every call with this layout anyway.
-    words = {variable: n for n, variable in enumerate(word_variables(plan)) if variable.symbol.role is not Role.SIZE}
-    deciding = [scratch.size_bytes for scratch in plan.scratch]
-    scratch_bytes = tuple(max(size, 0) for size in evaluate(deciding, bound))
-    deciding += [check.condition for check in plan.checks]
+    words = moving_words(plan)
+    sizes = [scratch.size_bytes for scratch in plan.scratch]
+    scratch_bytes = tuple(max(size, 0) for size in evaluate(sizes, bound))
+    deciding = [*moving_parts([*sizes, *(check.condition for check in plan.checks)], bound, words).values()]
     calls: list[KernelCall] = []
     for step in plan.steps:
         values = {**bound, **{scratch.address: PAGE_BYTES for scratch in plan.scratch}}
-        _merge_axes(step, values, deciding)
-        launch = _choose_variant(compiled, step, values, deciding)
-        deciding += [*launch.grid, *launch.block]
-        derived = [argument.formula for argument in launch.arguments if argument.formula.args]
-        deciding += [variable for variable in variables(*derived) if variable.symbol.role is not Role.ADDRESS]
-        changed = {variable for merge in step.merges for variable, _ in merge.values}
-        calls += _kernel_calls(step, launch, values, {each: n for each, n in words.items() if each not in changed})
+        _merge_axes(step, values)
+        launch, tested = _choose_variant(compiled, step, values)
+        deciding += moving_parts([*tested, *launch.grid, *launch.block], values, words).values()
+        calls += _kernel_calls(step, launch, values, words)
     return PlannedLaunches(tuple(calls), scratch_bytes, tuple(deciding))
 
 
-def _merge_axes(step: Step, values: dict[Expr, Scalar], deciding: list[Expr]) -> None:
+def moving_words(plan: Plan) -> dict[Expr, int]:
+    """Where each address and scalar is among a call's words. Sizes are the same in every call with one layout."""
+    return {variable: n for n, variable in enumerate(word_variables(plan)) if variable.symbol.role is not Role.SIZE}
+
+
+def _merge_axes(step: Step, values: dict[Expr, Scalar]) -> None:
     """Changes the sizes and strides in `values` for each merge that applies."""
     for merge in step.merges:
-        deciding += [merge.when, *(expr for assignment in merge.values for expr in assignment)]
         if evaluate([merge.when], values)[0]:
             merged = evaluate([formula for _, formula in merge.values], values)
             values.update(zip([variable for variable, _ in merge.values], merged, strict=True))
 
 
-def _choose_variant(
-    compiled: LoweredPipeline, step: Step, values: Mapping[Expr, Scalar], deciding: list[Expr]
-) -> Launch:
-    """The first whose conditions hold. Those after it are not compiled."""
+def _choose_variant(compiled: LoweredPipeline, step: Step, values: Mapping[Expr, Scalar]) -> tuple[Launch, list[Expr]]:
+    """The first whose conditions hold, and all that was tested. Those after it are not compiled."""
+    tested: list[Expr] = []
     for variant in step.variants:
         launch = compiled.launch(step, variant)
         conditions = [condition.formula for condition in launch.when]
-        deciding += conditions
+        tested += conditions
         if all(evaluate(conditions, values)):
             break
-    return launch
+    return launch, tested
 
 
 def _kernel_calls(
@@ -135,11 +136,11 @@ def _kernel_calls(
         return
     formulas = [argument.formula for argument in launch.arguments]
     copied = tuple((n, words[each]) for n, each in enumerate(formulas) if each in words)
-    derived = {n: each for n, each in enumerate(formulas) if each.args}
-    moving = [n for n, each in derived.items() if whole_addresses([each])] if whole_addresses(derived.values()) else []
     for z, y, x in product(*(range(0, grid[axis], GRID_LIMITS[axis]) for axis in (2, 1, 0))):
         values.update(zip(FIRST_BLOCK, (x, y, z), strict=True))
         found = zip(evaluate(formulas, values), launch.arguments, strict=True)
+        moving = moving_parts([each for each in formulas if each.args], values, words)
+        computed = tuple(n for n, each in enumerate(formulas) if each in moving)
         yield KernelCall(
             step,
             launch,
@@ -147,15 +148,6 @@ def _kernel_calls(
             (block[0], block[1], block[2]),
             tuple(to_bits(value, argument.variable.type) for value, argument in found),
             copied,
-            tuple((n, as_function_of_words(formulas[n], values, words)) for n in moving),
+            computed,
+            as_function_of_words([moving[formulas[n]] for n in computed], words) if computed else None,
         )
-
-
-def word_masks(interface: Interface, deciding: Iterable[Expr]) -> tuple[int, ...]:
-    """The bits of each word, scratch aside, that these formulas, the choice of a plan and the checks depend on."""
-    plan, extents = interface.plan, [each.variable for each in interface.extents]
-    dimensions = [dimension for buffer in plan.buffers for dimension in buffer.shape]
-    whole = needed_whole([*deciding, *extents, *dimensions, *(check.condition for check in plan.checks)])
-    addresses = [-1 if buffer.address in whole else PAGE_BYTES - 1 for buffer in plan.buffers]
-    scalars = [each.variable for each in plan.parameters]
-    return (*addresses, *(-1 if scalar in whole or scalar.symbol.role is Role.SIZE else 0 for scalar in scalars))

@@ -75,22 +75,23 @@ class CpuKernel:
             0, 1, 2, *[n for n, v in variables if v.type.is_int and v.symbol.role != Role.ADDRESS]
         )
         self._seconds: dict[tuple[int, ...], float] = {}
-        """How long one core takes, for each recent grid and set of integer arguments."""
+        """How long one core takes, for each recent grid, and for each with its integer arguments."""
 
     def __call__(self, grid: Extents, block: Extents, words: Sequence[int], /) -> None:
         """Runs every block of a grid that is not empty. `words` has the bits of each of `Launch.arguments`."""
         values, blocks = (*grid, *words), grid[0] * grid[1] * grid[2]
         shape = self._shape_of(values)
-        most_ranges = self._seconds.get(shape, inf) / _LEAST_RANGE_SECONDS
+        # New scalars, such as a seed, most likely take as long as the last ones did.
+        most_ranges = (self._seconds.get(shape) or self._seconds.get(grid, inf)) / _LEAST_RANGE_SECONDS
         if len(self._seconds) > _MOST_SHAPES:
             self._seconds.clear()
         if most_ranges >= 2 and blocks > 1 and _pool.cores > 1:
             ranges = int(min(blocks, most_ranges, _RANGES_PER_CORE * _pool.cores))
-            self._seconds[shape] = _SharedLaunch(self, values, blocks, ranges).run()
+            self._seconds[shape] = self._seconds[grid] = _SharedLaunch(self, values, blocks, ranges).run()
         else:
             started = perf_counter()
             self._call(self._pack(self._entry, 0, blocks, 0, *values))
-            self._seconds[shape] = perf_counter() - started
+            self._seconds[shape] = self._seconds[grid] = perf_counter() - started
 
     def run_blocks(self, slots: Sequence[int], first: int, last: int, stop_address: int) -> None:
         self._call(self._pack(self._entry, first, last, stop_address, *slots))
