@@ -253,6 +253,7 @@ class Program:
         """The kernel's body after each pass."""
         source = self._sources[step.name]
         context = Context(self._lowering_options, source.variants.knowledge(variant, step.variants))
+        context.may_decline = variant == "aligned" and "unaligned" in step.variants
         padded = [fact.owns_padding for fact in self.pipeline.facts if fact.owns_padding]
         body = build_loop_nests(self._scheduler.nests(source.roots, variant), padded, self._recipe.loop_forms, context)
         verifier = self._verifier and self._verifier.for_lowering(f"{step.name} ({variant})")

@@ -39,6 +39,9 @@ class Context(Struct, dict=True):
     """Whether the threads that share a reduction run along y, and not x. None if no threads share one."""
     fuller_vectors: Edit | None = None
     """A change to the schedule that the report may suggest for an access with too few lanes."""
+    may_decline: bool = False
+    """A later variant is nearly as quick, so this one may leave it the sizes that do not meet `requires`."""
+    requires: list[Expr] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._serials = count()

@@ -10,7 +10,7 @@ from msgspec import Struct
 from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
-from vecc.analysis.index.simplify import simplify
+from vecc.analysis.index.simplify import recombined, simplify
 from vecc.ir.build import add, ceildiv, mul, product, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import ONE, TRUE, ZERO, Expr, Op, Role, const, make, var
@@ -132,13 +132,23 @@ def address_of(storage: Storage, indices: Sequence[Expr], known: Knowledge) -> P
     total, size_bytes = Poly.atom(storage.address) if storage.address else Poly(), storage.type.bytes
     for index, stride in zip(indices, storage.strides, strict=True):
         total = total.plus(known.poly(index).times(known.poly(simplify(stride, known)).scaled(size_bytes)))
-    return total
+    return recombined(total, known)
+
+
+def _axes(storage: Storage, indices: Sequence[Expr], known: Knowledge) -> list[tuple[Expr, Expr]]:
+    """Each index with its stride. A quotient and its remainder on the last two axes become one index."""
+    axes = list(zip(indices, storage.strides, strict=True))
+    if len(axes) > 1 and (channels := simplify(storage.strides[-2], known)).op is Op.CONST:
+        both = known.poly(indices[-2]).scaled(channels.integer).plus(known.poly(indices[-1]))
+        if (whole := recombined(both, known)) is not both and simplify(storage.strides[-1], known) is ONE:
+            axes[-2:] = [(whole.expr(), ONE)]
+    return axes
 
 
 def offset_of(storage: Storage, indices: Sequence[Expr], known: Knowledge) -> tuple[Expr, int]:
     """The byte offset as an expression and a constant, arranged so that neighbours and rows share the most work."""
     varying, fixed = ZERO, Poly()
-    for index, stride in zip(indices, storage.strides, strict=True):
+    for index, stride in _axes(storage, indices, known):
         step, poly = known.poly(simplify(stride, known)).scaled(storage.type.bytes), known.poly(index)
         if step.terms and poly.terms and known.fits(step, I32) and known.fits(poly, I32):
             varying = add(mul(poly.expr(), step.expr()), varying)
@@ -160,4 +170,6 @@ def position_in_row(storage: Storage, indices: Sequence[Expr], known: Knowledge)
         position, length = add(position, mul(index, length)), product((length, extent))
         if length.op is not Op.CONST:
             break
+    if (whole := recombined(known.poly(position), known)) is not known.poly(position):
+        position = whole.expr()
     return None if length is ONE else (position, sub(sub(length, position), 1))

@@ -12,6 +12,7 @@ from vecc.ir.types import BOOL, I64, Type
 
 _POLYNOMIAL = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.SHL, Op.CAST))
 _DIVISIONS = frozenset((Op.FLOORDIV, Op.MOD, Op.SHR, Op.AND))
+_MASKS = frozenset((Op.AND, Op.OR, Op.XOR))
 _EXTREMES = frozenset((Op.MIN, Op.MAX))
 _DEEPEST_FORMULA = 6
 
@@ -34,8 +35,12 @@ def simplify_node(original: Expr, args: tuple[Expr, ...], known: Knowledge) -> E
     elif node.type is I64 and node.level < DATA_LEVEL:
         if op in _POLYNOMIAL:
             node = known.poly(node).expr()
+        elif op in _MASKS and node.args[1].op is Op.CONST and (masked := _on_constant_bits(node, known)):
+            node = masked
         elif op in _DIVISIONS and node.args[1].op is Op.CONST:
             node = _divide(node, known)
+        elif op is Op.MOD and node.level > LAUNCH_LEVEL and _is_below_divisor(node, known):
+            node = node.args[0]
     elif op is Op.READ and node.args[0] is FALSE:
         node = const(0, node.type)
     return known.values.get(node, node)
@@ -110,6 +115,20 @@ def _extreme(node: Expr, known: Knowledge) -> Expr:
     return node
 
 
+def _on_constant_bits(node: Expr, known: Knowledge) -> Expr | None:
+    """`(8*x + 3) ^ 1` is `8*x + 2`: the mask changes only bits that the constant alone decides."""
+    poly, mask = known.poly(node.args[0]), node.args[1].integer
+    changed = ~mask if node.op is Op.AND else mask
+    if changed < 0 or known.congruence(Poly(poly.terms)).divisor % (1 << changed.bit_length()):
+        return None
+    return Poly(poly.terms, binary(node.op, poly.constant, mask).integer).expr()
+
+
+def _is_below_divisor(node: Expr, known: Knowledge) -> bool:
+    gap = _difference(node, known)
+    return gap is not None and known.proves(known.poly(node.args[0])) and known.proves(gap.shifted(-1))
+
+
 def _divide(node: Expr, known: Knowledge) -> Expr:
     amount = node.args[1].integer
     if node.op is Op.SHR:
@@ -123,6 +142,28 @@ def _divide(node: Expr, known: Knowledge) -> Expr:
     if divisor <= 0 or not (_stays_small(poly, known) or (divisor.bit_count() == 1 and not wants_quotient)):
         return node
     return divide(poly, divisor, known)[0 if wants_quotient else 1].expr()
+
+
+def recombined(poly: Poly, known: Knowledge) -> Poly:
+    """With `a` for each `3 * (a // 3) + a % 3`, which is the offset of a pixel's channel after `fuse(x, c, a)`."""
+    for (atom, *others), factor in poly.terms:
+        if atom.op is Op.MOD and not others and atom.args[1].op is Op.CONST and atom.args[1].integer > 0:
+            quotient, dividend = binary(Op.FLOORDIV, *atom.args), known.poly(atom.args[0])
+            if poly.coefficient(quotient) == factor * atom.args[1].integer and known.fits(dividend):
+                return poly.without(atom).without(quotient).plus(dividend.scaled(factor))
+    return poly
+
+
+def without_quotient(inequality: Poly, known: Knowledge) -> Poly:
+    """A polynomial that is 0 or more at the same points: `a - 6` for `a // 3 - 2`, and `3*W - a - 1` for
+    `W - a // 3 - 1`.
+    """
+    (atom, *others), sign = inequality.terms[0] if inequality.terms else ((TRUE,), 0)
+    if others or abs(sign) != 1 or atom.op is not Op.FLOORDIV or atom.level <= LAUNCH_LEVEL:
+        return inequality
+    divisor, dividend = atom.args[1].integer if atom.args[1].op is Op.CONST else 0, known.poly(atom.args[0])
+    linear = inequality.without(atom).scaled(divisor).plus(dividend.scaled(sign)).shifted((divisor - 1) * (sign < 0))
+    return linear if divisor > 0 and known.fits(dividend) and known.fits(linear) else inequality
 
 
 def divide(poly: Poly, divisor: int, known: Knowledge, type: Type = I64) -> tuple[Poly, Poly]:

@@ -7,6 +7,7 @@ four lanes that read `a[max(4*x + lane - 1, 0)]` under the guard `4*x + lane < W
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
@@ -15,8 +16,9 @@ from msgspec import Struct, field
 from vecc.analysis.bounds.boxes import Box
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
-from vecc.analysis.index.simplify import as_inequality, simplify, simplify_node
+from vecc.analysis.index.simplify import as_inequality, simplify, simplify_node, without_quotient
 from vecc.ir.build import ceildiv, conjuncts, eq, floordiv, le, lt, maximum, minimum, mod
+from vecc.ir.edges import is_inside
 from vecc.ir.expr import (
     DATA_LEVEL,
     LAUNCH_LEVEL,
@@ -33,7 +35,7 @@ from vecc.ir.expr import (
     walk,
 )
 from vecc.ir.pipeline import Loop
-from vecc.ir.stmt import Block, For, If, Let, LoopKind, all_operands, statements
+from vecc.ir.stmt import Block, For, If, Let, LoopKind, Storage, all_operands, statements
 from vecc.ir.types import I64
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of, is_padded, position_in_row
@@ -45,6 +47,8 @@ _ELSEWHERE = var("elsewhere")
 _DEEPEST_PREDICATE = 32
 _FAR = 64
 """A constant limit on an index is taken for the far edge of an array if it is at least this."""
+_NEAR_END = 16
+"""An edge has a thread for each element, which is cheap only for so few."""
 
 
 class Interior(Struct):
@@ -69,17 +73,21 @@ class Interior(Struct):
         return [*self.tails, *self.edges, *(poly for poly in self.clamps if known.least(poly) < -1)]
 
 
-def find_interior(block: Block, known: Knowledge, realigns: bool = False) -> Interior:
-    """With `realigns`, the interior also leaves margins in which to cover misaligned reads with aligned loads."""
-    return _InteriorSearch(block, known).run(realigns)
+def find_interior(block: Block, known: Knowledge, realigns: bool = False, whole: Poly | None = None) -> Interior:
+    """With `realigns`, the interior also leaves margins in which to cover misaligned reads with aligned loads.
+
+    `whole` is 0 or more where no lane is past the row's end. It tells a test of that end from one inside the row.
+    """
+    return _InteriorSearch(block, known, whole).run(realigns)
 
 
-class _InteriorSearch:
+class Lanes:
+    """The loops of lanes in a block, and what differs between them."""
+
     def __init__(self, block: Block, known: Knowledge) -> None:
-        self.block, self.found = block, Interior()
         loops: list[Loop] = []
         unknown = [_ELSEWHERE]
-        self.lanes: dict[Expr, int] = {}
+        self.counts: dict[Expr, int] = {}
         self.vector: set[Expr] = set()
         for stmt in statements(block):
             if isinstance(stmt, Let):
@@ -87,24 +95,63 @@ class _InteriorSearch:
             elif isinstance(stmt, For):
                 loops.append(Loop(stmt.variable, stmt.start, stmt.stop))
                 if stmt.kind in LANE_KINDS:
-                    self.lanes[stmt.variable] = stmt.stop.integer
+                    self.counts[stmt.variable] = stmt.stop.integer
                 if stmt.kind is LoopKind.VECTOR:
                     self.vector.add(stmt.variable)
         self.box = Box(known, loops, unknown)
         self.known = self.box.known
-        self.varying: dict[Expr, bool] = dict.fromkeys(self.vector, True)
+        self._varying: dict[Expr, bool] = dict.fromkeys(self.vector, True)
 
     def varies(self, expr: Expr) -> bool:
         """Whether it differs between the lanes of a vector."""
-        for node in walk([expr], self.varying.__contains__):
-            self.varying[node] = any(self.varying[arg] for arg in node.args)
-        return self.varying[expr]
+        for node in walk([expr], self._varying.__contains__):
+            self._varying[node] = any(self._varying[arg] for arg in node.args)
+        return self._varying[expr]
+
+    def worst(self, condition: Expr) -> Poly | None:
+        """The least value over the whole block of the polynomial that is 0 or more where the condition holds."""
+        poly = as_inequality(condition, self.known) if condition.level < DATA_LEVEL else None
+        worst = poly and self.box.interval_of_poly(without_quotient(poly, self.known)).low
+        return worst if worst and self.known.greatest(worst) >= 0 and self.known.fits(worst) else None
+
+
+def realigning_margins(storage: Storage, indices: Sequence[Expr], lanes: Lanes) -> list[Expr]:
+    """If a read may need realigning, the conditions that leave enough of its row on each side for aligned loads."""
+    known = lanes.known
+    sides = position_in_row(storage, indices, known) if storage.space == "global" else None
+    if sides is None or is_padded(storage) or storage.type.bytes > 4:
+        return []
+    if not lanes.varies(sides[0]) or any(index.level >= DATA_LEVEL for index in indices[-1:]):
+        return []
+    if any(lanes.varies(atom) and _jumps(atom) for atom in known.poly(sides[0]).atoms()):
+        return []
+    first_lane = dict.fromkeys(lanes.vector, const(0))
+    address = address_of(storage, [simplify(substitute(index, first_lane), known) for index in indices], known)
+    # Only the row's start counts. A short step from thread to thread, as with few lanes, is no reason to realign.
+    row, _ = address.partition(lambda m, _: len(m) > 1 or m[0].op is not Op.VAR or m[0].symbol.role is not Role.INDEX)
+    if known.alignment(row, REALIGN_BYTES).modulus >= REALIGN_BYTES:
+        return []
+    return [le(REALIGN_BYTES // storage.type.bytes - 1, side) for side in sides]
+
+
+def _jumps(index: Expr) -> bool:
+    """Whether it may go anywhere from one lane to the next, so that the lanes are no run to realign."""
+    return index.op is Op.SELECT or (index.op in (Op.MOD, Op.FLOORDIV) and index.args[1].op is not Op.CONST)
+
+
+class _InteriorSearch(Lanes):
+    def __init__(self, block: Block, known: Knowledge, whole: Poly | None) -> None:
+        super().__init__(block, known)
+        self.block, self.found = block, Interior()
+        self.in_row = self.known.given((whole,)) if whole else None
 
     def run(self, realigns: bool) -> Interior:
         self._find_tails()
         for node in self._reads_in_interior():
-            if node.op is Op.READ and self._settle_predicate(node.args[0]) and realigns:
-                self._margins(node)
+            agree = node.op is Op.READ and self._settle_predicate(node.args[0])
+            if agree and realigns and node.args[0].level < DATA_LEVEL:
+                for margin in realigning_margins(node.site.storage, node.args[1:], self):
+                    self._require(margin, self.found.edges)
         return self.found
 
     def _find_tails(self) -> None:
@@ -131,7 +178,7 @@ class _InteriorSearch:
 
     def _guard(self, condition: Expr) -> None:
         for part in conjuncts(condition):
-            if any(variable in self.lanes for variable in variables(part)):
+            if any(variable in self.counts for variable in variables(part)):
                 self._require(part, self.found.tails)
 
     def _as_inside(self, original: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -145,7 +192,9 @@ class _InteriorSearch:
             return node
         if node.op is Op.SELECT and node.type is I64 and node.args[0].op is Op.LIKELY:
             parts = conjuncts(node.args[0])
-            return node.args[1] if all(self._worst(part) in self.found.tails for part in parts) else node
+            return node.args[1] if all(self.worst(part) in self.found.tails for part in parts) else node
+        if node.op is Op.MOD and node.args[1].level == LAUNCH_LEVEL:
+            return self._unwrapped(node)
         return self._unclamped(node) if node.op in (Op.MIN, Op.MAX) else node
 
     def _unclamped(self, clamp: Expr) -> Expr:
@@ -157,6 +206,13 @@ class _InteriorSearch:
         is_edge = not self.varies(limit) and self._is_boundary(within)
         return moving if is_edge and self._require(within, self.found.clamps) else clamp
 
+    def _unwrapped(self, remainder: Expr) -> Expr:
+        """`(x + 1) % W` wraps only at the end of a row, as a read through `wrap_edges` does."""
+        index, extent = remainder.args
+        tests = [test for test in conjuncts(is_inside(index, extent)) if simplify(test, self.known) is not TRUE]
+        is_edge = self.in_row and all(map(self._is_near_an_end, tests))
+        return index if is_edge and all(self._require(test, self.found.edges) for test in tests) else remainder
+
     def _settle_predicate(self, predicate: Expr) -> bool:
         """Whether lanes agree on it in the interior. `src[x - 1] if x > 0 else 0` needs no `likely` to be an edge."""
         if predicate.depth > _DEEPEST_PREDICATE:
@@ -164,7 +220,7 @@ class _InteriorSearch:
         agree = True
         for part in filter(self.varies, conjuncts(predicate)):
             tests = (lt(*part.args), lt(*part.args[::-1])) if part.op is Op.NE else (part,)
-            settled = [test for test in tests if self._is_boundary(test) and self._require(test, self.found.edges)]
+            settled = [test for test in tests if self._is_near_an_end(test) and self._require(test, self.found.edges)]
             if not settled:
                 agree = False
                 self._require_whole_vectors(part)
@@ -175,7 +231,7 @@ class _InteriorSearch:
         poly = as_inequality(condition, self.known) if condition.level < DATA_LEVEL else None
         lanes = [(lane, step) for lane in self.vector if poly and abs(step := poly.coefficient(lane)) == 1]
         if poly and len(lanes) == 1:
-            (lane, step), count = lanes[0], self.lanes[lanes[0][0]]
+            (lane, step), count = lanes[0], self.counts[lanes[0][0]]
             late, threshold = poly.partition(lambda monomial, _: monomial[0].level > LAUNCH_LEVEL)
             if threshold.terms and self.known.congruence(late.minus(Poly.atom(lane).scaled(step))).divisor % count == 0:
                 self.found.preconditions.append(eq(mod(threshold.shifted(step < 0).expr(), count), 0))
@@ -192,43 +248,28 @@ class _InteriorSearch:
         is_whole_row = all(c > 0 and (m[0].op is Op.VAR or moving.terms[0][0][0].op is not Op.VAR) for m, c in sizes)
         return is_whole_row if sizes else fixed.constant >= _FAR
 
-    def _margins(self, node: Expr) -> None:
-        """If the read may need realigning, require enough of its row on each side for the aligned loads around it."""
-        storage, indices = node.site.storage, node.args[1:]
-        sides = position_in_row(storage, indices, self.known) if storage.space == "global" else None
-        if sides is None or is_padded(storage) or storage.type.bytes > 4 or node.args[0].level >= DATA_LEVEL:
-            return
-        if not self.varies(sides[0]) or any(index.level >= DATA_LEVEL for index in indices[-1:]):
-            return
-        first_lane = dict.fromkeys(self.vector, const(0))
-        start = [simplify(substitute(index, first_lane), self.known) for index in indices]
-        address = address_of(storage, start, self.known)
-        # Only the row's start counts. A short step from thread to thread, as with few lanes, is no reason to realign.
-        row, _ = address.partition(
-            lambda m, _: len(m) > 1 or m[0].op is not Op.VAR or m[0].symbol.role is not Role.INDEX
-        )
-        if self.known.alignment(row, REALIGN_BYTES).modulus < REALIGN_BYTES:
-            for side in sides:
-                self._require(le(REALIGN_BYTES // storage.type.bytes - 1, side), self.found.edges)
-
-    def _worst(self, condition: Expr) -> Poly | None:
-        """The least value over the whole block of the polynomial that is 0 or more where the condition holds."""
-        poly = as_inequality(condition, self.known) if condition.level < DATA_LEVEL else None
-        worst = poly and self.box.interval_of_poly(poly).low
-        return worst if worst and self.known.greatest(worst) >= 0 and self.known.fits(worst) else None
+    def _is_near_an_end(self, condition: Expr) -> bool:
+        """Whether a read's own condition, which nothing calls likely, is an edge and not a seam inside the row."""
+        if not self._is_boundary(condition):
+            return False
+        if self.in_row is None or (worst := self.worst(condition)) is None:
+            return True
+        is_shifted_start = all(step > 0 for atoms, step in worst.terms if atoms[0].level > LAUNCH_LEVEL)
+        late, _ = worst.partition(lambda atoms, _: atoms[0].level > LAUNCH_LEVEL)
+        return self.in_row.least(late.shifted(worst.constant) if is_shifted_start else worst) > -_NEAR_END
 
     def _require(self, condition: Expr, into: list[Poly]) -> bool:
         """Note that all lanes must meet the condition, if that can be tested outside the block."""
         condition = simplify(condition, self.known)
         if condition is TRUE:
             return True
-        if (worst := self._worst(condition)) is not None:
+        if (worst := self.worst(condition)) is not None:
             into.append(worst)
             return True
         used = [variable for variable in variables(condition) if self.box.varies(variable)]
-        if condition.level >= DATA_LEVEL or condition.op in (Op.LT, Op.LE) or not self.lanes.keys() >= set(used):
+        if condition.level >= DATA_LEVEL or condition.op in (Op.LT, Op.LE) or not self.counts.keys() >= set(used):
             return False
-        points = list(product(*(map(const, range(self.lanes[variable])) for variable in used)))
+        points = list(product(*(map(const, range(self.counts[variable])) for variable in used)))
         if len(points) > _MOST_LANES_TO_LIST:
             return False
         self.found.others += [substitute(condition, dict(zip(used, point, strict=True))) for point in points]

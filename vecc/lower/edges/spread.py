@@ -25,6 +25,7 @@ from vecc.ir.types import I64
 from vecc.lower.context import Context
 from vecc.lower.edges.interior import find_interior, solve_for, tightest
 from vecc.lower.edges.partition import as_scalars, divisibility_fact
+from vecc.lower.edges.seams import Seams
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of
 
@@ -65,17 +66,18 @@ def spread(vectors: Vectors, peels: bool, known: Knowledge, context: Context) ->
 
     past_vector = add(add(shift, mul(vectors.lanes, vectors.number)), vectors.lanes)
     whole = known.poly(simplify(sub(vectors.extent, past_vector), known))
-    found = find_interior(interior, known, realigns=context.options.specialize)
-    found.tails.clear()  # `whole` takes their place.
-    found.preconditions += whole_pixels
-    inequalities = found.worth_testing(assuming(known, [nonnegative(whole, known)]))
-    limits = [limit for inequality in inequalities if (limit := _limit_on(vectors.number, inequality, known))]
-    limits = tightest([whole.plus(known.poly(shift)).shifted(-known.range(shift)[1]), *limits])
+    limits = _limits(interior, vectors.number, whole, shift, known, context)
+    seams = Seams(interior, vectors.lane, assuming(known, [nonnegative(limit, known) for limit in limits]))
+    if round_sizes := seams.between_vectors() if context.may_decline else []:
+        context.requires += round_sizes
+        known = assuming(known, round_sizes)
+        limits = _limits(interior, vectors.number, whole, shift, known, context)
+        seams = Seams(interior, vectors.lane, assuming(known, [nonnegative(limit, known) for limit in limits]))
 
     first, stop = solve_for(vectors.number, limits, past_end=1)
     first = simplify(first, outside)
-    # Without the preconditions there are no vectors at all: scalars that a warp coalesces beat masked lanes.
-    stop = simplify(select(all_of(found.preconditions), maximum(stop, first), first), outside)
+    # Without whole pixels there are no vectors at all: scalars that a warp coalesces beat masked lanes.
+    stop = simplify(select(all_of(whole_pixels), maximum(stop, first), first), outside)
     if stop.level <= LAUNCH_LEVEL:
         stop = context.derive("vectors", stop)
     covered = mul(vectors.lanes, sub(stop, first))
@@ -84,15 +86,32 @@ def spread(vectors: Vectors, peels: bool, known: Knowledge, context: Context) ->
     before = add(mul(vectors.lanes, first), shift)
     element = add(number, covered if before is ZERO else select(lt(number, before), 0, covered))
     no_tail = divisibility_fact(known.poly(vectors.extent), vectors.lanes) if len(limits) == 1 and shift is ZERO else ()
-    facts = [*(nonnegative(limit, known) for limit in limits), *dict.fromkeys(found.preconditions)]
+    facts = [*(nonnegative(limit, known) for limit in limits), *dict.fromkeys(whole_pixels), *round_sizes]
     return Spread(
-        (Marked("main", (), interior, tuple(facts)),),
+        (Marked("main", (), seams.split(context.options.specialize), tuple(facts)),),
         first,
         stop,
-        (edge_of(vectors, element, found.preconditions, no_tail),),
+        (edge_of(vectors, element, whole_pixels, no_tail),),
         number,
         sub(vectors.extent, covered),
     )
+
+
+def _limits(interior: Block, number: Expr, whole: Poly, shift: Expr, known: Knowledge, context: Context) -> list[Poly]:
+    """Polynomials of the vector's `number` that are all 0 or more in the interior. `whole` is that of the row's end."""
+    found = find_interior(interior, known, context.options.specialize, whole)
+    found.tails.clear()  # `whole` takes their place.
+    inequalities = found.worth_testing(assuming(known, [nonnegative(whole, known)]))
+    limits = [limit for inequality in inequalities if (limit := _limit_on(number, inequality, known))]
+    end = whole.plus(known.poly(shift)).shifted(-known.range(shift)[1])
+    return [_with_round_margin(limit, end) for limit in tightest([end, *limits])]
+
+
+def _with_round_margin(limit: Poly, end: Poly) -> Poly:
+    """Six elements past a vector are one load if eight are sure to exist, and that seldom costs the row a vector."""
+    margin = end.constant - limit.constant
+    is_short = limit.terms == end.terms and 2 < margin < REALIGN_BYTES
+    return end.shifted(-(1 << (margin - 1).bit_length())) if is_short else limit
 
 
 def edge_of(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.expr import LAUNCH_LEVEL, variables
 from vecc.ir.plan import Argument, Condition, Kernel, Launch, Variant
+from vecc.ir.printer import show
 from vecc.ir.stmt import Allocate, Block, Load, Store, all_operands, statements
 from vecc.lower.context import Context
 
@@ -22,6 +23,7 @@ def make_kernel(name: str, variant: Variant, when: tuple[Condition, ...], body: 
     arguments = tuple(Argument(each, context.resolve(each)) for each in dict.fromkeys([*pointers, *scalars]))
     shared = {stmt.storage for stmt in stmts if isinstance(stmt, Allocate) and stmt.storage.space == "shared"}
     x, y, z, width, height, depth = (context.resolve(simplify(e, context.known)) for e in context.grid + context.block)
+    when += tuple(Condition(show(each), context.resolve(each)) for each in dict.fromkeys(context.requires))
     launch = Launch(
         name, variant, when, arguments, (x, y, z), (width, height, depth), sum(s.size_bytes for s in shared)
     )

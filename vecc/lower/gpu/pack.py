@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.ranges import unwrapped_range
-from vecc.ir.build import binary, bitcast, cast, fold, refold
+from vecc.ir.build import binary, bitcast, cast, fold, refold, select
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, make, rewrite
 from vecc.ir.stmt import Block, Stmt, Store
 from vecc.ir.types import F16, F32, U16, U32
@@ -212,8 +212,12 @@ def _float_word(a: Expr, b: Expr) -> Expr:
 
 
 def _narrow_word(lanes: tuple[Expr, ...], depth: int = 0) -> Expr:
-    """One word of four bytes or two halves. A bitwise operation that all of them end in is done once, on words."""
+    """One word of four bytes or two halves. A choice or bitwise operation that all end in is done once, on words."""
     first = lanes[0]
+    if first.op is Op.SELECT and _are_alike(*lanes) and all(lane.args[0] is first.args[0] for lane in lanes):
+        if depth < 4:
+            sides = (_narrow_word(tuple(lane.args[n] for lane in lanes), depth + 1) for n in (1, 2))
+            return select(first.args[0], *sides)
     if first.type.is_float and len(lanes) == 2:
         return _float_word(*lanes)
     if first.op in (*_BITWISE, Op.NOT) and _are_alike(*lanes) and depth < 4:

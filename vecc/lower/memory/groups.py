@@ -16,7 +16,7 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.memory.width import Transfer, cover
 from vecc.ir.access import AccessKind
-from vecc.ir.expr import ONE, Expr, Op
+from vecc.ir.expr import DATA_LEVEL, ONE, TRUE, Expr, Op
 from vecc.ir.stmt import Site, Storage
 from vecc.lower.context import Context
 from vecc.lower.storage import address_of, is_padded, position_in_row
@@ -84,8 +84,11 @@ class Coverer:
         )
         if first is None or last is None:
             return 0, 0
-        polys = [self.known.poly(simplify(side, self.known)) for side in (first[0], last[1])]
-        before, after = [max(self.known.least(poly), 0) * self.known.fits(poly) for poly in polys]
+        # The group's instructions run only under its predicate.
+        is_telling = group.predicate is not TRUE and group.predicate.level < DATA_LEVEL
+        known = self.context.assuming(self.known, group.predicate) if is_telling else self.known
+        polys = [known.poly(simplify(side, known)) for side in (first[0], last[1])]
+        before, after = [max(known.least(poly), 0) * known.fits(poly) for poly in polys]
         return before * group.storage.type.bytes, after * group.storage.type.bytes
 
     def padding(self, group: AccessGroup) -> set[int]:
