@@ -63,13 +63,15 @@ from vecc.transform.shared_generators import share_generators
 from vecc.transform.split_reductions import split_reductions
 from vecc.transform.staging import stages_of
 from vecc.transform.vector_forms import choose_vector_forms
+from vecc.transform.windows import shorten_windows
 from vecc.transform.word_atomics import widen_atomics
 
 if TYPE_CHECKING:
     from vecc.verify import Verifier
 
 REWRITES: dict[str, Callable[[StagedProgram, Schedule], StagedProgram]] = {
-    # It adds stages, whose readers may then be inlined.
+    # These two add stages, whose readers may then be inlined.
+    "windows": shorten_windows,
     "scans": parallelize_scans,
     "inline": choose_inlining,
     "attach": attach_to_loops,
@@ -127,8 +129,16 @@ class Recipe(NamedTuple):
 
 
 _PLACE = ("inline", "attach", "fuse", "old_values", "accumulations")
-_GPU_REWRITES = ("scans", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
-_CPU_REWRITES = (*_PLACE, "vector_forms", "shared_generators", "split_reductions", "word_atomics", "cache_tiles")
+_GPU_REWRITES = ("windows", "scans", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
+_CPU_REWRITES = (
+    "windows",
+    *_PLACE,
+    "vector_forms",
+    "shared_generators",
+    "split_reductions",
+    "word_atomics",
+    "cache_tiles",
+)
 _START = ("partition", "grid", "vectorize", "slide", "sums", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 RECIPES: dict[TargetName, Recipe] = {

@@ -1,5 +1,7 @@
 """Random expressions of a given type, whose value no schedule may change."""
 
+import re
+
 from msgspec.structs import replace
 
 from tests.fuzz.draft import Extent, Stage, Variable, affine
@@ -41,6 +43,7 @@ class Expressions:
             return self.condition(scope, depth)
         forms = {self._leaf: 2, self._arithmetic: 9, self._conversion: 3, self._select: 2, self._extreme: 2}
         forms |= {self._table: 1, self.generator: 1.2, self.stencil: 1.5, self._helper: 0.3, self._bitcast: 0.3}
+        forms[self.window] = 0.5
         forms |= {self._float_function: 2} if is_float(type) else {self._bits: 3, self._widened: 3}
         return self.dice.weighted(forms)(type, scope, depth - 1)
 
@@ -268,6 +271,32 @@ class Expressions:
         own = self.dice.weighted(NUMBER_WEIGHTS) if name.startswith("arg") else type
         term = self.exact_term(own, name, inner, depth) if name in ("sum", "prod") else self.value(own, inner, depth)
         return f"{type}({name}({term} {header}))"
+
+    def window(self, type, scope, depth):
+        """A term that slides along one or two pure variables, as a generator or a chain."""
+        dice, name = self.dice, self.dice.weighted({"sum": 3, "min": 1, "max": 1})
+        if not scope.stage.pure or scope.serial_trips > 8 or scope.extra:
+            return self.generator(type, scope, depth)
+        inner = replace(scope, serial_trips=scope.serial_trips * 32)
+        term = self.exact_term(type, name, inner, 0) if name == "sum" else self.value(type, inner, min(depth, 1))
+        # Counted twice, since only a stage's one generator is given a schedule, and this would then be no window.
+        scope.stage.generators += [Stage("", scope.stage.source)] * 2
+        sides = dice.sample(scope.stage.pure, min(len(scope.stage.pure), dice.choice((1, 1, 2))))
+        headers, guards = [], []
+        for variable in sides:
+            counter, start = self.draft.name("k"), dice.randint(-9, 2)
+            count = dice.choice((2, 7, 8, 9) if sides[1:] else (7, 9, 16, 31, 70))
+            count = f"{self.draft.parameter('i32')} % 13" if dice.chance(0.25) else count
+            at = f"({variable.name} {dice.choice('++-')} {counter})"
+            if variable.extent and dice.chance(0.3):
+                guards.append(f"if 0 <= {at} < {variable.extent}")
+            elif variable.extent:
+                at = f"clamp({at}, 0, {variable.extent.plus(-1)})"
+            term = re.sub(rf"\b{variable.name}\b", at, term)
+            headers.append(f"for {counter} in range({start}, {start} + {count})")
+        if name == "sum" and len(sides) == 1 and not guards and count in (7, 9):
+            return f"({' + '.join(re.sub(rf'{counter}(?![0-9])', f'({start + n})', term) for n in range(count))})"
+        return f"{type}({name}({term} {' '.join(headers + guards)}))"
 
     def exact_term(self, type, operation, scope, depth):
         """A term whose sum or product is the same in any order."""

@@ -128,6 +128,8 @@ class Algorithm(Expressions):
         if type != "bool" and self.draft.theme == "reduction" and self.dice.chance(0.8):
             text = self.generator(type, scope, max(depth - 1, 0))
             return text if self.dice.chance(0.6) else f"{text} - {self.value(type, scope, 0)}"
+        if type != "bool" and self._has_stages and self.dice.chance(0.25):
+            return self.window(type, scope, depth - 1)
         if type != "bool" and self._has_stages and self.dice.chance(0.7 if self._is_chain else 0.5):
             return self.stencil(type, scope, depth - 1)
         return self.value(type, scope, depth)

@@ -72,6 +72,11 @@ class Reduction(NamedTuple):
     """It combines the results of the first."""
     is_shared: bool = False
     """It runs once for all its uses, whatever conditions and reductions are around them, as its reads allow."""
+    is_window: bool = False
+    """Neighbouring points share its terms, and it takes no schedule.
+
+    It has one or two loops, with no conditions, from 0 to a count that is known at launch.
+    """
 
 
 def reduction_levels(node: Expr) -> list[Level]:

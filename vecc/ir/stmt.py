@@ -163,6 +163,8 @@ class Marked(Struct, frozen=True):
     """`body` is harmless, so it runs even in lanes and threads that a guard rules out."""
     sums: int = 0
     """`body` is the loops of so many `f32` sums. The first register storages from outside that it writes hold them."""
+    window: bool = False
+    """`body` is the loops of a window, which lanes can share."""
 
     def within(self, outer: Marked) -> Marked:
         """What the two marks say together."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from vecc.analysis.index.facts import knowledge_of
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, Pipeline, StageName
 from vecc.ir.plan import Variant
@@ -24,6 +25,7 @@ class ScheduleInputs:
         self.target, self.traced = options.target, options.trace
         self.options, self.search = options, Search(options)
         self.sizes = TypicalSizes(pipeline, dict(options.sizes))
+        self.declared = knowledge_of(pipeline.facts, pipeline.buffers)
         self.features = Features(self.sizes)
         self.typical_variant: Variant = "aligned" if options.specialize else "static"
         """The one for which stages are grouped into kernels."""
@@ -53,4 +55,6 @@ class ScheduleInputs:
         """`may_split` allows a second pass."""
         if (name := node.reduction.name) in self.written:
             return ChosenLoops(name, self.written[name])
+        if node.reduction.is_window:
+            return ChosenLoops(name)
         return self.rules.choose_for_reduction(node, stage, variant, self.target, may_split)

@@ -128,6 +128,8 @@ class _NestBuilder:
         self, node: Expr, nodes: Sequence[Expr], stage: Stage, variant: Variant, is_automatic: bool
     ) -> ChosenLoops:
         name = node.reduction.name
+        if node.reduction.is_window:
+            return ChosenLoops(name)
         if name in self._given and name not in self.schedule.written:
             return self.chosen.setdefault(name, self._given[name])
         is_outermost = not stage.loops and not reductions_around(node, nodes)

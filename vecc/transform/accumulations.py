@@ -11,6 +11,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import as_accumulation, is_formula_loop, is_order_free
+from vecc.analysis.stages.windows import as_window
 from vecc.ir.build import all_of, lt, select
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, make
 from vecc.ir.pipeline import Guard, Loop
@@ -20,10 +21,10 @@ from vecc.schedule.schedule import Schedule
 
 
 def accumulations_as_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    return program.map_roots(lambda stage: (schedule.may_rewrite(stage, program) and _as_reduction(stage)) or stage)
+    return program.map_roots(lambda stage: (schedule.may_rewrite(stage, program) and as_reduction(stage)) or stage)
 
 
-def _as_reduction(stage: Stage) -> Stage | None:
+def as_reduction(stage: Stage) -> Stage | None:
     found = as_accumulation(stage)
     if not (found and _loops_over_one_element(stage) and is_order_free(stage)):
         return None
@@ -34,6 +35,7 @@ def _as_reduction(stage: Stage) -> Stage | None:
         old, new = each.value.args
         reduction = Reduction(each.value.op, False, variables, steps, stage.span, name._replace(reduction=n))
         total = make(Op.REDUCTION, new.type, (TRUE, new, *bounds), reduction)
+        total = as_window(total, [variable for variable, _ in stage.pure]) or total
         assignments.append(replace(each, value=each.value.with_args((old, total))))
     # If a loop is empty the bounds checks cover nothing, not even the element written, so the stage must not run.
     runs = Guard(all_of(lt(0, iteration_count(loop)) for loop in stage.loops))

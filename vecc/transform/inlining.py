@@ -15,7 +15,15 @@ from msgspec import Struct
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify_node
-from vecc.analysis.stages.reads import channels_of, distinct_points, free_variables, is_row_reduction
+from vecc.analysis.stages.reads import (
+    channels_of,
+    constant_count,
+    distinct_points,
+    free_variables,
+    is_row_reduction,
+    reduction_loops,
+)
+from vecc.analysis.stages.windows import windows_in
 from vecc.ir.errors import Error
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, make, rewrite, var, variables, walk
 from vecc.ir.stage import Array, Stage, outermost_reductions
@@ -24,6 +32,7 @@ from vecc.schedule.auto.rules import Prices
 # Costs are in instructions for each point.
 _COSTS = {Op.MATH: 20, Op.DIV: 8, Op.SQRT: 8, Op.FLOORDIV: 4, Op.MOD: 4, Op.CAST: 0.5}
 _COST_OF_LOAD, _COST_OF_KERNEL = 2, 4
+_USUAL_WINDOW = 16
 _USUAL_NODES = 1500
 """The most that one function's copies may add to a consumer, unless there is no choice."""
 MAX_NODES = 50_000
@@ -58,7 +67,9 @@ def inline_functions(
             stored.append(stage)
             continue
         uses, cost = all_uses.get(array, {}), inlined_costs.get(original, 0) + _own_cost(original, prices)
-        evaluations = {user: _evaluations(user, calls, prices) for user, calls in uses.items()}
+        evaluations = {
+            user: _evaluations(user, calls, prices) * _overlap(user, calls, prices) for user, calls in uses.items()
+        }
         is_forced = decided.get(array) or array.region is None
         if not is_forced and not _is_worth_inlining(_Candidate(stage, nodes, cost, uses, evaluations), prices):
             stored.append(stage)
@@ -141,6 +152,13 @@ def _evaluations(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:
         return 1
     tile = [(variable, prices.tile) for variable in _point_variables(user)[-2:]]
     return distinct_points(calls, tile) / prod(size for _, size in tile)
+
+
+def _overlap(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:
+    """How many times over the tiles of a window compute its terms."""
+    windows = [node for node in windows_in(*user.expressions()) if not set(calls).isdisjoint(walk([node]))]
+    lengths = ([constant_count(loop) or _USUAL_WINDOW for loop in reduction_loops(node)] for node in windows)
+    return max((prod(1 + (length - 1) / prices.tile for length in each) for each in lengths), default=1)
 
 
 def _density(user: Stage, calls: Sequence[Expr]) -> float:

@@ -11,6 +11,7 @@ from collections.abc import Container, Iterator, Mapping
 from functools import reduce
 
 from vecc.analysis.bounds.inference import Bounds
+from vecc.analysis.stages.windows import as_window
 from vecc.ir.build import add, all_of, binary, le, lt, mul, refold, select
 from vecc.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, make, rewrite, substitute, walk
 from vecc.ir.pipeline import Func, Guard, Loop, Pipeline, StageName, generator_nest
@@ -63,6 +64,7 @@ def _needed(pipeline: Pipeline) -> list[Func]:
 def _converted(stage: Stage, refs: Mapping[Func, Ref], scheduled: Container[StageName]) -> Stage:
     generators = [node for node in walk(stage.expressions()) if node.op is Op.GENERATOR]
     generators.sort(key=lambda node: node.generator.span)
+    points = [*(variable for variable, _ in stage.pure), *(loop.variable for loop in stage.loops)]
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
         if node.op is Op.CALL:
@@ -77,12 +79,10 @@ def _converted(stage: Stage, refs: Mapping[Func, Ref], scheduled: Container[Stag
         node = node.with_args(args)
         if node.generator.kind.startswith("arg"):
             return _position_of_extreme(node, name)
-        if name not in scheduled and (written_out := _written_out(node)):
-            return written_out
         kind, variables, steps, span = node.generator
-        return make(
-            Op.REDUCTION, node.type, (TRUE, *args), Reduction(_COMBINES[kind], False, variables, steps, span, name)
-        )
+        reduction = Reduction(_COMBINES[kind], False, variables, steps, span, name)
+        whole = make(Op.REDUCTION, node.type, (TRUE, *args), reduction)
+        return whole if name in scheduled else as_window(whole, points) or _written_out(node) or whole
 
     done: dict[Expr, Expr] = {}
     return stage.map(lambda expr: rewrite(expr, rule, done))

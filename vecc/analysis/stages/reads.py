@@ -118,14 +118,14 @@ def unrolled_trips(node: Expr) -> int | None:
     """How many terms a reduction has, if they are so few that it is unrolled."""
     counts = [constant_count(loop) for loop in reduction_loops(node)]
     total = prod(filter(None, counts))
-    return total if None not in counts and total <= _MOST_UNROLLED else None
+    return total if None not in counts and not node.reduction.is_window and total <= _MOST_UNROLLED else None
 
 
 def is_row_reduction(node: Expr) -> bool:
     """Whether threads should share it: it is long, and no variable outside it walks along the rows that it reads."""
     counts = [constant_count(loop) for loop in reduction_loops(node)]
     calls = [c for c in calls_in(*node.args) if not set(node.reduction.variables).isdisjoint(variables(*c.args))]
-    if None not in counts and max(filter(None, counts), default=0) < 32:
+    if node.reduction.is_window or (None not in counts and max(filter(None, counts), default=0) < 32):
         return False
     free = free_variables(node)
     # A bound that follows another variable, as in a prefix sum of each row, gives each point its own reduction.

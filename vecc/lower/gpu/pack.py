@@ -107,7 +107,9 @@ class _PairPacker:
         return range is not None and range[0] >= 0 and range[1] <= U16.max
 
     def _unwrapped(self, value: Expr) -> tuple[int, int] | None:
-        return unwrapped_range(value, [self.known.range(arg) for arg in value.args])
+        """If it cannot wrap, more may be known of it than its operands show, as of a running sum."""
+        found = unwrapped_range(value, [self.known.range(arg) for arg in value.args])
+        return self.known.range(value) if found and value.type.min <= found[0] and found[1] <= value.type.max else found
 
     def _stays_in_its_half(self, value: Expr) -> bool:
         """Whether the operation can be done on a whole word with no carry or borrow between the halves."""

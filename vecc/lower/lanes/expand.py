@@ -11,7 +11,7 @@ Any other becomes the predicate of each lane's reads and writes.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from msgspec import Struct, field
@@ -41,6 +41,10 @@ from vecc.ir.stmt import (
 from vecc.lower.context import Context
 from vecc.lower.grid.indices import has_collectives
 from vecc.lower.storage import read
+from vecc.lower.windows.kept import allocated
+from vecc.lower.windows.lanes import Lane, SharedWindow
+from vecc.lower.windows.marks import marked_window
+from vecc.lower.windows.runs import tree
 
 
 class _Lane(Struct):
@@ -67,6 +71,9 @@ class _Lane(Struct):
             return site, tuple(indices)
         storage, lane = self.copies[site.storage]
         return Site(storage, site.span), (*indices, lane)
+
+    def evaluate_at(self, expr: Expr, values: Mapping[Expr, Expr], known: Knowledge) -> Expr:
+        return (self.fork(dict(values)) if values else self).evaluate(expr, known)
 
     def evaluate(self, expr: Expr, known: Knowledge) -> Expr:
         simple = known.simplified
@@ -102,6 +109,7 @@ class _Expander:
         self.context = context
         self._bound: set[Expr] = set()
         """Later passes remember what they find about a variable, so none is bound twice."""
+        self._vector_variables: dict[Expr, None] = {}
 
     def block(self, block: Block, lanes: list[_Lane], known: Knowledge) -> Block:
         lanes = [lane for lane in lanes if lane.active is not FALSE]
@@ -122,7 +130,7 @@ class _Expander:
             case Together():
                 return self._writes(stmt, lanes, known)
             case Allocate():
-                return self._allocate(stmt, lanes, known)
+                return self._window(stmt, lanes, known) or self._allocate(stmt, lanes, known)
             case Marked():
                 return self._marked(stmt, lanes, known)
         return (stmt,)
@@ -199,6 +207,8 @@ class _Expander:
         iterations = [[lane.fork({loop.variable: const(n)}) for lane in lanes] for n in range(loop.stop.integer)]
         if loop.kind is LoopKind.UNROLL:
             return tuple(stmt for each in iterations for stmt in self.block(loop.body, each, known))
+        if loop.kind is LoopKind.VECTOR:
+            self._vector_variables[loop.variable] = None
         lanes = [each[n] for n in range(len(lanes)) for each in iterations]
         if loop.kind is LoopKind.CACHED and isinstance(guard := loop.body[0], If):
             # Going straight to the guard keeps a common mask from becoming a branch around the loads.
@@ -231,6 +241,20 @@ class _Expander:
             for lane, (first, _, _), count in zip(lanes, bounds, counts, strict=True)
         ]
         return (*lets, replace(together, body=self.block(loop.body, stepping, inner)))
+
+    def _window(self, stmt: Allocate, lanes: list[_Lane], known: Knowledge) -> Block | None:
+        """On a CPU the lanes of a vector must stay alike, so only unrolled rows share their work."""
+        if (
+            not (found := marked_window(stmt))
+            or not (shared := SharedWindow(found.window, known, self.context)).can_share()
+        ):
+            return None
+        alike = self._vector_variables if self.context.target.has_vector_registers else ()
+        values = shared.values([Lane(lane.evaluate_at, tuple(map(lane.values.get, alike))) for lane in lanes])
+        lets, values = ((), values) if found.can_wait_for_its_use() else self._named(values, "window", known)
+        for lane, value in zip(lanes, values, strict=True):
+            lane.bind(found.result, value)
+        return allocated(shared.rows, (*shared.before, *lets, *self.block(found.rest, lanes, known)))
 
     def _allocate(self, stmt: Allocate, lanes: list[_Lane], known: Knowledge) -> Block:
         storage, count = stmt.storage, len(lanes)
@@ -303,14 +327,7 @@ def _one_for_each_element(writes: Sequence[Write]) -> list[Write]:
         by_predicate: dict[Expr, list[Expr]] = {}
         for write in group:
             by_predicate.setdefault(write.predicate, []).append(write.value)
-        totals = {active: _tree(first.combine, values) for active, values in by_predicate.items()}
+        totals = {active: tree(first.combine, values) for active, values in by_predicate.items()}
         masked = [total if active is predicate else select(active, total, nothing) for active, total in totals.items()]
-        merged.append(replace(first, value=_tree(first.combine, masked), predicate=predicate))
+        merged.append(replace(first, value=tree(first.combine, masked), predicate=predicate))
     return merged
-
-
-def _tree(op: Op, values: list[Expr]) -> Expr:
-    while len(values) > 1:
-        pairs = [values[n : n + 2] for n in range(0, len(values), 2)]
-        values = [binary(op, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
-    return values[0]

@@ -173,8 +173,14 @@ class _StraightCode:
             else:
                 wave[node] = ready
 
+        def loaded(node: Expr, args: tuple[Expr, ...]) -> Expr:
+            new = simplify_node(node, args, self.known)
+            if node in self.known.ranges and new.args:  # Such as a running sum's, which its operands do not show.
+                self.known.ranges.setdefault(new, self.known.ranges[node])
+            return new
+
         def value(expr: Expr) -> Expr:
-            return values.get(expr) or rewrite(expr, lambda node, args: simplify_node(node, args, self.known), values)
+            return values.get(expr) or rewrite(expr, loaded, values)
 
         for reads in waves:
             elements = [self._element(node, [value(arg) for arg in node.args]) for node in reads]

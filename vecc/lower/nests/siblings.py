@@ -9,7 +9,7 @@ from vecc.ir.stage import Loops, Split
 
 def kind_of_loops(node: Expr, loops: Loops) -> object:
     """Equal for siblings. Only their innermost conditions may differ, since those can move into the terms."""
-    if loops.producers:
+    if loops.producers or node.reduction.is_window:
         return node
     numbers = {axis: n for n, axis in enumerate(loops.roots)}
     steps = []

@@ -40,6 +40,7 @@ from vecc.lower.nests.reductions import reduce_into
 from vecc.lower.nests.regions import is_read_by_column, needed_region, relocate
 from vecc.lower.nests.registers import accumulate_in_registers
 from vecc.lower.nests.trace import log_writes
+from vecc.lower.nests.windows import window_into
 from vecc.lower.storage import ArrayStorage, element_name, global_storage, local_storage, read
 
 MAX_PRIVATE_BYTES = 16 << 10
@@ -164,6 +165,9 @@ class _StageBuilder:
         return self.nest.reductions[node.reduction.name]
 
     def reduce(self, results: Mapping[Expr, Expr], surroundings: Surroundings) -> Wrapper:
+        (result, node), *_ = results.items()
+        if node.reduction.is_window:
+            return window_into(result, node, self.changing, surroundings, self, self.context)
         return reduce_into(results, self.changing, surroundings, self, self.context)
 
     def produce(self, producer: Producer, consumer: Block, surroundings: Surroundings) -> Block:

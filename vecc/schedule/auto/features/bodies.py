@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from math import ceil, prod
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from vecc.analysis.stages.reads import free_variables, reduction_loops
+from vecc.analysis.stages.windows import Side, window_axes
 from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, const, walk
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Ref, Stage
@@ -73,6 +74,20 @@ class Body(Struct, eq=False):
     inner: list[Body] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
+    sides: Sequence[Side] = ()
+    """If it is a window. Its loops then count as unrolled."""
+
+    def terms_in(self, tile: Mapping[Expr, float], unshared: Container[Expr] = ()) -> dict[Expr, float]:
+        """The tile of a window's distinct terms, given one of its points and counters.
+
+        Points that differ in an `unshared` variable each compute their own.
+        """
+        found = dict(tile)
+        for counter, _, along, stride in self.sides:
+            if along and along not in unshared:
+                points, length = found.get(along, 1), found.pop(counter, 1)
+                found[along] = min(points * length, (points - 1) * stride + length)
+        return found
 
 
 class Features:
@@ -133,6 +148,7 @@ class _Survey:
             if (name := node.reduction.name) not in found:
                 body = found[name] = self._body(name, reduction_loops(node))
                 body.free = frozenset(free_variables(node))
+                body.sides = window_axes(node) if node.reduction.is_window else ()
                 self._innermost(body.free).inner.insert(0, body)
                 self._owners.update(dict.fromkeys(body.variables, body))
             found[name].reductions.append(node)

@@ -58,7 +58,7 @@ class PlacedKernel:
         self, body: Body, nest: Nest, loops: Loops, extents: Sequence[int], around: dict[PlacedLoop, Mover]
     ) -> None:
         axes, path = _Axes(loops, body.variables, extents), dict(around)
-        for leaf in loops.leaves:
+        for leaf in [each._replace(kind=LoopKind.UNROLL) for each in loops.leaves] if body.sides else loops.leaves:
             # In the first of two passes, the stage's own loops stand for the generator's blocks.
             if not (body.reductions and leaf.kind is LoopKind.BLOCK):
                 path[PlacedLoop(leaf, axes.extents[leaf.axis], bool(body.reductions))] = partial(axes.pieces, leaf.axis)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from vecc.ir.stage import Nest
 from vecc.schedule.auto.common import needs_atomics
 from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
+from vecc.schedule.auto.gpu.windows import window_candidates
 from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
 
-FAMILIES: tuple[Family, ...] = ()
+FAMILIES: tuple[Family, ...] = (window_candidates,)
 
 
 def _seconds(nest: Nest, situation: Situation) -> float:

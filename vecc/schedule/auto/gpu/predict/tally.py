@@ -71,10 +71,14 @@ class Tally:
         body, tile = share.placed.body, values_of(share.lanes)
         total, in_lanes = [0.0] * len(Price._fields), prod(tile.values()) > 1
         for work in body.work:
-            instances = work.instances(tile)
+            instances = work.instances(body.terms_in(tile))
             for operation, count in work.operations.items():
                 for pipe, each in enumerate(price_of(operation, in_lanes)):
                     total[pipe] += each * count * instances
+        # Each point of a window then takes about two more operations along each side.
+        total[Price._fields.index("alu")] += (
+            len(body.sides) * len(body.reductions) * prod(tile.get(v, 1) for v in body.free)
+        )
         self._add_instructions(Price(*total), share.warp_runs, share.trips, _LOOP_STEP * (share.own_trips > 1))
 
         words = sum(self._add_access(access, share) for access in body.accesses)

@@ -1,0 +1,67 @@
+"""Windows in every spelling give the reference's results, and take less than their length in work."""
+
+import pytest
+
+import vecc
+from tests.support import assert_agrees
+from vecc.driver import compile_source
+from vecc.sources import TextSource
+from vecc.targets import Options, gpu_target
+
+IMAGE = "src: In[{0}, H, W]\nout: Out[{1}, H, W]\nr: i32\nedge = clamp_edges(src)\n"
+BYTES, FLOATS = IMAGE.format("u8", "i32"), IMAGE.format("f32", "f32")
+CHAIN = " + ".join(f"edge[y + {k}, x]" for k in range(-7, 8))
+COLUMN_SUMS = {
+    "generator": "out[y, x] = i32(sum(edge[y + k, x] for k in range(-7, 8)))",
+    "backwards": "out[y, x] = i32(sum(edge[y - k + 7, x] for k in range(15)))",
+    "absolute": "out[y, x] = i32(sum(edge[k, x] for k in range(y - 7, y + 8)))",
+    "chain": f"out[y, x] = i32(0) + {CHAIN}",
+    "update": "out[y, x] = 0\nfor k in range(-7, 8):\n    out[y, x] += edge[y + k, x]",
+}
+PROGRAMS = {
+    **{name: BYTES + text for name, text in COLUMN_SUMS.items() if name != "generator"},
+    "square at run time": BYTES
+    + "out[y, x] = i32(sum(edge[y + j, x + k] for j in range(-r, r + 1) for k in range(-r, r + 1)))",
+    "nested": BYTES + "out[y, x] = max(max(edge[y + j, x + k] for k in range(9)) for j in range(-4, 5))",
+    "inlined": BYTES
+    + "cols[y, x] = sum(edge[y + k, x] for k in range(7))\nout[y, x] = i32(sum(cols[y, x + k] for k in range(8)))\n"
+    + "cols.inline()",
+    "flat": BYTES + "out[y, x] = i32(sum(edge[y + j, x + k] for j in range(2) for k in range(11)))",
+    "small": FLOATS + "out[y, x] = sum(edge[y + j, x + k] for j in range(3) for k in range(4))",
+    "clipped": BYTES + "out[y, x] = i32(sum(src[y, k] for k in range(max(x - r, 0), min(x + r, W - 1) + 1)))",
+    "guarded": FLOATS + "out[y, x] = min(src[y + k, x] for k in range(-4, 5) if 0 <= y + k < H)",
+    "conditional": FLOATS + "out[y, x] = sum(src[y, x - k] for k in range(12)) if x >= 11 else -1",
+    "extremes at run time": FLOATS
+    + "out[y, x] = max(edge[y, x + k] for k in range(r)) - min(edge[y + k, x] for k in range(r + 1))",
+    "long": FLOATS + "out[y, x] = sum(mirror_edges(src)[y, x + k] for k in range(-300, 411))",
+    "long extreme": BYTES + "out[y, x] = min(wrap_edges(src)[y + k, x] + u8(x) for k in range(700))",
+    "wrapping": IMAGE.format("i64", "i64") + "out[y, x] = sum(edge[y, x + k] for k in range(9))",
+    "strided": BYTES + "out[y, x] = i32(sum(edge[2 * y + j, 3 * x + k] for j in range(7) for k in range(8)))",
+    "flags": IMAGE.format("u8", "bool") + "out[y, x] = any(edge[y + k, x] > 240 for k in range(r + 3))",
+    "channels": "src: In[u8, H, W, 3]\nout: Out[u8, H, W, 3]\nedge = clamp_edges(src)\n"
+    + "out[y, x, c] = max(edge[y + j, x + k, c] for j in range(-3, 4) for k in range(-3, 4))",
+    "search": BYTES
+    + "cost[d, y, x] = sum(absd(edge[y + j, x + k], edge[y + j + 1, x + k - d]) // 64"
+    + " for j in range(3) for k in range(7))\n"
+    + "out[y, x] = i32(argmax(cost[d, y, x] for d in range(-2, r)))",
+}
+SIZES = [{"H": 1, "W": 1, "r": 2}, {"H": 0, "W": 5, "r": 1}, {"H": 11, "W": 45, "r": -1}, {"H": 19, "W": 80, "r": 13}]
+
+
+@pytest.mark.parametrize("device", ["emulator", "cpu"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_window_has_the_references_results_at_sizes_that_it_was_not_planned_for(name, device):
+    pipeline = vecc.Pipeline(TextSource("t.vp", PROGRAMS[name] + "\n"), Options(sizes=(("H", 2048), ("W", 4096))))
+    for sizes in SIZES:
+        assert_agrees(pipeline, sizes, "aligned", tolerance=1e-4, device=device)
+
+
+def kernels_of(program, target, **sizes):
+    return compile_source(program + "\n", "t.vp", Options(target, sizes=tuple(sizes.items())))
+
+
+@pytest.mark.parametrize("name", COLUMN_SUMS)
+def test_rows_share_their_loads_in_every_spelling(name):
+    program = kernels_of(BYTES + COLUMN_SUMS[name], gpu_target("cuda", "sm_90"), H=2048, W=4096)
+    assert len(program.plan.steps) == 1
+    assert "unroll(y, " in program.schedule_text()

@@ -1,0 +1,71 @@
+"""Fit the functions that hold windows to what they hold.
+
+`sum` gives an `i64`, but 31 bytes add up to a `u16`, which takes a quarter of the memory. And a function that is read
+from `x - 15` on starts at -16, so that its vectors are aligned with those of its input.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.reads import row_axis
+from vecc.analysis.stages.windows import moved, window_axes, windows_in
+from vecc.ir.build import add, cast, lt, maximum, mod, select, sub
+from vecc.ir.expr import ZERO, Expr, Op, make, rewrite
+from vecc.ir.stage import Array, Assignment, Stage
+from vecc.ir.staged import StagedProgram
+from vecc.ir.types import I8, I16, I32, U8, U16, U32
+from vecc.transform.windows.functions import Functions
+
+_ALIGN_ELEMENTS = 16
+
+
+def fit_storage(program: StagedProgram, functions: Functions) -> StagedProgram:
+    arrays: dict[Array, Array] = {}
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        if node.op is not Op.REF or (array := arrays.get(node.ref.func)) is None:
+            return node.with_args(args)
+        return cast(make(Op.REF, array.types[0], args, node.ref._replace(func=array)), node.type)
+
+    done: dict[Expr, Expr] = {}
+    stages = []
+    for original in program.roots:
+        stage, array = original, original.array
+        has_windows = array.name in program.must_store or windows_in(*stage.expressions())
+        if has_windows and array in functions.plain and array.name not in functions.schedule.traced:
+            stage = _aligned(_narrowed(stage, functions), functions)
+        stages.append(stage.map(lambda expr: rewrite(expr, rule, done)))
+        arrays.update({array: stage.array} if stage.array is not array else {})
+    return program.with_roots(stages)
+
+
+def _as_stage_of(array: Array, stage: Stage, value: Expr) -> Stage:
+    (own,) = stage.assignments
+    return replace(stage, assignments=(Assignment(own.target._replace(func=array), own.indices, value),))
+
+
+def _narrowed(stage: Stage, functions: Functions) -> Stage:
+    value = stage.assignments[0].value
+    if not value.type.is_int:
+        return stage
+    low, high = functions.range(value)
+    type = next((each for each in (U8, I8, U16, I16, I32, U32) if each.min <= low and high <= each.max), value.type)
+    is_narrower = type.bits < value.type.bits
+    return _as_stage_of(replace(stage.array, types=(type,)), stage, cast(value, type)) if is_narrower else stage
+
+
+def _aligned(stage: Stage, functions: Functions) -> Stage:
+    """For a window across rows, whose every load gains. The new points repeat the first, and nothing reads them."""
+    array, (own,) = stage.array, stage.assignments
+    if not array.region or not functions.schedule.target.has_threads:
+        return stage
+    axis = row_axis(array)
+    x, (start, size) = own.indices[axis], array.region[axis]
+    extra = simplify(mod(start, _ALIGN_ELEMENTS), functions.known)
+    if extra is ZERO or any(side.along is x for node in windows_in(own.value) for side in window_axes(node)):
+        return stage
+    region = list(array.region)
+    region[axis] = sub(start, extra), select(lt(0, size), add(size, extra), 0)
+    return _as_stage_of(replace(array, region=tuple(region)), stage, moved(own.value, {x: maximum(x, start)}))
