@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from vecc.analysis.bounds.float_indices import stages_with_float_indices
 from vecc.analysis.bounds.inference import infer_bounds
-from vecc.analysis.index.facts import checks_of, knowledge_of, unit_stride_facts
+from vecc.analysis.index.facts import checks_of, facts_of, knowledge_of
 from vecc.analysis.stages.extents import extent_setters, merged_sizes
 from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
-from vecc.ir.pipeline import Fact, Pipeline, StageName
+from vecc.ir.pipeline import Pipeline, StageName
 from vecc.ir.plan import Interface, Kernel, Launch, Plan, Step, Variant
 from vecc.ir.stage import Stage
 from vecc.ir.staged import Roots, StagedProgram
@@ -48,18 +48,19 @@ from vecc.schedule.auto import cpu, gpu
 from vecc.schedule.auto.rules import Rules
 from vecc.schedule.auto.search import Ranking
 from vecc.schedule.directives.text import show_directives
+from vecc.schedule.merges import dense_merges
 from vecc.schedule.schedule import Schedule
-from vecc.schedule.variants import Variants, buffers_of, dense_merges
+from vecc.schedule.variants import Variants, buffers_of
 from vecc.sources import TextSource
 from vecc.targets import Options, TargetName
 from vecc.transform.accumulations import accumulations_as_reductions
 from vecc.transform.cache_tiles import fuse_into_tiles
-from vecc.transform.constants import known_values, with_constants
 from vecc.transform.fusion import fuse_kernels
 from vecc.transform.old_values import keep_old_values
 from vecc.transform.placement import attach_to_loops, choose_inlining
 from vecc.transform.scans import parallelize_scans
 from vecc.transform.shared_generators import share_generators
+from vecc.transform.specialize import known_values, specialized
 from vecc.transform.split_reductions import split_reductions
 from vecc.transform.staging import stages_of
 from vecc.transform.vector_forms import choose_vector_forms
@@ -173,17 +174,14 @@ def interface_of(pipeline: Pipeline, options: Options) -> Interface:
     if pipeline.schedule or options.trace:
         plan = replace(Program(pipeline, options).plan, scratch=(), steps=())
     else:
-        facts = _facts_of(pipeline, options)
+        facts = facts_of(pipeline, options.specialize)
         knowledge_of(facts, pipeline.buffers)
         checks = (*dict.fromkeys(checks_of(facts, pipeline.buffers)), *infer_bounds(pipeline).checks)
         plan = Plan(pipeline.name, pipeline.buffers, pipeline.parameters, checks, (), ())
     sizes = {size for buffer in pipeline.buffers for size in buffer.shape if size.level}
-    merges_rows = not pipeline.schedule and sizes <= merged_sizes(pipeline)
-    return Interface(plan, pipeline.facts, extent_setters(pipeline), merges_rows and bool(sizes))
-
-
-def _facts_of(pipeline: Pipeline, options: Options) -> tuple[Fact, ...]:
-    return pipeline.facts if options.specialize else (*pipeline.facts, *unit_stride_facts(pipeline))
+    is_automatic = not pipeline.schedule and not options.trace
+    merges_rows = is_automatic and bool(sizes) and sizes <= merged_sizes(pipeline)
+    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows)
 
 
 def _named_stages(pipeline: Pipeline) -> set[StageName]:
@@ -206,12 +204,10 @@ class Program:
     def __init__(self, pipeline: Pipeline, options: Options) -> None:
         self.pipeline, self.options = pipeline, options
         forget_nodes_after(self)
-        facts = _facts_of(pipeline, options)
-        self._declared = knowledge_of(facts, pipeline.buffers)
-        if constants := known_values(pipeline, self._declared, dict(options.constants)):
-            pipeline = with_constants(pipeline, constants)
-            self._declared = knowledge_of(_facts_of(pipeline, options), pipeline.buffers)
-        self._facts = pipeline.facts
+        facts = facts_of(pipeline, options.specialize)
+        constants = known_values(pipeline, knowledge_of(facts, pipeline.buffers), dict(options.constants))
+        orders = {each.buffer: each.order for each in options.layouts if list(each.order) != sorted(each.order)}
+        self._specialized = pipeline = specialized(pipeline, constants, orders) if constants or orders else pipeline
         self._verifier = _verifier_for(pipeline, options)
         bounds = infer_bounds(pipeline)
         self._recipe = RECIPES[options.target.name]
@@ -251,12 +247,15 @@ class Program:
         update = "" if last.name.update is None else f"_update{last.name.update}"
         name = unused_name(identifier(last.name.func + update), self._sources)
         stages = [stage for root in roots for stage in staged.stages_with(root)]
-        variants = Variants(buffers_of(stages), self._declared, self.options.target)
-        self._sources[name] = _Source(roots, stages, variants)
+        schedule, buffers = self._scheduler.schedule, buffers_of(stages)
         if not self.options.specialize:
+            self._sources[name] = _Source(roots, stages, Variants(buffers, schedule.layouts.declared, schedule.layouts))
             return Step(name, ("static",))
-        may_merge = len(roots) == 1 and self._scheduler.schedule.is_automatic(last, staged) and not self.options.trace
-        merges = dense_merges(last, self._facts) if may_merge else ()
+        may_merge = len(roots) == 1 and schedule.is_automatic(last, staged) and not self.options.trace
+        merges = dense_merges(last, self._specialized) if may_merge else ()
+        declared = schedule.layouts.knowledge_for(self._scheduler.nests(roots, "aligned"))
+        variants = Variants(buffers, declared, schedule.layouts, bool(merges))
+        self._sources[name] = _Source(roots, stages, variants)
         return Step(name, variants.needed(self._scheduler.can_go_wide(roots)), merges)
 
     def _lower(self, step: Step, variant: Variant) -> Iterator[tuple[str, Block, Context]]:
@@ -288,7 +287,7 @@ class Program:
     @property
     def _lowering_options(self) -> Options:
         """Without what only steers the schedule, so that equal schedules give equal kernels."""
-        return replace(self.options, sizes=(), gpu=None, picks=(), random_picks=None)
+        return replace(self.options, sizes=(), layouts=(), gpu=None, picks=(), random_picks=None)
 
     def kernel_key(self, step: Step, variant: Variant) -> str:
         """Among the programs of one pipeline, kernels with one key are the same. It needs no lowering."""
@@ -296,7 +295,8 @@ class Program:
 
         source = self._sources[step.name]
         nests, is_exact = self._scheduler.nests(source.roots, variant), self._needs_exact_floats(source)
-        return fingerprint((self._lowering_options, step.name, step.variants, variant, is_exact, nests))
+        layouts = [source.variants.assumptions(variant, step.variants), *source.variants.declared.values]
+        return fingerprint((self._lowering_options, step.name, step.variants, variant, is_exact, layouts, nests))
 
     def _needs_exact_floats(self, source: _Source) -> bool:
         return self.options.fast_math and not self._with_float_indices.isdisjoint(source.stages)

@@ -151,6 +151,23 @@ def cpu_target(arch: str, vector_bytes: int) -> Target:
     )
 
 
+class CallLayout(Struct, frozen=True):
+    """How one buffer of a call lies in memory, as far as that bears on the code."""
+
+    buffer: str
+    order: tuple[int, ...]
+    """Its axes from the longest stride to the shortest. The other fields speak of them in this order."""
+    steps: tuple[int | None, ...]
+    """The strides within a row: of its pixels, if it has channels, and of its last axis. None stands for a long one."""
+    has_gaps: bool
+    lead_bytes: int
+    """From its address to the start of a row's first vector, which differs where the row or a pixel runs backwards."""
+    align_bytes: int
+    """What the first vector of each row starts on a multiple of, up to the target's widest access."""
+    needs_merging: bool = False
+    """That alignment holds only once the launcher has made one row of all."""
+
+
 class Options(Struct, frozen=True):
     target: Target = _GPUS[1]
     define: tuple[tuple[str, str], ...] = ()
@@ -164,6 +181,8 @@ class Options(Struct, frozen=True):
     """Typical values of sizes and scalars. The schedule is chosen for them, and is right at all others too."""
     constants: tuple[tuple[str, int], ...] = ()
     """Sizes and scalars that are compiled in. The code is right for these values alone."""
+    layouts: tuple[CallLayout, ...] = ()
+    """Those that the variants are fitted to, in place of their usual ones. The last variant still takes any."""
     gpu: str | None = None
     """The GPU that the schedule is chosen for, if not the usual one of the arch."""
     picks: tuple[tuple[str, str], ...] = ()

@@ -17,7 +17,8 @@ IMAGE = "src: In[i32, H, W]\nout: Out[i32, H, W]\n"
         (IMAGE + "out[y, x] = src[y, x] + i32(H)", 0),
         (IMAGE + "out[y, x] = src[y, W - 1 - x]", 0),
         (IMAGE + "bias: In[i32, W]\nout[y, x] = src[y, x] + bias[x]", 0),
-        (IMAGE + "assume(H <= 100)\nout[y, x] = src[y, x]", 0),
+        (IMAGE + "assume(H <= 100)\nout[y, x] = src[y, x]", 1),
+        (IMAGE + "assume(2 <= H, W <= 5)\nout[y, x] = src[y, x]", 1),
         ("src: In[i32, W, W]\nout: Out[i32, W, W]\nout[y, x] = src[y, x]", 0),
     ],
 )

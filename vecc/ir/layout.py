@@ -9,6 +9,8 @@ from vecc.ir.expr import Expr, Op, Role, variables
 from vecc.ir.pipeline import Buffer
 
 MAX_CHANNELS = 4
+SMALL_SIZE = 2**30
+"""With sizes up to this and row pitches below 2 GiB, indices are 32-bit and an address is one wide multiply-add."""
 
 
 def channel_count(shape: tuple[Expr, ...]) -> int | None:
@@ -25,13 +27,14 @@ def contiguous_rows(buffer: Buffer) -> tuple[Expr, ...]:
     return (eq(buffer.strides[-1], 1), *([eq(buffer.strides[-2], channels)] if channels else []))
 
 
-def aligned_rows(buffer: Buffer, boundary_bytes: int) -> tuple[Expr, ...]:
-    """Every row starts on the boundary, a power of two."""
+def aligned_rows(buffer: Buffer, boundary_bytes: int, lead_bytes: int = 0) -> tuple[Expr, ...]:
+    """Every row starts on the boundary, a power of two, or else `lead_bytes` before it."""
     elements = boundary_bytes // buffer.type.bytes
     if elements <= 1:
         return ()
     row_strides = buffer.strides[: -2 if channel_count(buffer.shape) else -1]
-    return (eq(mod(buffer.address, boundary_bytes), 0), *(eq(mod(stride, elements), 0) for stride in row_strides))
+    start = eq(mod(buffer.address, boundary_bytes), -lead_bytes % boundary_bytes)
+    return (start, *(eq(mod(stride, elements), 0) for stride in row_strides))
 
 
 def aligned(buffer: Buffer, boundary_bytes: int) -> tuple[Expr, ...]:

@@ -22,6 +22,8 @@ class Buffer(Struct, frozen=True):
     shape: tuple[Expr, ...]
     """i64 expressions of sizes and integer parameters, as written; a negative one counts as 0."""
     span: Span
+    order: tuple[int, ...] = ()
+    """Which axis of the caller's array each of these is, where the compiler has put them in their order in memory."""
 
     @property
     def address(self) -> Expr:
@@ -29,7 +31,8 @@ class Buffer(Struct, frozen=True):
 
     @property
     def strides(self) -> tuple[Expr, ...]:
-        return tuple(var(f"{self.name}.stride({axis})", Role.STRIDE) for axis in range(len(self.shape)))
+        axes = self.order or range(len(self.shape))
+        return tuple(var(f"{self.name}.stride({axis})", Role.STRIDE) for axis in axes)
 
 
 class Parameter(Struct, frozen=True):

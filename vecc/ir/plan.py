@@ -149,5 +149,7 @@ class Interface(Struct, frozen=True):
     """Without steps or scratch."""
     facts: tuple[Fact, ...]
     extents: tuple[ExtentSetter, ...]
+    may_reorder: bool
+    """Whether buffers may be compiled with their axes in another order. A schedule or a trace would show that."""
     merges_rows: bool
     """Whether dense buffers run as one long row, whatever their shape."""

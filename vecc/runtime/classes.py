@@ -15,6 +15,7 @@ from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
 from vecc.ir.plan import Interface
 from vecc.runtime.arguments.binding import BoundArguments, make_checks
+from vecc.runtime.layouts import layouts_of_call
 from vecc.runtime.planning import LoweredPipeline
 from vecc.targets import Options
 
@@ -54,7 +55,8 @@ def options_for_call(options: Options, interface: Interface, bound: BoundArgumen
     exact = {each.variable: value for each, value in values if 1 <= value <= each.most_exact and not is_tiny}
     least = _LEAST_TINY_SIZE if is_tiny else 1
     rounded = {each.variable: _rounded_up(each.variable, value, least) for each, value in values}
-    return replace(options, sizes=_by_name(rounded | exact), constants=_by_name(exact))
+    layouts = () if is_tiny else layouts_of_call(interface, bound, exact, options.target)
+    return replace(options, sizes=_by_name(rounded | exact), constants=_by_name(exact), layouts=layouts)
 
 
 def _rounded_up(variable: Expr, value: int, least: int) -> int:

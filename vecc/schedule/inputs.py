@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vecc.analysis.index.facts import knowledge_of
+from vecc.analysis.index.facts import facts_of
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, Pipeline, StageName
 from vecc.ir.plan import Variant
@@ -14,6 +14,7 @@ from vecc.schedule.auto.rules import Rules
 from vecc.schedule.auto.search import Search
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
+from vecc.schedule.layouts import BufferLayouts
 from vecc.targets import Options
 
 
@@ -25,9 +26,11 @@ class ScheduleInputs:
         self.target, self.traced = options.target, options.trace
         self.options, self.search = options, Search(options)
         self.sizes = TypicalSizes(pipeline, dict(options.sizes))
-        self.declared = knowledge_of(pipeline.facts, pipeline.buffers)
         self.features = Features(self.sizes)
-        self.typical_variant: Variant = "aligned" if options.specialize else "static"
+        facts = facts_of(pipeline, options.specialize)
+        self.layouts = BufferLayouts(pipeline.buffers, facts, options)
+        self.declared = self.layouts.declared
+        self.typical_variant: Variant = self.layouts.typical_variant(self.sizes) if options.specialize else "static"
         """The one for which stages are grouped into kernels."""
         self.functions = frozenset(func.name for func in pipeline.funcs)
         """Those that the program defines, and so that a directive can name."""

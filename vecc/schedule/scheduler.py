@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import get_args
+
+from msgspec.structs import replace
 
 from vecc.analysis.stages.reads import row_axis
 from vecc.ir.errors import Error
@@ -16,6 +20,7 @@ from vecc.schedule.auto.rules import Situation
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.inputs import ScheduleInputs
 from vecc.schedule.nests import ScheduledRoot, schedule_root
+from vecc.schedule.variants import buffers_of
 
 _UNROLLED = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 
@@ -61,10 +66,48 @@ class Scheduler:
         return self.schedule.search.cheapest(question, self._tried[key], lambda each: each.seconds)
 
     def _legal_candidates(self, stage: Stage, variant: Variant) -> dict[str, ScheduledRoot]:
+        """Where the buffers' layouts differ, the candidates for each kind of layout compete."""
+        inputs, layouts = self.schedule, self.schedule.layouts
+        buffers = [each for each in buffers_of(self.program.stages_with(stage)) if each.shape]
+        own = {each.name: layouts.variant_of(each, variant) for each in buffers}
+        kinds = {*own.values()} or {variant}
+        if kinds == {"strided"} and variant != "strided":
+            kinds.add("aligned")  # The gaps may be short and known.
+        situation = Situation(
+            variant, inputs.options, inputs.features, self.program, inputs.written, buffer_variants=own
+        )
+        if len(kinds) == 1:
+            return self._candidates_in(stage, replace(situation, variant=kinds.pop()))
+        # A tie goes to the first, and stores suffer most from the wrong kind.
+        output = stage.array.buffer
+        first = own.get(stage.array.name, "aligned")
+        order = sorted(kinds, key=lambda kind: (kind != first, get_args(Variant).index(kind)))
+        by_kind = {kind: self._candidates_in(stage, replace(situation, variant=kind)) for kind in order}
+        may_peel = output and first == "unaligned" and layouts.keeps_rows_in_step(output)
+        found = self._peeled(stage, by_kind.get("aligned", {})) if may_peel else {}
+        for kind, candidates in by_kind.items():
+            found |= {f"{label}, as if {kind}".lstrip(", "): each for label, each in candidates.items()}
+        return found
+
+    def _peeled(self, stage: Stage, candidates: Mapping[str, ScheduledRoot]) -> dict[str, ScheduledRoot]:
+        """The same loops with vectors that start at the output's own boundary, which keeps every access wide."""
+        found = {}
+        for label, each in candidates.items():
+            loops = [replace(choice, directives=list(map(_with_peel, choice.directives))) for choice in each.choices]
+            with suppress(Error):
+                peeled = Candidate(f"{label}, peeled".lstrip(", "), loops)
+                found[peeled.label] = schedule_root(stage, peeled, each.situation, self.schedule)
+        return found
+
+    def _candidates_in(self, stage: Stage, situation: Situation) -> dict[str, ScheduledRoot]:
         inputs, found = self.schedule, {}
-        situation = Situation(variant, inputs.options, inputs.features, self.program, inputs.written)
         families = inputs.rules.families if inputs.is_automatic(stage, self.program) else ()
         for candidate in (candidate for family in families for candidate in family(stage, situation)):
             with suppress(Error):
                 found[candidate.label] = schedule_root(stage, candidate, situation, inputs)
         return found or {"": schedule_root(stage, Candidate(""), situation, inputs)}
+
+
+def _with_peel(directive: Directive) -> Directive:
+    options = tuple(("tail", "peel") if option == ("tail", "spread") else option for option in directive.options)
+    return replace(directive, options=options)

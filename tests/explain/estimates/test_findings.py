@@ -212,11 +212,11 @@ def test_a_view_that_starts_off_a_pixel_takes_the_edge_path():
     assert estimate.findings[0].code == "tail" and "out.address % 4 == 0" in estimate.findings[0].advice
 
 
-@pytest.mark.parametrize(("step", "code"), [(1, "base-alignment"), (2, "not-contiguous")])
-def test_a_view_that_needs_a_lesser_variant_is_told_how_to_get_the_best(step, code):
+def test_a_view_that_needs_a_lesser_variant_is_told_how_to_get_the_best():
     pipeline = vecc.loads("a: In[f16, N]\nc: Out[f16, N]\nc[x] = a[x] + 1\nc.vectorize(x, 8)")
-    finding = pipeline.estimate(a=off_by(2, (1 << 25,), np.float16)[::step]).findings[0]
-    assert finding.code == code and "pass arguments with aligned(a, 16)" in finding.advice
+    a, c = (off_by(2, (1 << 25,), np.float16) for _ in "ac")
+    finding = pipeline.estimate(a=a, c=c).findings[0]
+    assert finding.code == "base-alignment" and "pass arguments with aligned(a, 16)" in finding.advice
 
 
 def test_an_array_on_a_gpu_is_never_read(monkeypatch):

@@ -31,6 +31,10 @@ def knowledge_of(facts: Sequence[Fact], buffers: Sequence[Buffer]) -> Knowledge:
     return known
 
 
+def facts_of(pipeline: Pipeline, specialize: bool) -> tuple[Fact, ...]:
+    return pipeline.facts if specialize else (*pipeline.facts, *unit_stride_facts(pipeline))
+
+
 def unit_stride_facts(pipeline: Pipeline) -> list[Fact]:
     """All that an unspecialized kernel assumes beyond the declared facts."""
     declared = variables(*(each for fact in pipeline.facts for each in fact.conditions))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.plan import Variant
-from vecc.ir.stage import Leaf, Nest, Stage
+from vecc.ir.stage import Array, Leaf, Nest, Stage
 from vecc.ir.staged import StagedProgram, TileSize
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
 from vecc.schedule.auto.features.bodies import Features
@@ -42,6 +42,11 @@ class Situation(Struct, frozen=True):
     """Those of its reductions that run on threads."""
     tile: TileSize | None = None
     """If other stages are computed in its tiles."""
+    buffer_variants: Mapping[str, Variant] = {}
+    """Where the buffers' layouts differ, the variant that describes each. Any of them is then tried as `variant`."""
+
+    def variant_of(self, array: Array) -> Variant:
+        return self.buffer_variants.get(array.name, self.variant)
 
     @property
     def sizes(self) -> TypicalSizes:

@@ -53,7 +53,9 @@ def instructions_for(access: Access, share: Share, is_shared: bool, situation: S
         words = rows * -(-length // _WORD_BYTES)
     shifts = (0.4 * elements if size < _WORD_BYTES < 2 * width else 0) + (words + 2 * rows) * is_realigned
 
-    is_aligned = is_shared or not access.array.buffer or situation.variant != "unaligned" or width > size
+    is_aligned = (
+        is_shared or not access.array.buffer or situation.variant_of(access.array) != "unaligned" or width > size
+    )
     sectors = units_touched(across_warp, width, SECTOR_BYTES, is_aligned)
     lines = units_touched(across_warp, width, LINE_BYTES, is_aligned)
     cycles = max(_bank_turns(access, across_warp, width, is_shared), 0 if is_shared else lines / gpu.l1_lines_per_cycle)
@@ -77,14 +79,18 @@ def _width(
 ) -> tuple[int, bool]:
     """The bytes of each instruction, and whether they have to be shifted into place."""
     size, on_buffer = access.type.bytes, access.array.buffer is not None
-    if not access.motions or not access.motions[-1].is_plain or (on_buffer and situation.variant == "strided"):
+    if (
+        not access.motions
+        or not access.motions[-1].is_plain
+        or (on_buffer and situation.variant_of(access.array) == "strided")
+    ):
         return size, False
     if _row_elements(access) > 1 and not access.motions[-2].is_plain:
         return size, False
     most = _SHARED_VECTOR_BYTES if is_shared else situation.target.vector_bytes
     width = min(most, 1 << (int(length).bit_length() - 1))
     width = max(size, gcd(width, round(across_warp[0].step)) if across_warp else width)
-    if not on_buffer or situation.variant != "unaligned":
+    if not on_buffer or situation.variant_of(access.array) != "unaligned":
         return width, False
     loops = (share.placed.loops, share.placed.nest.loops)
     tails = {step.tail for each in loops for step in each.transforms if isinstance(step, Split)}

@@ -1,8 +1,8 @@
-"""Sizes and scalars whose values are known become constants, as if the program had been written with them."""
+"""The pipeline as if it had been written for one class of calls: with constants, and with axes in memory's order."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -23,30 +23,42 @@ def known_values(pipeline: Pipeline, declared: Knowledge, given: Mapping[str, in
     return found
 
 
-def with_constants(pipeline: Pipeline, values: Mapping[Expr, Expr]) -> Pipeline:
-    """It keeps its parameters, so it takes the same arguments."""
+def specialized(pipeline: Pipeline, values: Mapping[Expr, Expr], orders: Mapping[str, Sequence[int]]) -> Pipeline:
+    """It takes the same arguments. A buffer in `orders` gets its axes in that order, and so does each use of it."""
     funcs: dict[Func, Func] = {}
     done = dict(values)
 
+    def in_order(name: str, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return tuple(indices[axis] for axis in orders[name]) if name in orders else indices
+
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
         if node.op is Op.CALL:
-            return make(Op.CALL, node.type, args, node.call._replace(func=funcs[node.call.func]))
-        return refold(node, args)
+            callee = node.call.func
+            return make(Op.CALL, node.type, in_order(callee.name, args), node.call._replace(func=funcs[callee]))
+        return node.with_args(in_order(func.name, args)) if node.op is Op.CURRENT else refold(node, args)
 
     def change(expr: Expr) -> Expr:
         return rewrite(expr, rule, done)
 
-    buffers = {each: replace(each, shape=tuple(map(change, each.shape))) for each in pipeline.buffers}
+    buffers = {
+        each: replace(
+            each, shape=in_order(each.name, tuple(map(change, each.shape))), order=(*orders.get(each.name, ()),)
+        )
+        for each in pipeline.buffers
+    }
     for func in pipeline.funcs:
+        if func.update and orders:
+            done = dict(values)  # One helper's `Op.CURRENT` may stand in the updates of two functions.
         update = func.update and replace(
             func.update,
             nest=tuple(map_level(level, change) for level in func.update.nest),
-            indices=tuple(map(change, func.update.indices)),
+            indices=in_order(func.name, tuple(map(change, func.update.indices))),
             values=tuple(map(change, func.update.values)),
         )
         funcs[func] = replace(
             func,
             buffer=func.buffer and buffers[func.buffer],
+            indices=func.indices and in_order(func.name, func.indices),
             values=tuple(map(change, func.values)),
             previous=func.previous and funcs[func.previous],
             update=update,

@@ -1,0 +1,91 @@
+"""What a call's arrays tell the compiler: each one's order of axes in memory, short strides and alignment."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+from math import gcd, prod
+
+from vecc.ir.expr import Expr, variables
+from vecc.ir.layout import MAX_CHANNELS, SMALL_SIZE
+from vecc.ir.pipeline import Buffer
+from vecc.ir.plan import Interface
+from vecc.runtime.arguments.binding import BoundArguments
+from vecc.runtime.arguments.layout import Layout
+from vecc.targets import CallLayout, Target
+
+_LONGEST_STEP = 8
+"""A stride up to this is compiled in, as that of `a[::-1]`, of `a[::2]`, or of three channels out of four."""
+_WORD_BYTES = 4
+
+
+def layouts_of_call(
+    interface: Interface, bound: BoundArguments, constants: Collection[Expr], target: Target
+) -> tuple[CallLayout, ...]:
+    """Nothing if all are as the `aligned` variant likes them. Nearby sizes must not differ here, so it is coarse."""
+    padded = {fact.owns_padding for fact in interface.facts}
+    arrays = [each for each in zip(interface.plan.buffers, bound.layouts, strict=True) if each[0].shape]
+    if any(layout.is_empty for _, layout in arrays):
+        return ()
+    orders = [
+        _memory_order(layout) if interface.may_reorder and buffer.name not in padded else range(len(layout.shape))
+        for buffer, layout in arrays
+    ]
+    is_one_row = interface.merges_rows and all(_is_dense(a[1], order) for a, order in zip(arrays, orders, strict=True))
+    found = [
+        _describe(buffer, layout, order, bound.values[buffer.address], constants, is_one_row, target)
+        for (buffer, layout), order in zip(arrays, orders, strict=True)
+    ]
+    return () if all(_is_usual(each, target) for each in found) else tuple(found)
+
+
+def _memory_order(layout: Layout) -> Sequence[int]:
+    """The declared order, unless another axis than the last has the shortest stride. One that stands still stays."""
+    axes = range(len(layout.shape))
+    moving = [axis for axis in axes if layout.shape[axis] > 1 and layout.strides[axis]]
+    by_stride = sorted(moving, key=lambda axis: -abs(layout.strides[axis]))
+    if by_stride[-1:] == moving[-1:]:
+        return axes
+    return [*(axis for axis in axes if axis not in moving), *by_stride]
+
+
+def _is_dense(layout: Layout, order: Sequence[int]) -> bool:
+    moving = [(layout.shape[axis], abs(layout.strides[axis])) for axis in order if layout.shape[axis] > 1]
+    no_gaps = all(pitch == extent * step for (_, pitch), (extent, step) in pairwise(moving))
+    return no_gaps and prod(layout.shape) <= SMALL_SIZE and min(layout.strides) >= 0
+
+
+def _describe(
+    buffer: Buffer,
+    layout: Layout,
+    order: Sequence[int],
+    address: int,
+    constants: Collection[Expr],
+    is_one_row: bool,
+    target: Target,
+) -> CallLayout:
+    last, size = order[-1], buffer.type.bytes
+    is_constant = set(variables(buffer.shape[last])).issubset(constants)
+    has_channels = len(order) > 1 and is_constant and layout.shape[last] <= MAX_CHANNELS
+    packed = (layout.shape[last], 1) if has_channels else (1,)
+    outer, inner = order[: -len(packed)], order[-len(packed) :]
+    steps = [layout.strides[axis] if layout.shape[axis] > 1 else own for axis, own in zip(inner, packed, strict=True)]
+
+    # Vectors start at a pixel's lowest channel, and in a row that runs backwards they end after its first pixel.
+    lead_bytes = size * (max(-steps[0], 0) + (min(steps[-1], 0) * (packed[0] - 1) if has_channels else 0))
+    has_gaps = tuple(map(abs, steps)) != packed
+    is_short = all(abs(step) <= _LONGEST_STEP for step in steps)
+    has_odd_pitch = any(layout.strides[axis] * size % target.vector_bytes for axis in outer if layout.shape[axis] > 1)
+    align_bytes = gcd(address + lead_bytes, target.vector_bytes)
+    if target.alignment_rule == "none" or not is_short:
+        lead_bytes, align_bytes, has_odd_pitch = 0, target.vector_bytes, False
+    elif align_bytes < _WORD_BYTES or (has_odd_pitch and not is_one_row):
+        align_bytes, has_odd_pitch = size, False
+    known = tuple(step if abs(step) <= _LONGEST_STEP else None for step in steps)
+    return CallLayout(buffer.name, tuple(order), known, has_gaps, lead_bytes, align_bytes, has_odd_pitch)
+
+
+def _is_usual(layout: CallLayout, target: Target) -> bool:
+    is_forwards = all(step is not None and step > 0 for step in layout.steps)
+    is_in_order = list(layout.order) == sorted(layout.order)
+    return is_in_order and is_forwards and not layout.has_gaps and layout.align_bytes == target.vector_bytes
