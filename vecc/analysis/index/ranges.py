@@ -20,6 +20,12 @@ def unwrapped_range(node: Expr, operands: Sequence[Range]) -> Range | None:
     return _integer_range(node, operands) if is_on_integers else None
 
 
+def distance_operands(node: Expr) -> tuple[Expr, ...] | None:
+    """`a` and `b`, if it is `max(a, b) - min(a, b)`, as `absd` gives."""
+    is_distance = node.op is Op.SUB and node.args[0].op is Op.MAX and node.args[1].op is Op.MIN
+    return node.args[0].args if is_distance and node.args[0].args == node.args[1].args else None
+
+
 def _integer_range(node: Expr, operands: Sequence[Range]) -> Range | None:
     a, b = operands[0], operands[-1]
     match node.op:
@@ -31,7 +37,7 @@ def _integer_range(node: Expr, operands: Sequence[Range]) -> Range | None:
             low, high = range_product(a, b)
             return (max(low, 0) if node.args[0] is node.args[1] else low), high
         case Op.SUB:
-            return a[0] - b[1], a[1] - b[0]
+            return max(a[0] - b[1], 0) if distance_operands(node) else a[0] - b[1], a[1] - b[0]
         case Op.MIN:
             return min(a[0], b[0]), min(a[1], b[1])
         case Op.MAX:

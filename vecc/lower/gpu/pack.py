@@ -11,7 +11,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.index.ranges import unwrapped_range
+from vecc.analysis.index.ranges import distance_operands, unwrapped_range
 from vecc.ir.build import binary, bitcast, cast, fold, refold, select
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, make, rewrite
 from vecc.ir.stmt import Block, Stmt, Store
@@ -26,6 +26,8 @@ _FLOAT_PAIRS = (Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.MIN, Op.MAX, Op.NEG, Op.ABS)
 _DEEPEST = 150
 """The search recurses, so deeper expressions are left alone."""
 _GREATEST_FINITE_HALF = 0x7BFF
+_GREATEST_EVEN_HALF = 0x7FF
+"""Up to these bits, each `f16` is the same step above the one before, so they subtract as integers do."""
 
 
 def pack_lanes(block: Block, context: Context) -> Block:
@@ -89,6 +91,8 @@ class _PairPacker:
             return None
         if _is_leaf(a) and _is_leaf(b):
             return 0
+        if pairs := self._distance_pairs(a, b):
+            return 2 + sum(self._count(*pair) or 0 for pair in pairs)
         if not _are_alike(a, b) or a.depth > _DEEPEST or not all(map(self._stays_in_its_half, (a, b))):
             return None
         pairs = _operands_to_pair(a, b)
@@ -98,6 +102,15 @@ class _PairPacker:
         if None in counts or any(x.type.is_float for x, _ in pairs):
             return None
         return min((a.op is not Op.CAST) + sum(filter(None, counts)), 100)
+
+    def _distance_pairs(self, a: Expr, b: Expr) -> list[tuple[Expr, Expr]] | None:
+        """If both are the distance between two small numbers that can be paired: those pairs."""
+        ours, theirs = _distance_between(a), _distance_between(b)
+        if not ours or not theirs or a.depth > _DEEPEST:
+            return None
+        are_small = all(0 <= low and high <= _GREATEST_EVEN_HALF for low, high in map(self.known.range, ours + theirs))
+        pairs = list(zip(ours, theirs, strict=True))
+        return pairs if are_small and all(self._count(*pair) is not None for pair in pairs) else None
 
     def _fits_half(self, value: Expr) -> bool:
         return value.type.is_int and value.type.lanes == 1 and self._is_half(self.known.range(value))
@@ -151,6 +164,10 @@ class _PairPacker:
 
     def _computed(self, a: Expr, b: Expr) -> Expr:
         """The word from one operation on the words of the operands."""
+        if a.type.is_int and (pairs := self._distance_pairs(a, b)):
+            # The float pipe has this for two lanes at once, and is otherwise idle.
+            difference = make(Op.SUB, F16.vector(2), tuple(bitcast(self._word(*pair), F16.vector(2)) for pair in pairs))
+            return bitcast(make(Op.ABS, difference.type, (difference,)), U32)
         pairs = list(zip(a.args, b.args, strict=True))
         if a.type.is_float or a.op in (Op.MIN, Op.MAX):
             # Small integers keep their order when their bits are read as f16, and more GPUs have a paired f16 min
@@ -185,6 +202,13 @@ class _PairPacker:
 def _are_alike(*lanes: Expr) -> bool:
     first = lanes[0]
     return all(lane.op is first.op and lane.type is first.type and len(lane.args) == len(first.args) for lane in lanes)
+
+
+def _distance_between(value: Expr) -> tuple[Expr, ...] | None:
+    """`a` and `b`, if it is `absd(a, b)` or, in a signed type, `abs(a - b)`."""
+    if value.op is Op.ABS and value.args[0].op is Op.SUB and value.type.is_signed:
+        return value.args[0].args
+    return distance_operands(value)
 
 
 def _is_leaf(value: Expr) -> bool:
