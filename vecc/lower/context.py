@@ -44,6 +44,8 @@ class Context(Struct, dict=True):
     requires: list[Expr] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.known = self.known.copy()
+        self.known.kernel_ranges = {}
         self._serials = count()
         self._handed_over: dict[Expr, Expr] = {}
         self._shown: Shown = {}

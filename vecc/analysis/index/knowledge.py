@@ -43,6 +43,8 @@ class Knowledge:
 
     def __init__(self) -> None:
         self.ranges: dict[Expr, Range] = {}
+        self.kernel_ranges: dict[Expr, Range] = {}
+        """Those that hold in all of a kernel. Copies share them, so that even one that was made earlier learns."""
         self.congruences: dict[Expr, Congruence] = {}
         self.values: dict[Expr, Expr] = {}
         """Variables and conditions that are known to equal something simpler."""
@@ -66,7 +68,7 @@ class Knowledge:
         other = Knowledge()
         other.ranges, other.congruences = dict(self.ranges), dict(self.congruences)
         other.values, other.inequalities = dict(self.values), dict(self.inequalities)
-        other.contradictory = self.contradictory
+        other.contradictory, other.kernel_ranges = self.contradictory, self.kernel_ranges
         return other
 
     def given(self, inequalities: tuple[Poly, ...]) -> Knowledge:
@@ -114,7 +116,7 @@ class Knowledge:
                     found = None if type.is_float else unwrapped_range(node, [known[arg] for arg in node.args])
                 if found is None or found[0] < type.min or found[1] > type.max:
                     found = type.min, type.max
-                if given := self.ranges.get(node):
+                if given := self.ranges.get(node) or self.kernel_ranges.get(node):
                     found = max(found[0], given[0]), min(found[1], given[1])
                 known[node] = found
         return known[expr]

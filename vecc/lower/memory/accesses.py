@@ -15,7 +15,7 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify, simplify_node
 from vecc.ir.build import add, cast, clamp
 from vecc.ir.constants import Constants
-from vecc.ir.expr import TRUE, Expr, Op, const, make, rewrite, walk
+from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, walk
 from vecc.ir.stmt import (
     Block,
     Exchange,
@@ -175,8 +175,8 @@ class _StraightCode:
 
         def loaded(node: Expr, args: tuple[Expr, ...]) -> Expr:
             new = simplify_node(node, args, self.known)
-            if node in self.known.ranges and new.args:  # Such as a running sum's, which its operands do not show.
-                self.known.ranges.setdefault(new, self.known.ranges[node])
+            if (limits := self.known.kernel_ranges.get(node)) and new.op is node.op and new.level >= DATA_LEVEL:
+                self.known.kernel_ranges[new] = limits  # Such as a running sum's, which its operands do not show.
             return new
 
         def value(expr: Expr) -> Expr:

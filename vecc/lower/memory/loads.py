@@ -59,7 +59,7 @@ class Loader:
         values = [self._values[element.site.storage, element.address] for element in elements]
         for element, value in zip(elements, values, strict=True):
             if limits := element.site.storage.values:
-                self.known.ranges[value] = limits
+                self.known.kernel_ranges[value] = limits
         return [ne(v, 0) if e.site.storage.type is BOOL else v for e, v in zip(elements, values, strict=True)]
 
     def _groups(self, elements: Sequence[Element]) -> list[AccessGroup]:

@@ -18,7 +18,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.windows import linear_indices, total_range
 from vecc.ir.build import add, binary, cast, floordiv, le, mul, sub
-from vecc.ir.expr import ONE, TRUE, ZERO, Expr, Op, const
+from vecc.ir.expr import DATA_LEVEL, ONE, TRUE, ZERO, Expr, Op, const
 from vecc.ir.stage import identity
 from vecc.ir.stmt import Block, For, If, Marked
 from vecc.ir.types import F32, U16
@@ -117,7 +117,7 @@ class SharedWindow:
         if not self._window.term.type.is_int:
             return 0, 0
         terms = (family.first.evaluate(self._window.term, {}, self._known) for family in families)
-        lows, highs = zip(*map(self._known.range, terms), strict=True)
+        lows, highs = zip(*map(self._context.known.range, terms), strict=True)
         return min(lows), max(highs)
 
     def _range_of_total(self, terms: int) -> tuple[int, int] | None:
@@ -125,8 +125,8 @@ class SharedWindow:
         return total_range(self._combine, self._term_range, 1, terms, term) if term.type.is_int else None
 
     def _bounded(self, terms: int, total: Expr) -> Expr:
-        if (values := self._range_of_total(terms)) and total.args:
-            self._known.ranges.setdefault(total, values)
+        if (values := self._range_of_total(terms)) and total.level >= DATA_LEVEL and total.args:
+            self._known.kernel_ranges[total] = values
         return total
 
     def _kept(self, count: int, values: tuple[int, int] | None) -> KeptRow:
@@ -302,7 +302,7 @@ class SharedWindow:
     @staticmethod
     def _bounded_as(row: KeptRow, total: Expr, known: Knowledge) -> Expr:
         if row.storage.values:
-            known.ranges.setdefault(total, row.storage.values)
+            known.kernel_ranges[total] = row.storage.values
         return total
 
 
