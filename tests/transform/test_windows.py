@@ -40,6 +40,8 @@ PROGRAMS = {
     "flags": IMAGE.format("u8", "bool") + "out[y, x] = any(edge[y + k, x] > 240 for k in range(r + 3))",
     "channels": "src: In[u8, H, W, 3]\nout: Out[u8, H, W, 3]\nedge = clamp_edges(src)\n"
     + "out[y, x, c] = max(edge[y + j, x + k, c] for j in range(-3, 4) for k in range(-3, 4))",
+    "volume": "src: In[u16, 5, H, W]\nout: Out[u32, 5, H, W]\nedge = constant_edges(src, 7)\n"
+    + "out[z, y, x] = u32(sum(edge[z + i, y - j, x + k] for k in range(7) for j in range(3) for i in range(2)))",
     "search": BYTES
     + "cost[d, y, x] = sum(absd(edge[y + j, x + k], edge[y + j + 1, x + k - d]) // 64"
     + " for j in range(3) for k in range(7))\n"

@@ -96,7 +96,7 @@ def _sliding(term: Expr, counter: Expr, candidates: Collection[Expr]) -> tuple[E
     return None
 
 
-def as_window(node: Expr, points: Collection[Expr]) -> Expr | None:
+def as_window(node: Expr, points: Sequence[Expr]) -> Expr | None:
     """The reduction in the form that `Reduction.is_window` describes, if it slides along some of `points`.
 
     It comes back written out if it is short, side by side, so that neighbours share the totals of its rows.
@@ -105,21 +105,32 @@ def as_window(node: Expr, points: Collection[Expr]) -> Expr | None:
     if counted is None:
         return None
     (term, counts), free, sides = counted, set(points), dict[Expr, Expr]()
+    axes: dict[Expr, int] = {}
     for counter, count in counts.items():
         variable, stride = _sliding(term, counter, free) or (None, 0)
         longest = min(count.integer // 2, _LONGEST_STRIDE) if count.op is Op.CONST else 1
-        if variable and abs(stride) <= longest and len(sides) < 2:
+        if variable and abs(stride) <= longest:
             term = moved(term, {counter: sub(sub(count, 1), counter)}) if stride < 0 else term
             sides[counter] = count
             free.remove(variable)
+            axes[counter] = points.index(variable)
         elif count.op is Op.CONST and 0 < count.integer <= _MOST_FIXED_TERMS and not reductions_in(term):
             term = _written_out(term, {counter: count}, node.reduction.combine)
         else:
             return None
     if any(count.op is not Op.CONST or count.integer >= LEAST_LONG for count in sides.values()):
-        return make_window(term, sides, node.reduction)
-    is_plain = len(sides) == 2 and not reductions_in(term)
+        return _nested(term, {counter: sides[counter] for counter in sorted(sides, key=axes.__getitem__)}, node.reduction)
+    is_plain = len(sides) > 1 and not reductions_in(term)
     return _written_out(term, sides, node.reduction.combine) if is_plain else None
+
+
+def _nested(term: Expr, counts: Mapping[Expr, Expr], like: Reduction) -> Expr:
+    """With more than two sides, the last is a window of its own around the others."""
+    if len(counts) > 2:
+        *inner, last = counts.items()
+        name = like.name._replace(func=f"{like.name.func}.inner")
+        term, counts = _nested(term, dict(inner), like._replace(name=name)), dict([last])
+    return make_window(term, counts, like)
 
 
 def _written_out(term: Expr, counts: Mapping[Expr, Expr], combine: Op) -> Expr:

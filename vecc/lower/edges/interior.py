@@ -35,7 +35,7 @@ from vecc.ir.expr import (
     walk,
 )
 from vecc.ir.pipeline import Loop
-from vecc.ir.stmt import Block, For, If, Let, LoopKind, Storage, all_operands, statements
+from vecc.ir.stmt import Block, For, If, Let, LoopKind, Marked, Storage, all_operands, statements
 from vecc.ir.types import I64
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of, is_padded, position_in_row
@@ -98,6 +98,8 @@ class Lanes:
                     self.counts[stmt.variable] = stmt.stop.integer
                 if stmt.kind is LoopKind.VECTOR:
                     self.vector.add(stmt.variable)
+        self.has_windows = any(isinstance(stmt, Marked) and stmt.window for stmt in statements(block))
+        """The edge is then as wide as a window is long."""
         self.box = Box(known, loops, unknown)
         self.known = self.box.known
         self._varying: dict[Expr, bool] = dict.fromkeys(self.vector, True)
@@ -203,7 +205,7 @@ class _InteriorSearch(Lanes):
             return clamp
         moving, limit = sorted(clamp.args, key=self.varies, reverse=True)
         within = le(moving, limit) if clamp.op is Op.MIN else le(limit, moving)
-        is_edge = not self.varies(limit) and self._is_boundary(within)
+        is_edge = not self.varies(limit) and self._is_boundary(within, at_any_distance=limit is ZERO)
         return moving if is_edge and self._require(within, self.found.clamps) else clamp
 
     def _unwrapped(self, remainder: Expr) -> Expr:
@@ -236,7 +238,7 @@ class _InteriorSearch(Lanes):
             if threshold.terms and self.known.congruence(late.minus(Poly.atom(lane).scaled(step))).divisor % count == 0:
                 self.found.preconditions.append(eq(mod(threshold.shifted(step < 0).expr(), count), 0))
 
-    def _is_boundary(self, condition: Expr) -> bool:
+    def _is_boundary(self, condition: Expr, at_any_distance: bool = False) -> bool:
         """Whether it fails only near the start or the end of a row."""
         poly = as_inequality(condition, self.known) if condition.level < DATA_LEVEL else None
         if poly is None or not self.varies(condition):
@@ -244,7 +246,7 @@ class _InteriorSearch(Lanes):
         moving, fixed = poly.partition(lambda monomial, _: any(map(self.varies, monomial)))
         sizes = [(m, c) for m, c in fixed.terms if any(v.symbol.role is Role.SIZE for v in variables(*m))]
         if all(coefficient > 0 for _, coefficient in moving.terms):
-            return not sizes and fixed.constant > -_FAR
+            return not sizes and (fixed.constant > -_FAR or at_any_distance or self.has_windows)
         is_whole_row = all(c > 0 and (m[0].op is Op.VAR or moving.terms[0][0][0].op is not Op.VAR) for m, c in sizes)
         return is_whole_row if sizes else fixed.constant >= _FAR
 

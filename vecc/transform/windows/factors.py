@@ -53,7 +53,7 @@ class _Prices(NamedTuple):
 
 
 _ON_A_GPU, _ACROSS_VECTORS, _ALONG_VECTORS = (
-    _Prices(24, 8, (16, 32, 64)),
+    _Prices(22, 6, (16, 24, 32, 40, 48, 64)),
     _Prices(4, 4, (4, 8, 16)),
     _Prices(3, 1, (3, 4, 5, 6)),
 )
@@ -71,7 +71,7 @@ def _radices(length: int, is_exact: bool, overlaps: bool, prices: _Prices) -> tu
 
     def cost(plan: tuple[int, ...]) -> float:
         digits = [length // prod(plan[:n]) % radix if is_exact else radix / 2 for n, radix in enumerate(plan)]
-        digits = [0] * len(plan) if overlaps else digits
+        digits = [0 if overlaps or not digit else digit + (prices.sharing if n == 0 else 0) for n, digit in enumerate(digits)]
         top = -(-length // prod(plan)) if overlaps else length // prod(plan)
         reads = [*(radix + digit for radix, digit in zip(plan, digits, strict=True)), top]
         return reads[0] / prices.sharing + sum(reads[1:]) + len(plan) * prices.function

@@ -29,8 +29,12 @@ def window_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]
     channels = channels_of(stage.array) if len(pure) > 1 else None
     *outer, x = pure[:-1] if channels else pure
     down = [variable for variable in outer if variable in slid][-2:]
+    merges = bool(channels) and x not in slid and situation.variant == "aligned"
+    channels = None if merges else channels
     for lanes, rows in _shapes(stage, situation, channels or 1, x in slid, len(down)):
         loops = ChosenLoops(stage.name)
+        if merges:  # Lanes that are whole pixels would fill only part of each sector that a warp stores to.
+            loops.add("fuse", x, pure[-1], x)
         for variable in down:
             loops.add("unroll", variable, rows)
         _add_lanes(loops, stage, situation, x, lanes, pure[-1:] if channels and lanes > 1 else (), bool(down))
