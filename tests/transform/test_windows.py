@@ -67,3 +67,17 @@ def test_rows_share_their_loads_in_every_spelling(name):
     program = kernels_of(BYTES + COLUMN_SUMS[name], gpu_target("cuda", "sm_90"), H=2048, W=4096)
     assert len(program.plan.steps) == 1
     assert "unroll(y, " in program.schedule_text()
+
+
+@pytest.mark.parametrize("distance", ["absd(a[y + k, x], b[y + k, x])", "abs(i16(a[y + k, x]) - b[y + k, x])"])
+def test_a_running_sum_of_distances_stays_two_to_a_register(distance):
+    program = f"""
+a: In[u8, H + 8, W]
+b: In[u8, H + 8, W]
+out: Out[u16, H, W]
+out[y, x] = u16(sum({distance} for k in range(9)))
+out.unroll(y, 4).vectorize(x, 8, tail="spread")
+"""
+    assert_agrees(vecc.loads(program), {"H": 9, "W": 43})
+    packed = kernels_of(program, gpu_target("cuda", "sm_90")).dump("pack").partition("edge")[0]
+    assert packed.count("abs(") == (4 + 8) * 8 // 2

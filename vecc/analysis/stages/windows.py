@@ -119,7 +119,9 @@ def as_window(node: Expr, points: Sequence[Expr]) -> Expr | None:
         else:
             return None
     if any(count.op is not Op.CONST or count.integer >= LEAST_LONG for count in sides.values()):
-        return _nested(term, {counter: sides[counter] for counter in sorted(sides, key=axes.__getitem__)}, node.reduction)
+        return _nested(
+            term, {counter: sides[counter] for counter in sorted(sides, key=axes.__getitem__)}, node.reduction
+        )
     is_plain = len(sides) > 1 and not reductions_in(term)
     return _written_out(term, sides, node.reduction.combine) if is_plain else None
 

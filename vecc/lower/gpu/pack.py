@@ -108,7 +108,7 @@ class _PairPacker:
         ours, theirs = _distance_between(a), _distance_between(b)
         if not ours or not theirs or a.depth > _DEEPEST:
             return None
-        are_small = all(0 <= low and high <= _GREATEST_EVEN_HALF for low, high in map(self.known.range, ours + theirs))
+        are_small = all(low >= 0 and high <= _GREATEST_EVEN_HALF for low, high in map(self.known.range, ours + theirs))
         pairs = list(zip(ours, theirs, strict=True))
         return pairs if are_small and all(self._count(*pair) is not None for pair in pairs) else None
 

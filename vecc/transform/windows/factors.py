@@ -71,7 +71,9 @@ def _radices(length: int, is_exact: bool, overlaps: bool, prices: _Prices) -> tu
 
     def cost(plan: tuple[int, ...]) -> float:
         digits = [length // prod(plan[:n]) % radix if is_exact else radix / 2 for n, radix in enumerate(plan)]
-        digits = [0 if overlaps or not digit else digit + (prices.sharing if n == 0 else 0) for n, digit in enumerate(digits)]
+        digits = [
+            0 if overlaps or not digit else digit + (prices.sharing if n == 0 else 0) for n, digit in enumerate(digits)
+        ]
         top = -(-length // prod(plan)) if overlaps else length // prod(plan)
         reads = [*(radix + digit for radix, digit in zip(plan, digits, strict=True)), top]
         return reads[0] / prices.sharing + sum(reads[1:]) + len(plan) * prices.function
