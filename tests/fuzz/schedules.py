@@ -260,6 +260,11 @@ def _schedule_stage(draft, stage, place, sites):
         generator.handle = f"{stage.handle}.reduction(0)"
         inner = _Loops(draft, generator, "root" if shares else "thread", is_generator=True)
         inner.schedule()
+        whole = [each for each in generator.loops if not each.is_ragged]
+        if shares and whole and not any("gpu_blocks" in call or "gpu_tile" in call for call in inner.calls):
+            runs = f"{dice.choice(whole).name}, {dice.choice((2, 5, 16, 40))}, multiple={dice.choice((1, 3, 16))}"
+            if dice.chance(0.4) and not any(each.is_ragged for each in generator.loops):
+                return [f"{generator.handle}.partials({runs})", *(".".join(each) for each in chains if len(each) > 1)]
         sites[generator] = [(loop, "thread") for loop, _ in inner.sites()]
         chains.append([generator.handle, *inner.calls])
     return [".".join(chain) for chain in chains if len(chain) > 1]

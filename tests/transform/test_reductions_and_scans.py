@@ -30,7 +30,7 @@ PARALLEL = {
 def test_long_reductions_and_integer_scans_run_in_parallel(name):
     check_everywhere(PARALLEL[name], SHAPES, ["aligned", "odd"])
     height, width = (1, 2**24) if name == "flat total" else (4096, 4096)
-    assert max(threads_of(built(PARALLEL[name]), height, width)) >= 2**15
+    assert max(threads_of(built(PARALLEL[name], sizes=(("H", height), ("W", width))), height, width)) >= 2**15
 
 
 @pytest.mark.parametrize(("generator", "type"), [("sum", "i64"), ("max", "u16"), ("argmax", "i64"), ("argmin", "i64")])

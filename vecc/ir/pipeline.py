@@ -192,7 +192,7 @@ class Directive(Struct, frozen=True):
 
 DIRECTIVES = (
     *("split", "tile", "fuse", "reorder", "vectorize", "unroll", "gpu_blocks", "gpu_threads", "gpu_tile"),
-    *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "atomic", "privatize", "slide"),
+    *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "atomic", "privatize", "partials", "slide"),
 )
 
 

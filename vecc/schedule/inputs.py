@@ -36,7 +36,11 @@ class ScheduleInputs:
         """Those that the program defines, and so that a directive can name."""
         self.written: dict[StageName, list[Directive]] = {}
         """The program's own directives for each stage's loops."""
+        self.partials: dict[StageName, list[Directive]] = {}
+        """Those that cut a generator into runs."""
         for directive in pipeline.schedule:
+            if directive.name == "partials":
+                self.partials.setdefault(directive.stage, []).append(directive)
             if directive.name in LOOP_DIRECTIVES or directive.name == "atomic":
                 self.written.setdefault(directive.stage, []).append(directive)
 

@@ -26,6 +26,7 @@ from vecc.schedule.directives.edits import fuller_vectors
 from vecc.schedule.directives.legality import ComputeLevel, check_reductions, reduction_order, stage_order
 from vecc.schedule.directives.loop_order import LoopOrder
 from vecc.schedule.directives.mapping import map_outer_loops, share_among_threads
+from vecc.schedule.directives.partials import is_folded
 from vecc.schedule.inputs import ScheduleInputs
 
 _ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
@@ -132,6 +133,8 @@ class _NestBuilder:
             return ChosenLoops(name)
         if name in self._given and name not in self.schedule.written:
             return self.chosen.setdefault(name, self._given[name])
+        if is_folded(node):
+            return self.schedule.choose_for_reduction(node, stage, variant, may_split=False)
         is_outermost = not stage.loops and not reductions_around(node, nodes)
         if name not in self.schedule.written and not node.reduction.block_loops and not (is_automatic and is_outermost):
             return ChosenLoops(name)

@@ -8,14 +8,16 @@ can share a kernel only if they are independent, and then run one after the othe
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
+from vecc.analysis.stages.generators import are_siblings
+from vecc.analysis.stages.reads import calls_in
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op, rewrite, substitute
 from vecc.ir.pipeline import Directive, StageName
-from vecc.ir.stage import RUNNING, Stage
+from vecc.ir.stage import RUNNING, Stage, outermost_reductions
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 
@@ -27,7 +29,7 @@ def fuse_kernels(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     fusion = _Fusion(program, schedule)
     for request in (directive for directive in schedule.directives if directive.name == "compute_with"):
         fusion.follow(request)
-    chosen = fusion.join_outputs(schedule.functions)
+    chosen = [*fusion.join_outputs(schedule.functions), *fusion.join_siblings(schedule.functions)]
     return replace(program, kernels=tuple(map(tuple, fusion.kernels)), chosen=(*program.chosen, *chosen))
 
 
@@ -110,6 +112,30 @@ class _Fusion:
             kernels.append(kernel)
         self.kernels = kernels
         return chosen
+
+    def join_siblings(self, functions: Container[str]) -> list[Directive]:
+        """Join the stages whose reductions can then share one pass over their data, and give the directives."""
+        chosen = []
+        free = [k[0] for k in self.kernels if len(k) == 1 and k[0].name.func in functions and _is_pointwise(k[0])]
+        names = [s.name for s in free if not self._loop_directives(s.name) and outermost_reductions(s.expressions())]
+        for early, late in pairwise(names):
+            request = Directive(early, "compute_with", (late,))
+            first, second = (self._kernel_number(name, request) for name in (early, late))
+            if self._share_a_pass(self.kernels[first][0], self.kernels[first + 1 : second], self.kernels[second][0]):
+                self.follow(request)
+                chosen.append(request)
+        return chosen
+
+    def _share_a_pass(self, early: Stage, between: Sequence[Sequence[Stage]], late: Stage) -> bool:
+        passed, written = [*chain.from_iterable(between)], {each.target.func for each in early.assignments}
+        changed = {each.target.func for stage in (*passed, late) for each in stage.assignments}
+        if self._first_to_need([early], passed) or not changed.isdisjoint(call.ref.func for call in early.calls()):
+            return False
+        if len(early.assignments) >= _MOST_ASSIGNMENTS or not self._joined(early, late, late):
+            return False
+        ours, theirs = (outermost_reductions(s.expressions()) for s in (_at(early, late.assignments[0].indices), late))
+        is_independent = written.isdisjoint(call.ref.func for call in calls_in(*theirs))
+        return is_independent and any(are_siblings(a, b) for a in ours for b in theirs)
 
     def _is_unscheduled_output(self, kernel: list[Stage], functions: Container[str]) -> bool:
         stage, *others = kernel

@@ -1,56 +1,212 @@
-"""Give a reduction kernels of its own: where it would be repeated at every point, or needs a second pass.
+"""Give a reduction kernels of its own: where it would be repeated at every point, or is quicker in two passes.
 
 In `out[y, x] = a[y, x] - sum(a[k, x] for k in range(H))` the sum does not depend on `y`, so a new stage stores it once
-for each `x`. A reduction that has loops on blocks is split in two, since blocks cannot wait for one another: a new
-stage stores each block's result, and the original stage reduces those.
+for each `x`. Where a few results have many terms, two passes give every multiprocessor a share. Siblings, which have
+the same loops and read the same arrays, move together.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import is_formula_loop, running_reads
-from vecc.analysis.stages.generators import shared_reductions
-from vecc.analysis.stages.reads import channels_of, free_variables, is_row_reduction, reduction_loops
-from vecc.ir.build import all_of, le, lt, select
-from vecc.ir.errors import Error
-from vecc.ir.expr import LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, Phase, const, make, substitute, var
-from vecc.ir.names import unused_name
-from vecc.ir.pipeline import Guard, Loop, StageName
-from vecc.ir.stage import (
-    Array,
-    Assignment,
-    Ref,
-    Stage,
-    iteration_count,
-    outermost_reductions,
-    reduction_levels,
+from vecc.analysis.stages.generators import (
+    MOST_SIBLINGS,
+    are_siblings,
+    generations,
+    reductions_in,
+    shared_reductions,
 )
+from vecc.analysis.stages.reads import channels_of, free_variables, is_row_reduction, reduction_loops
+from vecc.ir.build import all_of, conjuncts, lt
+from vecc.ir.errors import Error
+from vecc.ir.expr import LAUNCH_LEVEL, TRUE, Expr, Op, substitute
+from vecc.ir.names import unused_name
+from vecc.ir.pipeline import Directive, Guard, Loop
+from vecc.ir.stage import Stage, iteration_count, outermost_reductions, reduction_levels
 from vecc.ir.staged import StagedProgram
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.directives.legality import reduction_order
-from vecc.schedule.directives.loop_order import LoopOrder
+from vecc.schedule.directives.partials import Cut, as_directives, cuts_of, is_folded
+from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
+from vecc.transform.two_passes import Axes, over_blocks, stored, with_partials
 
 _MOST_IN_ONE_STAGE = 24
 
+_Cutter = Callable[[Expr, Stage], tuple[Cut, ...]]
+"""How a reduction of a stage is to be cut; not at all, if the answer is empty."""
+
+
+class _Split(NamedTuple):
+    stages: list[Stage]
+    """The one that was split is the last."""
+    chosen: list[Directive]
+
 
 def split_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    names = set(schedule.functions)
-
-    def new_name(name: str) -> str:
-        names.add(name := unused_name(name, names))
-        return name
-
-    def order_of(node: Expr, stage: Stage) -> LoopOrder:
-        return reduction_order(node, schedule.choose_for_reduction(node, stage, "strided", may_split=True).directives)
+    splitter, chosen = _Splitter(program, schedule), list(program.chosen)
 
     def expand(stage: Stage) -> tuple[list[Stage], Stage, list[Stage]]:
-        *before, own = [stage] if program.inside(stage) else _separate_reductions(stage, order_of, new_name)
+        if program.inside(stage) or not reductions_in(*stage.expressions()):
+            return [], stage, []
+        (*before, own), directives = splitter.split(stage)
+        chosen.extend(each for each in directives if each not in chosen)
         return before, own, []
 
-    return program.expand_roots(expand)
+    program = replace(program.expand_roots(expand), chosen=tuple(chosen))
+    _check_partials(program, schedule, splitter)
+    return program
+
+
+def _check_partials(program: StagedProgram, schedule: Schedule, splitter: _Splitter) -> None:
+    stages = [each for root in program.roots for each in program.stages_with(root)] if schedule.partials else []
+    left = {
+        node.reduction.name
+        for stage in stages
+        if stage not in splitter.first_passes
+        for node in reductions_in(*stage.expressions())
+    }
+    for name, (directive, *_) in schedule.partials.items():
+        if name.reduction is None:
+            raise Error("only a generator has partials", directive.span, f"write {show_stage(name)}.reduction(0)")
+        if name in left:
+            message = (
+                f"{show_stage(name)} cannot have partials here: it must run at every point of a kernel's own stage"
+            )
+            raise Error(message, directive.span, "give it a function of its own, with compute_root()")
+
+
+class _Splitter:
+    def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
+        self._program, self._schedule = program, schedule
+        self._names = {*schedule.functions, *(stage.name.func for stage in program.roots)}
+        self.first_passes: set[Stage] = set()
+
+    def split(self, stage: Stage) -> _Split:
+        stages, chosen = list[Stage](), list[Directive]()
+        while siblings := _repeated(stage):
+            own, stage = self._stored(siblings, stage)
+            more = self.split(own)
+            stages, chosen = stages + more.stages, chosen + more.chosen
+        names, options = set(self._names), dict[str, _Split]()
+        for label, cutter in self._cutters(stage):
+            taken, self._names = self._names, set(names)
+            option = self._in_passes(stage, cutter)
+            self._names |= taken
+            if all(option.chosen != other.chosen for other in options.values()):
+                options[label] = option
+        question = f"the passes of {show_stage(stage.name)}"
+        best = self._schedule.search.cheapest(question, options, self._seconds)
+        return _Split(stages + best.stages, chosen + best.chosen)
+
+    def _seconds(self, split: _Split) -> float:
+        return self._schedule.seconds(self._program.with_roots(split.stages))
+
+    def _cutters(self, stage: Stage) -> Iterator[tuple[str, _Cutter]]:
+        """What the schedule says, and then the compiler's alternatives if it says nothing."""
+        schedule = self._schedule
+        yield "one pass", lambda node, _: self._written_cuts(node)
+        names = {node.reduction.name for node in reductions_in(*stage.expressions())}
+        if schedule.is_automatic(stage, self._program) and names.isdisjoint([*schedule.written, *schedule.partials]):
+            for label, cutter in schedule.rules.cutters.items():
+                yield label, partial(cutter, features=schedule.features)
+
+    def _new_name(self, node: Expr, kind: str) -> str:
+        self._names.add(name := unused_name(f"{node.reduction.name.func}.{kind}", self._names))
+        return name
+
+    def _stored(self, siblings: Sequence[Expr], stage: Stage) -> tuple[Stage, Stage]:
+        """A stage that stores them, and `stage` as it reads that."""
+        condition, axes = _condition_and_axes(siblings[0], stage)
+        own, calls = stored(self._new_name(siblings[0], "reduction"), siblings, condition, axes, siblings[0])
+        return own, _replaced(stage, siblings, calls)
+
+    def _in_passes(self, stage: Stage, cutter: _Cutter) -> _Split:
+        """Those reductions first that need no other's result."""
+        stages, chosen, settled = list[Stage](), list[Directive](), set[Expr]()
+        while nodes := [n for n in _certain_reductions(stage) if n not in settled and not n.reduction.is_second_pass]:
+            node = generations(nodes)[0][0]
+            if cuts := cutter(node, stage):
+                siblings = _siblings_of(node, stage, partial(self._is_cut_alike, node))
+                chosen += [
+                    d
+                    for n in siblings
+                    if n.reduction.name not in self._schedule.partials
+                    for d in as_directives(n, cuts)
+                ]
+                new, stage = self._with_partials(siblings, cuts, stage)
+            else:
+                new, stage = self._over_blocks(node, stage)
+                settled.add(node)
+            stages += new
+        return _Split([*stages, stage], chosen)
+
+    def _written_cuts(self, node: Expr) -> tuple[Cut, ...]:
+        return cuts_of(node, self._schedule.partials.get(node.reduction.name, ()))
+
+    def _is_cut_alike(self, a: Expr, b: Expr) -> bool:
+        return self._written_cuts(a) == self._written_cuts(b)
+
+    def _with_partials(self, siblings: Sequence[Expr], cuts: Sequence[Cut], stage: Stage) -> tuple[list[Stage], Stage]:
+        condition, axes = _condition_and_axes(siblings[0], stage)
+        first, totals = with_partials(siblings, cuts, condition, axes, self._new_name(siblings[0], "partial"))
+        self.first_passes.add(first)
+        inner = reductions_in(*(arg for node in reductions_in(*stage.expressions()) for arg in node.args))
+        is_needed_once = len(axes) == len(stage.pure) and set(siblings).isdisjoint(inner)
+        if is_needed_once or is_folded(reductions_in(totals[0])[0]):
+            return [first], _replaced(stage, siblings, totals)
+        second, calls = stored(self._new_name(siblings[0], "reduction"), totals, TRUE, axes, siblings[0])
+        return [first, second], _replaced(stage, siblings, calls)
+
+    def _over_blocks(self, node: Expr, stage: Stage) -> tuple[list[Stage], Stage]:
+        order = reduction_order(node, self._schedule.choose_for_reduction(node, stage, "strided", True).directives)
+        if node.reduction.block_loops or not order.first(LoopKind.BLOCK):
+            return [], stage
+        first, total = over_blocks(node, order, *_condition_and_axes(node, stage), self._new_name(node, "partial"))
+        return [first], _replaced(stage, [node], [total])
+
+
+def _replaced(stage: Stage, nodes: Sequence[Expr], values: Sequence[Expr]) -> Stage:
+    return stage.map(partial(substitute, replacements=dict(zip(nodes, values, strict=True))))
+
+
+def _condition_and_axes(node: Expr, stage: Stage) -> tuple[Expr, Axes]:
+    """For a stage that stores the reduction: its variables, and when it is to run, given that it has any point."""
+    assert stage.array.region is not None
+    free = free_variables(node)
+    axes = {variable: stage.array.region[axis] for variable, axis in stage.pure if variable in free}
+    implied = {lt(0, size) for _, size in axes.values()}
+    return all_of(each for each in conjuncts(_certain_reductions(stage)[node]) if each not in implied), axes
+
+
+def _siblings_of(node: Expr, stage: Stage, agrees: Callable[[Expr], bool]) -> list[Expr]:
+    """With itself. None of them needs another's result."""
+    certain = _certain_reductions(stage)
+    generation = next(each for each in generations(list(certain)) if node in each)
+    alike = (each for each in generation if each is not node and certain[each] is certain[node])
+    return [node, *(each for each in alike if are_siblings(node, each) and agrees(each))][:MOST_SIBLINGS]
+
+
+def _repeated(stage: Stage) -> list[Expr]:
+    """A reduction that the stage would not compute just once for each of its values, with its siblings."""
+    pure = [variable for variable, _ in stage.pure]
+    rows = set(pure[: -2 if channels_of(stage.array) else -1])
+    outermost = outermost_reductions(stage.expressions())
+
+    def must_move(node: Expr) -> bool:
+        free = set(free_variables(node))
+        at_each_point = free == set(pure) and (node in outermost or node.reduction.is_shared)
+        once_a_row = bool(free) and free in (rows, set(pure)) and is_row_reduction(node)
+        is_pass = node.reduction.block_loops or node.reduction.is_second_pass
+        return not is_pass and (len(outermost) > _MOST_IN_ONE_STAGE or not (at_each_point or once_a_row))
+
+    found = next(filter(must_move, _certain_reductions(stage)), None)
+    return _siblings_of(found, stage, must_move) if found else []
 
 
 def _certain_reductions(stage: Stage) -> dict[Expr, Expr]:
@@ -96,91 +252,3 @@ def _certain_operands(node: Expr, condition: Expr) -> list[tuple[Expr, Expr]]:
     if node.op is Op.SELECT and node.args[0].level <= LAUNCH_LEVEL:
         return [(node.args[1], all_of([condition, node.args[0]]))]
     return [(arg, condition) for arg in node.args[: 1 if node.op in (Op.SELECT, Op.TABLE) else None]]
-
-
-def _stored(
-    name: str, value: Expr, condition: Expr, stage: Stage, extra: Sequence[tuple[Expr, Expr]] = ()
-) -> tuple[Stage, Expr]:
-    """A stage that stores `value` for each of its variables, the `extra` ones first, and the call that reads it."""
-    assert stage.array.region is not None
-    free = free_variables(value)
-    axes = [
-        *((v, (ZERO, size)) for v, size in extra),
-        *((v, stage.array.region[axis]) for v, axis in stage.pure if v in free),
-    ]
-    point = tuple(variable for variable, _ in axes)
-    target = Ref(
-        Array(name, (value.type,), value.reduction.span, tuple(box for _, box in axes)), 0, 1, value.reduction.span
-    )
-    implied = all_of(lt(0, box[1]) for _, box in axes[len(extra) :])
-    assignment = Assignment(
-        target, point, value if condition is implied else select(condition, value, const(0, value.type))
-    )
-    new = Stage(StageName(name), tuple((variable, n) for n, variable in enumerate(point)), (), (assignment,))
-    return new, make(Op.REF, value.type, point, target)
-
-
-def _separate_reductions(
-    stage: Stage, order_of: Callable[[Expr, Stage], LoopOrder], unique: Callable[[str], str]
-) -> list[Stage]:
-    """The stage, after any that it now needs. `order_of` gives a reduction's loops."""
-    before: list[Stage] = []
-    while found := _separate_one(stage, order_of, unique):
-        node, value, stages = found
-        stage = stage.map(partial(substitute, replacements={node: value}))
-        before += stages
-    return [*before, stage]
-
-
-def _separate_one(
-    stage: Stage, order_of: Callable[[Expr, Stage], LoopOrder], unique: Callable[[str], str]
-) -> tuple[Expr, Expr, list[Stage]] | None:
-    """A reduction that must move, what takes its place, and the stages that compute that."""
-    pure = [variable for variable, _ in stage.pure]
-    rows = set(pure[: -2 if channels_of(stage.array) else -1])
-    outermost = outermost_reductions(stage.expressions())
-    for node, condition in _certain_reductions(stage).items():
-        if node.reduction.block_loops or node.reduction.is_second_pass:
-            continue
-        free = set(free_variables(node))
-        at_each_point = free == set(pure) and node in outermost
-        once_a_row = bool(free) and free in (rows, set(pure)) and is_row_reduction(node)
-        if len(outermost) > _MOST_IN_ONE_STAGE or not (at_each_point or once_a_row):
-            own, value = _stored(unique(f"{node.reduction.name.func}.reduction"), node, condition, stage)
-            return node, value, _separate_reductions(own, order_of, unique)
-        if (order := order_of(node, stage)).first(LoopKind.BLOCK):
-            own, value = _in_two_passes(node, condition, stage, order, unique)
-            return node, value, [own]
-    return None
-
-
-def _in_two_passes(
-    node: Expr, condition: Expr, stage: Stage, order: LoopOrder, unique: Callable[[str], str]
-) -> tuple[Stage, Expr]:
-    """The stage that stores each block's result, and the expression that combines those."""
-    reduction, loops = node.reduction, reduction_loops(node)
-    blocks = [leaf for leaf in order.leaves if leaf.kind is LoopKind.BLOCK]
-    extents = order.extents(loops)
-    if any(extents[leaf.axis].level > LAUNCH_LEVEL for leaf in blocks):
-        raise Error("a reduction's blocks need an extent that is known at launch", blocks[0].span, "put it on threads")
-    outermost = min(order.leaves, key=lambda leaf: order.significance[leaf.axis])
-    if reduction.finds_position and blocks != [outermost]:
-        message = "only the outermost part of an argmin or argmax can run on blocks"
-        raise Error(message, blocks[0].span, "put it on threads")
-
-    parts = [(var(leaf.axis.name + "_block", phase=Phase.SCHEDULING), extents[leaf.axis]) for leaf in blocks]
-    first_pass = make(
-        Op.REDUCTION, node.type, (*node.args, *(v for v, _ in parts)), reduction._replace(block_loops=len(parts))
-    )
-    own, part = _stored(unique(f"{reduction.name.func}.partial"), first_pass, condition, stage, parts)
-    name = reduction.name._replace(func=f"{reduction.name.func}.total")
-    second = reduction._replace(
-        variables=tuple(v for v, _ in parts), steps=(1,) * len(parts), name=name, is_second_pass=True
-    )
-    bounds = [bound for _, extent in parts for bound in (ZERO, extent, TRUE)]
-    if not reduction.finds_position:
-        return own, make(Op.REDUCTION, node.type, (TRUE, part, *bounds), second)
-    # Each block stored only a position, or -1. The second pass evaluates the term there again, and picks a block.
-    value = substitute(node.args[1], {loops[0].variable: part})
-    best = make(Op.REDUCTION, node.type, (TRUE, value, *bounds[:2], le(0, part)), second)
-    return own, select(lt(best, 0), -1, substitute(part, {parts[0][0]: best}))

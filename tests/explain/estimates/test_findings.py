@@ -14,7 +14,6 @@ TESTDATA = Path(__file__).parents[3] / "testdata"
 RGBA = "src: In[u8, H, W, 4]\nout: Out[u8, H, W, 4]\nout[y, x, c] = 255 - src[y, x, c]\n"
 SIZES = {
     "paged_cache_write": {"N": 8192, "H": 8, "D": 128, "P": 1024},
-    "group_norm": {"B": 2, "HW": 16384},
     "add_rms_norm": {"M": 4096, "N": 4096},
     "rotary_in_place": {"B": 2, "S": 2048, "HQ": 32, "HK": 8, "D": 64},
 }
@@ -42,7 +41,6 @@ def off_by(offset_bytes, shape, dtype=np.uint8):
     ("name", "code", "lines", "words"),
     [
         ("paged_cache_write", "few-threads", {12, 16}, "the loop over t keeps its order"),
-        ("group_norm", "few-threads", {9, 10}, "1 block of"),
         ("add_rms_norm", "extra-traffic", {11, 12}, "s is read again"),
         ("rotary_in_place", "extra-traffic", {9, 10}, "a copy of q makes a round trip through scratch"),
     ],
@@ -65,14 +63,6 @@ def test_a_kernel_at_a_copys_speed_has_none_at_any_size_and_prints_as_a_table():
     assert isinstance(estimate, vecc.Estimate) and estimate.known_error in str(estimate)
     assert re.search(r"launch +grid +block +regs +occupancy +DRAM / least +scratch +time +limiter", str(estimate))
     assert saxpy.estimate(H=0, W=4).launches == []
-
-
-def test_the_suggested_schedule_is_as_quick_as_promised():
-    before = estimate_of("group_norm")
-    advice = [line for each in found(before, "few-threads") for line in each.advice.split("\n")]
-    added = [line.removeprefix("add ") for line in advice if line.startswith("add ")]
-    after = vecc.loads("\n".join([text_of("group_norm"), *added])).estimate(**SIZES["group_norm"])
-    assert after.seconds < before.seconds / 10 and not found(after, "few-threads")
 
 
 def test_a_poor_schedule_is_blamed():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vecc.analysis.stages.dependence import without_spans
-from vecc.analysis.stages.reads import free_variables, reduction_loops
+from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, Phase, make, substitute, var, walk
 
 MOST_SIBLINGS = 8
@@ -43,6 +43,13 @@ def with_standard_variables(node: Expr, exprs: Sequence[Expr]) -> tuple[Expr, ..
     """Parts of a reduction, in a form that does not depend on the names and places that the source gave them."""
     standard = {each: var("term", serial=n, phase=Phase.SCHEDULING) for n, each in enumerate(node.reduction.variables)}
     return tuple(without_spans(substitute(expr, standard)) for expr in exprs)
+
+
+def are_siblings(a: Expr, b: Expr) -> bool:
+    """Whether they have the same results' variables and the same loops, and read an array in common."""
+    arrays = [{call.ref.func for call in calls_in(node)} for node in (a, b)]
+    is_alike = term_space(a) == term_space(b) and set(free_variables(a)) == set(free_variables(b))
+    return is_alike and not arrays[0].isdisjoint(arrays[1])
 
 
 def term_space(node: Expr) -> tuple[object, ...]:

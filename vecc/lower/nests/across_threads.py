@@ -22,8 +22,8 @@ from vecc.lower.storage import local_storage, read
 
 _ONE_TOTAL = Blocker("uniform", "each warp has one total to share")
 _OWN_TOTALS = Blocker("uniform", "each thread has only its own totals to share")
-_ROWS_LEFT = (32, 4, 1)
-"""After each round of a reduction along y. A thread combines at most eight totals between two barriers."""
+_ROWS_LEFT = (64, 16, 4, 1)
+"""After each round of a reduction along y. That makes at most 12 additions in turn, which a sum's error allows."""
 
 
 class Totals(Struct, frozen=True):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, StageName
@@ -14,6 +15,7 @@ from vecc.ir.staged import StagedProgram, TileSize
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.directives.partials import Cut
 from vecc.targets import Options, Target
 
 
@@ -61,6 +63,12 @@ Family = Callable[[Stage, Situation], Iterable[Candidate]]
 """The candidates of one kind for a kernel's own stage; none if the stage is not of that kind."""
 
 
+class Cutter(Protocol):
+    """One way to divide reductions for two passes. It gives no cuts for one that it does not suit."""
+
+    def __call__(self, node: Expr, stage: Stage, features: Features) -> tuple[Cut, ...]: ...
+
+
 class Rules(Struct, frozen=True):
     prices: Prices
     """For deciding what to inline."""
@@ -73,3 +81,4 @@ class Rules(Struct, frozen=True):
     families: Sequence[Family] = ()
     seconds: Callable[[Nest, Situation], float] = lambda nest, situation: 0.0
     """The predicted time of a kernel that runs this nest."""
+    cutters: Mapping[str, Cutter] = field(default_factory=dict)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from vecc.ir.stage import Nest
 from vecc.schedule.auto.common import needs_atomics
+from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
+from vecc.schedule.auto.gpu.reductions.cuts import CUTTERS
 from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
 from vecc.schedule.auto.gpu.windows import window_candidates
 from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
 
-FAMILIES: tuple[Family, ...] = (window_candidates,)
+FAMILIES: tuple[Family, ...] = (window_candidates, reductions_at_each_point)
 
 
 def _seconds(nest: Nest, situation: Situation) -> float:
@@ -24,4 +26,5 @@ RULES = Rules(
     choose_for_stage,
     families=FAMILIES,
     seconds=_seconds,
+    cutters=CUTTERS,
 )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from math import gcd, prod
+from math import gcd
 
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
+from vecc.analysis.stages.dependence import independent_variables, running_reads
 from vecc.analysis.stages.reads import (
     constant_count,
     free_variables,
@@ -20,49 +20,31 @@ from vecc.ir.plan import Variant
 from vecc.ir.stage import Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, USUAL_VECTOR_BYTES, ChosenLoops, part_of, vector_bytes
 from vecc.schedule.auto.common import (
-    ROW_CHUNK,
     RowReduction,
-    are_few,
     constant_extents,
     parallel_loop_variables,
     private_bytes,
-    result_variables,
-    split_off_blocks,
 )
 from vecc.schedule.auto.gpu.thread_work import ThreadWork
 from vecc.schedule.auto.rules import Situation
 from vecc.targets import Target
 
-_COLUMN_CHUNK = 128
-"""The rows that one block takes of a long reduction down columns."""
 _SMALL_STEP_NODES = 100
 _MOST_PRIVATE_BYTES = 32 << 10
 
 
 def choose_for_reduction(node: Expr, stage: Stage, variant: Variant, target: Target, may_split: bool) -> ChosenLoops:
-    """`may_split` allows a second pass."""
-    choice, loops = ChosenLoops(node.reduction.name), reduction_loops(node)
-    counts = [constant_count(loop) for loop in loops]
-    total = None if None in counts else prod(filter(None, counts))
+    choice = ChosenLoops(node.reduction.name)
     if unrolled_trips(node):
-        for loop in loops:
+        for loop in reduction_loops(node):
             choice.add("unroll", loop.variable)
-    elif node.reduction.is_second_pass:
-        choice.add("gpu_threads", loops[-1].variable, steps=4)
-    else:
-        free = result_variables(node)
-        may_split &= all(map(is_formula_loop, loops)) and (total is None or total > ROW_CHUNK)
-        if is_row_reduction(node):
-            _share_rows(choice, node, may_split and are_few(stage, free), variant, target)
-        elif may_split and len(free) == 1:
-            split_off_blocks(choice, loops[0].variable, _COLUMN_CHUNK)
+    elif is_row_reduction(node):
+        _share_rows(choice, node, variant, target)
     return choice
 
 
-def _share_rows(choice: ChosenLoops, node: Expr, two_passes: bool, variant: Variant, target: Target) -> None:
+def _share_rows(choice: ChosenLoops, node: Expr, variant: Variant, target: Target) -> None:
     row = RowReduction.of(node)
-    if two_passes:
-        row.divide_among_blocks(choice)
     if variant == "strided":
         choice.reason = STRIDED
     elif row.reads:

@@ -102,11 +102,11 @@ class Tally:
 
     def _add_combining_on_y(self, share: Share, words: float, times: float) -> None:
         """Each thread stores its totals and later fetches the result. In between, a few threads fold the table."""
-        rounds = ceil(log2(share.row_threads) / 3)
+        rounds = ceil(log2(share.row_threads) / 2)
         self._shared_bytes += round(self._launch.threads * 4 * words)
         self._add_instructions(Price(alu=10 + 2 * words), self._launch.warps * times, times * 2 * rounds)
         self._counts["l1_cycles"] += 3 * words * self._launch.warps * times
-        self._counts["cycles"] += 6 * rounds * times * self._gpu.shared_latency_cycles
+        self._counts["cycles"] += 4 * rounds * times * self._gpu.shared_latency_cycles
         self._counts["barriers"] += times * (1 + rounds)
 
     def _is_in_registers(self, array: Array) -> bool:

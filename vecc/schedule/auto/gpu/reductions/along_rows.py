@@ -1,0 +1,121 @@
+"""A reduction whose terms are neighbours in memory: a team of neighbouring threads takes each result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from vecc.analysis.stages.reads import constant_count
+from vecc.cost.resources import SECTOR_BYTES
+from vecc.ir.expr import DATA_LEVEL
+from vecc.ir.stage import Stage
+from vecc.schedule.auto.choice import COALESCED, STRIDED, Candidate, ChosenLoops, vector_bytes
+from vecc.schedule.auto.gpu.reductions.layout import (
+    FILLING_THREADS,
+    IN_FLIGHT,
+    Layout,
+    Walk,
+    in_flight,
+    power_of_two_above,
+)
+from vecc.schedule.auto.rules import Situation
+
+_SHORTEST_PEELED = 16
+"""Vectors. In a shorter row the edges would be much of the work."""
+_MOST_SHARING = 8
+"""Results that one thread takes because they read the same elements."""
+
+
+def along_rows(stage: Stage, layouts: Sequence[Layout], situation: Situation) -> Iterator[Candidate]:
+    own, copies = _result_loops(stage, layouts[0], situation)
+    if written := [
+        situation.written[name] for each in layouts if (name := each.node.reduction.name) in situation.written
+    ]:
+        if not any(dict(directive.options).get("axis") == "y" for directive in written[0]):
+            yield Candidate("as written", [own])
+        return
+    rows = [_Row(each, situation) for each in layouts]
+    for threads in _team_sizes(rows[0], layouts[0].result_count // copies, situation):
+        yield Candidate(
+            f"{threads} threads along each row", [own, *(row.loops(threads, layouts, copies) for row in rows)]
+        )
+
+
+def _result_loops(stage: Stage, layout: Layout, situation: Situation) -> tuple[ChosenLoops, int]:
+    """With how many results each thread has."""
+    choice, copies = ChosenLoops(stage.name), 1
+    for walk in layout.results if not layout.node.reduction.is_second_pass else ():
+        is_shared = walk.stride_bytes == float("inf") and layout.is_reused and constant_count(walk.loop)
+        if walk is layout.result_channel or (is_shared and 1 < copies * walk.extent <= _MOST_SHARING):
+            choice.add("vectorize" if walk is layout.result_channel else "unroll", walk.name)
+            copies *= walk.extent
+    return choice, copies
+
+
+def _team_sizes(row: _Row, results: int, situation: Situation) -> list[int]:
+    """From as few as fill the machine, since they then spend the least time on combining their totals."""
+    vectors = row.vectors * prod(each.extent for each in row.others)
+    most = min(situation.target.max_threads, power_of_two_above(vectors / (1 if results < 1024 else 2)))
+    in_line = power_of_two_above(4 * SECTOR_BYTES / min(4 * SECTOR_BYTES, row.lanes * row.along.stride_bytes))
+    fewest = min(in_line, power_of_two_above(vectors / IN_FLIGHT))
+    usual = min(most, max(fewest, power_of_two_above(FILLING_THREADS / results), power_of_two_above(vectors / 32)))
+    if row.layout.is_reused and results >= FILLING_THREADS and row.vectors < _SHORTEST_PEELED:
+        return []
+    return list(dict.fromkeys(min(most, max(fewest, each)) for each in (usual, 2 * usual, usual // 4)))
+
+
+class _Row:
+    """The loops of one reduction, by the part that each plays."""
+
+    def __init__(self, layout: Layout, situation: Situation) -> None:
+        self.layout, self.variant = layout, situation.variant
+        terms = layout.terms
+        self.channel = layout.channel if layout.is_along_rows and len(terms) > 1 and layout.walks[1].is_term else None
+        if layout.keeps_order:
+            self.channel, terms = (
+                None,
+                [each for each in terms if each.loop.variable is layout.node.reduction.variables[-1]],
+            )
+        self.along, *self.others = (each for each in terms if each is not self.channel)
+        self.lanes, self.peels = self._lanes(vector_bytes(situation.variant, situation.target))
+        self.vectors = -(-self.along.extent // self.lanes)
+
+    def _lanes(self, width_bytes: int) -> tuple[int, bool]:
+        """With whether each row is peeled to its first aligned element."""
+        lanes = self.layout.lanes(self.along, width_bytes)
+        if self.layout.node.reduction.is_second_pass:
+            return 1, False
+        if self.variant == "strided" or self.along.loop.start.level >= DATA_LEVEL:
+            return 1, False
+        aligned = 1 if self.variant == "unaligned" else self.layout.aligned_lanes(self.along, lanes)
+        peels = aligned < lanes and self.along.extent >= _SHORTEST_PEELED * lanes and not self.layout.result_channel
+        return (lanes, True) if peels else (aligned, False)
+
+    def loops(self, threads: int, layouts: Sequence[Layout], copies: int) -> ChosenLoops:
+        choice, along = ChosenLoops(self.layout.node.reduction.name), self.along
+        side_by_side = min(threads, power_of_two_above(self.vectors)) if self.others else threads
+        rows = self._across_rows(threads // side_by_side)
+        order = [*(each for each in reversed(self.others) if each is not rows), rows, along, self.channel]
+        if [each.loop.variable for each in order if each] != [*self.layout.node.reduction.variables] and self.others:
+            choice.add("reorder", *(each.name for each in order if each))
+        if self.channel:
+            choice.add("vectorize", self.channel.name)
+        if self.lanes > 1:
+            choice.add("vectorize", along.name, self.lanes, tail="peel" if self.peels else "spread")
+        elif self.variant in ("strided", "unaligned"):
+            choice.reason = STRIDED if self.variant == "strided" else COALESCED
+        copies *= self.lanes * (self.channel.extent if self.channel else 1)
+        steps = -(-self.vectors // side_by_side)
+        if rows and (steps == 1 or threads > side_by_side):
+            unroll = 1 if self.peels else in_flight(layouts, copies, -(-rows.extent * side_by_side // threads))
+            share(choice, rows.name, threads // side_by_side, unroll)
+        share(choice, along.name, side_by_side, in_flight(layouts, copies, steps))
+        return choice
+
+    def _across_rows(self, threads: int) -> Walk | None:
+        """The loop that so many more threads share: the nearest in memory that is long enough for them."""
+        return max(self.others, key=lambda each: min(each.extent, threads * IN_FLIGHT), default=None)
+
+
+def share(choice: ChosenLoops, loop: str, threads: int, unroll: int, **options: str) -> None:
+    choice.add("gpu_threads", loop, threads=threads, **({"unroll": unroll} if unroll > 1 else {}), **options)

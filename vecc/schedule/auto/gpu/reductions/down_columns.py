@@ -1,0 +1,107 @@
+"""A reduction whose results are neighbours in memory: lanes and threads run along those, and rows share each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from vecc.cost.resources import LINE_BYTES
+from vecc.ir.stage import Stage
+from vecc.schedule.auto.choice import COALESCED, STRIDED, USUAL_VECTOR_BYTES, WORD_BYTES, Candidate, ChosenLoops
+from vecc.schedule.auto.gpu.reductions.along_rows import share
+from vecc.schedule.auto.gpu.reductions.layout import (
+    BLOCK_THREADS,
+    FILLING_THREADS,
+    IN_FLIGHT,
+    Layout,
+    in_flight,
+    power_of_two_above,
+    power_of_two_below,
+)
+from vecc.schedule.auto.rules import Situation
+
+_MOST_STATE_BYTES = 144
+"""Of a thread's totals, which go through shared memory."""
+
+
+def down_columns(stage: Stage, layouts: Sequence[Layout], situation: Situation) -> Iterator[Candidate]:
+    columns = Columns(layouts, situation.variant)
+    if layouts[0].is_reused and columns.threads >= FILLING_THREADS:
+        return
+    own = columns.result_loops(stage)
+    if written := [
+        situation.written[name] for each in layouts if (name := each.node.reduction.name) in situation.written
+    ]:
+        teams = [dict(directive.options) for directive in written[0] if directive.name == "gpu_threads"]
+        if all(options.get("axis") == "y" for options in teams):
+            yield Candidate("as written", [own])
+        return
+    for rows in columns.team_sizes():
+        loops = [_term_loops(each, layouts, rows, columns.copies) for each in layouts]
+        yield Candidate(f"{rows} threads down each column", [own, *loops])
+
+
+class Columns:
+    """How the results are dealt out."""
+
+    def __init__(self, layouts: Sequence[Layout], variant: str) -> None:
+        layout = self._layout = layouts[0]
+        self._variant, self._is_second_pass = variant, layout.node.reduction.is_second_pass
+        state_bytes = sum(_state_bytes(each) for each in layouts)
+        has_pixels = layout.channel and not layout.walks[1].is_term and not self._is_second_pass
+        self._channel = layout.channel if has_pixels and variant == "aligned" else None
+        self._along, channels = layout.walks[bool(self._channel)], self._channel.extent if self._channel else 1
+        realigns = variant == "unaligned" and layout.element_bytes < WORD_BYTES and self._along.extent >= 256
+        self._lanes = 1
+        if (variant in ("aligned", "static") or realigns) and not self._is_second_pass:
+            most = power_of_two_below(_MOST_STATE_BYTES // (state_bytes * channels))
+            self._lanes = min(layout.lanes(self._along, USUAL_VECTOR_BYTES), most)
+        self.copies = self._lanes * channels
+        self._side_by_side = -(-self._along.extent // self._lanes)
+        self.threads = self._side_by_side * layout.result_count // (self._along.extent * channels)
+        self.fewest_side_by_side = min(self._side_by_side, max(1, LINE_BYTES // (self.copies * layout.element_bytes)))
+        """That read a whole cache line, if there is one."""
+
+    def result_loops(self, stage: Stage) -> ChosenLoops:
+        """A second pass has none, since a printed schedule could not name its reduction beside them."""
+        choice = ChosenLoops(stage.name)
+        inner = [each.name for each in (self._along, self._channel) if each]
+        names = [variable.symbol.name for variable, _ in stage.pure]
+        if names[-len(inner) :] != inner and not self._is_second_pass:
+            choice.add("reorder", *(name for name in names if name not in inner), *inner)
+        if self._channel:
+            choice.add("vectorize", self._channel.name)
+        if self._lanes > 1:
+            choice.add("vectorize", self._along.name, self._lanes, tail="spread")
+        elif self._variant in ("strided", "unaligned"):
+            choice.reason = STRIDED if self._variant == "strided" else COALESCED
+        return choice
+
+    def team_sizes(self) -> list[int]:
+        """Narrow rows need many, to fill a warp with neighbouring rows."""
+        longest = max(each.extent for each in self._layout.terms)
+        side_by_side = min(self.fewest_side_by_side, 8) if self._is_second_pass else self.fewest_side_by_side
+        most = min(BLOCK_THREADS // side_by_side, power_of_two_above(longest / 2))
+        fewest = min(most, max(1, 32 // self._side_by_side))
+        usual = power_of_two_above(FILLING_THREADS / self.threads)
+        return list(dict.fromkeys(min(most, max(fewest, each)) for each in (usual, 2 * usual, 8 * usual, usual // 2)))
+
+
+def _state_bytes(layout: Layout) -> int:
+    node = layout.node
+    return max(WORD_BYTES, node.args[1].type.bytes) + node.type.bytes * node.reduction.finds_position
+
+
+def _term_loops(layout: Layout, layouts: Sequence[Layout], rows: int, copies: int) -> ChosenLoops:
+    choice, terms, order = ChosenLoops(layout.node.reduction.name), layout.terms, layout.node.reduction.variables
+    # The nearest loop in memory that is long enough for the threads.
+    down = max(terms, key=lambda each: min(each.extent, rows * IN_FLIGHT))
+    if layout.keeps_order:
+        down = next(each for each in terms if each.loop.variable is order[-1])
+    if down.loop.variable is not order[-1]:
+        choice.add("reorder", *(each.name for each in reversed(terms) if each is not down), down.name)
+    unroll = in_flight(layouts, copies, -(-down.extent // rows))
+    if rows > 1:
+        share(choice, down.name, rows, unroll, axis="y")
+    elif unroll > 1:
+        choice.add("unroll", down.name, unroll)
+    return choice

@@ -1,0 +1,199 @@
+"""How a reduction's variables move through the array that it reads most of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import gcd, inf, prod
+
+from msgspec import Struct
+
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.poly import Poly
+from vecc.analysis.stages.dependence import running_reads
+from vecc.analysis.stages.generators import reductions_in
+from vecc.analysis.stages.reads import (
+    calls_in,
+    constant_count,
+    free_variables,
+    reduction_loops,
+    reductions_around,
+    unrolled_trips,
+)
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, substitute, variables, walk
+from vecc.ir.layout import MAX_CHANNELS
+from vecc.ir.pipeline import Guard, Loop
+from vecc.ir.stage import Stage
+from vecc.schedule.auto.features.bodies import Access, Body, Features
+from vecc.schedule.directives.partials import loop_names
+
+BLOCK_THREADS = 256
+FILLING_THREADS = 1 << 17
+"""With a few loads in flight each, so many threads keep any GPU's memory busy."""
+IN_FLIGHT = 4
+"""Vectors that a thread loads before it waits. It takes twice as many scalars."""
+_NODE_BUDGET = 2500
+"""About how many operations one trip of a thread's loop may have."""
+
+
+class Walk(Struct, frozen=True):
+    """One variable, at the typical sizes."""
+
+    loop: Loop
+    name: str
+    extent: int
+    stride_bytes: float
+    """Infinite if it does not move the reads, or scatters them."""
+    is_term: bool
+    """It is the reduction's, and not the stage's."""
+
+    @property
+    def is_channel(self) -> bool:
+        return self.extent <= MAX_CHANNELS and constant_count(self.loop) is not None
+
+
+class Layout(Struct, frozen=True, dict=True):
+    node: Expr
+    walks: list[Walk]
+    """With the shortest stride first."""
+    indices: tuple[Expr, ...]
+    """Of one of those reads."""
+    element_bytes: int
+    is_reused: bool
+    """Several results read each element, as in a product of matrices."""
+
+    @property
+    def terms(self) -> list[Walk]:
+        return [each for each in self.walks if each.is_term]
+
+    @property
+    def results(self) -> list[Walk]:
+        return [each for each in self.walks if not each.is_term]
+
+    @property
+    def term_count(self) -> int:
+        return prod(each.extent for each in self.terms)
+
+    @property
+    def result_count(self) -> int:
+        return prod(each.extent for each in self.results)
+
+    @property
+    def is_along_rows(self) -> bool:
+        return self.walks[0].is_term
+
+    @cached_property
+    def channel(self) -> Walk | None:
+        """The innermost variable, if it has a few values that lie packed into the next."""
+        first, second = self.walks[0], self.walks[min(1, len(self.walks) - 1)]
+        return first if first.is_channel and second.stride_bytes == first.stride_bytes * first.extent else None
+
+    @property
+    def result_channel(self) -> Walk | None:
+        """As in the mean of each colour. A thread can then take whole pixels along a row."""
+        is_alone = self.channel and not self.is_along_rows and self.walks[1].is_term
+        return self.channel if is_alone and not self.node.reduction.is_second_pass else None
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the bounds of one of its loops need another's variable."""
+        bounds = (bound for each in self.terms for bound in (each.loop.start, each.loop.stop))
+        return not set(self.node.reduction.variables).isdisjoint(variables(*bounds))
+
+    @cached_property
+    def nodes(self) -> int:
+        """The operations for one term."""
+        moving = set(self.node.reduction.variables)
+        for node in walk(self.node.args):
+            if not moving.isdisjoint(node.args):
+                moving.add(node)
+        return sum((unrolled_trips(node) or 1) * 4 if node.op is Op.REDUCTION else 1 for node in moving)
+
+    def aligned_lanes(self, along: Walk, lanes: int) -> int:
+        """The most, up to `lanes`, whose vectors are aligned if the array's rows are. It is 2 in `a[10 * g + k]`."""
+        known, variable = Knowledge(), along.loop.variable
+        for index in (each for each in self.indices if variable in variables(each)):
+            if step := known.poly(index).coefficient(variable):
+                first = known.poly(substitute(index, {variable: along.loop.start}))
+                lanes = gcd(lanes * abs(step), known.congruence(Poly(first.terms)).divisor) // abs(step) or 1
+        return lanes
+
+    def lanes(self, along: Walk, vector_bytes: int) -> int:
+        """The fewest values of the variable that make whole vectors, or 1 if they lie too far apart."""
+        stride = along.stride_bytes
+        if stride > max(vector_bytes, MAX_CHANNELS * self.element_bytes * bool(self.channel)):
+            return 1
+        lanes = vector_bytes // gcd(vector_bytes, round(stride)) if stride >= 1 else round(vector_bytes / stride)
+        return min(power_of_two_below(lanes), power_of_two_below(along.extent), 2 * vector_bytes)
+
+
+def in_flight(layouts: Sequence[Layout], lanes: int, steps: int) -> int:
+    """How many of its steps a thread should take at once, as far as the code's size allows."""
+    room = _NODE_BUDGET // (lanes * sum(each.nodes for each in layouts))
+    return power_of_two_below(min(IN_FLIGHT * (2 if lanes == 1 else 1), steps, room))
+
+
+def power_of_two_below(count: float) -> int:
+    return 1 << max(1, int(count)).bit_length() - 1
+
+
+def power_of_two_above(count: float) -> int:
+    return 1 << (max(1, -int(-count // 1)) - 1).bit_length()
+
+
+def layouts_of(stage: Stage, features: Features) -> list[Layout]:
+    """Of each reduction that threads could share, the largest first. None unless each has a value for each point."""
+    if not all(isinstance(each, Guard) and each.condition.level <= LAUNCH_LEVEL for each in stage.nest):
+        return []
+    nodes = reductions_in(*stage.expressions())
+    long = [node for node in nodes if is_long(node) and not reductions_around(node, nodes)]
+    layouts = [layout_of(node, stage, features) for node in long]
+    results = {variable for variable, axis in stage.pure if features.sizes.shape(stage.array)[axis] > 1} if long else ()
+    if any(running_reads(node) or not set(free_variables(node)).issuperset(results) for node in long):
+        return []
+    return sorted(layouts, key=lambda each: -each.term_count * each.element_bytes)
+
+
+def is_long(node: Expr) -> bool:
+    return not (unrolled_trips(node) or node.reduction.block_loops or node.reduction.is_window)
+
+
+def layout_of(node: Expr, stage: Stage, features: Features) -> Layout:
+    root = features.body(stage)
+    body = next(each for each in _bodies(root) if node in each.reductions)
+    extents = {v: n for each in _bodies(root) for v, n in zip(each.variables, each.extents, strict=True)}
+    reads = [access for each in _bodies(body) for access in each.accesses]
+    main = max(reads, key=lambda each: each.type.bytes * prod(extents.get(v, 1) for v in _moving(each)), default=None)
+    strides, free = _strides(main) if main else {}, free_variables(node)
+    pure = [loop for loop in stage.pure_loops(stage.array.region or ()) if loop.variable in free]
+    walks = [
+        Walk(loop, loop.variable.symbol.name, extents[loop.variable], strides.get(loop.variable, inf), False)
+        for loop in pure
+    ]
+    # Copies of one generator share a body, which has the variables of the first.
+    for loop, name, variable in zip(reduction_loops(node), loop_names(node), body.variables, strict=True):
+        walks.append(Walk(loop, name, extents[variable], strides.get(variable, inf), True))
+    walks.reverse()  # Of two that tie, the inner comes first.
+    walks.sort(key=lambda each: (each.extent == 1, each.stride_bytes))
+    points, read = prod(each.extent for each in walks), prod(main.shape) if main else inf
+    calls = [call for call in calls_in(*node.args) if main and call.ref.func is main.array]
+    return Layout(node, walks, calls[0].args if calls else (), main.type.bytes if main else 4, points > 2 * read)
+
+
+def _bodies(body: Body) -> Iterator[Body]:
+    yield body
+    for inner in body.inner:
+        yield from _bodies(inner)
+
+
+def _moving(access: Access) -> set[Expr]:
+    return {variable for each in access.motions for variable in (*dict(each.slopes), *each.scattered_by)}
+
+
+def _strides(access: Access) -> dict[Expr, float]:
+    strides, axis_bytes = dict[Expr, float](), access.type.bytes
+    for motion, extent in zip(reversed(access.motions), reversed(access.shape), strict=True):
+        for variable, slope in motion.slopes:
+            strides[variable] = strides.get(variable, 0) + slope * axis_bytes
+        axis_bytes *= extent
+    return strides
