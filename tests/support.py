@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import vecc
-from vecc.explain.files import Source, build_pipeline
+from vecc.driver import compile_source
+from vecc.explain.pipelines.build import build
 from vecc.ir.arithmetic import evaluate
 from vecc.ir.layout import channel_count
 from vecc.ir.types import BF16
@@ -123,7 +124,8 @@ def source_of(program):
 
 
 def built(program, arch="sm_80", **options):
-    return build_pipeline(Source("test.vp", source_of(program).encode()), Options(gpu_target("cuda", arch), **options))
+    """One plan, for the usual sizes unless `options` has others."""
+    return build(compile_source(source_of(program), "test.vp", Options(gpu_target("cuda", arch), **options)))
 
 
 def widths(build, buffer, kind, variant="aligned", path="main", space="global"):

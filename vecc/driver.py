@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -47,6 +47,7 @@ from vecc.lower.windows.slide import slide_loops
 from vecc.schedule.auto import cpu, gpu
 from vecc.schedule.auto.rules import Rules
 from vecc.schedule.auto.search import Ranking
+from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.directives.text import show_directives
 from vecc.schedule.merges import dense_merges
 from vecc.schedule.schedule import Schedule
@@ -207,7 +208,7 @@ class Program:
         facts = facts_of(pipeline, options.specialize)
         constants = known_values(pipeline, knowledge_of(facts, pipeline.buffers), dict(options.constants))
         orders = {each.buffer: each.order for each in options.layouts if list(each.order) != sorted(each.order)}
-        self._specialized = pipeline = specialized(pipeline, constants, orders) if constants or orders else pipeline
+        self.specialized = pipeline = specialized(pipeline, constants, orders) if constants or orders else pipeline
         self._verifier = _verifier_for(pipeline, options)
         bounds = infer_bounds(pipeline)
         self._recipe = RECIPES[options.target.name]
@@ -245,14 +246,15 @@ class Program:
     def _step(self, roots: Roots) -> Step:
         staged, last = self._scheduler.program, roots[-1]
         update = "" if last.name.update is None else f"_update{last.name.update}"
-        name = unused_name(identifier(last.name.func + update), self._sources)
+        plan = self.options.plan_name and f"_for_{self.options.plan_name}"
+        name = unused_name(identifier(last.name.func + update + plan), self._sources)
         stages = [stage for root in roots for stage in staged.stages_with(root)]
         schedule, buffers = self._scheduler.schedule, buffers_of(stages)
         if not self.options.specialize:
             self._sources[name] = _Source(roots, stages, Variants(buffers, schedule.layouts.declared, schedule.layouts))
             return Step(name, ("static",))
         may_merge = len(roots) == 1 and schedule.is_automatic(last, staged) and not self.options.trace
-        merges = dense_merges(last, self._specialized) if may_merge else ()
+        merges = dense_merges(last, self.specialized) if may_merge else ()
         declared = schedule.layouts.knowledge_for(self._scheduler.nests(roots, "aligned"))
         variants = Variants(buffers, declared, schedule.layouts, bool(merges))
         self._sources[name] = _Source(roots, stages, variants)
@@ -333,6 +335,10 @@ class Program:
     def predicted_seconds(self, step: Step, variant: Variant) -> float:
         """As the search saw it, at the typical sizes."""
         return self._scheduler.seconds(self._sources[step.name].roots, variant)
+
+    def seconds_at(self, sizes: Mapping[str, int]) -> float:
+        """The predicted time of its kernels as they are, at other typical sizes."""
+        return self._scheduler.seconds_at(TypicalSizes(self.specialized, sizes))
 
     @property
     def rankings(self) -> dict[str, Ranking]:

@@ -185,6 +185,8 @@ class Options(Struct, frozen=True):
     """Those that the variants are fitted to, in place of their usual ones. The last variant still takes any."""
     gpu: str | None = None
     """The GPU that the schedule is chosen for, if not the usual one of the arch."""
+    plan_name: str = ""
+    """Ends the name of each step, where several plans go into one module."""
     picks: tuple[tuple[str, str], ...] = ()
     """Questions of the search, each with the label of the option to take whatever it costs."""
     random_picks: int | None = None

@@ -18,7 +18,7 @@ from tests.fuzz.runs import Run
 from tests.support import DEVICE, runnable_arch
 from vecc.api.compiled import _Entries
 from vecc.driver import compile_source
-from vecc.explain.files import Source, build_pipeline
+from vecc.explain.pipelines.build import build
 from vecc.explain.pipelines.fixes import FixFinder
 from vecc.explain.pipelines.trials import apply_edit
 from vecc.ir.dump import show_block
@@ -164,7 +164,7 @@ class _Subject:
         self.reached += [f"{oracle}, with an array past 2^{n}" for n in (15, 20, 24) if largest > 1 << n]
 
     def _build(self, text, options):
-        return build_pipeline(Source(_FILE, text.encode()), options)
+        return build(compile_source(text, _FILE, options))
 
     @cached_property
     def _built(self):

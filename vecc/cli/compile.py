@@ -10,6 +10,7 @@ import click
 from vecc.cli.last_build import DEFAULT_FOLDER, REPORT_SUFFIX
 from vecc.cli.options import compile_options
 from vecc.cli.terminal import print_report
+from vecc.cli.typical_sizes import typical_sizes, with_sizes
 from vecc.explain.files import Source, build_pipeline
 from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
@@ -17,7 +18,7 @@ from vecc.explain.report.lines import Layout
 from vecc.explain.report.model import Report
 from vecc.files import STDIN, write_files
 from vecc.ir.errors import Error, printable
-from vecc.ir.plan import Launch
+from vecc.sources import TextSource
 from vecc.targets import Options
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ Outputs = dict[str, str | bytes]
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@typical_sizes
 @compile_options
 @click.option(
     "-o",
@@ -40,20 +42,23 @@ Outputs = dict[str, str | bytes]
     help="Where the files go.  [default: build]",
 )
 @click.option("--dump-after", metavar="PASS", help="Print the IR as it is after this pass, in place of the report.")
-def command(file: str, options: Options, folder: Path, dump_after: str | None) -> None:
+def command(file: str, assignments: dict[str, str], options: Options, folder: Path, dump_after: str | None) -> None:
     """Compile FILE (.vp, .ll or .bc), and print a short report.
 
     Writes NAME.ll, NAME.ptx (NAME.s for amdgcn; NAME.s and NAME.o for cpu), NAME.report.txt and NAME.report.json;
     for a pipeline also NAME.launch.json and NAME.h.
+
+    NAME=VALUE gives a pipeline's typical sizes, as in H=32 W=131072. The output is right at every size.
     """
     if dump_after is not None:
         _check_pass_name(dump_after)
     source = Source.read(file)
     if source.is_pipeline:
+        options = with_sizes(TextSource(source.file, source.text), options, assignments)
         build = build_pipeline(source, options)
         report, outputs = build.report, _pipeline_outputs(build)
-    elif dump_after is not None:
-        raise click.UsageError("--dump-after is for .vp files")
+    elif dump_after is not None or assignments:
+        raise click.UsageError(f"{'NAME=VALUE' if assignments else '--dump-after'} is for .vp files")
     else:
         report, outputs = _compile_llvm(source, options)
     outputs[".ptx" if report.target == "cuda" else ".s"] = report.assembly
@@ -79,10 +84,8 @@ def _pipeline_outputs(build: Build) -> Outputs:
     from vecc.backends.host.header import c_header
     from vecc.backends.host.manifest import launch_json
 
-    plan, target, module = build.program.plan, build.program.options.target, build.module
-    launches: dict[str, list[Launch]] = {}
-    for step, kernel in build.kernels:
-        launches.setdefault(step, []).append(kernel.launch)
+    plan, target, module = build.plan, build.program.options.target, build.module
+    launches = build.launches()
     outputs: Outputs = {
         ".ll": module.llvm_ir,
         ".launch.json": launch_json(plan, launches, target),

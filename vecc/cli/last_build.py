@@ -33,6 +33,8 @@ def last_compiled(given: Options, keep_target: bool) -> tuple[str, Options]:
             assume=(*map(str, stored["assume"]), *given.assume),
             specialize=given.specialize and bool(stored["specialize"]),
             fast_math=given.fast_math or bool(stored["fast_math"]),
+            sizes=tuple((str(name), int(value)) for name, value in stored.get("sizes", {}).items()),
+            constants=tuple((str(name), int(value)) for name, value in stored.get("constants", {}).items()),
         )
     except (ValueError, KeyError, TypeError, AttributeError):
         raise Error(f"{newest} is not a report that `vecc compile` wrote", help=_NAME_ONE) from None

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import click
+from msgspec.structs import replace
 
 from vecc.cli.options import compile_options
+from vecc.cli.typical_sizes import typical_sizes, with_sizes
 from vecc.files import display_name, read_pipeline
+from vecc.sources import TextSource
 from vecc.targets import Options
 
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@typical_sizes
 @compile_options
-def command(file: str, options: Options) -> None:
-    """Print the schedule of the pipeline FILE, in a form that can be pasted at its end."""
-    from vecc.driver import compile_source
+def command(file: str, assignments: dict[str, str], options: Options) -> None:
+    """Print the schedule of the pipeline FILE, in a form that can be pasted at its end.
+
+    NAME=VALUE gives the sizes to choose it for, as in H=32 W=131072.
+    """
+    from vecc.driver import Program
     from vecc.schedule.directives.text import for_target
 
-    lines = compile_source(read_pipeline(file), display_name(file), options).schedule_text()
-    chosen = for_target(lines, options.target.name).rstrip("\n")
+    source = TextSource(display_name(file), read_pipeline(file))
+    options = with_sizes(source, options, assignments)
+    program = Program(source.pipeline(options), replace(options, constants=()))
+    if facts := ", ".join(f"{name} == {value}" for name, value in options.constants):
+        click.echo(f"# This is for any sizes. A call gets a schedule of its own, as with --assume '{facts}'.")
+    chosen = for_target(program.schedule_text(), options.target.name).rstrip("\n")
     click.echo(chosen or "# The file's own schedule leaves nothing to choose.")

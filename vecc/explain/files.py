@@ -49,11 +49,12 @@ class Source(Struct, frozen=True):
 
 
 def build_pipeline(source: Source, options: Options) -> Build:
-    """With all of its kernels."""
-    from vecc.driver import compile_source
-    from vecc.explain.pipelines.build import build
+    """With all the kernels of all its plans."""
+    from vecc.explain.pipelines.build import build_plans
+    from vecc.plans import choose_plans
 
-    return build(compile_source(source.text, source.file, options))
+    choices = choose_plans(TextSource(source.file, source.text).pipeline(options), options)
+    return build_plans(choices, choices[0].program)
 
 
 def explain(

@@ -126,6 +126,8 @@ def scratch_checks(plan: Plan) -> Iterator[Check]:
 
 def _at_most(count: Expr, limit: int) -> Expr:
     """False also where a product in `count` wraps round to something small."""
+    if count.op is Op.SELECT:
+        return select(count.args[0], _at_most(count.args[1], limit), _at_most(count.args[2], limit))
     nodes = walk([count], lambda node: node.op not in (Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV))
     products = [node.args for node in nodes if node.op is Op.MUL]
     return all_of([*(le(_abs(a), floordiv(2**62, maximum(_abs(b), 1))) for a, b in products), le(count, limit)])

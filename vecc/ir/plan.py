@@ -98,6 +98,8 @@ class Step(Struct, frozen=True):
     variants: tuple[Variant, ...]
     """The last has no conditions."""
     merges: tuple[Merge, ...] = ()
+    when: Condition | None = None
+    """Where there are several plans, the sizes that this one is for. It is tested before any merge."""
 
 
 class Scratch(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from math import prod
 from typing import TypeVar
@@ -13,7 +13,7 @@ from vecc.ir.arguments import scratch_checks
 from vecc.ir.arithmetic import Scalar, evaluate
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
-from vecc.ir.plan import Interface
+from vecc.ir.plan import ExtentSetter, Interface
 from vecc.runtime.arguments.binding import BoundArguments, make_checks
 from vecc.runtime.layouts import layouts_of_call
 from vecc.runtime.planning import LoweredPipeline
@@ -46,20 +46,35 @@ def _first_that_fits(make: Callable[[Options], Planned], options: Options, bound
 
 
 def options_for_call(options: Options, interface: Interface, bound: BoundArguments) -> Options:
-    """Each size up to the next power of two, and the small ones exactly. Sizes that `options` has already stay."""
+    """Those of its class. Options that have sizes already are for every call."""
     if options.sizes or not options.specialize:
         return options
-    values = [(each, int(bound.values[each.variable])) for each in interface.extents]
-    counts = [prod(max(abs(value), 1) for _, value in values), *(prod(each.shape) for each in bound.layouts)]
-    is_tiny = max(counts) < _TINY_POINTS
-    exact = {each.variable: value for each, value in values if 1 <= value <= each.most_exact and not is_tiny}
-    least = _LEAST_TINY_SIZE if is_tiny else 1
-    rounded = {each.variable: _rounded_up(each.variable, value, least) for each, value in values}
-    layouts = () if is_tiny else layouts_of_call(interface, bound, exact, options.target)
-    return replace(options, sizes=_by_name(rounded | exact), constants=_by_name(exact), layouts=layouts)
+    points = prod(max(abs(bound.values[each.variable]), 1) for each in interface.extents)
+    if max(points, *(prod(each.shape) for each in bound.layouts)) < _TINY_POINTS:
+        sizes = {each.variable: bound.values[each.variable] for each in interface.extents}
+        return replace(
+            options, sizes=_by_name({size: _rounded_up(size, n, _LEAST_TINY_SIZE) for size, n in sizes.items()})
+        )
+    layouts = layouts_of_call(interface, bound, _exact(interface.extents, bound.values), options.target)
+    return replace(options_for_sizes(options, interface.extents, bound.values), layouts=layouts)
 
 
-def _rounded_up(variable: Expr, value: int, least: int) -> int:
+def options_for_sizes(options: Options, extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> Options:
+    """Each up to the next power of two, and the small ones exactly. `values` may lack some."""
+    exact = _exact(extents, values) if options.specialize else {}
+    rounded = {
+        each.variable: _rounded_up(each.variable, values[each.variable]) for each in extents if each.variable in values
+    }
+    return replace(options, sizes=_by_name(rounded | exact), constants=_by_name(exact))
+
+
+def _exact(extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> dict[Expr, Scalar]:
+    return {
+        each.variable: values[each.variable] for each in extents if 1 <= values.get(each.variable, 0) <= each.most_exact
+    }
+
+
+def _rounded_up(variable: Expr, value: int, least: int = 1) -> int:
     """A negative scalar, such as the start of a window, keeps its sign."""
     power = 1 << (max(abs(value), least) - 1).bit_length()
     return -power if value < 0 else min(power, variable.type.max)

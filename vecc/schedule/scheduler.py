@@ -16,7 +16,9 @@ from vecc.ir.stage import Nest, Stage
 from vecc.ir.staged import Roots, StagedProgram
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.choice import Candidate
+from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.inputs import ScheduleInputs
 from vecc.schedule.nests import ScheduledRoot, schedule_root
@@ -39,6 +41,12 @@ class Scheduler:
     def seconds(self, kernel: Roots, variant: Variant) -> float:
         """As predicted, with its launch."""
         return sum(self._best(stage, variant).seconds for stage in kernel)
+
+    def seconds_at(self, sizes: TypicalSizes) -> float:
+        """Of the whole program with the loops that were chosen, at sizes that they were not chosen for."""
+        features, rules = Features(sizes), self.schedule.rules
+        chosen = (self._best(stage, self.schedule.typical_variant) for stage in self.program.roots)
+        return sum(rules.seconds(each.nest, replace(each.situation, features=features)) for each in chosen)
 
     def can_go_wide(self, kernel: Roots) -> bool:
         """Whether a thread's straight-line code may touch two elements of one row.

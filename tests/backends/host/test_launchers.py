@@ -9,18 +9,17 @@ import pytest
 
 from tests.runtime.cuda import mock_driver
 from tests.runtime.cuda.mock_driver import WARNINGS, MockDriver, cuda_include, needs_gcc, run
-from vecc import backends
-from vecc.api.compiled import CachedPipeline
 from vecc.backends.host.as_c import type_name
 from vecc.backends.host.formulas import HostFormulas
 from vecc.backends.host.header import c_header
 from vecc.backends.host.manifest import launch_json
-from vecc.driver import compile_source
+from vecc.explain.files import Source, build_pipeline
 from vecc.ir.arguments import declared_extents, exclusive_pairs
 from vecc.ir.arithmetic import compute, convert, evaluate, to_bits
 from vecc.ir.errors import Error
 from vecc.ir.expr import Op, Role
 from vecc.ir.types import ELEMENT_TYPES, U64
+from vecc.plans import choice_at, choose_plans, general_plan
 from vecc.runtime.arguments.binding import Binder
 from vecc.runtime.arguments.kind import Description
 from vecc.runtime.arguments.layout import Layout, OverlapTest
@@ -65,15 +64,9 @@ SCRATCH_ADDRESS = 1 << 30
 
 
 def outputs_of(text, file, options):
-    program = compile_source(text, file, options)
-    launches = {step.name: [program.kernel(step, each).launch for each in step.variants] for step in program.plan.steps}
-    module = backends.emit(program.kernels(), program.plan.name, file, options)
-    target = options.target
-    return (
-        launch_json(program.plan, launches, target),
-        c_header(program.plan, launches, target, module.assembly),
-        module,
-    )
+    build = build_pipeline(Source(file, text.encode()), options)
+    plan, launches, target = build.plan, build.launches(), options.target
+    return launch_json(plan, launches, target), c_header(plan, launches, target, build.module.assembly), build.module
 
 
 def random_call(plan, generator):
@@ -95,8 +88,8 @@ def random_call(plan, generator):
     return arrays, {each.name: values[each.variable] for each in HostFormulas(plan).passed}
 
 
-def python_launches(compiled, arrays, scalars):
-    plan, described = compiled.plan, {}
+def python_launches(choices, arrays, scalars):
+    plan, described = general_plan(choices), {}
     for buffer in plan.buffers:
         address, shape, strides = arrays[buffer.name]
         strides_bytes = tuple(stride * buffer.type.bytes for stride in strides)
@@ -112,7 +105,8 @@ def python_launches(compiled, arrays, scalars):
         if OverlapTest(binding.layouts[first], binding.layouts[second])(words[first], words[second]):
             return f"the output {plan.buffers[first].name} may overlap {plan.buffers[second].name}"
     words += [to_bits(binding.values[each.variable], each.variable.type) for each in plan.parameters]
-    words += [SCRATCH_ADDRESS] * len(plan.scratch)
+    compiled = choice_at(choices, binding.values).program
+    words += [SCRATCH_ADDRESS] * len(compiled.plan.scratch)
     calls = plan_launches(compiled, binding.values).calls
     return [(call.launch.kernel, *call.grid, *call.block, *call.arguments(words)) for call in calls]
 
@@ -162,14 +156,17 @@ def json_launches(manifest, arrays, scalars):
     return made
 
 
-@pytest.fixture(scope="module", params=PROGRAMS)
+@pytest.fixture(scope="module", params=[*PROGRAMS, "scale_two_plans", "stages_two_plans"])
 def case(request):
-    text, file = PROGRAMS[request.param], f"{request.param}.vp"
-    compiled, generator = CachedPipeline(TextSource(file, text), Options()).program(Options()), random.Random(0)
-    calls = [random_call(compiled.plan, generator) for _ in range(150)]
-    expected = [python_launches(compiled, *call) for call in calls]
+    name, _, has_plans = request.param.partition("_")
+    text, file = PROGRAMS[name], f"{request.param}.vp"
+    options = Options(sizes=(("H", 64),), constants=(("H", 64),) * bool(has_plans))
+    choices, generator = choose_plans(TextSource(file, text).pipeline(options), options), random.Random(0)
+    assert len(choices) == 1 + bool(has_plans)
+    calls = [random_call(general_plan(choices), generator) for _ in range(150)]
+    expected = [python_launches(choices, *call) for call in calls]
     assert 10 < sum(isinstance(each, str) for each in expected) < 120
-    return compiled.plan, calls, expected, *outputs_of(text, file, Options())[:2]
+    return general_plan(choices), calls, expected, *outputs_of(text, file, options)[:2]
 
 
 def test_json_is_enough_to_launch(case):

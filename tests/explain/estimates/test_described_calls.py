@@ -7,8 +7,9 @@ from vecc import Error
 from vecc.driver import compile_source
 from vecc.explain.estimates.calls import describe_call
 from vecc.explain.estimates.gpus import machine_for, target_for
-from vecc.explain.estimates.pipeline import plan_call
+from vecc.explain.estimates.pipeline import plan_as_called
 from vecc.explain.request import Arguments
+from vecc.frontend import parse
 from vecc.targets import Options, gpu_target
 
 COPY = "a: In[f32, H, W]\no: Out[f32, H, W]\no[y, x] = a[y, x]\n"
@@ -90,7 +91,7 @@ def test_what_a_call_refuses_is_refused(arguments, message):
 
 def test_made_up_indices_run_over_what_they_index():
     text = "at: In[i32, N]\nt: In[f32, P, 16]\no: Out[f32, N]\no[i] = t[clamp(at[i] // 16, 0, P - 1), at[i] % 16]"
-    planned = plan_call(compile_source(text, "t.vp", Options()), Arguments({"N": 10, "P": 50}))
+    planned = plan_as_called(parse(text, "t.vp"), Options(), lambda _: Arguments({"N": 10, "P": 50}))
     assert [buffer.value_limit for buffer in planned.buffers] == [800, None, None]
 
 

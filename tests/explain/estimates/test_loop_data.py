@@ -11,12 +11,12 @@ from vecc import ptx
 from vecc.cost.calls import KernelLaunch, Pointer, Ramp, VirtualBuffer
 from vecc.cost.machines import find_machine
 from vecc.cost.measure import estimate_call, trace
-from vecc.driver import compile_source
 from vecc.explain.estimates.loop_data.foreign import loop_roles
-from vecc.explain.estimates.pipeline import plan_call
+from vecc.explain.estimates.pipeline import plan_as_called
 from vecc.explain.files import Source, explain
 from vecc.explain.foreign.cuda.nvcc import compile_cuda
 from vecc.explain.request import Arguments, GivenLaunch, Request
+from vecc.frontend import parse
 from vecc.targets import Options
 
 SPMV = """ptr: In[i32, R + 1]\ncol: In[i32, E]\nv: In[f32, E]\nx: In[f32, N]\no: Out[f32, R]
@@ -77,7 +77,7 @@ def assembly():
     ],
 )
 def test_a_pipelines_loops_share_the_extent_that_they_index(body, ramps):
-    planned = plan_call(compile_source(ROWS + body, "t.vp", Options()), Arguments({"R": 100, "E": 800}))
+    planned = plan_as_called(parse(ROWS + body, "t.vp"), Options(), lambda _: Arguments({"R": 100, "E": 800}))
     assert {each.name: each.ramp for each in planned.buffers if each.ramp} == ramps
 
 

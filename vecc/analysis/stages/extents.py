@@ -10,9 +10,11 @@ from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, variables, walk
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Func, Loop, Pipeline, generator_nest
 from vecc.ir.plan import ExtentSetter
+from vecc.ir.types import U8
 
 _SHORT_EXTENT = 16
 """A row, a window or a reduction up to this long fits in one thread, which can write it out if it knows the length."""
+_CHANNEL_NAMES = frozenset(("c", "ch", "nc", "channels"))
 
 _Axis = tuple[str, int]
 """A function's name, and the position of one of its indices."""
@@ -22,11 +24,32 @@ def extent_setters(pipeline: Pipeline) -> tuple[ExtentSetter, ...]:
     """Any axis may hold a few channels or planes. Rows and loops gain from a constant up to a greater length."""
     in_shapes = set(variables(*(extent for buffer in pipeline.buffers for extent in buffer.shape)))
     of_rows = {buffer.shape[-1] for buffer in pipeline.buffers if len(buffer.shape) > 1}
-    of_loops = {each for func in pipeline.funcs for loop in _loops(func) for each in _in_length(loop)}
-    limits = dict.fromkeys(in_shapes, MAX_CHANNELS) | dict.fromkeys(of_rows | of_loops, _SHORT_EXTENT)
+    limits = dict.fromkeys(in_shapes, MAX_CHANNELS) | dict.fromkeys(of_rows | loop_lengths(pipeline), _SHORT_EXTENT)
     limits |= dict.fromkeys(merged_sizes(pipeline), 0)
     integers = [each.variable for each in pipeline.parameters if each.variable.type.is_int]
     return tuple(ExtentSetter(each, limits[each]) for each in integers if each in limits)
+
+
+def loop_lengths(pipeline: Pipeline) -> set[Expr]:
+    """The sizes and scalars that the length of a generator's or an update's loop depends on."""
+    return {each for func in pipeline.funcs for loop in _loops(func) for each in _in_length(loop)}
+
+
+def channel_sizes(pipeline: Pipeline) -> list[Expr]:
+    """Those that most likely count an image's channels. Nothing but speed depends on this guess.
+
+    It is the last axis of an array of small integers with rows and columns, or else has a name such as `C`. Beside
+    other sizes than `H` and `W`, that name counts a network's features, of which there are many.
+    """
+    found = []
+    for buffer in pipeline.buffers:
+        sizes = {each.symbol.name.lower(): each for each in buffer.shape if each.op is Op.VAR}
+        has_pixels = buffer.type.is_int and buffer.type.bytes <= 2
+        if has_pixels or (len(buffer.shape) == 3 and {"h", "w"} <= sizes.keys()):
+            found += [sizes[name] for name in sorted(_CHANNEL_NAMES & sizes.keys()) if len(buffer.shape) > 1]
+        if buffer.type is U8 and len(buffer.shape) == 3 and not _CHANNEL_NAMES & sizes.keys():
+            found += [size for name, size in sizes.items() if size is buffer.shape[-1] and name != "w"]
+    return list(dict.fromkeys(found))
 
 
 def merged_sizes(pipeline: Pipeline) -> set[Expr]:

@@ -142,7 +142,7 @@ static inline int {prefix}_unload({prefix}_module *module) {{
             self._allocate_scratch()
         for step in plan.steps:
             body.line(f"/* {comment_text(step.name)} */")
-            with body.block(""):
+            with body.block(f"if ({body.value(self._host.substitute(step.when.formula))})" if step.when else ""):
                 self._choose(self._launches[step.name], self._host.substitution_for(step))
         if plan.scratch:
             body.line("vecc_cuda_free(memory, module->pool, stream);" if self.is_cuda else "free(memory);")

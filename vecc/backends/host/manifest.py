@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vecc.backends.host.formulas import HostFormulas, Substitution
 from vecc.ir.arguments import exclusive_pairs, extents
-from vecc.ir.expr import Expr, Op, Role, walk
-from vecc.ir.plan import FIRST_BLOCK, GRID_LIMITS, Check, Launch, Plan
+from vecc.ir.build import select
+from vecc.ir.expr import TRUE, Expr, Op, Role, walk
+from vecc.ir.plan import FIRST_BLOCK, GRID_LIMITS, Check, Launch, Plan, Step
 from vecc.ir.printer import Shown, show
 from vecc.ir.stmt import SCRATCH_ALIGN_BYTES
 from vecc.targets import Target
@@ -57,9 +58,11 @@ def launch_json(plan: Plan, launches: Mapping[str, Sequence[Launch]], target: Ta
             for each in plan.scratch
         ],
         "grid_limits": GRID_LIMITS,
-        "steps": [{"name": step.name, "kernels": [each.kernel for each in launches[step.name]]} for step in plan.steps],
+        "steps": [_step(step, launches[step.name], table, host.substitute) for step in plan.steps],
         "kernels": [
-            _kernel(each, table, substitutions[step.name]) for step in plan.steps for each in launches[step.name]
+            _kernel(each, table, substitutions[step.name], host.substitute(step.when.formula) if step.when else TRUE)
+            for step in plan.steps
+            for each in launches[step.name]
         ],
         "formulas": table.rows,
     }
@@ -75,12 +78,19 @@ def _check(check: Check, table: _Table, substitute: Substitution) -> Json:
     }
 
 
-def _kernel(launch: Launch, table: _Table, substitute: Substitution) -> Json:
+def _step(step: Step, launches: Sequence[Launch], table: _Table, substitute: Substitution) -> Json:
+    when = step.when and {"when": {"text": step.when.text, "formula": table.number(substitute(step.when.formula))}}
+    return {"name": step.name, **(when or {}), "kernels": [each.kernel for each in launches]}
+
+
+def _kernel(launch: Launch, table: _Table, substitute: Substitution, is_chosen: Expr) -> Json:
+    """A plan that is not chosen has empty grids, so a reader need not know of plans."""
+    width = table.refer(launch.grid[0], lambda extent: select(is_chosen, substitute(extent), 0))
     return {
         "name": launch.kernel,
         "variant": launch.variant,
         "when": [{"text": each.text, "formula": table.number(substitute(each.formula))} for each in launch.when],
-        "grid": [table.refer(extent, substitute) for extent in launch.grid],
+        "grid": [width, *(table.refer(extent, substitute) for extent in launch.grid[1:])],
         "block": [table.refer(extent, substitute) for extent in launch.block],
         "shared_bytes": launch.shared_bytes,
         "parameters": [
@@ -124,7 +134,7 @@ class _Table:
             self.rows.append({**row, "type": str(node.type)})
         return self._numbers[formula]
 
-    def refer(self, formula: Expr, substitute: Substitution) -> Json:
+    def refer(self, formula: Expr, substitute: Callable[[Expr], Expr]) -> Json:
         return {"text": show(formula, self._shown), "formula": self.number(substitute(formula))}
 
 

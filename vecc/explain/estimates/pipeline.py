@@ -10,6 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vecc.cost.calls import KernelLaunch, VirtualBuffer, buffer_addresses
 from vecc.cost.machines import Machine
@@ -23,6 +24,7 @@ from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Buffer, Pipeline
 from vecc.ir.plan import GRID_LIMITS, Plan, Step, Variant
+from vecc.plans import Choice, choice_at, general_plan
 from vecc.runtime.arguments.layout import PAGE_BYTES, Layout
 from vecc.runtime.classes import plan_for_call
 from vecc.runtime.planning import KernelCall, plan_launches, word_variables
@@ -75,19 +77,23 @@ class PlannedCall(Struct, frozen=True):
         return time_call(submitted, self.buffers, machine)
 
 
-def plan_call(program: Program, arguments: Arguments) -> PlannedCall:
-    """Lowers no variant past the one that runs, and emits none."""
-    return plan_described(program, describe_call(program.pipeline, program.plan, arguments))
+def plan_typical_call(choices: Sequence[Choice]) -> PlannedCall:
+    """With the plan that compiled output would take, at the sizes that it was compiled for or else at large ones."""
+    first = choices[0].program
+    described = describe_call(first.pipeline, general_plan(choices), Arguments(dict(first.options.sizes)))
+    return plan_described(choice_at(choices, described.bound.values).program, described)
 
 
 def plan_as_called(pipeline: Pipeline, options: Options, arguments: Callable[[Plan], Arguments]) -> PlannedCall:
     """With the plan that a call from Python would get."""
+    options = replace(options, sizes=(), constants=())
     interface = interface_of(pipeline, options)
     described = describe_call(pipeline, interface.plan, arguments(interface.plan))
     return plan_described(plan_for_call(partial(Program, pipeline), options, interface, described.bound), described)
 
 
 def plan_described(program: Program, described: DescribedCall) -> PlannedCall:
+    """Lowers no variant past the one that runs, and emits none."""
     plan = program.plan
     buffers, values = list(_argument_buffers(program.pipeline, described)), dict(described.bound.values)
     lowest = buffer_addresses(buffers)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from math import lcm, log2, prod
 
+from vecc.analysis.stages.extents import channel_sizes
 from vecc.ir.arguments import declared_extents
 from vecc.ir.arithmetic import Scalar, evaluate
 from vecc.ir.build import conjuncts, le, product
@@ -20,7 +21,6 @@ Values = dict[Expr, Scalar]
 LARGE_ELEMENTS = 1 << 24
 """In the largest buffer: 4096 x 4096, which is enough to fill any GPU."""
 _LEAST_SIZE = 4
-_CHANNEL_NAMES = frozenset(("c", "ch", "nc", "channels"))
 _CHANNELS, _WINDOW, _INTEGER = 3, 5, 3
 _OUTER_AXIS_HANDICAP = 8
 """How many times smaller than the last two axes the others are."""
@@ -35,10 +35,10 @@ def typical_arguments(pipeline: Pipeline, plan: Plan, given: Mapping[Expr, Scala
     if not missing:
         return {}
     in_shapes = variables(*(dimension for buffer in plan.buffers for dimension in buffer.shape))
-    small = dict.fromkeys(_windows(pipeline), _WINDOW) | dict.fromkeys(_channels(plan), _CHANNELS)
+    small = dict.fromkeys(_windows(pipeline), _WINDOW) | dict.fromkeys(channel_sizes(pipeline), _CHANNELS)
     growing = [each for each in missing if each in in_shapes and each not in small]
     start = {**given, **{each: _LEAST_SIZE if each in growing else small.get(each, _scalar(each)) for each in missing}}
-    search = _Search(pipeline, plan, {*_channels(plan)})
+    search = _Search(pipeline, plan, {*channel_sizes(pipeline)})
     values = search.repaired(search.grown(start, growing, keeps_checks=False), missing)
     if search.failing(values):
         values = search.repaired(start, missing)
@@ -49,15 +49,6 @@ def typical_arguments(pipeline: Pipeline, plan: Plan, given: Mapping[Expr, Scala
 def _scalar(variable: Expr) -> Scalar:
     """An integer is a shift, a radius or a seed more often than a size."""
     return True if variable.type is BOOL else 1.0 if variable.type.is_float else _INTEGER
-
-
-def _channels(plan: Plan) -> Iterator[Expr]:
-    """A size such as `C` in an image. Beside other sizes it counts a network's features, of which there are many."""
-    for buffer in plan.buffers:
-        sizes = {each.symbol.name.lower(): each for each in buffer.shape if each.op is Op.VAR}
-        has_pixels = buffer.type.is_int and buffer.type.bytes <= 2
-        if len(buffer.shape) >= 3 and (has_pixels or (len(buffer.shape) == 3 and {"h", "w"} <= sizes.keys())):
-            yield from (sizes[name] for name in _CHANNEL_NAMES & sizes.keys())
 
 
 def _windows(pipeline: Pipeline) -> Iterator[Expr]:

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from vecc.driver import Program
 from vecc.explain.extras import with_extras
 from vecc.explain.names import matches
-from vecc.explain.pipelines.build import build
-from vecc.explain.report.model import Report
+from vecc.explain.pipelines.build import build, build_plans
+from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.phrases import listing
-from vecc.explain.request import Arguments, Request
+from vecc.explain.request import Request
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Pipeline
+from vecc.plans import choose_plans
 from vecc.sources import PipelineSource, TextSource
 from vecc.targets import Options
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 def explain_pipeline(source: PipelineSource, options: Options, request: Request) -> Report:
     if request.gpu is not None:
         options = replace(options, gpu=request.gpu)
-    program, whole, planned = _kernels(source.pipeline(options), options, request)
+    programs, whole, planned = _kernels(source.pipeline(options), options, request)
     timed = None
     if planned and options.target.name == "cuda":
         whole, timed = _estimated(whole, planned, request)
@@ -35,7 +36,8 @@ def explain_pipeline(source: PipelineSource, options: Options, request: Request)
     report = whole if request.kernel is None else _matching(whole, request.kernel)
     if isinstance(source, TextSource):
         report = replace(report, sources={source.file: source.text})
-        report = _with_fixes(report, whole, program, source, request)
+        for program in programs:
+            report = _with_fixes(report, whole, program, source, request)
     report = with_extras(report, request, timed)
     if planned and timed and report.findings:
         from vecc.explain.pipelines.advice import with_advice
@@ -44,24 +46,27 @@ def explain_pipeline(source: PipelineSource, options: Options, request: Request)
     return report
 
 
-def _kernels(pipeline: Pipeline, options: Options, request: Request) -> tuple[Program, Report, PlannedCall | None]:
+def _kernels(
+    pipeline: Pipeline, options: Options, request: Request
+) -> tuple[list[Program], Report, PlannedCall | None]:
     """With the user's arguments, those that run. Without, all of them, and a call at typical sizes if one is wanted."""
     if request.arguments:
         from vecc.explain.estimates.pipeline import plan_as_called
 
-        planned = plan_as_called(pipeline, options, request.arguments)
-        report = build(planned.program, ((each.step, each.variant) for each in planned.launches)).report
-        return planned.program, replace(report, is_of_one_call=True), planned
-    program = Program(pipeline, options)
-    report = build(program).report
-    if not (request.estimates and options.target.name == "cuda"):
-        return program, report, None
-    from vecc.explain.estimates.pipeline import plan_call
+        call = plan_as_called(pipeline, options, request.arguments)
+        report = build(call.program, ((each.step, each.variant) for each in call.launches)).report
+        return [call.program], replace(report, is_of_one_call=True), call
+    choices = choose_plans(pipeline, options)
+    programs, planned, failure = [each.program for each in choices], None, None
+    if request.estimates and options.target.name == "cuda":
+        from vecc.explain.estimates.pipeline import plan_typical_call
 
-    try:
-        return program, report, plan_call(program, Arguments({}))
-    except Error as error:
-        return program, report.without_estimate(f"no typical sizes were found, so give some ({error.message})"), None
+        try:
+            planned = plan_typical_call(choices)
+        except Error as error:
+            failure = f"no typical sizes were found, so give some ({error.message})"
+    report = build_plans(choices, planned.program if planned else programs[0]).report
+    return programs, report.without_estimate(failure) if failure else report, planned
 
 
 def _estimated(report: Report, planned: PlannedCall, request: Request) -> tuple[Report, TimedCall | None]:
@@ -87,9 +92,14 @@ def _estimated(report: Report, planned: PlannedCall, request: Request) -> tuple[
 
 def _with_fixes(report: Report, whole: Report, program: Program, source: TextSource, request: Request) -> Report:
     """A fix starts from its step's best variant, which is compiled here if it does not run and a fix needs it."""
-    if (wanted := request.fixes) is None:
+    if (is_asked_for := request.fixes) is None:
         return report
     from vecc.explain.pipelines.fixes import FixFinder
+
+    own = {step.name for step in program.plan.steps}
+
+    def wanted(kernel: KernelReport, each: AccessReport) -> bool:
+        return kernel.step in own and is_asked_for(kernel, each)
 
     steps = {k.step for k in report.kernels if any(each.is_narrow and wanted(k, each) for each in k.accesses)}
     present = {(kernel.step, kernel.variant) for kernel in whole.kernels}

@@ -90,6 +90,7 @@ class _Page:
         for kernel in self.report.kernels:
             yield f"<details{'' if kernel.is_last_resort else ' open'}><summary>{escape(kernel.title)}</summary>"
             remarks = [f"when {', '.join(each.text for each in kernel.when)}"] if kernel.when else []
+            remarks += [f"the plan for: {kernel.plan}"] if kernel.plan else []
             remarks += filter(None, [phrases.paths_of(kernel)])
             remarks += [phrases.resource_use(kernel.resources)] if kernel.resources else []
             yield from (f"<p>{escape(remark)}</p>" for remark in (*remarks, *kernel.notes))

@@ -91,6 +91,7 @@ def _options(options: Options) -> Json:
         "assume": options.assume,
         "specialize": options.specialize,
         "fast_math": options.fast_math,
+        **({"sizes": dict(options.sizes), "constants": dict(options.constants)} if options.sizes else {}),
     }
 
 
@@ -100,6 +101,7 @@ def _kernel(kernel: KernelReport, fixes_tried: bool) -> Json:
         "demangled": kernel.title,
         "variant": kernel.variant,
         "when": [condition.text for condition in kernel.when],
+        **({"plan": kernel.plan} if kernel.plan else {}),
         **({"resources": to_builtins(kernel.resources)} if kernel.resources else {}),
         "notes": kernel.notes,
         "accesses": [_access(each, fixes_tried) for each in kernel.accesses],

@@ -106,8 +106,25 @@ class _Writer(Lines):
         for variant in _VARIANTS:
             if kernels := [k for k in self.report.kernels if k.variant == variant and not k.is_last_resort]:
                 self.write_section(variant, kernels)
-        if kernels := [kernel for kernel in self.report.kernels if kernel.is_last_resort]:
+        if kernels := [kernel for kernel in self.report.kernels if kernel.is_last_resort and kernel.is_of_usual_plan]:
             self.write_strided(kernels)
+        self.write_other_plans()
+
+    def write_other_plans(self) -> None:
+        """A line for each, on its best variant."""
+        plans: defaultdict[str, list[KernelReport]] = defaultdict(list)
+        for kernel in (each for each in self.report.kernels if not each.is_of_usual_plan):
+            plans[kernel.plan or ""].append(kernel)
+        if plans:
+            self.lines.append("")
+            self.write("other plans, for other sizes", bold=True)
+        for when, kernels in plans.items():
+            best = [kernel for kernel in kernels if kernel.variant == "aligned"]
+            main = [
+                each for k in best for each in k.accesses if (each.access.path, each.access.space) == ("main", "global")
+            ]
+            steps = listing((kernel.step or "" for kernel in best), _NAMES_IN_A_LINE)
+            self.write(f"{steps}, {phrases.width_range(main)}", 2, f"{when}: ")
 
     def write_kernels(self) -> None:
         quiet = []
@@ -130,6 +147,7 @@ class _Writer(Lines):
 
     def write_heading(self, title: str, kernels: list[KernelReport]) -> None:
         when = listing(phrases.conditions_of(kernels), 2 * _NAMES_IN_A_LINE)
+        title += "" if kernels[0].is_of_usual_plan else f" (the plan for: {kernels[0].plan})"
         count = f" ({len(kernels)} kernels)" if len(kernels) > 1 else ""
         self.lines.append("")
         self.write(f"{title}{count}{f', when {when}' if when else ''}", bold=True)

@@ -151,7 +151,10 @@ class KernelReport(Struct, frozen=True):
     step: str | None = None
     """For a pipeline, what the variants of one launch share."""
     is_last_resort: bool = False
-    """A `strided` kernel whose step has a better variant, so that few launches come to it."""
+    """Few launches come to it: it is `strided` and its step has a better variant, or its plan is for unusual sizes."""
+    plan: str | None = None
+    """Where a pipeline has several plans, the sizes that this one is for."""
+    is_of_usual_plan: bool = True
     resources: Resources | None = None
     notes: tuple[str, ...] = ()
     parameters: tuple[KernelParameter, ...] = ()

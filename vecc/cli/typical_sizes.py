@@ -1,0 +1,47 @@
+"""The `NAME=VALUE` arguments of `compile` and `schedule`, which say what sizes to schedule for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import click
+
+from vecc.cli.assignments import parse_assignments, read_values
+from vecc.cli.options import Callback
+from vecc.ir.errors import Error
+from vecc.sources import TextSource
+from vecc.targets import Options
+
+
+def typical_sizes(callback: Callback) -> Callback:
+    """Adds them as `assignments`."""
+    argument = click.argument(
+        "assignments", nargs=-1, metavar="[NAME=VALUE]...", callback=lambda _, __, given: parse_assignments(given)
+    )
+    return argument(callback)
+
+
+def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, str]) -> Options:
+    """For the class of a call with these sizes and scalars."""
+    if not assignments:
+        return options
+    from vecc.analysis.index.facts import knowledge_of
+    from vecc.analysis.stages.extents import extent_setters
+    from vecc.ir.arguments import size_checks
+    from vecc.ir.expr import variables
+    from vecc.ir.plan import Plan
+    from vecc.runtime.arguments.binding import make_checks
+    from vecc.runtime.classes import options_for_sizes
+    from vecc.runtime.scalars import scalar_values
+    from vecc.transform.specialize import known_values
+
+    pipeline = source.pipeline(options)
+    plan = Plan(pipeline.name, pipeline.buffers, pipeline.parameters, (), (), ())
+    for buffer in (each for each in plan.buffers if each.name in assignments):
+        raise Error(f"{buffer.name} is a buffer, and only sizes and scalars steer a schedule", buffer.span)
+    values = scalar_values(
+        [each for each in plan.parameters if each.name in assignments], read_values(plan, assignments)
+    )
+    make_checks([each for each in size_checks(plan) if values.keys() >= set(variables(each.condition))], values)
+    fixed = known_values(pipeline, knowledge_of(pipeline.facts, pipeline.buffers), {})
+    return options_for_sizes(options, [each for each in extent_setters(pipeline) if each.variable not in fixed], values)
