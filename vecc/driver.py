@@ -58,8 +58,9 @@ from vecc.transform.accumulations import accumulations_as_reductions
 from vecc.transform.cache_tiles import fuse_into_tiles
 from vecc.transform.fusion import fuse_kernels
 from vecc.transform.old_values import keep_old_values
+from vecc.transform.ordered.scans import carry_scans
+from vecc.transform.ordered.scatters import order_scatters
 from vecc.transform.placement import attach_to_loops, choose_inlining
-from vecc.transform.scans import parallelize_scans
 from vecc.transform.shared_generators import share_generators
 from vecc.transform.specialize import known_values, specialized
 from vecc.transform.split_reductions import split_reductions
@@ -72,10 +73,12 @@ if TYPE_CHECKING:
     from vecc.verify import Verifier
 
 REWRITES: dict[str, Callable[[StagedProgram, Schedule], StagedProgram]] = {
-    # These two add stages, whose readers may then be inlined.
+    # It adds stages, whose readers may then be inlined.
     "windows": shorten_windows,
-    "scans": parallelize_scans,
     "inline": choose_inlining,
+    # These fold what is inlined into an update, before anything else takes its stages.
+    "scatters": order_scatters,
+    "scans": carry_scans,
     "attach": attach_to_loops,
     "fuse": fuse_kernels,
     # Only now is it known when each read happens.
@@ -130,8 +133,8 @@ class Recipe(NamedTuple):
     passes: tuple[str, ...]
 
 
-_PLACE = ("inline", "attach", "fuse", "old_values", "accumulations")
-_GPU_REWRITES = ("windows", "scans", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
+_PLACE = ("inline", "scatters", "scans", "attach", "fuse", "old_values", "accumulations")
+_GPU_REWRITES = ("windows", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
 _CPU_REWRITES = (
     "windows",
     *_PLACE,
@@ -254,7 +257,7 @@ class Program:
             self._sources[name] = _Source(roots, stages, Variants(buffers, schedule.layouts.declared, schedule.layouts))
             return Step(name, ("static",))
         may_merge = len(roots) == 1 and schedule.is_automatic(last, staged) and not self.options.trace
-        merges = dense_merges(last, self.specialized) if may_merge else ()
+        merges = dense_merges(last, self.specialized) if may_merge and not last.recurrence else ()
         declared = schedule.layouts.knowledge_for(self._scheduler.nests(roots, "aligned"))
         variants = Variants(buffers, declared, schedule.layouts, bool(merges))
         self._sources[name] = _Source(roots, stages, variants)

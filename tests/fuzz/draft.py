@@ -93,6 +93,8 @@ class Stage(Struct, eq=False):
     is_update: bool = False
     is_serial: bool = False
     """Whether the reference takes its iterations one at a time."""
+    kind: str = ""
+    """Of an update, as the table of kinds in `programs.py` names it."""
     generators: list["Stage"] = field(default_factory=list)
     nests: list[tuple[Variable, ...]] = field(default_factory=list)
     """Each loop of the stage or its generators, after the loops around it."""

@@ -249,7 +249,7 @@ class Algorithm(Expressions):
         if dice.chance(0.2) and not self._counts:
             self._name_old_values(target)
         self._being_updated.append(target)
-        kinds = {"pointwise": 2, "accumulate": 3, "recurrence": 2, "scan": 1.2, "scatter": 4}
+        kinds = {"pointwise": 2, "accumulate": 3, "recurrence": 2, "scan": 2, "scatter": 4}
         kind = "scatter" if draft.theme == "histogram" else dice.weighted(kinds)
         kind = kind if target.shape and not self._is_chain else "accumulate"
         variables = self._pure_variables(target.shape)
@@ -260,7 +260,7 @@ class Algorithm(Expressions):
         nest = _Nest(Scope(stage, stage.pure, serial_trips), [v.name for v in variables], moving)
         writers = {"scan": self._scan, "recurrence": self._recurrence, "pointwise": self._assign}
         writers.get(kind, self._count if self._counts and target.kind != "function" else self._scatter)(nest)
-        stage.loops = nest.scope.variables[len(stage.pure) :]
+        stage.loops, stage.kind = nest.scope.variables[len(stage.pure) :], kind
         stage.is_serial |= not stage.accumulates
         stage.handle = f"{target.name}.update({sum(each.source is target and each.is_update for each in draft.stages)})"
         draft.lines += nest.lines
@@ -288,14 +288,19 @@ class Algorithm(Expressions):
             self._recurrence(nest)
             return
         variable = Variable(self.draft.name("k"), extent)
-        nest.add(f"for {variable.name} in range({first}, {extent}):")
+        is_backwards = dice.chance(0.3)
+        bounds = f"({extent}) - {first + 1}, -1, -1" if is_backwards else f"{first}, {extent}"
+        nest.add(f"for {variable.name} in range({bounds}):")
         nest.scope = nest.scope.inside(variable, extent.at(self.draft.sizes))
         here, previous = (
             subscript(target.name, [*nest.indices[:axis], index, *nest.indices[axis + 1 :]])
-            for index in (variable.name, f"{variable.name} - 1")
+            for index in (variable.name, f"{variable.name} {'-+'[is_backwards]} {dice.choice((1, 1, first))}")
         )
         symbol, term = self._accumulation(target.types[0], nest.scope)
-        nest.add(f"{here} = {_combined(symbol, previous, dice.choice((here, term)))}")
+        value = _combined(symbol, previous, dice.choice((here, term)))
+        if dice.chance(0.3):
+            value = f"({value}) if {self.condition(nest.scope, 1)} else {dice.choice((here, previous))}"
+        nest.add(f"{here} = {value}")
 
     def _recurrence(self, nest):
         for axis in nest.moving:

@@ -248,7 +248,28 @@ def write_schedule(draft):
     return lines
 
 
+def _keep_order(draft, stage):
+    """The calls for a scan or a scatter."""
+    dice, calls = draft.dice, []
+    if stage.kind == "scatter":
+        return dice.choice(("sort()", "sort(sparse=True)", "sort()" if stage.accumulates else "last_writer()"))
+    step = stage.loops[0].name
+    if dice.chance(0.2):
+        return f"chunk({step}, {draft.name('v')}, {dice.choice((1, 5, 64))})"
+    if stage.pure and dice.chance(0.7):
+        chain, inner = dice.choice(stage.pure).name, draft.name("v")
+        calls.append(f"split({chain}, {chain}, {inner}, {dice.choice((1, 3, 8, 40))}).gpu_threads({inner})")
+        others = [each.name for each in stage.pure]
+        calls.append(f"reorder({', '.join([*others, *dice.sample([step, inner], 2)])})")
+    options = ("", f", movers={dice.choice((7, 32, 96))}", ", movers=64, width=2", f", threads={dice.choice((2, 16))}")
+    scan = f"scan({step}, {dice.choice((1, 3, 8, 16))}{dice.choice(options)})"
+    return ".".join([*calls, scan])
+
+
 def _schedule_stage(draft, stage, place, sites):
+    is_plain = len(stage.loops) == 1 and not stage.generators and not stage.loops[0].is_ragged
+    if stage.kind in ("scan", "scatter") and is_plain and place == "root" and draft.dice.chance(0.3):
+        return [f"{stage.handle}.{_keep_order(draft, stage)}"]
     dice, loops = draft.dice, _Loops(draft, stage, place)
     generator = stage.generators[0] if len(stage.generators) == 1 and dice.chance(0.85) else None
     shares = generator and place == "root" and not stage.is_update and dice.chance(0.7)

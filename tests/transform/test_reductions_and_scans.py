@@ -1,4 +1,4 @@
-"""Long reductions, accumulations and integer scans are rewritten to run in parallel."""
+"""Long reductions and accumulations are rewritten to run in parallel."""
 
 import pytest
 
@@ -18,16 +18,11 @@ PARALLEL = {
     ),
     "column sums": over_image("i64, W", "out[x] = sum(src[k, x] for k in range(H))"),
     "less column maxima": over_image("i32, H, W", "out[y, x] = src[y, x] - max(src[k, x] for k in range(H))"),
-    "row scan": over_image("i32, H, W", "out[y, x] = src[y, x]\nfor k in range(1, W):\n  out[y, k] += out[y, k - 1]"),
-    "column scan": over_image(
-        "i32, H, W", "out[y, x] = 7\nfor k in range(2, H - 1):\n  out[k, x] = max(out[k - 1, x], src[k, x])"
-    ),
-    "scan in place": "out: InOut[u8, H, W]\nfor k in range(1, W):\n  out[y, k] += out[y, k - 1]\n",
 }
 
 
 @pytest.mark.parametrize("name", PARALLEL)
-def test_long_reductions_and_integer_scans_run_in_parallel(name):
+def test_long_reductions_run_in_parallel(name):
     check_everywhere(PARALLEL[name], SHAPES, ["aligned", "odd"])
     height, width = (1, 2**24) if name == "flat total" else (4096, 4096)
     assert max(threads_of(built(PARALLEL[name], sizes=(("H", height), ("W", width))), height, width)) >= 2**15
@@ -38,8 +33,3 @@ def test_a_reduction_of_several_chunks(generator, type):
     program = f"src: In[u16, N]\nout: Out[{type}]\nout[()] = {generator}(src[k] for k in range(N))\n"
     assert len(built(program).program.plan.steps) == 2
     check_everywhere(program, [{"N": n} for n in (0, 2**15, 2**15 + 1, 100_003)], ["aligned", "odd", "reversed"])
-
-
-def test_a_long_flat_scan():
-    program = "src: In[u8, N]\nout: Out[u32, N]\nout[x] = src[x]\nfor k in range(1, N):\n  out[k] += out[k - 1]\n"
-    check_everywhere(program, [{"N": n} for n in (0, 1, 8, 9, 20011)], ["aligned"])

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from vecc.ir.expr import TRUE, Expr, Op, Role, walk
 from vecc.ir.pipeline import Guard, Loop, StageName
 from vecc.ir.printer import ATOM, Shown, show, show_node, show_range
+from vecc.ir.recurrence import Recurrence
 from vecc.ir.stage import RUNNING, Array, Level, Ref, Stage, level_expressions
 from vecc.ir.staged import StagedProgram
 from vecc.ir.stmt import (
@@ -200,9 +201,21 @@ class _StagePrinter(_Values):
             yield self._level(levels[0], shown) + ":"
             yield from _indented(self._nest(levels[1:], stage, shown))
             return
+        if stage.recurrence:
+            yield from self._recurrence(stage.recurrence, shown)
         yield from self.evaluate([expr for each in stage.assignments for expr in (*each.indices, each.value)], shown)
         for each in stage.assignments:
             yield f"{self._place(each.target, each.indices, shown)} = {shown[each.value][0]}"
+
+    def _recurrence(self, recurrence: Recurrence, shown: Shown) -> Iterator[str]:
+        """All carries change at once."""
+        shown.update((each.variable, (f"carry{n}", ATOM)) for n, each in enumerate(recurrence.carries))
+        carried = [expr for each in recurrence.carries for expr in (each.initial, each.following)]
+        yield from self.evaluate([recurrence.active, *carried], shown)
+        if recurrence.active is not TRUE:
+            yield f"only if {shown[recurrence.active][0]}"
+        for variable, initial, following in recurrence.carries:
+            yield f"{shown[variable][0]} = {shown[following][0]}, from {shown[initial][0]}"
 
     def _level(self, level: Level, shown: Shown) -> str:
         texts = [shown[expr][0] if expr in shown else show(expr) for expr in level_expressions(level)]

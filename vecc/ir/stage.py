@@ -13,12 +13,22 @@ from vecc.ir.build import add, ceildiv, maximum, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, const, walk
 from vecc.ir.pipeline import Binding, Buffer, Guard, Loop, StageName
+from vecc.ir.recurrence import Recurrence, Scan
 from vecc.ir.stmt import LoopKind, Team
 from vecc.ir.types import Type
 
 Region = tuple[tuple[Expr, Expr], ...]
 """The start and size of each axis."""
 Level = Loop | Guard | Binding
+
+
+class Numbering(NamedTuple):
+    """What a table that a rewrite added usually holds. Estimates make up its contents from this."""
+
+    limit: Expr
+    """A launch formula that its integers lie below, from 0 on."""
+    rises: bool = False
+    """They rise evenly along it, and are not in random order."""
 
 
 class Array(Struct, frozen=True, eq=False):
@@ -30,6 +40,7 @@ class Array(Struct, frozen=True, eq=False):
     region: Region | None
     """In launch formulas; None if unbounded."""
     buffer: Buffer | None = None
+    holds: Numbering | None = None
 
     def __repr__(self) -> str:
         return self.name
@@ -97,6 +108,16 @@ def iteration_count(loop: Loop) -> Expr:
     return maximum(ceildiv(distance, abs(loop.step)), 0)
 
 
+def span_of(loop: Loop) -> tuple[Expr, Expr]:
+    """Its variable is at least the first of these, and below the second."""
+    return (loop.start, loop.stop) if loop.step > 0 else (add(loop.stop, 1), add(loop.start, 1))
+
+
+def stepping(variable: Expr, low: Expr, high: Expr, step: int) -> Loop:
+    """The loop with this `span_of`, upwards or downwards by one."""
+    return Loop(variable, low, high) if step > 0 else Loop(variable, sub(high, 1), sub(low, 1), -1)
+
+
 def identity(combine: Op, type: Type) -> Expr:
     if combine in (Op.MIN, Op.MAX):
         least, greatest = (-float("inf"), float("inf")) if type.is_float else (type.min, type.max)
@@ -119,6 +140,11 @@ class Stage(Struct, frozen=True, eq=False):
     """Each pure variable, and the axis of `array` that it runs over."""
     nest: tuple[Level, ...]
     assignments: tuple[Assignment, ...]
+    independent: tuple[Expr, ...] = ()
+    """Loop variables whose iterations a rewrite knows never to touch the same element."""
+    recurrence: Recurrence | None = None
+    draws_tickets: bool = False
+    """It is `a[i] = f[j]` with `f[j] += v`, which is one atomic. Any order will do for what reads `a`."""
 
     @property
     def array(self) -> Array:
@@ -137,6 +163,7 @@ class Stage(Struct, frozen=True, eq=False):
 
     def expressions(self) -> list[Expr]:
         found = [expr for level in self.nest for expr in level_expressions(level)]
+        found += self.recurrence.expressions() if self.recurrence else ()
         return found + [expr for each in self.assignments for expr in (*each.indices, each.value)]
 
     def calls(self) -> list[Expr]:
@@ -144,7 +171,10 @@ class Stage(Struct, frozen=True, eq=False):
 
     def map(self, change: Callable[[Expr], Expr]) -> Stage:
         assignments = [Assignment(a.target, tuple(map(change, a.indices)), change(a.value)) for a in self.assignments]
-        return replace(self, nest=tuple(map_level(each, change) for each in self.nest), assignments=tuple(assignments))
+        nest, recurrence = tuple(map_level(each, change) for each in self.nest), self.recurrence
+        return replace(
+            self, nest=nest, assignments=tuple(assignments), recurrence=recurrence and recurrence.map(change)
+        )
 
 
 def level_expressions(level: Level) -> tuple[Expr, ...]:
@@ -218,6 +248,8 @@ class Loops(Struct, frozen=True):
     """Each after those that it reads."""
     reason: Blocker | None = None
     """Why the automatic schedule chose scalars."""
+    scan: Scan | None = None
+    """For a recurrence. Its steps are the last root."""
 
 
 class Nest(Struct, frozen=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from vecc.analysis.index.facts import facts_of
+from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, Pipeline, StageName
 from vecc.ir.plan import Variant
@@ -14,6 +15,7 @@ from vecc.schedule.auto.rules import Rules
 from vecc.schedule.auto.search import Search
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
+from vecc.schedule.directives.text import show_stage
 from vecc.schedule.layouts import BufferLayouts
 from vecc.targets import Options
 
@@ -41,8 +43,15 @@ class ScheduleInputs:
         for directive in pipeline.schedule:
             if directive.name == "partials":
                 self.partials.setdefault(directive.stage, []).append(directive)
-            if directive.name in LOOP_DIRECTIVES or directive.name == "atomic":
+            if directive.name in LOOP_DIRECTIVES or directive.name in ("atomic", "scan"):
                 self.written.setdefault(directive.stage, []).append(directive)
+
+    def directive(self, stage: StageName, name: str) -> Directive | None:
+        """The program's call of that name on the stage, which it may make only once."""
+        found = [each for each in self.directives if (each.stage, each.name) == (stage, name)]
+        if len(found) > 1:
+            raise Error(f"{show_stage(stage)} already has {name}()", found[1].span, "remove one of them")
+        return found[0] if found else None
 
     def is_automatic(self, stage: Stage, program: StagedProgram) -> bool:
         """Whether the compiler chooses its loops."""
@@ -52,7 +61,7 @@ class ScheduleInputs:
     def may_rewrite(self, stage: Stage, program: StagedProgram) -> bool:
         """Whether no directive or trace relies on the form that it was written in."""
         is_named = stage.name in self.written or stage.array.name in self.traced
-        return not is_named and not program.inside(stage)
+        return not is_named and not program.inside(stage) and not stage.recurrence and not stage.independent
 
     def is_atomic(self, stage: Stage, program: StagedProgram) -> bool:
         asked = any(directive.name == "atomic" for directive in self.written.get(stage.name, ()))

@@ -27,6 +27,7 @@ from vecc.schedule.directives.legality import ComputeLevel, check_reductions, re
 from vecc.schedule.directives.loop_order import LoopOrder
 from vecc.schedule.directives.mapping import map_outer_loops, share_among_threads
 from vecc.schedule.directives.partials import is_folded
+from vecc.schedule.directives.scans import checked_scan
 from vecc.schedule.inputs import ScheduleInputs
 
 _ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
@@ -85,7 +86,7 @@ class _NestBuilder:
         written = self.schedule.written.get(stage.name, [])
         if stage.name in self._given:
             choice = self.chosen[stage.name] = self._given[stage.name]
-        elif is_automatic:
+        elif is_automatic and not stage.recurrence:
             unrolled = (orders[node.reduction.name].copies(reduction_loops(node)) for node in nodes)
             choice = self._for_stage(stage, shared, max(unrolled, default=1), variant, level)
         else:
@@ -103,6 +104,9 @@ class _NestBuilder:
             )
 
         loops = finished(order, choice, combines)
+        if stage.recurrence:
+            asked = next((each for each in (*written, *choice.directives) if each.name == "scan"), None)
+            return Nest(stage, replace(loops, scan=checked_scan(asked, stage, order)))
         reductions = {name: finished(own, choices[name]) for name, own in orders.items()}
         return Nest(stage, loops, reductions, fuller_vectors(stage, written, loops, self.target.vector_bytes))
 

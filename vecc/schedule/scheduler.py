@@ -57,7 +57,8 @@ class Scheduler:
         leaves = [leaf for nest in nests for loops in (nest.loops, *nest.reductions.values()) for leaf in loops.leaves]
         points = {(call.ref.func, call.args) for nest in nests for call in nest.stage.calls()}
         rows = [(array, indices[: row_axis(array)]) for array, indices in points if array.buffer]
-        return any(leaf.kind in _UNROLLED for leaf in leaves) or len(set(rows)) < len(rows)
+        has_runs = any(nest.loops.scan and nest.loops.scan.steps > 1 for nest in nests)
+        return has_runs or any(leaf.kind in _UNROLLED for leaf in leaves) or len(set(rows)) < len(rows)
 
     def chosen_directives(self, variant: Variant) -> list[Directive]:
         """All that the program did not say itself."""
@@ -109,7 +110,8 @@ class Scheduler:
 
     def _candidates_in(self, stage: Stage, situation: Situation) -> dict[str, ScheduledRoot]:
         inputs, found = self.schedule, {}
-        families = inputs.rules.families if inputs.is_automatic(stage, self.program) else ()
+        families = [inputs.rules.for_scans] if stage.recurrence else inputs.rules.families
+        families = families if inputs.is_automatic(stage, self.program) else ()
         for candidate in (candidate for family in families for candidate in family(stage, situation)):
             with suppress(Error):
                 found[candidate.label] = schedule_root(stage, candidate, situation, inputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from vecc.ir.pipeline import Pipeline
+from vecc.ir.recurrence import Recurrence
 from vecc.ir.stage import RUNNING, Array, Assignment, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I64
@@ -65,8 +66,27 @@ class StagedPrograms:
                 scope |= self.expressions.bit((*each.target.place, RUNNING))
         scope = bind_pure([variable for variable, _ in stage.pure], scope, self.expressions, stage.name)
         scope = enter_nest(stage.nest, scope, self.expressions, stage.name)
+        if stage.recurrence:
+            scope = self._carries(stage, stage.recurrence, scope)
         for each in stage.assignments:
             self.expressions.require_in_scope((*each.indices, each.value), scope, stage.name)
+
+    def _carries(self, stage: Stage, recurrence: Recurrence, scope: Needs) -> Needs:
+        is_plain = not stage.pure and list(stage.nest) == stage.loops and abs(stage.loops[-1].step) == 1
+        require(is_plain, "a recurrence has only loops, the last in steps of one", stage.name)
+        require(
+            len(recurrence.stored_where) == len(stage.assignments), "each of its stores has a condition", stage.name
+        )
+        before_loop = scope & ~self.expressions.bit(stage.loops[-1].variable)
+        self.expressions.require_in_scope([each.initial for each in recurrence.carries], before_loop, stage.name)
+        summary = recurrence.composition.summary if recurrence.composition else ()
+        self.expressions.require_in_scope([recurrence.active, *recurrence.stored_where, *summary], scope, stage.name)
+        for each in recurrence.carries:
+            is_alike = each.variable.type is each.initial.type is each.following.type
+            require(is_alike, "a value has the type of its place", stage.name)
+            scope = self.expressions.bind(each.variable, scope)
+        self.expressions.require_in_scope([each.following for each in recurrence.carries], scope, stage.name)
+        return scope
 
 
 def _check_assignment(assignment: Assignment, stage: Stage) -> None:

@@ -13,7 +13,6 @@ from vecc.runtime.arguments.layout import aligned_bytes
 TESTDATA = Path(__file__).parents[3] / "testdata"
 RGBA = "src: In[u8, H, W, 4]\nout: Out[u8, H, W, 4]\nout[y, x, c] = 255 - src[y, x, c]\n"
 SIZES = {
-    "paged_cache_write": {"N": 8192, "H": 8, "D": 128, "P": 1024},
     "add_rms_norm": {"M": 4096, "N": 4096},
     "rotary_in_place": {"B": 2, "S": 2048, "HQ": 32, "HK": 8, "D": 64},
 }
@@ -40,7 +39,6 @@ def off_by(offset_bytes, shape, dtype=np.uint8):
 @pytest.mark.parametrize(
     ("name", "code", "lines", "words"),
     [
-        ("paged_cache_write", "few-threads", {12, 16}, "the loop over t keeps its order"),
         ("add_rms_norm", "extra-traffic", {11, 12}, "s is read again"),
         ("rotary_in_place", "extra-traffic", {9, 10}, "a copy of q makes a round trip through scratch"),
     ],
@@ -82,43 +80,14 @@ for t in range(N):
     if 0 <= slot[t] < P:
         cache[slot[t], d] = v[t, d]
 """
-LAST_WRITER = """v: In[f32, N, D]\nslot: In[i32, N]\ncache: InOut[f32, P, D]
-last[i] = i32(-1)
-for t in range(N):
-    if 0 <= slot[t] < P:
-        last[slot[t]] = max(last[slot[t]], i32(t))
-cache[p, d] = v[last[p], d] if 0 <= last[p] < N else cache[p, d]
-"""
 
 
-def test_an_ordered_scatter_is_never_told_to_give_up_its_order():
-    before, after, sizes = vecc.loads(SCATTER), vecc.loads(LAST_WRITER), {"N": 8192, "D": 256, "P": 16384}
-    estimate = before.estimate(**sizes)
-    assert "max(last[i], t)" in estimate.findings[0].advice and "atomic" not in estimate.findings[0].advice
-    assert after.estimate(**sizes).seconds < estimate.seconds / 10
-    given = {"v": np.arange(12, dtype=np.float32).reshape(6, 2), "slot": np.int32([2, 0, 2, -1, 9, 0])}
-    results = [each(**given, cache=np.ones((4, 2), np.float32), device="reference") for each in (before, after)]
-    np.testing.assert_array_equal(*results)
-
-
-ONLY_WRITER = (
-    LAST_WRITER.rpartition("cache[p, d] = ")[0]
-    + """for t in range(N):
-    if 0 <= slot[t] < P and last[slot[t]] == t:
-        cache[slot[t], d] = v[t, d]
-cache.update(0).atomic()
-"""
-)
-
-
-def test_a_scatter_into_a_large_array_is_not_told_to_pass_over_all_of_it():
-    before, after, sizes = vecc.loads(SCATTER), vecc.loads(ONLY_WRITER), {"N": 4096, "D": 256, "P": 1 << 22}
-    estimate = before.estimate(**sizes)
-    assert "let only that one write" in estimate.findings[0].advice
-    assert after.estimate(**sizes).seconds < estimate.seconds / 10
-    given = {"v": np.arange(12, dtype=np.float32).reshape(6, 2), "slot": np.int32([2, 0, 2, -1, 9, 0])}
-    results = [each(**given, cache=np.ones((4, 2), np.float32), device="emulator") for each in (before, after)]
-    np.testing.assert_array_equal(*results)
+@pytest.mark.parametrize("update", ["=", "+="])
+def test_an_ordered_scatter_is_never_told_to_give_up_its_order(update):
+    program = SCATTER.replace("] = v", f"] {update} v") + "cache.update(0).vectorize(d, 4)\n"
+    (finding, *_) = vecc.loads(program).estimate(N=8192, D=256, P=16384).findings
+    assert "the loop over t keeps its order" in finding.message
+    assert finding.advice.startswith("delete the schedule") and "atomic" not in finding.advice
 
 
 @pytest.mark.parametrize(
@@ -170,13 +139,6 @@ def test_a_launch_below_its_least_bytes_says_why():
     estimate = vecc.loads("a: In[f32, N]\no: Out[f32, N]\no[x] = 0\nfor t in range(N):\n    o[N - 1 - t] += a[t]")
     estimate = estimate.estimate(N=1 << 20)
     assert estimate.launches[0].dram_bytes < estimate.launches[0].least_bytes / 2 and "stay in L2" in str(estimate)
-
-
-@pytest.mark.parametrize(("type", "may_reorder"), [("f32", False), ("i32", True)])
-def test_atomics_are_advised_only_where_the_order_cannot_matter(type, may_reorder):
-    program = SCATTER.replace("f32", type).replace("] = v", "] += v")
-    (finding, *_) = vecc.loads(program).estimate(N=8192, D=256, P=16384).findings
-    assert finding.code == "few-threads" and ("atomic()" in finding.advice) == may_reorder
 
 
 def test_reading_a_function_in_place_of_an_output_spares_traffic():

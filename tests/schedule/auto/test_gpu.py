@@ -6,19 +6,6 @@ from tests.schedule.programs import SHAPES, threads_of
 from tests.support import built, check_everywhere, profile_of, widths
 
 
-@pytest.mark.parametrize(
-    ("declaration", "body", "loads"),
-    [
-        ("H", "out[y] = 0\nfor k in range(W):\n  out[y] += src[y, k]", {"src": [16, 16]}),
-        ("H, W", "out[y, x] = 0\nfor k in range(1, W):\n  out[y, k] = 0.5 * out[y, k - 1] + src[y, k]", {"out": [4]}),
-    ],
-)
-def test_a_row_that_must_be_walked_in_order_is_unrolled(declaration, body, loads):
-    program = f"src: In[f32, H, W]\nout: Out[f32, {declaration}]\n{body}\n"
-    assert {name: widths(built(program), name, "load") for name in loads} == loads
-    check_everywhere(program, SHAPES)
-
-
 @pytest.mark.parametrize(("height", "width"), [(2**20, 4), (1, 2**22), (2**11, 2**11)])
 def test_tall_and_wide_shapes_waste_few_threads(height, width):
     assert threads_of(built("bench/ramp"), height, width) == [height * width // 4]

@@ -36,6 +36,8 @@ def independent_variables(stage: Stage) -> list[Expr]:
     These are the pure variables, and each loop variable that has an axis to itself in every access to the array. In
     `f[y, k] += f[y, k - 1]`, `y` has the first axis to itself, and `k` is not independent.
     """
+    if stage.recurrence or stage.independent:
+        return [*(variable for variable, _ in stage.pure), *stage.independent]
     known, indices = Knowledge(), stage.assignments[0].indices
     reads = running_reads(*stage.expressions())
     found = [variable for variable, _ in stage.pure]
@@ -68,7 +70,7 @@ def as_accumulation(stage: Stage) -> tuple[Stage, tuple[Op, ...]] | None:
     `old` is the element being written, and the stage must read its array in no other way. A stage that does not read it
     at all has `OVERWRITE` for each `op`.
     """
-    if running_reads(
+    if stage.recurrence or running_reads(
         *(expr for level in stage.nest for expr in level_expressions(level)), *stage.assignments[0].indices
     ):
         return None

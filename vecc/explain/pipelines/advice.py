@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from vecc.analysis.stages.dependence import as_accumulation, independent_variables
-from vecc.cost.time import copy_seconds
+from vecc.analysis.stages.dependence import independent_variables
 from vecc.explain.estimates.pipeline import PlannedCall
 from vecc.explain.estimates.timed import TimedCall
 from vecc.explain.findings.traffic import WITH_GAPS
@@ -20,7 +19,6 @@ from vecc.ir.expr import Expr, Op, variables, walk
 from vecc.ir.pipeline import Func
 from vecc.ir.printer import show
 from vecc.ir.stage import Stage
-from vecc.ir.stmt import OVERWRITE
 
 _ALL_OF_IT = ", or all of it unless "
 _START_FROM_THE_SCHEDULE = "`vecc schedule` prints the lanes, unrolling and steps to start from"
@@ -40,7 +38,7 @@ def with_advice(report: Report, planned: PlannedCall, timed: TimedCall) -> Repor
     findings = []
     for each in report.findings or ():
         if each.code == "few-threads":
-            each = _few_threads(each, stages[each.kernel], planned, timed, is_atomic=each.kernel in atomic)
+            each = _few_threads(each, stages[each.kernel], is_atomic=each.kernel in atomic)
         elif each.code == "extra-traffic":
             each = _extra_traffic(each, funcs, timed)
         elif each.accesses and (limits := _limits_passed(each.kernel, planned)):
@@ -55,40 +53,23 @@ def with_advice(report: Report, planned: PlannedCall, timed: TimedCall) -> Repor
     return replace(report, findings=tuple(findings))
 
 
-def _few_threads(
-    finding: Finding, stages: Sequence[Stage], planned: PlannedCall, timed: TimedCall, is_atomic: bool
-) -> Finding:
+def _few_threads(finding: Finding, stages: Sequence[Stage], is_atomic: bool) -> Finding:
     """The grid has a thread for each point of a stage, or each vector of them, but not for the steps of an update."""
     for stage in () if is_atomic else stages:
         free = independent_variables(stage)
-        if ordered := listing(show(loop.variable) for loop in stage.loops if loop.variable not in free):
-            cause = f"the loop over {ordered} keeps its order, so each thread runs all of it"
-            size_bytes = sum(each.size_bytes for each in planned.buffers if each.name == stage.array.name)
-            is_small = copy_seconds(2 * size_bytes, timed.machine) < _MOSTLY * (finding.seconds or 0)
-            advice = "\n".join(_ordered_update(stage, ordered, listing(map(show, free)), is_small))
+        ordered = listing(show(loop.variable) for loop in stage.loops if loop.variable not in free)
+        if ordered and not (stage.recurrence and stage.recurrence.composition):
+            cause = f"the loop over {ordered} keeps its order, so one thread runs all of it"
+            advice = _for_ordered_update(stage.name.func, listing(map(show, free)))
             return replace(finding, span=stage.span, message=f"{finding.message}; {cause}", advice=advice)
     advice = "the grid grows with the arrays, so do more in one call: join batches, or add an axis for them"
     return replace(finding, span=stages[0].span, advice=advice)
 
 
-def _ordered_update(stage: Stage, ordered: str, free: str, is_small: bool) -> Iterator[str]:
-    """`is_small` says that a pass over the whole array would cost much less than the order does."""
-    name, accumulation = stage.array.name, as_accumulation(stage)
-    if accumulation and accumulation[1] == (OVERWRITE,):
-        yield (
-            f"two values of {ordered} may write one element of {name}, and the last wins. Find that one first, with an "
-            f"update such as last[i] = max(last[i], {ordered.partition(',')[0]}), which runs in parallel"
-        )
-        if is_small:
-            yield f"then write {name} by reading the value that last names, so that each element has a thread"
-        else:
-            yield "then let only that one write, under an `if`; with one writer, atomic() changes no result"
-            if stage.array.types[0].bytes < 4:
-                yield f"pass {name} and its values as 32-bit words, since atomic() copies a narrower array whole"
-    elif free:
-        yield f"only {free} can run in parallel, so pass more values of it in one call, as by joining batches"
-    else:
-        yield f"give {name} an axis whose values are independent, such as a batch, and each of them gets a thread"
+def _for_ordered_update(name: str, free: str) -> str:
+    if free:
+        return f"only {free} can run in parallel, so pass more values of it in one call, as by joining batches"
+    return f"give {name} an axis whose values are independent, such as a batch, and each of them gets a thread"
 
 
 def _extra_traffic(finding: Finding, funcs: dict[str, Func], timed: TimedCall) -> Finding:

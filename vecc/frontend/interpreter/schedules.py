@@ -20,7 +20,7 @@ from vecc.targets import TargetName
 METHODS = (*DIRECTIVES, "update", "reduction")
 
 _STAGE_FIRST = ("compute_at", "stage_at", "compute_with")
-_LEADING_VARIABLES = {"split": 3, "tile": 6, "vectorize": 1, "unroll": 1, "partials": 1}
+_LEADING_VARIABLES = {"split": 3, "tile": 6, "vectorize": 1, "unroll": 1, "partials": 1, "scan": 1, "chunk": 2}
 """How many loop variables come before the constants."""
 _HABITS = {
     "parallel": "write `gpu_blocks(...)`; on the CPU, blocks are shared out among threads",

@@ -16,9 +16,9 @@ from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import add, all_of, le, likely, lt, refold
 from vecc.ir.errors import Error
-from vecc.ir.expr import ZERO, Expr, Op, rewrite
+from vecc.ir.expr import ZERO, Expr, Op, Role, rewrite
 from vecc.ir.pipeline import Guard
-from vecc.ir.stage import Array, Fuse, Level, Loops, Nest, Producer, Region, map_level
+from vecc.ir.stage import Array, Fuse, Level, Loops, Nest, Producer, Region, Stage, map_level
 from vecc.ir.stmt import (
     OVERWRITE,
     Allocate,
@@ -39,6 +39,8 @@ from vecc.lower.nests.privatize import privatize
 from vecc.lower.nests.reductions import reduce_into
 from vecc.lower.nests.regions import is_read_by_column, needed_region, relocate
 from vecc.lower.nests.registers import accumulate_in_registers
+from vecc.lower.nests.scans.build import build_scan
+from vecc.lower.nests.scans.steps import Result
 from vecc.lower.nests.trace import log_writes
 from vecc.lower.nests.windows import window_into
 from vecc.lower.storage import ArrayStorage, element_name, global_storage, local_storage, read
@@ -105,6 +107,8 @@ class _StageBuilder:
     def build(self, region: Region, surroundings: Surroundings, inside: Sequence[Expr] = ()) -> Block:
         """The stage at each point of `region` that meets `inside`."""
         stage, loops = self.nest.stage, self.nest.loops
+        if stage.recurrence:
+            return self._scan(stage.map(self._with_reads), surroundings)
         levels: list[Level] = [*stage.pure_loops(region), *map(Guard, inside)]
         levels += [map_level(level, self._with_reads) for level in stage.nest]
         buffer_axes = len(stage.pure) if stage.array.buffer else 0
@@ -113,6 +117,9 @@ class _StageBuilder:
         for n, each in enumerate(stage.assignments):
             combines = loops.combines and loops.combines[n] is not OVERWRITE
             exprs += [*each.indices, each.value.args[1] if combines else each.value]
+        if stage.draws_tickets:
+            ticket, counter = stage.assignments
+            exprs = [*ticket.indices, *counter.indices, counter.value.args[1]]
         around: dict[int, Wrapper] = {}
         if loops.privatized:
             position = next(n for n, leaf in enumerate(loops.leaves) if leaf.axis is loops.privatized)
@@ -123,8 +130,23 @@ class _StageBuilder:
         elif (outside := self._accumulating_position()) is not None:
             around[outside] = lambda body: accumulate_in_registers(body, self._writes)
         body = LoopNest(domain, surroundings, self, self.context).build(
-            list(map(self._with_reads, exprs)), self._store, around
+            list(map(self._with_reads, exprs)), self._draw_ticket if stage.draws_tickets else self._store, around
         )
+        return (Marked("main", (loops.reason,), body),) if loops.reason else body
+
+    def _scan(self, stage: Stage, surroundings: Surroundings) -> Block:
+        assert stage.recurrence
+        loops, stored = (
+            self.nest.loops,
+            zip(stage.assignments, self.changing, stage.recurrence.stored_where, strict=True),
+        )
+        results = [
+            Result(
+                Site(storage, each.target.span), self.arrays[each.target.func].indices(each.indices), each.value, where
+            )
+            for each, storage, where in stored
+        ]
+        body = build_scan(stage, loops, results, surroundings, self, self.context)
         return (Marked("main", (loops.reason,), body),) if loops.reason else body
 
     def _accumulating_position(self) -> int | None:
@@ -151,6 +173,12 @@ class _StageBuilder:
         self._writes = writes
         exclusive = not shared and any(write.combine for write in writes)
         return (*log_writes(stage, points, writes, self.context), Together(tuple(writes), in_order=exclusive))
+
+    def _draw_ticket(self, exprs: list[Expr]) -> Block:
+        (tickets, counters), (own, cell, more), span = self.changing, exprs, self.nest.stage.span
+        found = self.context.fresh("ticket", Role.DATA, more.type)
+        drawn = Write(Site(counters, span), (cell,), more, combine=Op.ADD, result=found)
+        return Together((drawn,)), Together((Write(Site(tickets, span), (own,), found),))
 
     def storages(self, producer: Producer) -> Sequence[Storage]:
         return self.arrays[producer.nests[0].stage.array].storages

@@ -82,3 +82,5 @@ class Rules(Struct, frozen=True):
     seconds: Callable[[Nest, Situation], float] = lambda nest, situation: 0.0
     """The predicted time of a kernel that runs this nest."""
     cutters: Mapping[str, Cutter] = field(default_factory=dict)
+    for_scans: Family = lambda stage, situation: ()
+    """The one family for a stage that is a recurrence."""

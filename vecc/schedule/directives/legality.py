@@ -70,7 +70,7 @@ def stage_order(
     atomic = next((directive for directive in directives if directive.name == "atomic"), None)
     freedom = _freedom_of(stage, combines, atomic)
     order = LoopOrder([variable for variable, _ in stage.pure], stage.loops, freedom)
-    for directive in (each for each in directives if each.name != "atomic"):
+    for directive in (each for each in directives if each.name not in ("atomic", "scan")):
         if directive.name == "privatize" and (not atomic or OVERWRITE in combines or level != "root"):
             message = "privatize needs an atomic() update that accumulates, in a kernel of its own"
             raise Error(message, directive.span, f"write {freedom.owner}.atomic().privatize(...)")
@@ -95,7 +95,7 @@ def _freedom_of(stage: Stage, combines: Sequence[Op], atomic: Directive | None) 
         independent_variables(stage),
         any_order=bool(atomic) or is_order_free(stage),
         concurrent=bool(atomic),
-        repeatable=not running_reads(*stage.expressions()),
+        repeatable=not running_reads(*stage.expressions()) and not stage.recurrence,
         can_be_atomic=can_be_atomic,
     )
 

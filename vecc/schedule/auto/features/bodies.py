@@ -236,7 +236,7 @@ class _Survey:
             if (key := (body, reach, len(alike))) not in groups:
                 groups[key] = Work(reach, len(alike), Counter())
                 body.work.append(groups[key])
-            groups[key].operations[_operation(alike[0])] += 1
+            groups[key].operations[operation_of(alike[0])] += 1
 
     def _reach(self, alike: Sequence[Expr]) -> Iterator[tuple[Expr, float, int]]:
         for variable, rate in self._shifted[alike[0]].rates.items():
@@ -246,7 +246,7 @@ class _Survey:
             yield from ((variable, 1, 0) for variable in alike[0].reduction.variables)
 
 
-def _operation(node: Expr) -> Operation:
+def operation_of(node: Expr) -> Operation:
     """A reduction counts as what it does with one term."""
     if node.op is Op.REDUCTION:
         type = node.args[1].type

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vecc.ir.stage import Nest
 from vecc.schedule.auto.common import needs_atomics
+from vecc.schedule.auto.gpu.ordered import scan_candidates
 from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
 from vecc.schedule.auto.gpu.reductions.cuts import CUTTERS
 from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
@@ -27,4 +28,5 @@ RULES = Rules(
     families=FAMILIES,
     seconds=_seconds,
     cutters=CUTTERS,
+    for_scans=scan_candidates,
 )

@@ -6,7 +6,6 @@ from math import gcd
 
 from vecc.analysis.stages.dependence import independent_variables, running_reads
 from vecc.analysis.stages.reads import (
-    constant_count,
     free_variables,
     is_row_reduction,
     reads_along,
@@ -14,11 +13,11 @@ from vecc.analysis.stages.reads import (
     runs_along,
     unrolled_trips,
 )
-from vecc.ir.expr import Expr, walk
+from vecc.ir.expr import Expr
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.plan import Variant
-from vecc.ir.stage import Stage, outermost_reductions
-from vecc.schedule.auto.choice import STRIDED, USUAL_VECTOR_BYTES, ChosenLoops, part_of, vector_bytes
+from vecc.ir.stage import Stage
+from vecc.schedule.auto.choice import STRIDED, ChosenLoops, part_of, vector_bytes
 from vecc.schedule.auto.common import (
     RowReduction,
     constant_extents,
@@ -29,7 +28,6 @@ from vecc.schedule.auto.gpu.thread_work import ThreadWork
 from vecc.schedule.auto.rules import Situation
 from vecc.targets import Target
 
-_SMALL_STEP_NODES = 100
 _MOST_PRIVATE_BYTES = 32 << 10
 
 
@@ -65,8 +63,6 @@ def choose_for_stage(stage: Stage, situation: Situation) -> ChosenLoops:
         choice.add("atomic")
     if work := _thread_work(stage, choice, parallel, is_in_order, situation):
         work.choose(atomic, bool(situation.shared_reductions))
-    elif is_in_order and not situation.shared_reductions:
-        _unroll_along_rows(choice, stage)
     if atomic and looped and len(parallel) <= 3:
         _privatize_if_small(choice, stage, looped[0])
     return choice
@@ -103,13 +99,3 @@ def _privatize_if_small(choice: ChosenLoops, stage: Stage, outermost: Expr) -> N
     if running_reads(*stage.expressions()) and private_bytes(stage) <= _MOST_PRIVATE_BYTES:
         chunk = part_of(outermost, "chunk")
         choice.add("privatize", chunk if chunk in choice.names() else outermost)
-
-
-def _unroll_along_rows(choice: ChosenLoops, stage: Stage) -> None:
-    """A thread that must walk its row in order can still load a vector at a time."""
-    loop, expressions = stage.loops[-1], stage.expressions()
-    reads = reads_along(stage.calls(), loop.variable)
-    is_small = len(walk(expressions)) <= _SMALL_STEP_NODES and not outermost_reductions(expressions)
-    is_distinct = all(other.variable.symbol.name != loop.variable.symbol.name for other in stage.loops[:-1])
-    if reads and is_small and is_distinct and abs(loop.step) == 1 and constant_count(loop) is None:
-        choice.add("unroll", loop.variable, max(USUAL_VECTOR_BYTES // max(call.type.bytes for call in reads), 8))

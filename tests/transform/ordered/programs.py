@@ -1,0 +1,137 @@
+"""Updates whose order matters, and how to run each under every choice that the search has."""
+
+import numpy as np
+
+import vecc
+from tests.support import arguments_for, assert_same_outputs, random_values
+from vecc.driver import compile_source
+from vecc.sources import TextSource
+from vecc.targets import Options
+
+
+def rows(body, inputs="f32", outputs=None):
+    return f"a: In[{inputs}, M, N]\nb: In[{inputs}, M, N]\nout: Out[{outputs or inputs}, M, N]\n{body}\n"
+
+
+def each_row(body, inputs="f32", outputs=None):
+    return f"a: In[{inputs}, M, N]\nout: Out[{outputs or inputs}, M]\n{body}\n"
+
+
+def along(step, inputs="i32", outputs=None, first="a[i, j]"):
+    return rows(
+        f"out[i, j] = {first}\nfor k in range(1, N):\n  p = out[i, k - 1]\n  out[i, k] = {step}", inputs, outputs
+    )
+
+
+def best(step, type="f32"):
+    update = f"for k in range(1, N):\n  p = run[i, k - 1]\n  v = run[i, k]\n  run[i, k] = {step}"
+    return rows(f"run[i, j] = (a[i, j], i32(j))\n{update}\nout[i, j] = run[i, j][1]", type, "i32")
+
+
+IN_ORDER = {
+    "sum": along("out[i, k] + p", "f32"),
+    "sum in place": "out: InOut[f32, M, N]\nfor k in range(1, N):\n  out[i, k] += out[i, k - 1]\n",
+    "down columns": rows("out[i, j] = a[i, j]\nfor k in range(1, M):\n  out[k, j] += 0.5 * out[k - 1, j]", "f16"),
+    "returns": rows(
+        "g[i, j] = f32(0)\nfor k in range(N - 1, -1, -1):\n"
+        "  g[i, k] = a[i, k] + (0.9 * g[i, k + 1] if b[i, k] > 0 else 0)\nout[i, j] = g[i, j] - b[i, j]"
+    ),
+    "mirrored index": rows("out[i, j] = a[i, j]\nfor k in range(1, N):\n  out[i, N - 1 - k] += out[i, N - k]"),
+    "second order": rows(
+        "out[i, j] = 0\nfor k in range(2, N):\n"
+        "  out[i, k] = a[i, k] + 0.25 * a[i, k - 2] - 0.5 * out[i, k - 1] + 0.125 * out[i, k - 2]"
+    ),
+    "first element apart": rows(
+        "out[i, j] = 0\nif N > 0:\n  out[i, 0] = b[i, 0]\n"
+        "for k in range(1, N):\n  out[i, k] = a[i, k] - out[i, k - 1] / 2"
+    ),
+    "guarded": rows("out[i, j] = a[i, j]\nfor k in range(-3, N + 5):\n  if 0 < k < N:\n    out[i, k] *= out[i, k - 1]"),
+    "looks ahead": "out: InOut[f32, M, N]\n"
+    "for k in range(1, N - 1):\n  out[i, k] = out[i, k - 1] / 2 + out[i, k + 1]\n",
+    "a part": "out: InOut[f32, M, N]\nfor i in range(M // 3):\n  for k in range(N // 2 + 1, N):\n"
+    "    out[i, k] += out[i, k - 1]\n",
+    "ragged": rows(
+        "out[i, j] = a[i, j]\nfor k in range(1, clamp(i32(b[i, 0] * N), 0, N) if N > 0 else 0):\n"
+        "  out[i, k] += out[i, k - 1]"
+    ),
+    "channels": "a: In[u8, M, N, 3]\nout: Out[u8, M, N, 3]\nf[i, j, c] = f32(a[i, j, c])\nfor k in range(1, N):\n"
+    "  f[i, k, c] += 0.75 * (f[i, k - 1, c] - f[i, k, c])\nout[i, j, c] = u8(f[i, j, c])\n",
+    "automaton": along("b[i, (p + a[i, k]) % N]", "u8"),
+    "total": each_row("out[i] = 1\nfor k in range(N):\n  out[i] += a[i, k]"),
+    "every other, backwards": each_row("out[i] = 1\nfor k in range(N - 1, -1, -2):\n  out[i] = out[i] / 2 + a[i, k]"),
+    "triangle": each_row("out[i] = 0\nfor k in range(min(i, N)):\n  out[i] += a[i, k]"),
+    "mean and spread": each_row(
+        "s[i] = (f32(0), f32(0))\nfor k in range(N):\n  d = a[i, k] - s[i][0]\n  m = s[i][0] + d / (k + 1)\n"
+        "  s[i] = (m, s[i][1] + d * (a[i, k] - m))\nout[i] = s[i][1] + s[i][0]"
+    ),
+    "saturating": along("max(p + a[i, k] % 7 - 3, 0)"),
+    "a maximum and where, with NaN": best("(max(p[0], v[0]), v[1] if v[0] > p[0] else p[1])"),
+}
+ASSOCIATIVE = {
+    "integer sum": along("out[i, k] + p", "u8", "u32"),
+    "difference": along("p - a[i, k] + 3", "i16"),
+    "float minimum": along("min(a[i, k], p)", "f32"),
+    "segmented": along("a[i, k] + (0 if b[i, k] % 16 == 0 else p)", "i64"),
+    "masked": along("p ^ a[i, k] if b[i, k] > 0 else p"),
+    "last valid": along("p if isnan(a[i, k]) else a[i, k]", "f32"),
+    "hash": along("u8(31 * i32(p) + a[i, k])", "u8"),
+    "seen": along("p or a[i, k] == 3", "u8", "bool", first="a[i, j] == 3"),
+    "backwards": rows("out[i, j] = a[i, j]\nfor k in range(N - 2, -1, -1):\n  out[i, k] += out[i, k + 1]", "i32"),
+    "in place, down columns": "out: InOut[u16, M, N]\nfor k in range(2, M):\n  out[k, j] += out[k - 1, j]\n",
+    "first maximum": best("v if v[0] > p[0] else p"),
+    "last maximum": best("v if v[0] >= p[0] else p"),
+    "NaN starts anew": best("p if p[0] >= v[0] else v"),
+    "least magnitude": best("v if abs(v[0]) < abs(p[0]) else p"),
+    "a maximum and where": best("(max(p[0], v[0]), v[1] if v[0] > p[0] else p[1])", "u8"),
+    "last match": each_row("out[i] = -1\nfor k in range(N):\n  if a[i, k] < 9:\n    out[i] = k", "u8", "i64"),
+}
+
+
+def into_rows(body, out="Out"):
+    return f"a: In[f32, M, N]\nidx: In[i32, M]\nout: {out}[f32, V, N]\n{'out[v, j] = v' * (out == 'Out')}\n{body}\n"
+
+
+_AT_KEY = "for t in range(M):\n  v = idx[t]\n  if 0 <= v < V:\n    "
+SCATTERS = {
+    "add": into_rows(_AT_KEY + "out[v, j] += a[t, j]"),
+    "add in place": into_rows(_AT_KEY + "out[v, j] -= a[t, j]", "InOut"),
+    "average, backwards": into_rows(_AT_KEY.replace("(M)", "(M - 1, -1, -1)") + "out[v, j] = out[v, j] / 2 + a[t, j]"),
+    "if nearer": into_rows(_AT_KEY + "if a[t, j] < out[v, j]:\n      out[v, j] = a[t, j] + 0.5", "InOut"),
+    "overwrite": into_rows(_AT_KEY + "out[v, j] = a[t, j]"),
+    "overwrite in place": into_rows(_AT_KEY + "out[v, j] = a[t, j]", "InOut"),
+    "half of a row": into_rows(_AT_KEY + "for j in range(N // 2):\n      out[v, j] = a[t, j]"),
+    "by element": "a: In[f32, M, N]\nidx: In[i32, M, N]\nout: Out[f32, V, N]\nout[v, j] = 0\n"
+    "for t in range(M):\n  v = idx[t, j]\n  if 0 <= v < V:\n    out[v, j] += a[t, j]\n",
+    "splat": "a: In[f32, M, N]\nout: Out[f32, V + 1]\nout[v] = 0\n"
+    "for y in range(M):\n  for x in range(N):\n    out[clamp(i32(a[y, x] * 3), 0, V)] += x\n",
+}
+
+
+def awkward_values(type, shape, rng):
+    """With ties, NaN and both zeros, and with keys that repeat, come in runs, and fall outside."""
+    values = random_values(type, shape, rng)
+    if type.is_float and type.bits == 32:
+        special = rng.choice(np.float32([np.nan, 0.0, -0.0, 1.5, -1.5, 1.5, 2, 2]), shape)
+        return np.where(rng.random(shape) < 0.02, special, values)
+    return values
+
+
+def keys(shape, count, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(-1, count + 1, shape, dtype=np.int32)
+    return np.sort(values, axis=0) if seed % 2 else values
+
+
+def planned(text, typical=None):
+    return compile_source(text, "test.vp", Options(sizes=tuple((typical or {}).items())))
+
+
+def compiled(text, typical=None, seed=None):
+    return vecc.Pipeline(TextSource("test.vp", text), Options(sizes=tuple((typical or {}).items()), random_picks=seed))
+
+
+def check(pipeline, sizes, layout="aligned", device="emulator", given=None):
+    actual, wanted = (arguments_for(pipeline, sizes, layout, given=given, fill=awkward_values) for _ in "ab")
+    pipeline.on("reference")(**wanted[0])
+    pipeline.on(device)(**actual[0])
+    assert_same_outputs(pipeline.plan.buffers, actual, wanted, 0, f"{sizes}, {layout}")

@@ -1,0 +1,85 @@
+"""Scatters keep their order while their sources run in parallel."""
+
+import numpy as np
+import pytest
+
+import vecc
+from tests.support import arguments_for
+from tests.transform.ordered.programs import IN_ORDER, SCATTERS, check, compiled, keys, planned
+
+SIZES = [{"M": m, "N": n, "V": v} for m, n, v in ((0, 3, 2), (3, 0, 0), (1, 1, 1), (150, 9, 3), (40, 5, 90))]
+TYPICAL = {"M": 8192, "N": 1024, "V": 8192}
+
+
+def check_all_sizes(pipeline, name, device="emulator"):
+    for sizes, seed in [*((each, 0) for each in SIZES), (SIZES[3], 1)]:
+        shape = (sizes["M"], sizes["N"])[: 1 + (name == "by element")]
+        check(pipeline, sizes, device=device, given={"idx": keys(shape, sizes["V"], seed)})
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_the_automatic_schedule_runs_the_sources_in_parallel(name):
+    directive = "last_writer" if name in ("overwrite", "overwrite in place", "half of a row") else "sort"
+    typical = TYPICAL | {"N": 16} if name == "by element" else TYPICAL
+    assert f".{directive}(" in planned(SCATTERS[name], typical).schedule_text()
+    check_all_sizes(compiled(SCATTERS[name], typical), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "device"),
+    [
+        ("add", "sort(sparse=True)", "emulator"),
+        ("if nearer", "sort(sparse=True)", "emulator"),
+        ("overwrite in place", "sort()", "emulator"),
+        ("average, backwards", "sort()", "cpu"),
+        ("overwrite", "last_writer()", "cpu"),
+    ],
+)
+def test_written_forms(name, call, device):
+    check_all_sizes(compiled(f"{SCATTERS[name]}out.update(0).{call}\n"), name, device)
+
+
+def test_scatters_with_the_same_keys_share_their_last_writers():
+    first = SCATTERS["overwrite in place"]
+    text = f"other: InOut[f32, V, N]\n{first}{first[first.index('for t') :].replace('out[', 'other[')}"
+    assert len(planned(text, TYPICAL).plan.steps) == 4
+    check_all_sizes(compiled(text, TYPICAL), "")
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_the_work_grows_with_the_sources_and_not_with_their_square(is_sorted):
+    pipeline, counts = compiled(SCATTERS["add"] + "out.update(0).sort()\n", TYPICAL), []
+    for sources in (256, 1024):
+        given = {"idx": np.arange(sources, dtype=np.int32) * 2 // sources if is_sorted else keys(sources, 2, 0)}
+        profile = pipeline.profile(**arguments_for(pipeline, {"M": sources, "N": 1, "V": 2}, given=given)[0])
+        counts.append(profile.warp_instructions)
+    assert counts[1] < 5 * counts[0]
+
+
+def test_an_estimate_counts_every_row_that_a_sort_reads():
+    estimate = vecc.loads(SCATTERS["add"]).estimate(M=2048, N=512, V=2048, gpu="H100")
+    assert estimate.launches[-1].dram_bytes > 1.5 * 2048 * 512 * 4
+
+
+@pytest.mark.parametrize("name", ["add", "overwrite", "overwrite in place"])
+def test_the_printed_schedule_gives_the_same_kernels(name):
+    automatic = planned(SCATTERS[name], TYPICAL)
+    pasted = planned(SCATTERS[name] + automatic.schedule_text(), TYPICAL)
+    assert [pasted.kernel(step, "aligned").launch.grid for step in pasted.plan.steps] == [
+        automatic.kernel(step, "aligned").launch.grid for step in automatic.plan.steps
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "calls", "message"),
+    [
+        (SCATTERS["add"], "last_writer()", "earlier writers count too"),
+        (SCATTERS["add"], "sort().atomic()", "only one of"),
+        (SCATTERS["add"], "sort(t)", "wrong arguments"),
+        (SCATTERS["add"] + "out.sort()\n", "sort()", "is for an update"),
+        (IN_ORDER["sum"], "sort()", "only where it stores"),
+    ],
+)
+def test_a_wrong_call_is_refused(text, calls, message):
+    with pytest.raises(vecc.Error, match=message):
+        planned(f"{text}out.update(0).{calls}\n")

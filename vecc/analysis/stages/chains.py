@@ -1,0 +1,92 @@
+"""Questions about a stage that is a recurrence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import gcd
+
+from vecc.analysis.index.assume import assuming
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.composition import depending_on
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, Role, substitute, var, variables, walk
+from vecc.ir.pipeline import Loop
+from vecc.ir.stage import Assignment, Stage
+
+_SLOW = frozenset((Op.DIV, Op.SQRT, Op.MATH))
+_SLOW_NODES = 12
+"""About as much code as each of those is."""
+
+
+def is_stored_at_each_step(stage: Stage, assignment: Assignment) -> bool:
+    return stage.loops[-1].variable in variables(*assignment.indices)
+
+
+def in_memory_order(stage: Stage) -> list[Loop]:
+    """Its loops, as the access that moves the most bytes has them on its axes. Any that this lacks come first."""
+    step = stage.loops[-1].variable
+    accesses = [(each.indices, each.value.type) for each in stage.assignments]
+    accesses += [(call.args, call.type) for call in stage.calls()]
+    own = {loop.variable for loop in stage.loops}
+    moving = [(indices, type) for indices, type in accesses if step in variables(*indices)]
+    indices, _ = max(moving or accesses, key=lambda each: (len(own.intersection(variables(*each[0]))), each[1].bytes))
+    axis_of = {variable: axis for axis, index in enumerate(indices) for variable in variables(index)}
+    return sorted(
+        stage.loops, key=lambda loop: axis_of.get(loop.variable, len(indices) if loop is stage.loops[-1] else -1)
+    )
+
+
+def terms_of(values: Sequence[Expr], carries: Sequence[Expr]) -> list[Expr]:
+    """The largest parts of a step that need no carry, and so can be worked out ahead of it or by another thread.
+
+    Cheap arithmetic on indices alone does not count.
+    """
+    dependent = depending_on(carries, values)
+    operands = [*values, *(arg for node in walk(values) if node in dependent for arg in node.args)]
+    return [each for each in dict.fromkeys(operands) if each not in dependent and _is_worth_keeping(each)]
+
+
+def _is_worth_keeping(expr: Expr) -> bool:
+    return expr.level >= DATA_LEVEL or (expr.level > LAUNCH_LEVEL and any(node.op in _SLOW for node in walk([expr])))
+
+
+def staged_terms(
+    values: Sequence[Expr], carries: Sequence[Expr], step: Expr, interior: Expr, known: Knowledge
+) -> tuple[list[Expr], list[Expr]]:
+    """Of the terms that change from step to step: those that only steps outside the interior need, and the others."""
+    terms = [each for each in terms_of(values, carries) if step in variables(each)]
+    names = {each: var("term", Role.DATA, each.type, n, Phase.BOUNDS) for n, each in enumerate(terms)}
+    inner = assuming(known, [interior])
+    needed = set(walk(simplify(substitute(value, names), inner) for value in values))
+    return [each for each in terms if names[each] not in needed], [each for each in terms if names[each] in needed]
+
+
+def group_steps(values: Sequence[Expr], carries: Sequence[Expr]) -> int:
+    """How many steps to write out in a loop, so that its own cost is small and its code is too."""
+    dependent = depending_on(carries, values)
+    size = sum(_SLOW_NODES if node.op in _SLOW else 1 for node in dependent) + len(terms_of(values, carries))
+    return 32 if size <= 8 else 16 if size <= 24 else 8 if size <= 200 else 2
+
+
+def tile_layout(shape: Sequence[int], step_axis: int, element_bytes: int) -> tuple[list[int], int]:
+    """The strides of two tiles in shared memory, first that from one to the other, and their bytes.
+
+    Each chain's steps are followed by a gap, which puts the same step of neighbouring chains in other banks.
+    """
+    strides = [1]
+    for axis in reversed(range(len(shape))):
+        total = strides[0] * shape[axis]
+        if axis == step_axis:
+            total += strides[0] * (axis > 0)
+            total += -total % (16 // element_bytes)
+        strides.insert(0, total)
+    return strides, 2 * strides[0] * element_bytes
+
+
+def vector_shape(shape: Sequence[int], lanes: int) -> list[int]:
+    """The least corner of a dense tile that is a whole number of vectors: 4 x 3, for 4 lanes and rows of 3."""
+    found = []
+    for extent in reversed(shape):
+        found.append(lanes if extent % lanes == 0 else extent)
+        lanes //= gcd(lanes, found[-1])
+    return found[::-1]

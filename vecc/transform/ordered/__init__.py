@@ -1,0 +1,1 @@
+"""Rewrites of updates whose order matters: scans and other recurrences, and scatters."""

@@ -1,0 +1,80 @@
+"""The stages of a program, as the ones before and after an ordered update are folded into it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vecc.ir.pipeline import StageName
+from vecc.ir.stage import Array, Stage
+from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.readers import with_reader, without_stores_to
+from vecc.transform.ordered.recurrences import Refusal, can_be_folded
+
+_MOST_STORES = 8
+
+
+class Folding:
+    def __init__(self, stages: Sequence[Stage], schedule: Schedule) -> None:
+        self.stages, self._written = list(stages), schedule.written
+        self.fixed = set(schedule.traced)
+        """The functions that a directive or a trace needs in their written form."""
+        for each in schedule.directives:
+            if each.name in ("compute_at", "stage_at", "compute_with"):
+                names = [each.stage] * (each.name != "stage_at") + [*each.arguments]
+                self.fixed.update(name.func for name in names if isinstance(name, StageName))
+
+    def is_free(self, stage: Stage) -> bool:
+        """Whether the compiler may change its form."""
+        is_named = any(name._replace(reduction=None) == stage.name for name in self._written)
+        return not is_named and stage.array.name not in self.fixed and not stage.independent
+
+    def require_free(self, stage: Stage) -> None:
+        """For a stage that a directive asks to have rewritten."""
+        if stage.array.name in self.fixed:
+            raise Refusal("a trace, compute_at, compute_with or stage_at needs it as it is written")
+        if stage.independent:
+            raise Refusal("after last_writer() it has no ordered loop")
+
+    def replace(self, name: StageName, stages: Sequence[Stage]) -> None:
+        position = [stage.name for stage in self.stages].index(name)
+        self.stages[position : position + 1] = stages
+
+    def _is_read(self, array: Array, version: int) -> bool:
+        return any(c.ref.func is array and c.ref.version == version for stage in self.stages for c in stage.calls())
+
+    def definition_of(self, update: Stage) -> list[Stage]:
+        """The stages that fill its array before it, if they have no loops and nothing else reads what they store."""
+        before = self.stages[: self.stages.index(update)]
+        found = [stage for stage in before if any(each.target.func is update.array for each in stage.assignments)]
+        is_defined = found and found[0].name.update is None and not found[0].nest
+        is_hidden = not any(self._is_read(update.array, stage.assignments[0].target.version) for stage in found)
+        return found if is_defined and is_hidden and all(self.is_free(s) and can_be_folded(s) for s in found) else []
+
+    def take_definition(self, update: Stage) -> list[Stage]:
+        found = self.definition_of(update)
+        self.stages = [stage for stage in self.stages if stage not in found]
+        return found
+
+    def with_readers(self, scan: Stage) -> Stage:
+        """`scan` with the later stages that can share its kernel. Its own array is stored only if that is needed."""
+        own, position = scan.assignments[0].target, self.stages.index(scan)
+        passed: list[Stage] = []
+        for stage in self.stages[position + 1 :]:
+            may_join = self.is_free(stage) and len(scan.assignments) < _MOST_STORES
+            joined = with_reader(scan, own.func, stage) if may_join and _may_pass(stage, scan, passed) else None
+            scan, passed = (joined, passed) if joined else (scan, [*passed, stage])
+        self.stages[position:] = [scan, *passed]
+        is_updated = any(each.target.func is own.func for stage in passed for each in stage.assignments)
+        has_others = any(each.target.func is not own.func for each in scan.assignments)
+        is_needed = own.func.buffer or is_updated or self._is_read(own.func, own.version)
+        if has_others and not is_needed and all(call.ref.func is not own.func for call in scan.calls()):
+            self.stages[position] = without_stores_to(scan, own.func)
+        return self.stages[position]
+
+
+def _may_pass(stage: Stage, scan: Stage, others: Sequence[Stage]) -> bool:
+    """Whether `stage` can move up to `scan`, past the others."""
+    written = {each.target.func for other in others for each in other.assignments}
+    written |= {each.target.func for each in scan.assignments} - {scan.assignments[0].target.func}
+    touched = written | {call.ref.func for other in others for call in other.calls()}
+    return stage.array not in touched and written.isdisjoint(call.ref.func for call in stage.calls())

@@ -1,0 +1,96 @@
+"""Turn each update that walks along one axis into a recurrence, with what feeds it and reads it folded in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from msgspec.structs import replace
+
+from vecc.analysis.stages.dependence import is_order_free
+from vecc.ir.errors import Error
+from vecc.ir.names import unused_name
+from vecc.ir.pipeline import Directive
+from vecc.ir.stage import Stage
+from vecc.ir.staged import StagedProgram
+from vecc.schedule.directives.text import show_stage
+from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.chunks import in_chunks, why_not_in_chunks
+from vecc.transform.ordered.folding import Folding
+from vecc.transform.ordered.recurrences import Refusal, Walk
+
+_CHAINS_TO_FILL = 1024
+"""As many blocks fill any GPU."""
+_SHORTEST_CHUNK, _LONGEST_CHUNK = 256, 1 << 30
+
+
+def carry_scans(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    folding, chosen = Folding(program.roots, schedule), list(program.chosen)
+    for stage in program.roots:
+        if stage in folding.stages and (scan := _as_scan(stage, folding, schedule)):
+            stages, directives = _in_best_chunks(folding.with_readers(scan), schedule)
+            folding.replace(stages[-1].name, stages)
+            chosen += directives
+    return replace(program.with_roots(folding.stages), chosen=tuple(chosen))
+
+
+def _as_scan(stage: Stage, folding: Folding, schedule: Schedule) -> Stage | None:
+    """It takes the stage's place in `folding`."""
+    if stage.recurrence:
+        return stage
+    asked = schedule.directive(stage.name, "scan") or schedule.directive(stage.name, "chunk")
+    is_wanted = schedule.target.has_threads and stage.loops and folding.is_free(stage) and not is_order_free(stage)
+    if not asked and not is_wanted:
+        return None
+    try:
+        folding.require_free(stage)
+        walk = Walk(stage, schedule.sizes)
+    except Refusal as reason:
+        if asked:
+            raise reason.error(show_stage(stage.name), asked) from None
+        return None
+    folded = folding.take_definition(stage) if walk.covers_most else []
+    folding.replace(stage.name, [scan := walk.recurrence(folded)])
+    return scan
+
+
+def _in_best_chunks(scan: Stage, schedule: Schedule) -> tuple[Sequence[Stage], list[Directive]]:
+    step = scan.loops[-1].variable.symbol.name
+    if asked := schedule.directive(scan.name, "chunk"):
+        return in_chunks(scan, *_checked_chunks(asked, scan)), []
+    options: dict[str, tuple[Sequence[Stage], list[Directive]]] = {"in one pass": ([scan], [])}
+    if scan.name not in schedule.written and schedule.target.has_threads and not why_not_in_chunks(scan):
+        name = unused_name(f"{step}_chunk", [loop.variable.symbol.name for loop in scan.loops])
+        for length in _chunk_lengths(scan, schedule):
+            directive = Directive(scan.name, "chunk", (step, name, length))
+            options[f"in chunks of {length}"] = in_chunks(scan, name, length), [directive]
+    return schedule.search.cheapest(
+        f"the passes of {show_stage(scan.name)}",
+        options,
+        lambda option: schedule.seconds(StagedProgram(()).with_roots(option[0])),
+    )
+
+
+def _chunk_lengths(scan: Stage, schedule: Schedule) -> list[int]:
+    """Enough chunks to give each block one, or each thread."""
+    *chains, steps = map(schedule.sizes.count, scan.loops)
+    if prod(chains) >= 8 * _CHAINS_TO_FILL or steps < 8 * _SHORTEST_CHUNK:
+        return []
+    length = 1 << (steps * prod(chains) // _CHAINS_TO_FILL).bit_length() - 1
+    lengths = (min(max(each, _SHORTEST_CHUNK), steps // 4) for each in (length, length // 32, 4 * _SHORTEST_CHUNK))
+    return sorted({1 << each.bit_length() - 1 for each in lengths}, reverse=True)
+
+
+def _checked_chunks(directive: Directive, scan: Stage) -> tuple[str, int]:
+    names, owner = [loop.variable.symbol.name for loop in scan.loops], show_stage(scan.name)
+    usage = f"write chunk({names[-1]}, {names[-1]}o, 4096)"
+    match directive.arguments:
+        case (str(step), str(name), int(length)) if not directive.options and step == names[-1]:
+            if name in names:
+                raise Error(f"{owner} already has a loop {name}", directive.span, "choose another name")
+            if not 1 <= length <= _LONGEST_CHUNK:
+                raise Error(f"a chunk has from 1 to {_LONGEST_CHUNK:,} steps, and not {length:,}", directive.span)
+            if reason := why_not_in_chunks(scan):
+                raise Error(f"{owner} cannot run in chunks: {reason}", directive.span, "remove chunk()")
+            return name, length
+    raise Error("wrong arguments for chunk", directive.span, usage)
