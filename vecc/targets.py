@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from functools import cache
 from typing import Literal, NamedTuple, get_args
 
@@ -28,6 +30,9 @@ class Target(Struct, frozen=True):
     """A thread's lanes sit side by side in vector registers, as on a CPU. Otherwise its registers are 32-bit words."""
     has_paired_min_max: bool = False
     """One instruction takes the `min` or `max` of both `f16` halves of a word."""
+    cores: int = 1
+    cache_bytes: tuple[int, ...] = ()
+    """Of a CPU: its three levels of cache for data."""
 
     @property
     def has_threads(self) -> bool:
@@ -62,7 +67,8 @@ def find_target(name: str, arch: str | None = None) -> Target:
     """From the names that a user gives. LLVM and the driver are loaded only to ask about this machine."""
     if name == "cpu":
         found = processor(arch)
-        return cpu_target(found.name, found.vector_bytes)
+        target = cpu_target(found.name, found.vector_bytes)
+        return target if found in _X86_LEVELS else replace(target, cores=usable_cores(), cache_bytes=_own_caches())
     if (name, arch) != ("cuda", "native"):
         return gpu_target(name, arch)
     from vecc.nvidia import driver
@@ -122,6 +128,9 @@ _X86_LEVELS = (
     Processor("x86-64-v3", ("+avx2", "+f16c")),
     Processor("x86-64-v4", ("+avx2", "+f16c", "+avx512bw")),
 )
+_USUAL_CORES, _USUAL_CACHE_BYTES = 8, (32 << 10, 512 << 10, 16 << 20)
+_GLIBC_CACHE_SIZES = (188, 191, 194)
+"""`_SC_LEVEL1_DCACHE_SIZE` and those of the next two levels, which Python has no names for."""
 
 
 @cache
@@ -137,6 +146,20 @@ def processor(arch: str | None) -> Processor:
     return known[arch]
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _own_caches() -> tuple[int, ...]:
+    """The usual size stands in for each that the system does not give."""
+    sizes = list(_USUAL_CACHE_BYTES)
+    for level, name in enumerate(_GLIBC_CACHE_SIZES if "CS_GNU_LIBC_VERSION" in os.confstr_names else ()):
+        with suppress(OSError, ValueError):
+            sizes[level] = max(os.sysconf(name), 0) or sizes[level]
+    return tuple(sizes)
+
+
 def cpu_target(arch: str, vector_bytes: int) -> Target:
     """A block is one thread, which has its shared memory to itself."""
     return Target(
@@ -148,6 +171,8 @@ def cpu_target(arch: str, vector_bytes: int) -> Target:
         max_threads=1,
         alignment_rule="none",
         has_vector_registers=True,
+        cores=_USUAL_CORES,
+        cache_bytes=_USUAL_CACHE_BYTES,
     )
 
 

@@ -12,7 +12,7 @@ import vecc
 from benchmarks.workloads import ROOT
 
 PIPELINES = ROOT / "testdata" / "workloads"
-LEAST_TURNS, _MOST_TURNS, _SECONDS = 5, 200, 0.5
+LEAST_TURNS, _MOST_TURNS = 5, 200
 _HOPELESS = 3
 """A peer this many times slower than the best is not timed again."""
 
@@ -48,11 +48,11 @@ def _milliseconds(call: Call) -> float:
     return 1e3 * (time.process_time() - started)
 
 
-def least_times(calls: Mapping[str, Call]) -> dict[str, float]:
+def least_times(calls: Mapping[str, Call], seconds: float = 0.5) -> dict[str, float]:
     """In ms of CPU time. The calls take turns, so that a busy moment slows them all. Each has run before."""
     least, started = {name: _milliseconds(call) for name, call in calls.items()}, time.process_time()
     for turn in range(1, _MOST_TURNS):
-        if turn >= LEAST_TURNS and time.process_time() - started > _SECONDS:
+        if turn >= LEAST_TURNS and time.process_time() - started > seconds:
             break
         best_peer = min((ms for name, ms in least.items() if name != "vecc"), default=0)
         for name, call in calls.items():

@@ -336,7 +336,7 @@ def _place(draft, source, stages, sites, lines):
 
 
 def _stage_copy(draft, source, host, loop):
-    text = f"{source.name}.stage_at({host.handle}, {loop})"
+    text = f"{source.name}.{draft.dice.choice(('stage_at', 'stage_at', 'pad_at'))}({host.handle}, {loop})"
     if draft.dice.chance(0.5):
         return text
     lanes = max(2, 16 // ELEMENT_TYPES[source.types[0]].bytes >> draft.dice.randint(0, 1))

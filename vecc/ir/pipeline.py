@@ -193,7 +193,8 @@ class Directive(Struct, frozen=True):
 ORDERED_DIRECTIVES = ("scan", "chunk", "sort", "last_writer")
 DIRECTIVES = (
     *("split", "tile", "fuse", "reorder", "vectorize", "unroll", "gpu_blocks", "gpu_threads", "gpu_tile"),
-    *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "atomic", "privatize", "partials", "slide"),
+    *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "pad_at"),
+    *("atomic", "privatize", "partials", "slide"),
     *ORDERED_DIRECTIVES,
 )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
@@ -23,6 +24,7 @@ from vecc.lower.context import Context
 
 _PADDING_BYTES = 32
 """Each row of scratch, and each shared array, takes a multiple of this: the widest access on a GPU."""
+_LINE_BYTES, _LEAST_PADDED_LINES = 64, 8
 
 
 class ArrayStorage(Struct, frozen=True):
@@ -121,6 +123,18 @@ def local_storage(
     if shared:
         size_bytes += -size_bytes % _PADDING_BYTES
     return Storage(name, type, "shared" if shared else "register", extents, tuple(strides), size_bytes=size_bytes)
+
+
+def with_rows_on_lines(tile: Storage) -> Storage:
+    """On a CPU each long row takes an odd number of cache lines, so that a column spreads over the cache's sets."""
+    size = tile.type.bytes
+    if len(tile.shape) < 2 + bool(channel_count(tile.shape)):
+        return tile
+    row_axis = len(tile.shape) - (2 if channel_count(tile.shape) else 1)
+    if (lines := -(-tile.strides[row_axis - 1].integer * size // _LINE_BYTES)) < _LEAST_PADDED_LINES:
+        return tile
+    strides, total = _padded_strides(tile.shape, tile.type, (lines | 1) * _LINE_BYTES)
+    return replace(tile, strides=tuple(strides), size_bytes=total.integer * size)
 
 
 def address_of(storage: Storage, indices: Sequence[Expr], known: Knowledge) -> Poly:

@@ -79,6 +79,8 @@ class _NestBuilder:
     def nest(self, stage: Stage, variant: Variant, level: ComputeLevel) -> Nest:
         """Reductions are scheduled first, since those that take threads limit what the stage's own loops can do."""
         is_automatic = stage in self._tiled or (level == "root" and self.schedule.is_automatic(stage, self.program))
+        if stage in self._tiled and level != "root":
+            self._given |= {loops.stage: loops for loops in self.situation.cheapest_inside(stage, self.situation).loops}
         nodes = [node for node in walk(stage.expressions()) if node.op is Op.REDUCTION]
         choices, orders = self._reduction_loops(nodes, stage, variant, is_automatic)
         shared = [node for node in nodes if orders[node.reduction.name].first(LoopKind.THREAD)]

@@ -85,6 +85,7 @@ class Scheduler:
         situation = Situation(
             variant, inputs.options, inputs.features, self.program, inputs.written, buffer_variants=own
         )
+        situation = replace(situation, cheapest_inside=self._cheapest_inside)
         if len(kinds) == 1:
             return self._candidates_in(stage, replace(situation, variant=kinds.pop()))
         # A tie goes to the first, and stores suffer most from the wrong kind.
@@ -108,10 +109,20 @@ class Scheduler:
                 found[peeled.label] = schedule_root(stage, peeled, each.situation, self.schedule)
         return found
 
+    def _cheapest_inside(self, stage: Stage, situation: Situation) -> Candidate:
+        if (key := ("inside", situation.variant, stage)) not in self._tried:
+            alone = replace(situation, program=StagedProgram(((stage,),)), is_root=False)
+            self._tried[key] = self._candidates_in(stage, alone)
+        found, question = self._tried[key], f"the loops of {show_stage(stage.name)} in a tile ({situation.variant})"
+        label = self.schedule.search.cheapest(
+            question, {each: each for each in found}, lambda each: found[each].seconds
+        )
+        return Candidate(label, found[label].choices)
+
     def _candidates_in(self, stage: Stage, situation: Situation) -> dict[str, ScheduledRoot]:
         inputs, found = self.schedule, {}
         families = [inputs.rules.for_scans] if stage.recurrence else inputs.rules.families
-        families = families if inputs.is_automatic(stage, self.program) else ()
+        families = families if inputs.is_automatic(stage, situation.program) else ()
         for candidate in (candidate for family in families for candidate in family(stage, situation)):
             with suppress(Error):
                 found[candidate.label] = schedule_root(stage, candidate, situation, inputs)

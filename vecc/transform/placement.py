@@ -18,9 +18,10 @@ from vecc.ir.staged import Attachment, StagedProgram
 from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
+from vecc.transform.padded_copies import with_padded_copy
 
 _PLACEMENTS = ("inline", "compute_root", "compute_at")
-_ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2}
+_ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2, "pad_at": 2}
 _USAGE = {1: "(g)", 2: "(g, v), where v is a loop of g", 0: "()"}
 
 
@@ -42,6 +43,9 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
     attached = {name: directive for name, directive in settled.items() if directive.name == "compute_at"}
     for directive in (each for each in schedule.directives if each.name == "stage_at"):
         stages, name = _with_staged_copy(directive, stages)
+        attached[name] = directive
+    for directive in (each for each in schedule.directives if each.name == "pad_at"):
+        stages, name = _with_padded_copy(directive, stages, attached, schedule)
         attached[name] = directive
     attachments, chosen = list(program.attachments), list(program.chosen)
     for name, array in {stage.array.name: stage.array for stage in stages}.items():
@@ -138,6 +142,26 @@ def _with_staged_copy(directive: Directive, stages: list[Stage]) -> tuple[list[S
     copier, position = through_copy(users[0], name, reads)[1], stages.index(users[0])
     stages = [with_reads_from(stage, copier.array, reads) if stage in users else stage for stage in stages]
     return [*stages[:position], copier, *stages[position:]], name
+
+
+def _with_padded_copy(
+    directive: Directive, stages: list[Stage], attached: Mapping[str, Directive], schedule: Schedule
+) -> tuple[list[Stage], str]:
+    """For a `pad_at`, which serves the host and all that is computed in the same loop. With no edges it only copies."""
+    (host, _), source = directive.arguments, directive.stage.func
+    assert isinstance(host, StageName)
+    inside = {name for name, each in attached.items() if each.arguments == directive.arguments}
+    users = [
+        s
+        for s in stages
+        if s.name.func in inside or (s.name.func == host.func and host.update in (None, s.name.update))
+    ]
+    if (found := with_padded_copy(source, host.func, users, schedule)) is None:
+        return _with_staged_copy(directive, stages)
+    changed, copier = found
+    first = users[changed.index(copier)]
+    new = dict(zip(users, (each for each in changed if each is not copier), strict=True))
+    return [each for s in stages for each in (*[copier] * (s is first), new.get(s, s))], copier.array.name
 
 
 def _check_attachments(program: StagedProgram) -> None:

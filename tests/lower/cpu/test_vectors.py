@@ -82,8 +82,9 @@ def test_arithmetic_is_in_whole_vectors_of_the_narrowest_type(name, wanted, unwa
 
 @needs_x86
 def test_a_stencil_loads_each_tap_where_it_starts():
-    assert main_path("bench/jacobi", Load) == ["f32x8"] * 10
-    assert main_path("bench/jacobi", Store) == ["f32x8"] * 2
+    text = source_of("bench/jacobi") + '\nout.vectorize(x, 16, tail="spread")'
+    assert main_path(text, Load) == ["f32x8"] * 10
+    assert main_path(text, Store) == ["f32x8"] * 2
 
 
 @needs_x86

@@ -19,7 +19,7 @@ from vecc.targets import TargetName
 
 METHODS = (*DIRECTIVES, "update", "reduction")
 
-_STAGE_FIRST = ("compute_at", "stage_at", "compute_with")
+_STAGE_FIRST = ("compute_at", "stage_at", "pad_at", "compute_with")
 _LEADING_VARIABLES = {"split": 3, "tile": 6, "vectorize": 1, "unroll": 1, "partials": 1, "scan": 1, "chunk": 2}
 """How many loop variables come before the constants."""
 _HABITS = {
@@ -47,10 +47,10 @@ def call(evaluator: SyntaxEvaluator, owner: Value, method: str, node: ast.Call, 
     arguments = [_argument(evaluator, method, node.args, position, scope) for position in range(len(node.args))]
     options = [(str(keyword.arg), _option(evaluator, keyword.value, scope)) for keyword in node.keywords]
     evaluator.builder.schedule(Directive(stage, method, tuple(arguments), tuple(options), span))
-    if method != "stage_at":
+    if method not in ("stage_at", "pad_at"):
         return stage
     if not arguments or not isinstance(consumer := arguments[0], StageName):
-        raise Error("`stage_at` needs a function and one of its loops", span, "write `a.stage_at(g, v)`")
+        raise Error(f"`{method}` needs a function and one of its loops", span, f"write `a.{method}(g, v)`")
     return StageName(f"{stage.func}@{consumer.func}")
 
 

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.period import period
 from vecc.analysis.index.poly import Poly
-from vecc.analysis.index.simplify import nonnegative, simplify
-from vecc.ir.build import add, all_of, ceildiv, clamp, le, lt, maximum, minimum, mul, select, sub
-from vecc.ir.expr import ONE, ZERO, Expr, Op, variables, walk
-from vecc.ir.stmt import Allocate, Block, For, Let, Marked, Write, all_operands, statements, substitute_in
+from vecc.analysis.index.simplify import as_inequality, nonnegative, simplify
+from vecc.ir.build import add, all_of, ceildiv, clamp, conjuncts, le, lt, maximum, minimum, mul, select, sub
+from vecc.ir.expr import DATA_LEVEL, ONE, ZERO, Expr, Op, variables, walk
+from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Stmt, Write, all_operands, statements, substitute_in
 from vecc.lower.context import Context
 from vecc.lower.edges.interior import find_interior, solve_for, tightest, without_term
 from vecc.lower.edges.spread import Vectors, edge_of
@@ -51,14 +51,13 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
     in_range = (le(0, counter), le(counter, most))
     facts = (*in_range, *(nonnegative(limit, known) for limit in limits), *dict.fromkeys(preconditions))
     position = Let(counter, minimum(add(first, mul(stride, trip)), last))
-    outside = add(edge_number, select(lt(edge_number, mul(step, first)), 0, maximum(covered, 0)))
-    edges = For(
-        edge_number,
-        ZERO,
-        sub(extent, covered),
-        ONE,
-        (Let(element, minimum(outside, longest - 1)), edge_of(vectors, element, preconditions)),
-    )
+    edge = edge_of(vectors, element, preconditions)
+    start, stop = _guarded_range(edge, element, extent, known)
+    before = maximum(sub(minimum(mul(step, first), stop), start), 0)
+    after = maximum(add(mul(step, first), covered), start)
+    outside = add(edge_number, select(lt(edge_number, before), start, sub(after, before)))
+    count = sub(extent, covered) if (start, stop) == (ZERO, extent) else add(before, maximum(sub(stop, after), 0))
+    edges = For(edge_number, ZERO, count, ONE, (Let(element, clamp(outside, 0, longest - 1)), edge))
     only_row_end = not preconditions and limits == [whole]
     # The clamps to constants change no value. They show the region analysis how far a tile's reads can reach.
     return (
@@ -69,6 +68,29 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
         For(trip, ZERO, trips, ONE, (position, Marked("main", (), interior, facts))),
         replace(edges, most_trips=lanes - 1) if only_row_end else edges,
     )
+
+
+def _guarded_range(edge: Stmt, element: Expr, extent: Expr, known: Knowledge) -> tuple[Expr, Expr]:
+    """The elements that the guards around all of `edge` let in: of a tile, those that lie inside the image."""
+    known, limits = known.copy(), []
+    known.ranges[element] = (0, max(known.range(extent)[1], 0))
+    bound = set[Expr]()
+    body: Block = (edge,)
+    while len(body) == 1 and isinstance(stmt := body[0], Marked | For | If | Allocate):
+        if isinstance(stmt, For):
+            bound.add(stmt.variable)
+        elif isinstance(stmt, If):
+            if stmt.otherwise:
+                break
+            parts = (each for each in conjuncts(stmt.condition) if each.level < DATA_LEVEL)
+            found = (as_inequality(each, known) for each in parts if bound.isdisjoint(variables(each)))
+            limits += [each for each in found if each and _is_linear_in(element, each) and known.fits(each)]
+        body = stmt.body
+    if not limits:
+        return ZERO, extent
+    inside = known.poly(extent).minus(Poly.atom(element)).shifted(-1)
+    start, stop = solve_for(element, tightest([inside, *limits]), past_end=1)
+    return simplify(start, known), simplify(stop, known)
 
 
 def _can_repeat(body: Block) -> bool:

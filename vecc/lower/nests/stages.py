@@ -43,7 +43,7 @@ from vecc.lower.nests.scans.build import build_scan
 from vecc.lower.nests.scans.steps import Result
 from vecc.lower.nests.trace import log_writes
 from vecc.lower.nests.windows import window_into
-from vecc.lower.storage import ArrayStorage, element_name, global_storage, local_storage, read
+from vecc.lower.storage import ArrayStorage, element_name, global_storage, local_storage, read, with_rows_on_lines
 
 MAX_PRIVATE_BYTES = 16 << 10
 """The most that one function computed inside a thread may take."""
@@ -208,6 +208,7 @@ class _StageBuilder:
         shape = [size.integer for _, size in region]
         by_column = is_read_by_column(placeholders, consumer)
         storages = [local_storage(old.name, old.type, shape, shared, by_column) for old in placeholders]
+        storages = list(map(with_rows_on_lines, storages)) if self.context.target.has_vector_registers else storages
         self._reserve(producer, shape, sum(storage.size_bytes for storage in storages) * surroundings.copies, shared)
 
         barrier: Block = (Barrier(),) if shared else ()

@@ -22,6 +22,7 @@ from vecc.ir.expr import Role
 from vecc.ir.plan import Launch
 from vecc.runtime.cpu.watcher import Caller, link_caller
 from vecc.runtime.planning import Extents
+from vecc.targets import usable_cores
 
 _LEAST_RANGE_SECONDS = 50e-6
 """Waking another thread for less work than this loses time."""
@@ -162,7 +163,7 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.cores = usable_cores()
         self._launchs: SimpleQueue[_SharedLaunch] = SimpleQueue()
         self._workers = 0
         self._starting = threading.Lock()

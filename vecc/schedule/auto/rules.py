@@ -50,6 +50,9 @@ class Situation(Struct, frozen=True):
     def variant_of(self, array: Array) -> Variant:
         return self.buffer_variants.get(array.name, self.variant)
 
+    cheapest_inside: Callable[[Stage, Situation], Candidate] = lambda stage, situation: Candidate("")
+    """The best of a stage's candidates for when it runs in a tile, whatever the tile's size."""
+
     @property
     def sizes(self) -> TypicalSizes:
         return self.features.sizes

@@ -19,13 +19,17 @@ def show_directives(directives: Iterable[Directive], functions: Container[str]) 
     """One line for each stage of the named functions. Stages that the compiler made cannot be scheduled."""
     lines: dict[StageName, str] = {}
     for directive in directives:
-        if directive.stage.func in functions:
+        if directive.stage.func in functions or directive.stage in lines:
             arguments = [show_stage(each) if isinstance(each, StageName) else str(each) for each in directive.arguments]
             arguments += [
                 f'{key}="{value}"' if isinstance(value, str) else f"{key}={value}" for key, value in directive.options
             ]
-            line = lines.get(directive.stage, show_stage(directive.stage))
-            lines[directive.stage] = f"{line}.{directive.name}({', '.join(arguments)})"
+            stage = directive.stage
+            # The call gives the copy, whose own directives follow it.
+            if directive.name in ("stage_at", "pad_at") and isinstance(host := directive.arguments[0], StageName):
+                stage = StageName(f"{stage.func}@{host.func}")
+            line = lines.get(stage, show_stage(directive.stage))
+            lines[stage] = f"{line}.{directive.name}({', '.join(arguments)})"
     return "".join(line + "\n" for line in lines.values())
 
 

@@ -19,8 +19,8 @@ class Folding:
         self.fixed = set(schedule.traced)
         """The functions that a directive or a trace needs in their written form."""
         for each in schedule.directives:
-            if each.name in ("compute_at", "stage_at", "compute_with"):
-                names = [each.stage] * (each.name != "stage_at") + [*each.arguments]
+            if each.name in ("compute_at", "stage_at", "pad_at", "compute_with"):
+                names = [each.stage] * (each.name not in ("stage_at", "pad_at")) + [*each.arguments]
                 self.fixed.update(name.func for name in names if isinstance(name, StageName))
 
     def is_free(self, stage: Stage) -> bool:

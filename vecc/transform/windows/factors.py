@@ -154,7 +154,7 @@ class _Factors:
 
     def _may_add_function(self) -> bool:
         """A written schedule that computes functions inside loops must say where this one goes."""
-        has_tiles = any(each.name in ("compute_at", "stage_at") for each in self._schedule.directives)
+        has_tiles = any(each.name in ("compute_at", "stage_at", "pad_at") for each in self._schedule.directives)
         return not has_tiles or self._next_name() in self._functions.named
 
     def _factored(self, window: Expr, loops: Sequence[Loop]) -> Expr:

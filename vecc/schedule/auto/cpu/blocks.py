@@ -1,0 +1,126 @@
+"""The loops around a stage's vectors: blocks for the cores, and the rows or tiles in each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import inf
+
+from msgspec import Struct
+
+from vecc.analysis.stages.dependence import is_formula_loop
+from vecc.analysis.stages.reads import constant_count, free_variables, reads_along
+from vecc.ir.expr import DATA_LEVEL, Expr, variables
+from vecc.ir.pipeline import Loop
+from vecc.ir.stage import Stage, outermost_reductions
+from vecc.ir.staged import TileSize
+from vecc.schedule.auto.choice import ChosenLoops, part_of
+from vecc.schedule.auto.common import ROW_CHUNK
+from vecc.schedule.auto.cpu.roles import ParallelLoops
+from vecc.schedule.auto.rules import Situation
+
+Name = Expr | str
+
+_SCAN_BYTES = 4096
+"""How much of each row a block takes through an update that runs down columns."""
+_MOST_UNROLLED = 32
+
+
+def tile_loop(x: Expr) -> str:
+    """The loop over a stage's tiles along this variable."""
+    return part_of(x, "tile")
+
+
+class BlockLoops(Struct):
+    stage: Stage
+    loops: ParallelLoops
+    x: Expr
+    situation: Situation
+    choice: ChosenLoops
+
+    def add(self, lanes: int, copied: Expr | None, count: int, tile: TileSize | None, in_lanes: bool) -> None:
+        """From the outside in: blocks, the loops within a block, `x`, `count` values of `copied`, lanes, channels."""
+        is_whole = copied is not None and self.loops.extents.get(copied) == count and not (tile and self._is_y(copied))
+        outer = [variable for variable in self.loops.outer if not (is_whole and variable is copied)]
+        if copied is not None and not is_whole and not self._is_y(copied):
+            # Its further values read what the first did, so they follow while the row is still in the cache.
+            outer.remove(copied)
+            blocks, within = self._split_into_blocks(outer, tile)
+            within.append(copied)
+        else:
+            blocks, within = self._split_into_blocks(outer, tile)
+        copies: list[Name] = [] if copied is None else [copied] if is_whole else self._split_off(copied, "copy", count)
+        lane = self._split_off(self.x, "lane", lanes, tail="spread")
+        self._order([*blocks, *within, self.x], copies, lane, in_lanes)
+        if self.situation.is_root:
+            self._on_blocks(blocks)
+
+    def _is_y(self, variable: Expr) -> bool:
+        return variable is self.loops.outer[-1]
+
+    def _split_into_blocks(self, outer: Sequence[Expr], tile: TileSize | None) -> tuple[list[Name], list[Name]]:
+        """The loops over blocks, and those between them and `x`."""
+        x = self.x
+        around: list[Name] = [loop.variable for loop in self._loops_around()]
+        if tile and outer:
+            y = outer[-1]
+            self.choice.add("tile", y, x, tile_loop(y), tile_loop(x), y, x, *tile)
+            short = [each for each in outer[:-1] if is_whole_in_tile(self.loops, each)]
+            return [*(each for each in outer[:-1] if each not in short), tile_loop(y), tile_loop(x)], [
+                y,
+                *short,
+                *around,
+            ]
+        if tile:
+            self.choice.add("split", x, tile_loop(x), x, tile[1])
+            return [tile_loop(x)], around
+        if self.situation.is_root and (chunk := self._chunk()):
+            self.choice.add("split", x, part_of(x, "chunk"), x, chunk)
+            return [*outer, part_of(x, "chunk")], around
+        return [*outer], around
+
+    def _split_off(self, variable: Expr, part: str, factor: int, **options: str) -> list[Name]:
+        """The new inner loop, unless the factor is too small to make one."""
+        if factor <= 1:
+            return []
+        self.choice.add("split", variable, variable, part_of(variable, part), factor, **options)
+        return [part_of(variable, part)]
+
+    def _order(self, loops: Sequence[Name], copies: Sequence[Name], lane: Sequence[Name], in_lanes: bool) -> None:
+        """`loops` go outermost, and any ordered loops of an update that are not among them go innermost."""
+        channel = [self.loops.channel] if self.loops.channel else []
+        placed = (*loops, *channel, *self.loops.outer)
+        serial = [loop.variable for loop in self.stage.loops if loop.variable not in placed]
+        self.choice.add("reorder", *loops, *copies, *lane, *channel, *serial)
+        for each in copies:
+            self.choice.add("unroll", each)
+        for each in [*lane, *channel] if in_lanes else ():
+            self.choice.add("vectorize", each)
+
+    def _on_blocks(self, names: Sequence[Name]) -> None:
+        """A grid has three axes."""
+        for name in names[1:-2]:
+            self.choice.add("fuse", names[0], name, names[0])
+        if names:
+            self.choice.add("gpu_blocks", *names[: len(names) > 2], *names[-2:])
+
+    def _chunk(self) -> int | None:
+        """How much of a long row one block takes. None where each chunk would repeat a reduction of its whole row."""
+        reductions = outermost_reductions(self.stage.expressions())
+        chunk = _SCAN_BYTES // self.stage.array.types[0].bytes if self._loops_around() or reductions else ROW_CHUNK
+        is_local = all(self.x in free_variables(node) for node in reductions)
+        return chunk if is_local and self.loops.extents.get(self.x, inf) > chunk else None
+
+    def _loops_around(self) -> list[Loop]:
+        """An update's ordered loops go around the row if they walk down columns, and not inside each vector."""
+        stage, parallel = self.stage, (*self.loops.outer, self.x, self.loops.channel)
+        ordered = [loop for loop in stage.loops if loop.variable not in parallel]
+        is_plain = all(map(is_formula_loop, ordered)) and list(stage.nest[: len(stage.loops)]) == stage.loops
+        moving = {variable for call in reads_along(stage.calls(), self.x) for variable in variables(*call.args[:-1])}
+        from_data = any(index.level >= DATA_LEVEL for index in stage.assignments[0].indices)
+        walks_down = any(loop.variable in moving and (constant_count(loop) or inf) > _MOST_UNROLLED for loop in ordered)
+        return ordered if is_plain and walks_down and not from_data else []
+
+
+def is_whole_in_tile(loops: ParallelLoops, variable: Expr) -> bool:
+    """Whether it is so short that each tile has all its values, as it has all of an image's planes."""
+    return loops.extents.get(variable, inf) <= _MOST_UNROLLED

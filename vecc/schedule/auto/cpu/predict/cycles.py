@@ -1,0 +1,176 @@
+"""The cycles that one core spends on one body of a kernel, if all that it touches is in its first cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import ceil, log2, prod
+
+from msgspec import Struct
+
+from vecc.analysis.stages.dependence import running_reads
+from vecc.cost.processors import Processor
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, walk
+from vecc.ir.interning import cache_of_nodes
+from vecc.ir.layout import MAX_CHANNELS
+from vecc.ir.stmt import LoopKind
+from vecc.schedule.auto.cpu.predict.edges import scalar_columns
+from vecc.schedule.auto.cpu.predict.nesting import Nesting
+from vecc.schedule.auto.cpu.predict.prices import price_of
+from vecc.schedule.auto.cpu.predict.widths import lane_bytes, usual_bytes
+from vecc.schedule.auto.features.bodies import Access, Work
+from vecc.schedule.auto.features.footprints import byte_runs, runs_on_axis, stretches
+from vecc.schedule.auto.features.motion import Motion
+from vecc.schedule.auto.features.placed import Placed
+from vecc.schedule.auto.rules import Situation
+
+_LOOP_INSTRUCTIONS = 3
+_LOOP_START_CYCLES = 6
+_LANE_CYCLES = 1
+"""To load or store one lane on its own."""
+_LATENCY_CYCLES = 3
+_THROUGH_MEMORY_CYCLES = 5
+_SPARE_REGISTERS = 4
+_INDEX_INSTRUCTIONS = 4
+"""For each access at an edge, which works out its own clamps."""
+
+
+class _Trip(Struct):
+    """The instructions of one trip of the innermost loop."""
+
+    operations: float = 0
+    loads: float = 0
+    stores: float = 0
+    lane_cycles: float = 0
+
+    def cycles(self, machine: Processor) -> float:
+        issued = (self.operations + self.loads + self.stores + _LOOP_INSTRUCTIONS) / machine.issued_per_cycle
+        memory = self.loads / machine.loads_per_cycle + self.stores / machine.stores_per_cycle
+        return self.lane_cycles + max(self.operations / machine.operations_per_cycle, memory, issued)
+
+
+def core_cycles(placed: Placed, machine: Processor, situation: Situation) -> float:
+    nesting = Nesting(placed)
+    inner = prod(loop.extent for loop in [each for each in nesting.serial if each.extent > 1][-1:])
+    in_vectors = _TripCycles(placed, nesting, machine, situation)
+    cycles = nesting.trips * (in_vectors.total() + (_LOOP_START_CYCLES + in_vectors.folding_cycles()) / inner)
+    if nesting.vector and (columns := scalar_columns(placed, nesting)):
+        at_edge = Nesting(placed, at_edge=True)
+        in_turn = at_edge.trips / nesting.trips / nesting.vector[0].extent
+        cycles += columns * in_turn * _TripCycles(placed, at_edge, machine, situation).total(_INDEX_INSTRUCTIONS)
+    return cycles
+
+
+class _TripCycles:
+    def __init__(self, placed: Placed, nesting: Nesting, machine: Processor, situation: Situation) -> None:
+        self.body, self.stage, self.widths = placed.body, placed.nest.stage, lane_bytes(placed.nest.stage)
+        self.nesting, self.machine, self.situation = nesting, machine, situation
+
+    def total(self, instructions_per_load: int = 0) -> float:
+        trip = _Trip(sum(map(self._instructions, self.body.work)))
+        for access in self.body.accesses:
+            self._add_access(trip, access)
+        trip.operations += instructions_per_load * trip.loads
+        if (accumulators := self._accumulators()) + _SPARE_REGISTERS > self.machine.registers:
+            trip.lane_cycles += accumulators / self.machine.stores_per_cycle
+        return max(trip.cycles(self.machine), self._waiting_cycles(trip))
+
+    def _registers(self, lanes: float, size_bytes: float) -> int:
+        return ceil(lanes * size_bytes / self.machine.vector_bytes - 0.1) or 1
+
+    def _instructions(self, work: Work) -> float:
+        """A vector that is shifted along its lanes is another vector, so only unrolled copies share their work."""
+        used = {variable: rate for variable, rate, _ in work.reach}
+        count = prod(
+            max(values * used[variable], 1) for variable, values in self.nesting.lanes.items() if variable in used
+        )
+        each = sum(
+            number * price_of(operation) * self._registers(count, self.widths.get(operation[:2], 4))
+            for operation, number in work.operations.items()
+        )
+        return each * work.instances(self.nesting.copies) * self.nesting.share_of_trips(used)
+
+    def _add_access(self, trip: _Trip, access: Access) -> None:
+        nesting, size = self.nesting, access.type.bytes
+        used = _moved_by(access.motions)
+        alone = len(access.points) * prod(count for variable, count in nesting.copies.items() if variable in used)
+        axes = range(len(access.shape))
+        shared = prod(run.values for axis in axes for run in runs_on_axis(access, axis, nesting.copy_pieces))
+        count = min(alone, shared) * nesting.share_of_trips(used)
+        lanes, instructions = nesting.lanes_of(used), 1.0
+        if lanes > 1:
+            pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, MAX_CHANNELS * size)
+            is_steady = all(m.is_plain or nesting.lanes.keys().isdisjoint(_moved_by([m])) for m in access.motions)
+            if self._is_transposed(access, pieces):
+                instructions = self._registers(lanes, size)
+                trip.operations += count * instructions * log2(lanes)
+            elif (
+                pieces > 1
+                or not is_steady
+                or (access.array.buffer and self.situation.variant_of(access.array) == "strided")
+            ):
+                trip.lane_cycles += count * _LANE_CYCLES * max(pieces, nesting.vector[0].extent)
+                return
+            else:
+                instructions = self._registers(length, 1)
+                trip.operations += count * instructions * (abs(length - lanes * size) >= size)
+        if access.is_write:
+            trip.stores += count * instructions
+        else:
+            trip.loads += count * instructions
+
+    def _is_transposed(self, access: Access, pieces: float) -> bool:
+        along = _moved_by(access.motions[-1:])
+        return pieces > 1 and any(self.nesting.copies.get(variable, 1) >= pieces for variable in along)
+
+    def _accumulators(self) -> float:
+        """The registers that a generator's loop carries."""
+        if not self.body.reductions or not any(loop.reduces for loop in self.nesting.serial):
+            return 0
+        term = self.body.reductions[0].args[1]
+        copies = prod(loop.extent for loop in self.nesting.unrolled if not loop.reduces)
+        lanes = prod(loop.extent for loop in self.nesting.vector)
+        return len(self.body.reductions) * copies * self._registers(lanes, max(term.type.bytes, 2))
+
+    def folding_cycles(self) -> float:
+        """To combine the lanes' accumulators, after the loop."""
+        lanes = prod(loop.extent for loop in self.nesting.vector if loop.reduces)
+        return _LATENCY_CYCLES * 2 * log2(lanes)
+
+    def _window_cycles(self) -> float:
+        """Its loop takes one term at a time, for all of a trip's registers."""
+        is_slow = self.body.reductions[0].type.is_float
+        return prod(self.body.extents) * (_LATENCY_CYCLES if is_slow else 1.5)
+
+    def _waiting_cycles(self, trip: _Trip) -> float:
+        """The least that a trip takes, because of operations that wait for one another."""
+        nesting, innermost = self.nesting, self.nesting.serial[-1:]
+        if self.body.reductions:
+            in_turn = prod(loop.extent for loop in nesting.unrolled if loop.reduces) if innermost else 1
+            if self.body.sides:
+                return self._window_cycles()
+            is_slow = self.body.reductions[0].type.is_float
+            return in_turn * (_LATENCY_CYCLES if is_slow else 1) * any(loop.reduces for loop in innermost)
+        roots = tuple(self.stage.expressions())
+        if any(loop.leaf.axis.ordered for loop in innermost):
+            in_turn = prod(loop.extent for loop in nesting.unrolled if loop.leaf.kind is LoopKind.UNROLL)
+            return in_turn * _chain_cycles(roots, tuple(running_reads(*roots))) + _THROUGH_MEMORY_CYCLES
+        # The registers of a trip are independent chains. The core also starts on later trips, as far as it can see.
+        chains = prod(nesting.copies.values()) * self._registers(prod(nesting.lanes.values()), usual_bytes(self.stage))
+        seen = self.machine.waiting_operations * chains / max(trip.operations, 1)
+        return _chain_cycles(roots, ()) * chains / max(chains, seen)
+
+
+def _moved_by(motions: Iterable[Motion]) -> set[Expr]:
+    return {variable for motion in motions for variable in (*dict(motion.slopes), *motion.scattered_by)}
+
+
+@cache_of_nodes
+def _chain_cycles(roots: tuple[Expr, ...], sources: tuple[Expr, ...]) -> float:
+    """The longest chain of operations on data, or the longest that starts at one of `sources`."""
+    ready: dict[Expr, float] = dict.fromkeys(sources, 0)
+    for node in walk(roots, lambda node: node.level < DATA_LEVEL or node in sources or node.op is Op.REDUCTION):
+        if (waits := [ready[arg] for arg in node.args if arg in ready]) or not sources:
+            steps = {Op.MATH: 12, Op.DIV: 4, Op.SQRT: 5, Op.CAST: node.type.is_float}.get(node.op, 1)
+            is_slow = node.type.is_float or node.op in (Op.MUL, Op.REF)
+            ready[node] = max(waits, default=0) + steps * (_LATENCY_CYCLES if is_slow else 1.5)
+    return max(ready.values(), default=0)

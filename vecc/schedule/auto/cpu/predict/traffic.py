@@ -1,0 +1,80 @@
+"""The bytes that a kernel brings in from each level of the memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from vecc.cost.processors import LINE_BYTES, Processor
+from vecc.ir.stage import Array
+from vecc.schedule.auto.cpu.predict.nesting import STRAIGHT
+from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.footprints import byte_runs, stretches
+from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
+
+_USABLE = 0.6
+"""The share of a cache that a loop can count on."""
+_KERNELS_IN_A_CALL = 2
+_STREAM_START_BYTES = 192
+"""Until the prefetcher follows a new stretch of memory, the core waits as long as it takes to bring in this much."""
+
+
+def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[float, ...]:
+    """From beyond each cache in turn."""
+    sizes = [_USABLE * size for size in machine.cache_bytes]
+    totals, tiles_bytes = [0.0] * len(sizes), sum(tile.size_bytes for tile in kernel.tiles.values())
+    whole: dict[Array, float] = {}
+    for placed in kernel.bodies:
+        footprints = _Footprints(placed, kernel)
+        for level, size in enumerate(sizes[:-1]):
+            totals[level] += footprints.missed_bytes(size, counts_tiles=tiles_bytes > size)
+        for access in (each for each in placed.body.accesses if each.array not in kernel.tiles):
+            touched = min(footprints.of(access, 0), prod(access.shape) * access.type.bytes)
+            whole[access.array] = max(whole.get(access.array, 0), touched * (1 + access.is_write / 2))
+    # Arguments that fit a cache stay there from one call to the next, and so does a part of those that nearly fit.
+    # Scratch must share the cache with all that the call's other kernels touch.
+    totals[-1] = sum(whole.values())
+    crowding = totals[-1] * (1 if all(array.buffer for array in whole) else _KERNELS_IN_A_CALL)
+    return totals[0], *(
+        total * min(max(crowding / size - 1, 0), 1) for total, size in zip(totals[1:], sizes[1:], strict=True)
+    )
+
+
+class _Footprints:
+    """What one body touches while the loops from some depth inwards run."""
+
+    def __init__(self, placed: Placed, kernel: PlacedKernel) -> None:
+        self.placed, self.tiles = placed, kernel.tiles
+        self.serial = [loop for loop in placed.path if loop.leaf.kind not in STRAIGHT and loop.extent > 1]
+        self._straight = placed.pieces(loop for loop in placed.path if loop.leaf.kind in STRAIGHT)
+        self._pieces = [placed.pieces([loop]) for loop in self.serial]
+        self._found: dict[tuple[Access, int], tuple[float, float]] = {}
+
+    def _stretches(self, access: Access, depth: int) -> tuple[float, float]:
+        if (access, depth) not in self._found:
+            pieces = [*self._straight, *(piece for each in self._pieces[depth:] for piece in each)]
+            self._found[access, depth] = stretches(byte_runs(access, pieces), access.type.bytes, LINE_BYTES)
+        return self._found[access, depth]
+
+    def of(self, access: Access, depth: int) -> float:
+        count, length = self._stretches(access, depth)
+        return count * max(length, LINE_BYTES)
+
+    def missed_bytes(self, size_bytes: float, counts_tiles: bool) -> float:
+        """A loop finds again what its last trip touched, if all that one trip touches fits in the cache."""
+        accesses, depth = self.placed.body.accesses, len(self.serial)
+        while depth > 0 and sum(self.of(access, depth) for access in accesses) <= size_bytes:
+            depth -= 1
+        total = 0.0
+        for access in accesses:
+            if (tile := self.tiles.get(access.array)) is None:
+                count, length = self._stretches(access, depth)
+                total += count * (length + _STREAM_START_BYTES) * _trips(self.serial[:depth])
+            elif counts_tiles:
+                inside = max(depth, sum(loop in tile.around for loop in self.serial))
+                total += self.of(access, inside) * _trips(self.serial[:inside])
+        return total
+
+
+def _trips(loops: Sequence[PlacedLoop]) -> int:
+    return prod(loop.extent for loop in loops)

@@ -1,0 +1,72 @@
+"""The part that each of a stage's variables plays, and how much code its lanes may make."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from vecc.analysis.stages.dependence import independent_variables
+from vecc.analysis.stages.reads import free_variables, is_row_reduction, runs_along
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, walk
+from vecc.ir.layout import MAX_CHANNELS
+from vecc.ir.stage import Stage, outermost_reductions
+from vecc.schedule.auto.common import constant_extents, parallel_loop_variables
+from vecc.schedule.auto.rules import Situation
+
+USUAL_NODES = 4000
+"""About how many operations the lanes of one iteration may have in all, which bounds the compile time."""
+MOST_NODES = 16_000
+"""The same, where fewer lanes would not even fill one register."""
+_INDEX_SHARE = 0.4
+
+
+class ParallelLoops(Struct, frozen=True):
+    """A stage's parallel variables, by the part that each plays."""
+
+    outer: list[Expr]
+    x: Expr | None
+    """Runs along the rows in memory, if any does."""
+    channel: Expr | None
+    extents: Mapping[Expr, int]
+    """Of those that have a constant one."""
+
+    @staticmethod
+    def of(stage: Stage, atomic: bool = False) -> ParallelLoops:
+        extents, looped = constant_extents(stage), parallel_loop_variables(stage, independent_variables(stage), atomic)
+        outer = [*(variable for variable, _ in stage.pure), *looped]
+        indices, channel, x = stage.assignments[0].indices, None, None
+        if len(outer) > 1 and 0 < extents.get(outer[-1], 0) <= MAX_CHANNELS and (atomic or outer[-1] is indices[-1]):
+            channel = outer.pop()
+        rows = [node for node in outermost_reductions(stage.expressions()) if is_row_reduction(node)]
+        if outer and not any(outer[-1] in free_variables(node) for node in rows):
+            x = outer.pop() if atomic or runs_along(stage.array, indices, outer[-1]) else None
+        return ParallelLoops(outer, x, channel, extents)
+
+    @property
+    def channels(self) -> int:
+        return self.extents[self.channel] if self.channel else 1
+
+
+def has_lanes(stage: Stage, situation: Situation) -> bool:
+    """The strided variant is scalar wherever it touches an argument."""
+    on_buffers = stage.array.buffer or any(call.ref.func.buffer for call in stage.calls())
+    return situation.variant != "strided" or not on_buffers
+
+
+def is_atomic(stage: Stage, situation: Situation) -> bool:
+    return any(directive.name == "atomic" for directive in situation.written.get(stage.name, ()))
+
+
+def size_of(exprs: Sequence[Expr]) -> float:
+    """In operations. Lanes share most of their index arithmetic."""
+    return (
+        sum(1 if node.level >= DATA_LEVEL else _INDEX_SHARE * (node.level > LAUNCH_LEVEL) for node in walk(exprs)) + 1
+    )
+
+
+def affordable(lanes: int, nodes: float, extent: float | None = None, most_nodes: int = USUAL_NODES) -> int:
+    """`lanes`, halved until they fit in the extent and make few enough operations. A few may have more each."""
+    while lanes > 1 and ((extent is not None and lanes > extent) or lanes * nodes > most_nodes * (1 + 8 // lanes)):
+        lanes //= 2
+    return lanes

@@ -1,0 +1,166 @@
+"""Vectors along a stage's rows, with several rows or planes at once where those share their reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import gcd, inf, lcm
+from typing import NamedTuple
+
+from vecc.analysis.index.period import period
+from vecc.analysis.stages.reads import free_variables, reads_along, unrolled_trips
+from vecc.ir.expr import Expr, Op, variables, walk
+from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
+from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops
+from vecc.schedule.auto.cpu.blocks import BlockLoops
+from vecc.schedule.auto.cpu.generators import generator_loops
+from vecc.schedule.auto.cpu.predict.widths import usual_bytes
+from vecc.schedule.auto.cpu.roles import MOST_NODES, USUAL_NODES, ParallelLoops, affordable, has_lanes, size_of
+from vecc.schedule.auto.cpu.updates import takes_atomics
+from vecc.schedule.auto.features.bodies import Body
+from vecc.schedule.auto.rules import Situation
+
+_MOST_LANES = 128
+_MOST_PLANES = 16
+_MOST_ODD_PERIOD = 5
+_TRANSPOSE_TILE = (128, 64)
+
+
+class Shape(NamedTuple):
+    """What one iteration computes: lanes along the row, for some values of one outer variable."""
+
+    lanes: int
+    copied: Expr | None = None
+    copies: int = 1
+
+    @property
+    def label(self) -> str:
+        return f"{self.lanes} lanes" + (f", {self.copies} of {self.copied.symbol.name}" if self.copied else "")
+
+
+def vectors_along_rows(stage: Stage, situation: Situation) -> Iterator[Candidate]:
+    loops = ParallelLoops.of(stage)
+    if loops.x is None or takes_atomics(stage, situation):
+        return
+    in_lanes, shapes = has_lanes(stage, situation), _Shapes(stage, loops, loops.x, situation)
+    found, tile = shapes.all() if in_lanes else [Shape(1)], situation.program.tiles.get(stage)
+    if tile:
+        # Each stage of a tile has its vectors chosen on its own, which keeps the search linear in their number.
+        best = situation.cheapest_inside(stage, situation).label
+        found = [shape for shape in found if shape.label == best] or found[:1]
+    elif shapes.transposed and situation.is_root:
+        tile = _TRANSPOSE_TILE
+    for shape in found:
+        choice = ChosenLoops(stage.name, reason=None if in_lanes else STRIDED)
+        BlockLoops(stage, loops, loops.x, situation, choice).add(*shape, tile, in_lanes)
+        copied = [each for each in (loops.x, loops.channel, shape.copied) if each]
+        generators = generator_loops(stage, situation, copied, shape.lanes * shape.copies * loops.channels)
+        yield Candidate(shape.label, (choice, *generators))
+
+
+def _slides_along(variable: Expr, body: Body) -> bool:
+    return any(side.along is variable for side in body.sides)
+
+
+class _Shapes:
+    def __init__(self, stage: Stage, loops: ParallelLoops, x: Expr, situation: Situation) -> None:
+        self.stage, self.loops, self.x, self.width = stage, loops, x, situation.target.vector_bytes
+        self.body = situation.features.body(stage)
+        self.typical = dict(zip(self.body.variables, self.body.extents, strict=True))
+        self.y = loops.outer[-1] if loops.outer else None
+        self.calls, self.nodes = stage.calls(), walk(stage.expressions())
+        self.generators = [node for node in outermost_reductions(stage.expressions()) if x in free_variables(node)]
+        written_out = sum(((unrolled_trips(node) or 1) - 1) * size_of([node]) for node in self.generators)
+        self.size = (size_of(stage.expressions()) + written_out) * loops.channels
+        """The operations of one pixel."""
+
+    def all(self) -> list[Shape]:
+        """The least code first."""
+        if self.transposed and (side := self._square()) > 1:
+            return [Shape(side, self.y, side)]
+        widths = self._lane_counts()
+        found = [Shape(lanes) for lanes in widths]
+        for variable, copies, most_nodes in self._copies():
+            fitting = [n for n in widths if n * copies * self.loops.channels <= MAX_LANES]
+            found += [
+                Shape(n, variable, copies) for n in fitting if n * copies * self._size_with(variable) <= most_nodes
+            ]
+        return sorted(found, key=lambda shape: shape.lanes * shape.copies)
+
+    def _lane_counts(self) -> list[int]:
+        """One, two and four registers of the type that most is computed in, and one of the narrowest in memory."""
+        channels = self.loops.channels
+        moved = [*reads_along(self.calls, self.x), *(each.value for each in self.stage.assignments)]
+        narrowest = self.width // gcd(self.width, min(each.type.bytes for each in moved) * channels)
+        one = self.width // gcd(self.width, usual_bytes(self.stage) * channels)
+        if narrowest * self.size <= USUAL_NODES / 2 and not any(node.type.is_float for node in self.nodes):
+            one = max(one, narrowest)
+        least = affordable(one, self.size, self._shortest_row, MOST_NODES)
+        more = [n for n in (2 * one, 4 * one, narrowest) if least < n <= min(_MOST_LANES, self._shortest_row)]
+        counts = sorted({least, *(n for n in more if n * self.size <= USUAL_NODES)})
+        if least < (whole := self.loops.extents.get(self.x, 0)) < 2 * counts[-1] and whole * self.size <= USUAL_NODES:
+            counts.append(whole)
+        repeat = period(self.stage.expressions(), self.x)
+        odd = repeat // (repeat & -repeat)
+        if 1 < odd <= _MOST_ODD_PERIOD:
+            periodic = (lcm(n // 2, odd) for n in counts if n > odd)
+            counts = [n for n in periodic if n * self.size <= MOST_NODES and n <= self._shortest_row] or counts
+        return list(dict.fromkeys(n for n in counts if n * channels <= MAX_LANES))
+
+    @cached_property
+    def _shortest_row(self) -> float:
+        """A typical size stands for those down to half of it, and a row that is shorter than a vector is scalars."""
+        return self.loops.extents.get(self.x) or max(self.typical[self.x] // 2, 1)
+
+    def _copies(self) -> Iterator[tuple[Expr, int, int]]:
+        """Each outer variable that is worth unrolling, by how much, and the most operations that this may make."""
+        if self.stage.nest:
+            return
+        choices = [node.args[0] for node in self.nodes if node.op in (Op.SELECT, Op.TABLE)]
+        for variable in self.loops.outer:
+            extent = self.loops.extents.get(variable, inf)
+            if 1 < extent <= _MOST_PLANES and self._is_shared(variable, self.body):
+                yield variable, int(extent), 2 * MOST_NODES
+            if any(self._is_shared(variable, body) or _slides_along(variable, body) for body in self.body.inner):
+                yield from ((variable, n, MOST_NODES) for n in (4, 8) if n < extent)
+            elif variable is self.y and extent > _MOST_PLANES:
+                if period(choices, variable) == 2:
+                    yield variable, 2, MOST_NODES
+                elif self._overlaps(variable):
+                    yield from ((variable, n, USUAL_NODES) for n in (2, 4))
+
+    def _size_with(self, variable: Expr) -> float:
+        """The operations that each further value of the variable adds."""
+        own = {variable}
+        for node in self.nodes:
+            if not own.isdisjoint(node.args):
+                own.add(node)
+        return (self.size + self.size * len(own) / len(self.nodes)) / 2
+
+    def _is_shared(self, variable: Expr, body: Body) -> bool:
+        """Whether some vector is read for all values of the variable alike."""
+        reads = [each for each in body.accesses if not each.is_write]
+        moves = [{v for motion in each.motions for v in (*dict(motion.slopes), *motion.scattered_by)} for each in reads]
+        return any(self.x in each and variable not in each for each in moves)
+
+    def _overlaps(self, variable: Expr) -> bool:
+        """Whether neighbouring values of the variable read some of the same elements."""
+        for access in self.body.accesses:
+            for axis, motion in enumerate(access.motions):
+                if len({point[axis] for point in access.points}) > dict(motion.slopes).get(variable, inf):
+                    return True
+        return False
+
+    @cached_property
+    def transposed(self) -> Sequence[Expr]:
+        """The reads that a transpose makes."""
+        if self.y is None or self.stage.nest or outermost_reductions(self.stage.expressions()):
+            return []
+        return [call for call in reads_along(self.calls, self.y) if self.x in variables(*call.args)]
+
+    def _square(self) -> int:
+        """The side of the square that is transposed in registers."""
+        side = self.width // max(max(call.type.bytes for call in self.transposed) * self.loops.channels, 2)
+        while side > 1 and (side.bit_count() > 1 or side * side * len(self.nodes) > USUAL_NODES):
+            side -= 1
+        return affordable(side, 1, self._shortest_row)
