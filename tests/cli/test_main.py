@@ -31,7 +31,7 @@ def test_version():
     assert vecc("--version").stdout == f"vecc {__version__}\n"
 
 
-@pytest.mark.parametrize("name", ["compile", "explain", "run", "bench", "schedule", "check"])
+@pytest.mark.parametrize("name", ["compile", "explain", "run", "bench", "schedule", "tune", "check"])
 def test_every_command_has_help(name):
     assert f"Usage: vecc {name} " in vecc(name, "--help").stdout
 

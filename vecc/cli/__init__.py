@@ -17,6 +17,7 @@ _COMMANDS = {
     "run": "Run a pipeline on arrays or images.",
     "bench": "Time a pipeline against a plain copy.",
     "schedule": "Print the schedule that the compiler chose.",
+    "tune": "Try the most promising schedules, and print the quickest.",
     "check": "Fail if an access got worse than in a baseline.",
 }
 """Each names a module of this package with a `command`. The summaries are here so that `--help` imports none."""

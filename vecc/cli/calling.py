@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _PATIENCE_SECONDS = 0.5
-_ROW_BOUNDARY_BYTES = 32
+ROW_BOUNDARY_BYTES = 32
 """The widest access of any GPU, and a whole sector."""
 
 
@@ -63,7 +63,7 @@ def read_arguments(pipeline: Pipeline, assignments: dict[str, str], *, invent_in
     from vecc.cli.files.arrange import arrange
 
     given = read_values(pipeline.plan, assignments)
-    return arrange(pipeline.interface, given, _ROW_BOUNDARY_BYTES, invent_inputs=invent_inputs)
+    return arrange(pipeline.interface, given, ROW_BOUNDARY_BYTES, invent_inputs=invent_inputs)
 
 
 def say(line: str) -> None:

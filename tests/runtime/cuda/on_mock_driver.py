@@ -461,3 +461,9 @@ def test_bench_estimates_only_for_a_gpu_that_the_model_knows(name, said, tmp_pat
     (tmp_path / "two.vp").write_text(TWO_STAGES)
     output = command("bench", tmp_path / "two.vp", "H=4", "W=64", "--device", "cuda").stdout
     assert said in output and ("GB/s    estimated" in output) == ("H100" in said)
+
+
+def test_tune_times_on_the_gpu_that_is_there(tmp_path):
+    (tmp_path / "two.vp").write_text(TWO_STAGES)
+    output = command("tune", tmp_path / "two.vp", "H=4", "W=64", "--device=cuda", "--seconds=0").stdout
+    assert "timed on cuda" in output and 'with target("cuda"):' in output and "note" not in output

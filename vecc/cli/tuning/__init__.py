@@ -1,0 +1,1 @@
+"""The parts of `vecc tune`: the schedules to try, how each is checked and timed, and the edit to the file."""
