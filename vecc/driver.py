@@ -61,6 +61,7 @@ from vecc.transform.old_values import keep_old_values
 from vecc.transform.ordered.scans import carry_scans
 from vecc.transform.ordered.scatters import order_scatters
 from vecc.transform.placement import attach_to_loops, choose_inlining
+from vecc.transform.rows.choose import fuse_rows
 from vecc.transform.shared_generators import share_generators
 from vecc.transform.specialize import known_values, specialized
 from vecc.transform.split_reductions import split_reductions
@@ -81,6 +82,7 @@ REWRITES: dict[str, Callable[[StagedProgram, Schedule], StagedProgram]] = {
     "scans": carry_scans,
     "attach": attach_to_loops,
     "fuse": fuse_kernels,
+    "rows": fuse_rows,
     # Only now is it known when each read happens.
     "old_values": keep_old_values,
     # These two make and change reductions, so they come before those get kernels of their own.
@@ -133,7 +135,7 @@ class Recipe(NamedTuple):
     passes: tuple[str, ...]
 
 
-_PLACE = ("inline", "scatters", "scans", "attach", "fuse", "old_values", "accumulations")
+_PLACE = ("inline", "scatters", "scans", "attach", "fuse", "rows", "old_values", "accumulations")
 _GPU_REWRITES = ("windows", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
 _CPU_REWRITES = (
     "windows",

@@ -8,6 +8,7 @@ from msgspec import Struct, field, to_builtins
 from tests.fuzz.draft import THEMES, Dice, Draft
 from tests.fuzz.expressions import is_float
 from tests.fuzz.programs import Algorithm
+from tests.fuzz.rows import write_rows
 from tests.fuzz.schedules import write_schedule
 from tests.fuzz.sizes import Cost, large_sizes
 from tests.fuzz.sums import RELATIVE_ERROR, write_sum
@@ -21,7 +22,7 @@ _EFFORTS = {1: 0.87, 6: 0.11, 36: 0.019, 220: 0.001}
 """How much larger than usual a program's large run is, with the share of programs."""
 _MOST_PRIVATE_ELEMENTS = 2e10
 """Past this, a schedule that clears a large histogram in every small block would be taken for a hang."""
-_SCHEDULED = {"anything": 0.5, "tiles": 0.6, "sums": 0.25, "histogram": 0.4}
+_SCHEDULED = {"anything": 0.5, "tiles": 0.6, "sums": 0.25, "histogram": 0.4, "rows": 0}
 _SMALL_STACK_KIB, _USUAL_STACK_KIB = 128, 8192
 _USUAL_CHARACTERS = 190
 _SETTINGS = re.compile(r"^# fuzz: (.*)\n", re.MULTILINE)
@@ -74,6 +75,9 @@ def _write_algorithm(dice):
         draft = Draft(dice, {"W": widest, "H": tallest, "K": dice.choice((2, 3, 5, 9, 33))}, dice.weighted(THEMES))
         if draft.theme == "sums":
             write_sum(draft)
+        elif draft.theme == "rows":
+            write_rows(draft)
+            return draft
         else:
             Algorithm(draft).write()
         length = sum(len(line) for line in draft.lines if not line.startswith("TABLE"))

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 THEMES = {"anything": 10, "reduction": 3, "stages": 4, "histogram": 2, "siblings": 1.2, "tiles": 1.6, "sums": 1.2}
+THEMES |= {"rows": 1.2}
 """Each but the first gives a program a shape that chance alone rarely would, for the directives that need it."""
 
 

@@ -196,16 +196,16 @@ class _StagePrinter(_Values):
         yield from _indented(self._nest(stage.nest, stage, {}))
 
     def _nest(self, levels: Sequence[Level], stage: Stage, shown: Shown) -> Iterator[str]:
+        if stage.recurrence and not levels:
+            yield from self._recurrence(stage.recurrence, shown)
+        own = [each for each in stage.assignments if each.depth == (len(stage.nest) - len(levels) if levels else None)]
+        yield from self.evaluate([expr for each in own for expr in (*each.indices, each.value)], shown)
+        for each in own:
+            yield f"{self._place(each.target, each.indices, shown)} = {shown[each.value][0]}"
         if levels:
             yield from self.evaluate(level_expressions(levels[0]), shown)
             yield self._level(levels[0], shown) + ":"
             yield from _indented(self._nest(levels[1:], stage, shown))
-            return
-        if stage.recurrence:
-            yield from self._recurrence(stage.recurrence, shown)
-        yield from self.evaluate([expr for each in stage.assignments for expr in (*each.indices, each.value)], shown)
-        for each in stage.assignments:
-            yield f"{self._place(each.target, each.indices, shown)} = {shown[each.value][0]}"
 
     def _recurrence(self, recurrence: Recurrence, shown: Shown) -> Iterator[str]:
         """All carries change at once."""

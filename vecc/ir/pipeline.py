@@ -196,6 +196,7 @@ DIRECTIVES = (
     *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "pad_at"),
     *("atomic", "privatize", "partials", "slide"),
     *ORDERED_DIRECTIVES,
+    "by_rows",
 )
 
 

@@ -130,29 +130,40 @@ class Assignment(Struct, frozen=True):
     """Its version is the one that the stage leaves."""
     indices: tuple[Expr, ...]
     value: Expr
+    depth: int | None = None
+    """For a value of a whole row or group: how many levels of the nest are around it. None for all of them."""
 
 
 class Stage(Struct, frozen=True, eq=False):
-    """A definition or an update, or several fused. All its assignments are evaluated before any is stored."""
+    """A definition or an update, or several fused. The assignments at one depth are evaluated before any is stored."""
 
     name: StageName
     pure: tuple[tuple[Expr, int], ...]
     """Each pure variable, and the axis of `array` that it runs over."""
     nest: tuple[Level, ...]
     assignments: tuple[Assignment, ...]
+    """Those that have a `depth` come last."""
     independent: tuple[Expr, ...] = ()
     """Loop variables whose iterations a rewrite knows never to touch the same element."""
     recurrence: Recurrence | None = None
     draws_tickets: bool = False
     """It is `a[i] = f[j]` with `f[j] += v`, which is one atomic. Any order will do for what reads `a`."""
+    by_rows: bool = False
+    """It is a *row stage*, from `vecc.transform.rows`: its nest names what a row's points share, and its assignments
+    may differ in their indices and their depth."""
+
+    @property
+    def last(self) -> Assignment:
+        """The last of those that are inside the whole nest."""
+        return next(each for each in reversed(self.assignments) if each.depth is None)
 
     @property
     def array(self) -> Array:
-        return self.assignments[-1].target.func
+        return self.last.target.func
 
     @property
     def span(self) -> Span:
-        return self.assignments[-1].target.span
+        return self.last.target.span
 
     @property
     def loops(self) -> list[Loop]:
@@ -170,11 +181,11 @@ class Stage(Struct, frozen=True, eq=False):
         return [node for node in walk(self.expressions()) if node.op is Op.REF]
 
     def map(self, change: Callable[[Expr], Expr]) -> Stage:
-        assignments = [Assignment(a.target, tuple(map(change, a.indices)), change(a.value)) for a in self.assignments]
+        assignments = [replace(a, indices=(*map(change, a.indices),), value=change(a.value)) for a in self.assignments]
         nest, recurrence = tuple(map_level(each, change) for each in self.nest), self.recurrence
-        return replace(
-            self, nest=nest, assignments=tuple(assignments), recurrence=recurrence and recurrence.map(change)
-        )
+        new = replace(self, nest=nest, assignments=tuple(assignments), recurrence=recurrence and recurrence.map(change))
+        # What is known of a stage is kept by its identity.
+        return self if not recurrence and new.expressions() == self.expressions() else new
 
 
 def level_expressions(level: Level) -> tuple[Expr, ...]:

@@ -78,6 +78,13 @@ class Team(NamedTuple):
     """How many of its iterations a thread runs at once, so that their loads are in flight together."""
     on_y: bool = False
     """For a reduction: its threads run along y, and so neighbouring threads have neighbouring results."""
+    keep: int = 0
+    """How many of a thread's first iterations are written out, so that other loops over the row reuse their values."""
+
+    @property
+    def copies(self) -> int:
+        """The most iterations that are written out side by side."""
+        return max(self.unroll, self.keep)
 
 
 class Let(Struct, frozen=True):

@@ -141,7 +141,7 @@ class _NestBuilder:
             return self.chosen.setdefault(name, self._given[name])
         if is_folded(node):
             return self.schedule.choose_for_reduction(node, stage, variant, may_split=False)
-        is_outermost = not stage.loops and not reductions_around(node, nodes)
+        is_outermost = (not stage.loops or stage.by_rows) and not reductions_around(node, nodes)
         if name not in self.schedule.written and not node.reduction.block_loops and not (is_automatic and is_outermost):
             return ChosenLoops(name)
         choice = self.schedule.choose_for_reduction(node, stage, variant, may_split=bool(node.reduction.block_loops))

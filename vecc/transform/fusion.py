@@ -28,9 +28,21 @@ def fuse_kernels(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Carry out each `compute_with`, and then join the neighbouring outputs that have no schedule."""
     fusion = _Fusion(program, schedule)
     for request in (directive for directive in schedule.directives if directive.name == "compute_with"):
-        fusion.follow(request)
+        if len(request.arguments) == 1:
+            fusion.follow(request)
     chosen = [*fusion.join_outputs(schedule.functions), *fusion.join_siblings(schedule.functions)]
     return replace(program, kernels=tuple(map(tuple, fusion.kernels)), chosen=(*program.chosen, *chosen))
+
+
+def row_requests(directives: Iterable[Directive]) -> dict[StageName, list[Directive]]:
+    """Each `by_rows()` and `compute_with(g, v)`, by the stage whose loops they share. A later rewrite follows them."""
+    found: dict[StageName, list[Directive]] = {}
+    for each in directives:
+        if each.name == "by_rows" or (each.name == "compute_with" and len(each.arguments) == 2):
+            leader = each.arguments[0] if each.arguments else each.stage
+            assert isinstance(leader, StageName)
+            found.setdefault(leader, []).append(each)
+    return found
 
 
 class _Fusion:
@@ -38,6 +50,8 @@ class _Fusion:
         self.kernels = [list(kernel) for kernel in program.kernels]
         self._reads_of, self._attachments, self._written = program.reads_of, program.attachments, schedule.written
         self._read = {(call.ref.func, call.ref.version) for root in program.roots for call in self._reads_of(root)}
+        by_rows = row_requests(schedule.directives)
+        self._by_rows = {*by_rows, *(each.stage for requests in by_rows.values() for each in requests)}
         self._leaders: dict[StageName, StageName] = {}
 
     def _loop_directives(self, name: StageName) -> Sequence[Directive]:
@@ -116,7 +130,8 @@ class _Fusion:
     def join_siblings(self, functions: Container[str]) -> list[Directive]:
         """Join the stages whose reductions can then share one pass over their data, and give the directives."""
         chosen = []
-        free = [k[0] for k in self.kernels if len(k) == 1 and k[0].name.func in functions and _is_pointwise(k[0])]
+        free = [k[0] for k in self.kernels if len(k) == 1 and k[0].name.func in functions and is_pointwise(k[0])]
+        free = [stage for stage in free if stage.name not in self._by_rows]
         names = [s.name for s in free if not self._loop_directives(s.name) and outermost_reductions(s.expressions())]
         for early, late in pairwise(names):
             request = Directive(early, "compute_with", (late,))
@@ -141,11 +156,11 @@ class _Fusion:
         stage, *others = kernel
         is_small = not others and len(stage.assignments) < _MOST_ASSIGNMENTS
         is_output = stage.array.buffer is not None and stage.name.func in functions
-        return is_small and is_output and not self._loop_directives(stage.name)
+        return is_small and is_output and not self._loop_directives(stage.name) and stage.name not in self._by_rows
 
     def _joined(self, first: Stage, second: Stage, leader: Stage) -> Stage | None:
         """One stage that does both, with the leader's name, if the second needs the first only at its own point."""
-        if not (_is_pointwise(first) and _is_pointwise(second) and first.array.region == second.array.region):
+        if not (is_pointwise(first) and is_pointwise(second) and first.array.region == second.array.region):
             return None
         point = leader.assignments[0].indices
         first, second = _at(first, point), _at(second, point)
@@ -172,7 +187,7 @@ def _forwarded(first: Stage, second: Stage) -> Stage | None:
     return second.map(lambda expr: rewrite(expr, lambda n, args: value_of(n) or n.with_args(args), done))
 
 
-def _is_pointwise(stage: Stage) -> bool:
+def is_pointwise(stage: Stage) -> bool:
     return not stage.nest and all(each.indices == tuple(v for v, _ in stage.pure) for each in stage.assignments)
 
 

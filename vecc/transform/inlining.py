@@ -51,6 +51,8 @@ class _Candidate(Struct, frozen=True):
     uses: Uses
     evaluations: Mapping[Stage, float]
     """How many of its points each user would compute for one of its own."""
+    results: int
+    """How many outputs and updates need it."""
 
 
 def inline_functions(
@@ -59,6 +61,7 @@ def inline_functions(
     """The stages that remain and those that were inlined. `decided` says whether to inline, where that is settled."""
     all_uses = _uses_by_array(stages)
     updated = {stage.array for stage in stages if stage.name.update is not None}
+    results = _results_by_array(stages, all_uses, updated)
     inliner, stored, inlined_costs = _Inliner(), [], dict[Stage, float]()
     for original in stages:
         array, stage = original.array, original.map(inliner.expand)
@@ -71,7 +74,8 @@ def inline_functions(
             user: _evaluations(user, calls, prices) * _overlap(user, calls, prices) for user, calls in uses.items()
         }
         is_forced = decided.get(array) or array.region is None
-        if not is_forced and not _is_worth_inlining(_Candidate(stage, nodes, cost, uses, evaluations), prices):
+        candidate = _Candidate(stage, nodes, cost, uses, evaluations, len(results[array]))
+        if not is_forced and not _is_worth_inlining(candidate, prices):
             stored.append(stage)
             continue
         inliner.bodies[array] = stage
@@ -87,6 +91,20 @@ def _uses_by_array(stages: Sequence[Stage]) -> Mapping[Array, Uses]:
         for call in stage.calls():
             uses.setdefault(call.ref.func, {}).setdefault(stage, []).append(call)
     return uses
+
+
+def _results_by_array(
+    stages: Sequence[Stage], uses: Mapping[Array, Uses], updated: set[Array]
+) -> Mapping[Array, set[Stage]]:
+    found: dict[Array, set[Stage]] = {}
+    for stage in reversed(stages):
+        users = uses.get(stage.array, {})
+        found[stage.array] = {
+            each
+            for user in users
+            for each in ([user] if user.array.buffer or user.array in updated else found.get(user.array, ()))
+        }
+    return found
 
 
 def _checked_size(stage: Stage) -> int:
@@ -203,6 +221,9 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices) -> bool:
     if candidate.nodes * most_copies > _USUAL_NODES and candidate.nodes > 12:
         return False
     if reductions := outermost_reductions(stage.expressions()):
+        # A row's statistic that several results need is stored. If they share a kernel, it then stays in a register.
+        if candidate.results > 1 and any(len(user.pure) > len(stage.pure) for user in uses):
+            return False
         return len(uses) <= 3 and all(_computes_once(stage, reductions, *use) for use in uses.items())
     needed = sum(candidate.evaluations.values())
     density = max((_density(user, calls) for user, calls in uses.items()), default=0)

@@ -1,8 +1,8 @@
 """Copy an array before it is overwritten, if something still reads what it held.
 
 Each read names the version of the array that the source means, but an array has only one storage. In `before = a` and
-then `a[x] = before[N - 1 - x]`, threads would overwrite what others have yet to read. So a kernel first copies `a` to
-`a.old0`, and the reads go there. A read of just the element being written needs no copy.
+then `a[x] = before[max(x - 1, 0)]`, threads would overwrite what others have yet to read. So a kernel first copies `a`
+to `a.old0`, and the reads go there. A read of just the element being written needs no copy.
 """
 
 from __future__ import annotations

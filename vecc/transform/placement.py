@@ -22,7 +22,8 @@ from vecc.transform.padded_copies import with_padded_copy
 
 _PLACEMENTS = ("inline", "compute_root", "compute_at")
 _ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2, "pad_at": 2}
-_USAGE = {1: "(g)", 2: "(g, v), where v is a loop of g", 0: "()"}
+_ARITY |= {"by_rows": 0}
+_USAGE = {1: "(g) or compute_with(g, v)", 2: "(g, v), where v is a loop of g", 0: "()"}
 
 
 def choose_inlining(program: StagedProgram, schedule: Schedule) -> StagedProgram:
@@ -80,7 +81,7 @@ def _placements(schedule: Schedule) -> dict[str, Directive]:
 def _with_loops(schedule: Sequence[Directive]) -> set[str]:
     """The functions whose loops or storage the schedule refers to."""
     hosts = [each for directive in schedule for each in directive.arguments if isinstance(each, StageName)]
-    kinds = (*LOOP_DIRECTIVES, "compute_with", "stage_at")
+    kinds = (*LOOP_DIRECTIVES, "compute_with", "stage_at", "by_rows")
     scheduled = [each.stage for each in schedule if each.name in kinds and each.stage.reduction is None]
     return {name.func for name in (*hosts, *scheduled)}
 
@@ -106,6 +107,7 @@ def _decided_inlining(stages: Sequence[Stage], settled: Mapping[str, Directive],
 def _check_arguments(directive: Directive) -> None:
     if (arity := _ARITY.get(directive.name)) is None:
         return
+    arity += directive.name == "compute_with" and len(directive.arguments) == 2
     if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or directive.options:
         raise Error(f"wrong arguments for {directive.name}", directive.span, f"write {directive.name}{_USAGE[arity]}")
     if directive.name in _PLACEMENTS and directive.stage[1:] != (None, None):

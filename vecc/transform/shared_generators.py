@@ -9,7 +9,7 @@ checks cover only the reads that happen, so a generator may leave its conditions
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from vecc.analysis.index.assume import within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.analysis.stages.generators import reductions_in, term_space, with_standard_variables
+from vecc.analysis.stages.laziness import always_evaluated, is_in_bounds
 from vecc.analysis.stages.reads import free_variables, reduction_loops
 from vecc.ir.build import add, refold
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, make, rewrite, walk
@@ -70,16 +71,6 @@ def _deciding_variables(stage: Stage) -> dict[Expr, frozenset[Expr]]:
     return found
 
 
-def _always_evaluated(*exprs: Expr) -> Iterator[Expr]:
-    """The nodes that no condition and no generator is around."""
-    seen, waiting = set(exprs), list(exprs)
-    while waiting:
-        yield (node := waiting.pop())
-        certain = () if node.op is Op.REDUCTION else node.args[:1] if node.op in _LAZY else node.args
-        waiting += [arg for arg in certain if arg not in seen]
-        seen.update(certain)
-
-
 class _Safety:
     """Finds the generators that can run at every point of a stage, whatever the conditions around them."""
 
@@ -98,7 +89,7 @@ class _Safety:
             self._answers[node] = (
                 is_plain
                 and all(call.ref.func not in self._local for call in own)
-                and all(_is_in_bounds(call, known) or self._is_read_anyway(call, node) for call in own)
+                and all(is_in_bounds(call, known) or self._is_read_anyway(call, node) for call in own)
                 and all(map(self.holds, inner))
             )
         return self._answers[node]
@@ -111,9 +102,9 @@ class _Safety:
         )
         # It is enough that the other runs at the first value of each variable that this one does not use.
         first = {loop.variable: loop.start for loop in self._loops if loop.variable not in free}
-        for other in _always_evaluated(*(rewrite(value, refold, first) for value in values)):
+        for other in always_evaluated(rewrite(value, refold, first) for value in values):
             if other.op is Op.REDUCTION and term_space(other) == term_space(node):
-                calls = [each for each in _always_evaluated(other.args[1]) if each.op is Op.REF]
+                calls = [each for each in always_evaluated(other.args[1:2]) if each.op is Op.REF]
                 is_unguarded = all(condition is TRUE for condition in other.args[4::3])
                 if is_unguarded and with_standard_variables(node, [call])[0] in with_standard_variables(other, calls):
                     return True
@@ -126,13 +117,3 @@ def _inside(loops: Collection[Loop]) -> Knowledge:
         ends = (loop.start, loop.stop) if loop.step > 0 else (add(loop.stop, 1), add(loop.start, 1))
         known = within(known, loop.variable, *ends)
     return known
-
-
-def _is_in_bounds(call: Expr, known: Knowledge) -> bool:
-    if call.ref.func.region is None:
-        return False
-    for index, (start, size) in zip(call.args, call.ref.func.region, strict=True):
-        at, first, end = known.poly(index), known.poly(start), known.poly(add(start, size))
-        if not (known.fits(at) and known.proves(at.minus(first)) and known.proves(end.minus(at).shifted(-1))):
-            return False
-    return True

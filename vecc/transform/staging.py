@@ -11,9 +11,11 @@ from collections.abc import Container, Iterator, Mapping
 from functools import reduce
 
 from vecc.analysis.bounds.inference import Bounds
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.stages.reads import calls_in, constant_count
 from vecc.analysis.stages.windows import as_window
 from vecc.ir.build import add, all_of, binary, le, lt, mul, refold, select
-from vecc.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, make, rewrite, substitute, walk
+from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, substitute, variables, walk
 from vecc.ir.pipeline import Func, Guard, Loop, Pipeline, StageName, generator_nest
 from vecc.ir.stage import RUNNING, Array, Assignment, Reduction, Ref, Stage, identity, iteration_count
 from vecc.ir.staged import StagedProgram
@@ -22,6 +24,7 @@ _COMBINES = {"sum": Op.ADD, "prod": Op.MUL, "any": Op.OR, "all": Op.AND}
 _COMBINES |= {"min": Op.MIN, "argmin": Op.MIN, "max": Op.MAX, "argmax": Op.MAX}
 _MOST_TERMS, _MOST_NODES = 128, 6000
 """A constant generator within both limits is short."""
+_SHORTEST_ROW = 32
 
 
 def stages_of(pipeline: Pipeline, bounds: Bounds, scheduled: Container[StageName]) -> StagedProgram:
@@ -79,10 +82,12 @@ def _converted(stage: Stage, refs: Mapping[Func, Ref], scheduled: Container[Stag
         node = node.with_args(args)
         if node.generator.kind.startswith("arg"):
             return _position_of_extreme(node, name)
-        kind, variables, steps, span = node.generator
-        reduction = Reduction(_COMBINES[kind], False, variables, steps, span, name)
+        kind, bound, steps, span = node.generator
+        reduction = Reduction(_COMBINES[kind], False, bound, steps, span, name)
         whole = make(Op.REDUCTION, node.type, (TRUE, *args), reduction)
-        return whole if name in scheduled else as_window(whole, points) or _written_out(node) or whole
+        if name in scheduled or _has_own_row(node, stage):
+            return whole
+        return as_window(whole, points) or _written_out(node) or whole
 
     done: dict[Expr, Expr] = {}
     return stage.map(lambda expr: rewrite(expr, rule, done))
@@ -108,6 +113,21 @@ def _position_of_extreme(node: Expr, name: StageName) -> Expr:
         if at[loop.variable] is loop.variable
         else select(lt(found, 0), -1, add(loop.start, mul(loop.step, found)))
     )
+
+
+def _has_own_row(node: Expr, stage: Stage) -> bool:
+    """Whether each point takes in a row or a group of its own, which is long enough for lanes or threads to share."""
+    loop = [level for level in generator_nest(node) if isinstance(level, Loop)][-1]
+    count, known = constant_count(loop) or 0, Knowledge()
+    free = {each for each in variables(node) if each.level > LAUNCH_LEVEL} - {*node.generator.variables}
+    if count < _SHORTEST_ROW or stage.nest or not free <= {variable for variable, _ in stage.pure}:
+        return False
+    for call in (each for each in calls_in(node) if each.args and free <= {*variables(*each.args)}):
+        steps = {monomial: abs(step) for monomial, step in known.poly(call.args[-1]).terms}
+        others = (step for monomial, step in steps.items() if not free.isdisjoint(variables(*monomial)))
+        if steps.get((loop.variable,)) == 1 and all(step >= count for step in others):
+            return True
+    return False
 
 
 class _NotShort(Exception):

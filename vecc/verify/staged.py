@@ -44,6 +44,8 @@ class StagedPrograms:
     def _kernel(self, stages: tuple[Stage, ...], scope: Needs, held: dict[tuple[Array, int], int]) -> Needs:
         """The stages run side by side, so none sees what another writes. Gives the scope after them."""
         targets = [each.target for stage in stages for each in stage.assignments]
+        # A row stage may write several elements of an array.
+        targets = [*dict.fromkeys(targets)] if len(stages) == 1 and stages[0].by_rows else targets
         require(len({each.place for each in targets}) == len(targets), "an array has one writer in a kernel", targets)
         if self._form is Form.IN_PLACE:
             scope &= ~self.expressions.bits((*each.place, held.get(each.place, 0)) for each in targets)
@@ -65,11 +67,14 @@ class StagedPrograms:
             if each.target.place in held or (each.target.func.buffer and each.target.func.buffer.direction == "InOut"):
                 scope |= self.expressions.bit((*each.target.place, RUNNING))
         scope = bind_pure([variable for variable, _ in stage.pure], scope, self.expressions, stage.name)
-        scope = enter_nest(stage.nest, scope, self.expressions, stage.name)
+        depths = [each.depth for each in stage.assignments]
+        is_in_order = depths == sorted(depths, key=lambda depth: depth is not None) and depths[0] is None
+        require(is_in_order and (stage.by_rows or depths[-1] is None), "a row's own values come last", stage.name)
+        scopes = {depth: enter_nest(stage.nest[:depth], scope, self.expressions, stage.name) for depth in {*depths}}
         if stage.recurrence:
-            scope = self._carries(stage, stage.recurrence, scope)
+            scopes[None] = self._carries(stage, stage.recurrence, scopes[None])
         for each in stage.assignments:
-            self.expressions.require_in_scope((*each.indices, each.value), scope, stage.name)
+            self.expressions.require_in_scope((*each.indices, each.value), scopes[each.depth], stage.name)
 
     def _carries(self, stage: Stage, recurrence: Recurrence, scope: Needs) -> Needs:
         is_plain = not stage.pure and list(stage.nest) == stage.loops and abs(stage.loops[-1].step) == 1
@@ -95,6 +100,7 @@ def _check_assignment(assignment: Assignment, stage: Stage) -> None:
     rank = len(indices if array.region is None else array.region)
     require([index.type for index in indices] == [I64] * rank, "each axis has one i64 index", stage.name)
     is_pure = all(indices[axis : axis + 1] == (variable,) for variable, axis in stage.pure)
+    is_pure |= stage.by_rows and array is not stage.array
     require(is_pure, "a pure variable is the index of its axis", stage.name)
     is_alike = assignment.value.type is array.types[assignment.target.element]
     require(is_alike, "a value has the type of its place", stage.name)

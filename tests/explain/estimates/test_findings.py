@@ -13,13 +13,18 @@ from vecc.runtime.arguments.layout import aligned_bytes
 TESTDATA = Path(__file__).parents[3] / "testdata"
 RGBA = "src: In[u8, H, W, 4]\nout: Out[u8, H, W, 4]\nout[y, x, c] = 255 - src[y, x, c]\n"
 SIZES = {
-    "add_rms_norm": {"M": 4096, "N": 4096},
-    "rotary_in_place": {"B": 2, "S": 2048, "HQ": 32, "HK": 8, "D": 64},
+    "read_back": {"H": 4096, "W": 4096},
+    "shift_in_place": {"H": 4096, "W": 4096},
+}
+TEXTS = {
+    "read_back": "a: In[f32, H, W]\ns: Out[f32, H, W]\nd: Out[f32, H, W]\n"
+    "s[y, x] = 2 * a[y, x]\nd[y, x] = s[y, x] - s[max(y - 1, 0), x]\n",
+    "shift_in_place": "q: InOut[f32, H, W]\nold = q\nq[y, x] = old[max(y - 1, 0), x]\n",
 }
 
 
 def text_of(name):
-    return (TESTDATA / "workloads" / "ml" / f"{name}.vp").read_text()
+    return TEXTS.get(name) or (TESTDATA / "workloads" / "ml" / f"{name}.vp").read_text()
 
 
 @cache
@@ -39,8 +44,8 @@ def off_by(offset_bytes, shape, dtype=np.uint8):
 @pytest.mark.parametrize(
     ("name", "code", "lines", "words"),
     [
-        ("add_rms_norm", "extra-traffic", {11, 12}, "s is read again"),
-        ("rotary_in_place", "extra-traffic", {9, 10}, "a copy of q makes a round trip through scratch"),
+        ("read_back", "extra-traffic", {5}, "s is read again"),
+        ("shift_in_place", "extra-traffic", {3}, "a copy of q makes a round trip through scratch"),
     ],
 )
 def test_workloads_get_their_findings(name, code, lines, words):
@@ -142,14 +147,9 @@ def test_a_launch_below_its_least_bytes_says_why():
 
 
 def test_reading_a_function_in_place_of_an_output_spares_traffic():
-    declarations = text_of("add_rms_norm").partition("s[i, j] =")[0]
-    body = """t[i, j] = x[i, j] + r[i, j]
-scale[i] = rsqrt(sum(f32(t[i, k]) ** 2 for k in range(N)) / N + eps)
-s[i, j] = t[i, j]
-y[i, j] = T(f32(t[i, j]) * scale[i]) * w[j]
-rstd[i] = rsqrt(sum(f32(s[i, k]) ** 2 for k in range(N)) / N + eps)"""
-    after = vecc.loads(declarations + body).estimate(**SIZES["add_rms_norm"])
-    assert after.seconds < 0.95 * estimate_of("add_rms_norm").seconds
+    body = "t[y, x] = 2 * a[y, x]\ns[y, x] = t[y, x]\nd[y, x] = t[y, x] - t[max(y - 1, 0), x]\n"
+    after = vecc.loads(text_of("read_back").partition("s[y, x] =")[0] + body).estimate(**SIZES["read_back"])
+    assert after.seconds < 0.95 * estimate_of("read_back").seconds
 
 
 def test_an_atomic_update_is_not_said_to_keep_its_order():

@@ -70,8 +70,12 @@ def as_accumulation(stage: Stage) -> tuple[Stage, tuple[Op, ...]] | None:
     `old` is the element being written, and the stage must read its array in no other way. A stage that does not read it
     at all has `OVERWRITE` for each `op`.
     """
-    if stage.recurrence or running_reads(
-        *(expr for level in stage.nest for expr in level_expressions(level)), *stage.assignments[0].indices
+    if (
+        stage.recurrence
+        or stage.by_rows
+        or running_reads(
+            *(expr for level in stage.nest for expr in level_expressions(level)), *stage.assignments[0].indices
+        )
     ):
         return None
     if not running_reads(*stage.expressions()):

@@ -73,9 +73,12 @@ def _swap_x_and_y(context: Context) -> dict[Expr, Expr]:
 def _passes_over_one_row(nests: Block, context: Context) -> list[For]:
     """Loops in which the same threads take the same whole vectors of a row, as in the three passes of a softmax.
 
-    One load can serve them all, if the values are cached in registers.
+    One load can serve them all, if the values are cached in registers. With `threads`, only `keep` does so.
     """
-    striding = [loop for loop, _ in loops_of(nests, (LoopKind.THREAD,)) if loop.steps > 1 and loop.start is ZERO]
+    on_threads = [
+        loop for loop, _ in loops_of(nests, (LoopKind.THREAD,)) if not loop.team.threads and not loop.team.keep
+    ]
+    striding = [loop for loop in on_threads if loop.steps > 1 and loop.start is ZERO]
     plain = [loop for loop in striding if isinstance(mark := loop.body[0], Marked) and _is_plain_interior(mark)]
     extents = {loop.stop for loop in plain}
     is_worthwhile = 1 < len(plain) <= _MOST_CACHED_PASSES and len(extents) == 1 and extents.pop().level == LAUNCH_LEVEL
@@ -129,7 +132,9 @@ class _GridMapper:
         if stmt.kind in ON_BLOCKS:
             return self._over_blocks(loop, depth_of(stmt.body, ON_BLOCKS), index, count)
         if any(stmt is each for each in self.cached):
-            return self._caching_first_steps(loop, index, count)
+            return self._keeping(loop, min(_MOST_CACHED_STEPS, *(each.steps for each in self.cached)), index, count)
+        if stmt.team.keep and self.context.target.has_threads:
+            return self._keeping(loop, stmt.team.keep, index, count)
         extent, known = self.shape.extent(stmt), self.context.known
         if extent.level <= LAUNCH_LEVEL and known.greatest(known.poly(sub(extent, count))) <= 0:
             return _once(loop, index)
@@ -168,18 +173,19 @@ class _GridMapper:
         done = mul(stride, maximum(ceildiv(sub(stop, loop.start), stride), 0))
         return together, replace(loop, start=add(loop.start, done))
 
-    def _caching_first_steps(self, loop: For, index: Expr, count: Expr) -> Block:
+    def _keeping(self, loop: For, steps: int, index: Expr, count: Expr) -> Block:
         """Unroll each thread's first steps, so that all passes over the row share their loads.
 
         A loop takes the rest.
         """
-        steps = min(_MOST_CACHED_STEPS, *(each.steps for each in self.cached))
         step = self.context.fresh("step")
-        vector = add(index, mul(step, count))
+        vector = add(loop.start, add(index, mul(step, count)))
         first = If(lt(vector, loop.stop), substitute_in(loop.body, {loop.variable: vector}))
-        reason = Blocker("tail", f"this is the part of a row past the {steps} vectors that each thread keeps")
-        rest = self._striding(replace(loop, start=mul(steps, count)), index, count)
-        return For(step, ZERO, const(steps), ONE, (first,), LoopKind.CACHED), Marked("edge", (reason,), rest)
+        rest = self._striding(replace(loop, start=add(loop.start, mul(steps, count))), index, count)
+        if loop.team.unroll == 1:  # Otherwise rows are meant to be longer.
+            reason = Blocker("tail", f"this is the part of a row past the {steps} vectors that each thread keeps")
+            rest = (Marked("edge", (reason,), rest),)
+        return For(step, ZERO, const(steps), ONE, (first,), LoopKind.CACHED), *rest
 
 
 def _once(loop: For, index: Expr) -> Block:

@@ -13,7 +13,7 @@ from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import all_of, cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, mul, product, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const
 from vecc.ir.plan import LINEAR_THREAD, THREAD_INDEX
-from vecc.ir.stmt import Block, For, LoopKind, blocks_of, statements
+from vecc.ir.stmt import Block, For, LoopKind, Team, blocks_of, statements
 from vecc.ir.types import I64
 from vecc.lower.context import Context
 from vecc.targets import Target
@@ -39,6 +39,11 @@ def depth_of(block: Block, kinds: Sequence[LoopKind]) -> int:
 def loops_of(block: Block, kinds: Sequence[LoopKind]) -> list[tuple[For, int]]:
     """Each with its axis."""
     return [(s, depth_of(s.body, kinds)) for s in statements(block) if isinstance(s, For) and s.kind in kinds]
+
+
+def fits_warps(steps: int, team: Team, warp_threads: int) -> bool:
+    """With both `steps` and `threads`, a loop takes as many whole warps as give each thread those steps."""
+    return steps > 1 and team.threads > warp_threads and not team.on_y
 
 
 def row_threads(columns: Expr, rows: Expr, target: Target) -> Expr:
@@ -78,12 +83,19 @@ class GridShape:
             if loops := [loop for loop, depth in self.thread_loops if depth == axis]:
                 each = dict.fromkeys(self._threads_wanted(loop, axis, product(shape)) for loop in loops)
                 wanted = reduce(maximum, each, ONE)
-                if any(loop.reduces and not loop.team.on_y for loop in loops):
-                    wanted = _power_of_two_above(wanted, min(limit, self.context.known.range(wanted)[1]))
+                if reducing := [loop for loop in loops if loop.reduces and not loop.team.on_y]:
+                    wanted = self._able_to_combine(wanted, axis, reducing)
                 allowed = clamp(floordiv(limit, product(shape)), 1, _MOST_THREADS_IN_Z if axis == 2 else limit)
                 shape[axis] = simplify(minimum(wanted, allowed), self.context.known)
         self.context.max_threads = self._most_threads(shape)
         return shape
+
+    def _able_to_combine(self, threads: Expr, axis: int, reducing: Sequence[For]) -> Expr:
+        """A power of two, or whole warps for reductions that allow it."""
+        warp = self.context.target.warp_threads
+        if axis == 0 and all(fits_warps(loop.steps, loop.team, warp) for loop in reducing):
+            return mul(ceildiv(threads, warp), warp)
+        return power_of_two_above(threads, min(self._limit(), self.context.known.range(threads)[1]))
 
     def _limit(self) -> int:
         return min(self.context.target.max_threads, MOST_THREADS_ON_Y if self.context.reduces_on_y else 1024)
@@ -95,18 +107,22 @@ class GridShape:
         limit = self._limit()
         named = [(loop, axis) for loop, axis in self.thread_loops if loop.kind is LoopKind.THREAD]
         fixed = [shape[axis] for axis in {axis for _, axis in named} if axis < 3]
-        if named and all(loop.team.threads for loop, _ in named) and all(count.op is Op.CONST for count in fixed):
+        if named and all(loop.team.threads for loop, _ in named):
             # Loops on the grid only fill the block up to its usual size, unless they are inside the others.
             if max(axis for _, axis in named) < len(fixed):
-                return min(limit, max(product(fixed).integer, _USUAL_THREADS))
+                return min(limit, max(self.context.known.range(product(fixed))[1], _USUAL_THREADS))
         if all(loop.steps > 1 and axis == 0 for loop, axis in named):
             return min(limit, _MOST_STRIDING_THREADS if named else _USUAL_THREADS)
         return limit
 
     def _threads_wanted(self, loop: For, axis: int, inner_threads: Expr) -> Expr:
+        extent, warp = self.extent(loop), self.context.target.warp_threads
+        if fits_warps(loop.steps, loop.team, warp):
+            # A loop whose length differs from row to row leaves the count to the others.
+            warps = ceildiv(extent, warp * loop.steps) if extent.level <= LAUNCH_LEVEL else ONE
+            return mul(clamp(warps, 1, loop.team.threads // warp), warp)
         if loop.team.threads:
             return const(loop.team.threads)
-        extent = self.extent(loop)
         if extent.level > LAUNCH_LEVEL:
             most = self.context.known.range(extent)[1]
             # Rows that each have their own length may well be short.
@@ -149,7 +165,7 @@ class GridShape:
         return shape
 
 
-def _power_of_two_above(value: Expr, greatest: int) -> Expr:
+def power_of_two_above(value: Expr, greatest: int) -> Expr:
     bits = (greatest - 1).bit_length()
     result = const(1 << bits)
     for bit in reversed(range(bits)):

@@ -54,10 +54,12 @@ class _Lane(Struct):
     """For storage inside a vector loop: the larger storage, and this lane's index on its last axis."""
     active: Expr = TRUE
     """The lane's mask: the condition under which its reads and writes happen."""
+    is_kept: bool = False
+    """Later code reuses what it loads, so its mask must not become a branch."""
     done: dict[Knowledge, dict[Expr, Expr]] = field(default_factory=dict)
 
     def fork(self, values: dict[Expr, Expr] | None = None, active: Expr | None = None) -> _Lane:
-        return _Lane({**self.values, **(values or {})}, dict(self.copies), active or self.active)
+        return _Lane({**self.values, **(values or {})}, dict(self.copies), active or self.active, self.is_kept)
 
     def bind(self, variable: Expr, value: Expr) -> None:
         if variable in self.values:
@@ -179,7 +181,7 @@ class _Expander:
     def _if(self, stmt: If, lanes: list[_Lane], known: Knowledge) -> Block:
         plain = stmt.condition.args[0] if stmt.condition.op is Op.LIKELY else stmt.condition
         conditions = [lane.evaluate(plain, known) for lane in lanes]
-        all_must_enter = conditions[0].level > LAUNCH_LEVEL and has_collectives((stmt,))
+        all_must_enter = conditions[0].level > LAUNCH_LEVEL and (lanes[0].is_kept or has_collectives((stmt,)))
         if len(set(conditions)) == 1 and not all_must_enter:
             return self._branch(replace(stmt, condition=conditions[0]), lanes, known)
         result, conditions = self._named(conditions, "taken", known)
@@ -210,12 +212,9 @@ class _Expander:
         if loop.kind is LoopKind.VECTOR:
             self._vector_variables[loop.variable] = None
         lanes = [each[n] for n in range(len(lanes)) for each in iterations]
-        if loop.kind is LoopKind.CACHED and isinstance(guard := loop.body[0], If):
-            # Going straight to the guard keeps a common mask from becoming a branch around the loads.
-            body = self._if(guard, lanes, known)
-        else:
-            body = self.block(loop.body, lanes, known)
-        return (Marked("main", (), body, lanes=len(lanes)),)
+        for lane in lanes:
+            lane.is_kept |= loop.kind is LoopKind.CACHED
+        return (Marked("main", (), self.block(loop.body, lanes, known), lanes=len(lanes)),)
 
     def _uniform_loop(self, loop: For, lanes: list[_Lane], known: Knowledge) -> Block:
         """All lanes have these bounds. A loop that runs at most once is no loop."""
@@ -291,7 +290,7 @@ def _unmasked(lanes: Sequence[_Lane]) -> list[_Lane]:
 def _can_branch_on_mask(stmt: Stmt, lanes: Sequence[_Lane]) -> bool:
     """Whether all lanes have one mask, and `stmt` may go under it: it binds nothing, and any thread may skip it."""
     mask = lanes[0].active
-    if mask is TRUE or any(lane.active is not mask for lane in lanes):
+    if mask is TRUE or lanes[0].is_kept or any(lane.active is not mask for lane in lanes):
         return False
     binds = isinstance(stmt, Let) or (isinstance(stmt, Together) and stmt.writes[0].result)
     return not binds and not has_collectives((stmt,))

@@ -19,6 +19,7 @@ from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, walk
 from vecc.ir.stmt import (
     Block,
     Exchange,
+    For,
     Let,
     Marked,
     Site,
@@ -43,7 +44,7 @@ _MOST_SELECTS = 4
 
 
 Loaded = dict[tuple[Storage, Poly, Expr], Expr]
-"""The value that each address gave, under each predicate, in storage that the kernel never writes."""
+"""The value that each address gave, under each predicate. It holds until the kernel first writes that storage."""
 
 
 def choose_accesses(block: Block, context: Context) -> Block:
@@ -81,7 +82,9 @@ def _with_dependents(sources: Sequence[Expr], nodes: Sequence[Expr]) -> set[Expr
 class _AccessChooser:
     def __init__(self, kernel: Block, context: Context) -> None:
         self.context = context
-        self.written = {stmt.site.storage for stmt in statements(kernel) if isinstance(stmt, Write)}
+        self.written = {each for each in _written_by(list(statements(kernel))) if each.space != "global"}
+        """Global storage is added at its first store, or at the loop around that. So a row that is updated in place is
+        still loaded only once."""
         self.tables: dict[Constants | tuple[Expr, ...], Storage] = {}
 
     def block(self, block: Block, known: Knowledge, mark: Marked, loaded: Loaded) -> Block:
@@ -128,6 +131,8 @@ class _StraightCode:
             if isinstance(lowered, Together):
                 self._store(lowered.writes)
             else:
+                if isinstance(lowered, For):
+                    self.owner.written |= _written_by(list(statements(lowered.body)))
                 self.result.append(self.context.map_bodies(lowered, self.known, partial(self._body, lowered)))
         return self.result
 
@@ -189,7 +194,7 @@ class _StraightCode:
 
     def _load_elements(self, elements: list[Element]) -> list[Expr]:
         keys = [(element.site.storage, element.address, element.predicate) for element in elements]
-        known = {key: v for key in keys if (v := self.loaded.get(key) or self.stored.get(key[0], {}).get(key[1]))}
+        known = {key: value for key in keys if (value := self._known_value(key))}
         missing = [(key, element) for key, element in zip(keys, elements, strict=True) if key not in known]
         loader = Loader(Coverer("load", self.known, self.context, self.updated_in_turn), self.mark, self.context)
         fresh = dict(zip((key for key, _ in missing), loader.load([each for _, each in missing]), strict=True))
@@ -198,6 +203,10 @@ class _StraightCode:
         if not self.context.target.has_vector_registers:
             self.loaded.update(item for item in fresh.items() if item[0][0] not in self.owner.written)
         return [fresh.get(key) or known[key] for key in keys]
+
+    def _known_value(self, key: tuple[Storage, Poly, Expr]) -> Expr | None:
+        storage, address, _ = key
+        return self.stored.get(storage, {}).get(address) if storage in self.owner.written else self.loaded.get(key)
 
     def _element(self, node: Expr, args: list[Expr]) -> Element:
         if node.op is Op.READ:
@@ -220,6 +229,7 @@ class _StraightCode:
             stored[address] = write.value
 
     def _store(self, writes: Sequence[Write]) -> None:
+        self.owner.written.update(write.site.storage for write in writes)
         coverer = Coverer("atomic" if writes[0].combine else "store", self.known, self.context, self.updated_in_turn)
         elements = [Element.at(write.site, write.indices, write.predicate, self.known) for write in writes]
         groups: list[AccessGroup] = []

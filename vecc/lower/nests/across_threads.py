@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, binary, cast, eq, floordiv, lt, minimum, mod, mul, product, sub
+from vecc.ir.build import add, binary, cast, eq, floordiv, lt, minimum, mod, mul, product, select, sub
 from vecc.ir.errors import Error, Span
 from vecc.ir.expr import ZERO, Expr, Op, Role, const
 from vecc.ir.plan import BLOCK_SHAPE, LINEAR_THREAD, THREAD_INDEX
@@ -15,7 +15,7 @@ from vecc.ir.stage import Leaf
 from vecc.ir.stmt import Allocate, Barrier, Block, Exchange, For, If, Marked, Site, Storage, Together, Write
 from vecc.ir.types import I64
 from vecc.lower.context import Context
-from vecc.lower.grid.shape import MOST_THREADS_ON_Y
+from vecc.lower.grid.shape import MOST_THREADS_ON_Y, fits_warps, power_of_two_above
 from vecc.lower.nests.forms import State
 from vecc.lower.nests.loops import Surroundings
 from vecc.lower.storage import local_storage, read
@@ -30,6 +30,8 @@ class Totals(Struct, frozen=True):
     """One thread's."""
 
     state: State
+    start: State
+    """Of a thread that has taken in no term."""
     combine: Callable[[State, State], State]
     assign: Callable[[State], Together]
     span: Span
@@ -59,7 +61,7 @@ def across_threads(totals: Totals, threads: Sequence[Leaf], surroundings: Surrou
     context.reduces_on_y = on_y
     if not context.target.has_threads:
         return ()
-    return _along_y(totals, surroundings, context) if on_y else _along_x(totals, len(threads), surroundings, context)
+    return _along_y(totals, surroundings, context) if on_y else _along_x(totals, threads, surroundings, context)
 
 
 def _allocated(storages: Sequence[Storage], block: Block) -> Block:
@@ -68,10 +70,10 @@ def _allocated(storages: Sequence[Storage], block: Block) -> Block:
     return block
 
 
-def _along_x(totals: Totals, axes: int, surroundings: Surroundings, context: Context) -> Block:
-    """By warp shuffles, then shared memory. The group is a power of two of neighbouring threads."""
+def _along_x(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings, context: Context) -> Block:
+    """By warp shuffles, then shared memory. The group is a power of two of neighbouring threads, or whole warps."""
     warp, state = context.target.warp_threads, totals.state
-    group = product(cast(threads, I64) for threads in BLOCK_SHAPE[:axes])
+    group = product(cast(count, I64) for count in BLOCK_SHAPE[: len(threads)])
     warps = floordiv(group, warp)
 
     def butterfly(lanes: Expr, most: int) -> Block:
@@ -89,10 +91,17 @@ def _along_x(totals: Totals, axes: int, surroundings: Surroundings, context: Con
     # Each lane then fetches the total of one of its group's warps, and a second butterfly combines those.
     within = sub(warps, 1)
     slot = add(sub(own_warp, binary(Op.AND, own_warp, within)), binary(Op.AND, LINEAR_THREAD, within))
+    fetched = totals.fetch(storages, slot)
+    if fits_warps(threads[-1].steps, threads[-1].team, warp):
+        # The butterfly runs as if the warps were a power of two, and those that are missing had no terms.
+        own = binary(Op.AND, LINEAR_THREAD, sub(power_of_two_above(warps, most_warps), 1))
+        first = sub(own_warp, floordiv(cast(THREAD_INDEX[0], I64), warp) if len(threads) == 1 else mod(own_warp, warps))
+        pairs = zip(totals.fetch(storages, add(first, minimum(own, within))), totals.start, strict=True)
+        fetched = [select(lt(own, warps), total, nothing) for total, nothing in pairs]
     between_warps: Block = (
         If(eq(mod(LINEAR_THREAD, warp), 0), (totals.store(storages, own_warp),)),
         Barrier(),
-        totals.assign(totals.fetch(storages, slot)),
+        totals.assign(fetched),
         *butterfly(warps, most_warps),
         *[Barrier()] * surroundings.repeats,
     )

@@ -7,7 +7,8 @@ guard or name goes just inside the last leaf that it depends on.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Protocol
 
 from msgspec import Struct
@@ -76,10 +77,18 @@ class Contents(Protocol):
     def reduce(self, results: Mapping[Expr, Expr], surroundings: Surroundings) -> Wrapper: ...
 
 
+class Effect(Struct, frozen=True):
+    """A level that runs some code once, before the loops inside it, even if those are empty."""
+
+    exprs: Sequence[Expr]
+    code: Callable[[list[Expr]], Block]
+    """From the values of `exprs`."""
+
+
 class Domain(Struct, frozen=True):
     """The points that a body runs at."""
 
-    levels: Sequence[Level]
+    levels: Sequence[Level | Effect]
     loops: Loops
     span: Span
     changing: Sequence[Storage] = ()
@@ -149,18 +158,25 @@ class LoopNest:
         self._define_source_variables()
         guards = self._tail_guards()
         entered = 0
-        for level in self.domain.levels:
+        for level in _with_siblings_together(self.domain.levels):
             limits = self._limits(roots[:entered], roots[entered:])
             if isinstance(level, Guard) and level.condition is not TRUE:
-                self.floor, condition = self._evaluate_early(level.condition, *limits)
+                self.floor, (condition,) = self._evaluate_early([level.condition], *limits)
                 self.wrappers[self.floor].append(_under(condition))
-            elif isinstance(level, Binding):
-                self._bind(self.values[level.variable], level.value, *limits)
+            elif isinstance(level, list):
+                self._bind({self.values[each.variable]: each.value for each in level}, *limits)
+            elif isinstance(level, Effect):
+                self._place_effect(level, limits[0])
             elif isinstance(level, Loop):
                 self._place_bounds(level, entered, limits)
                 entered += 1
         for split, guard in guards:
             self.tail_guards[max(self._needs(guard), self._at(split.whole))].append(guard)
+
+    def _place_effect(self, effect: Effect, outer: int) -> None:
+        self.floor = max(self.floor, outer)
+        values = self._without_reductions([self._resolved(expr) for expr in effect.exprs], self.floor)
+        self.wrappers[self.floor].append(lambda body, _: (*effect.code(values), *body))
 
     def _define_source_variables(self) -> None:
         for level in self.domain.levels:
@@ -179,7 +195,7 @@ class LoopNest:
         named, count = self.sources[number], self.counts[number]
         for name, bound in ((named.start, source.start), (named.stop, source.stop)):
             if name is not bound:
-                self._bind(name, bound, *limits)
+                self._bind({name: bound}, *limits)
         if self._needs(self._resolved(count)) >= 0 or count.level >= DATA_LEVEL:
             # Whether this loop is empty is not known outside the nest.
             self.floor = max(self.floor, self._at(self.domain.loops.roots[number]))
@@ -209,22 +225,22 @@ class LoopNest:
     def _reads_changing(self, expr: Expr) -> bool:
         return any(node.op is Op.READ and node.site.storage in self.domain.changing for node in walk([expr]))
 
-    def _evaluate_early(self, expr: Expr, outer: int, next_ordered: int) -> tuple[int, Expr]:
-        """Where a level's expression goes, and its value there."""
-        expr = self._resolved(expr)
-        position = max(self._needs(expr), self.floor)
-        if expr.level >= DATA_LEVEL:
+    def _evaluate_early(self, exprs: Iterable[Expr], outer: int, next_ordered: int) -> tuple[int, list[Expr]]:
+        """Where a level's expressions go, and their values there."""
+        exprs = list(map(self._resolved, exprs))
+        position = max(*map(self._needs, exprs), self.floor)
+        if any(expr.level >= DATA_LEVEL for expr in exprs):
             position = max(position, outer)
-        if self._reads_changing(expr) and position >= next_ordered:
+        if any(map(self._reads_changing, exprs)) and position >= next_ordered:
             name = self.leaves[next_ordered].axis.name
             message = f"this update reads its own values before its loop over {name}, so that loop cannot move outwards"
             raise Error(message, self.leaves[next_ordered].span or self.domain.span, "keep the loops in source order")
-        return position, self._without_reductions([expr], position)[0]
+        return position, self._without_reductions(exprs, position)
 
-    def _bind(self, variable: Expr, value: Expr, outer: int, next_ordered: int) -> None:
-        position, value = self._evaluate_early(value, outer, next_ordered)
-        self.position[variable] = position
-        self.wrappers[position].append(lambda body, _: (Let(variable, value), *body))
+    def _bind(self, values: Mapping[Expr, Expr], outer: int, next_ordered: int) -> None:
+        position, found = self._evaluate_early(values.values(), outer, next_ordered)
+        self.position.update(dict.fromkeys(values, position))
+        self.wrappers[position].append(lambda body, _: (*map(Let, values, found), *body))
 
     def _without_reductions(self, exprs: Sequence[Expr], innermost: int) -> list[Expr]:
         """`exprs` with each reduction's result in its place, computed at `innermost` or further out."""
@@ -297,7 +313,9 @@ class LoopNest:
 
     def _unless_empty(self, body: Block) -> Block:
         """A reduction that has moved out of a loop must not run if the loop is empty: its reads are then unchecked."""
-        fixed = [count for count in map(self._resolved, self.counts) if self._needs(count) < 0]
+        outside = takewhile(lambda level: not isinstance(level, Effect), self.domain.levels)
+        counts = self.counts[: sum(isinstance(level, Loop) for level in outside)]
+        fixed = [count for count in map(self._resolved, counts) if self._needs(count) < 0]
         return (If(all_of(lt(0, count) for count in fixed if count.level < DATA_LEVEL), body),)
 
     def lane_number(self) -> tuple[Expr, int]:
@@ -335,7 +353,7 @@ class LoopNest:
 
     def _enter(self, surroundings: Surroundings, leaf: Leaf, variable: Expr, extent: Expr) -> Surroundings:
         unrolled = leaf.kind in (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
-        copies = surroundings.copies * (max(extent.integer, 1) if unrolled else leaf.team.unroll)
+        copies = surroundings.copies * (max(extent.integer, 1) if unrolled else leaf.team.copies)
         if copies > MAX_LANES:
             message = f"this makes {copies:,} lanes or unrolled copies, and the limit is {MAX_LANES:,}"
             raise Error(message, leaf.span or self.domain.span, "use a smaller factor")
@@ -389,7 +407,7 @@ class LoopNest:
         parts = spread(vectors, split.tail == "peel", surroundings.known, self.context)
         if has_own_loop:
             edges = replace(loop, variable=parts.edge_number, stop=parts.edge_count, body=parts.edge)
-            edges = replace(edges, team=loop.team._replace(unroll=1))
+            edges = replace(edges, team=loop.team._replace(unroll=1, keep=0))
             return replace(
                 loop, variable=vectors.number, start=parts.first, stop=parts.stop, body=parts.interior
             ), edges
@@ -405,6 +423,24 @@ class LoopNest:
 def _replaced(exprs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
     done = dict(replacements)
     return [rewrite(expr, Expr.with_args, done) for expr in exprs] if done else list(exprs)
+
+
+def _with_siblings_together(levels: Sequence[Level | Effect]) -> list[Loop | Guard | Effect | list[Binding]]:
+    """Neighbouring names of reductions that need none of one another are evaluated at once, and so can share loops."""
+    found: list[Loop | Guard | Effect | list[Binding]] = []
+    for level in levels:
+        run = found[-1] if found and isinstance(found[-1], list) else []
+        if not isinstance(level, Binding):
+            found.append(level)
+        elif run and all(each.value.op is Op.REDUCTION for each in (run[0], level)) and _needs_none(level, run):
+            run.append(level)
+        else:
+            found.append([level])
+    return found
+
+
+def _needs_none(name: Binding, others: Sequence[Binding]) -> bool:
+    return {each.variable for each in others}.isdisjoint(walk([name.value]))
 
 
 def _under(condition: Expr) -> Callable[[Block, Surroundings], Block]:

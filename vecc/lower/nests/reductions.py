@@ -57,7 +57,9 @@ def reduce_into(
         *(looped if predicate is TRUE else (If(predicate, looped),)),
     )
     if threads := [leaf for leaf in loops.leaves if leaf.kind is LoopKind.THREAD]:
-        totals = Totals([read(register) for register in group.registers], group.combine, group.assign, span)
+        totals = Totals(
+            [read(register) for register in group.registers], group.start, group.combine, group.assign, span
+        )
         if combined := across_threads(totals, threads, surroundings, context):
             body += (_unguarded(combined),)
 

@@ -7,18 +7,20 @@ which is known only once that code is built.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from math import prod
 
 from msgspec.structs import replace
 
 from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.rows import waits_before
 from vecc.ir.build import add, all_of, le, likely, lt, refold
 from vecc.ir.errors import Error
 from vecc.ir.expr import ZERO, Expr, Op, Role, rewrite
 from vecc.ir.pipeline import Guard
-from vecc.ir.stage import Array, Fuse, Level, Loops, Nest, Producer, Region, Stage, map_level
+from vecc.ir.stage import Array, Assignment, Fuse, Level, Loops, Nest, Producer, Region, Stage, map_level
 from vecc.ir.stmt import (
     OVERWRITE,
     Allocate,
@@ -34,7 +36,7 @@ from vecc.ir.stmt import (
 )
 from vecc.lower.context import Context
 from vecc.lower.nests.forms import LoopForms
-from vecc.lower.nests.loops import Domain, LoopNest, Surroundings, Wrapper
+from vecc.lower.nests.loops import Domain, Effect, LoopNest, Surroundings, Wrapper
 from vecc.lower.nests.privatize import privatize
 from vecc.lower.nests.reductions import reduce_into
 from vecc.lower.nests.regions import is_read_by_column, needed_region, relocate
@@ -109,12 +111,12 @@ class _StageBuilder:
         stage, loops = self.nest.stage, self.nest.loops
         if stage.recurrence:
             return self._scan(stage.map(self._with_reads), surroundings)
-        levels: list[Level] = [*stage.pure_loops(region), *map(Guard, inside)]
-        levels += [map_level(level, self._with_reads) for level in stage.nest]
+        levels = [*stage.pure_loops(region), *map(Guard, inside), *self._levels()]
         buffer_axes = len(stage.pure) if stage.array.buffer else 0
         domain = Domain(levels, loops, stage.span, self.changing, buffer_axes=buffer_axes)
         exprs: list[Expr] = []
-        for n, each in enumerate(stage.assignments):
+        innermost = [each for each in stage.assignments if each.depth is None]
+        for n, each in enumerate(innermost):
             combines = loops.combines and loops.combines[n] is not OVERWRITE
             exprs += [*each.indices, each.value.args[1] if combines else each.value]
         if stage.draws_tickets:
@@ -130,7 +132,9 @@ class _StageBuilder:
         elif (outside := self._accumulating_position()) is not None:
             around[outside] = lambda body: accumulate_in_registers(body, self._writes)
         body = LoopNest(domain, surroundings, self, self.context).build(
-            list(map(self._with_reads, exprs)), self._draw_ticket if stage.draws_tickets else self._store, around
+            list(map(self._with_reads, exprs)),
+            self._draw_ticket if stage.draws_tickets else partial(self._store, innermost),
+            around,
         )
         return (Marked("main", (loops.reason,), body),) if loops.reason else body
 
@@ -149,6 +153,19 @@ class _StageBuilder:
         body = build_scan(stage, loops, results, surroundings, self, self.context)
         return (Marked("main", (loops.reason,), body),) if loops.reason else body
 
+    def _levels(self) -> Iterator[Level | Effect]:
+        """The stage's nest, with what a row stage does between its levels."""
+        stage, waits = self.nest.stage, waits_before(self.nest.stage)
+        leaves = [leaf for loops in (self.nest.loops, *self.nest.reductions.values()) for leaf in loops.leaves]
+        shares_rows = self.context.target.has_threads and any(leaf.kind is LoopKind.THREAD for leaf in leaves)
+        for n, level in enumerate(stage.nest):
+            if n in waits and shares_rows:
+                yield Effect((), lambda _: (Barrier(),))
+            if own := [each for each in stage.assignments if each.depth == n]:
+                exprs = [self._with_reads(expr) for each in own for expr in (*each.indices, each.value)]
+                yield Effect(exprs, partial(self._store, own))
+            yield map_level(level, self._with_reads)
+
     def _accumulating_position(self) -> int | None:
         """Where the loops begin that only update one element again and again, if there are such loops."""
         stage, loops = self.nest.stage, self.nest.loops
@@ -161,18 +178,19 @@ class _StageBuilder:
         mixed = any(isinstance(step, Fuse) for step in loops.transforms)
         return first - 1 if one_thread and not mixed and self.changing[0].space == "global" else None
 
-    def _store(self, exprs: list[Expr]) -> Block:
-        stage, loops = self.nest.stage, self.nest.loops
+    def _store(self, assignments: Sequence[Assignment], exprs: list[Expr]) -> Block:
+        loops = self.nest.loops
         shared = any(leaf.axis.ordered and leaf.kind in _ACROSS_THREADS for leaf in loops.leaves)
         writes, points, rest = [], [], iter(exprs)
-        for n, (each, storage) in enumerate(zip(stage.assignments, self.changing, strict=True)):
+        for n, each in enumerate(assignments):
+            storage = self.arrays[each.target.func].storages[each.target.element]
             points.append([next(rest) for _ in each.indices])
             combine = loops.combines[n] if loops.combines and (shared or loops.combines[n] is not OVERWRITE) else None
             indices = self.arrays[each.target.func].indices(points[-1])
             writes.append(Write(Site(storage, each.target.span), indices, next(rest), combine=combine))
         self._writes = writes
         exclusive = not shared and any(write.combine for write in writes)
-        return (*log_writes(stage, points, writes, self.context), Together(tuple(writes), in_order=exclusive))
+        return (*log_writes(assignments, points, writes, self.context), Together(tuple(writes), in_order=exclusive))
 
     def _draw_ticket(self, exprs: list[Expr]) -> Block:
         (tickets, counters), (own, cell, more), span = self.changing, exprs, self.nest.stage.span

@@ -8,7 +8,7 @@ from vecc.ir.build import add, bitcast, cast, lt, mul
 from vecc.ir.errors import Error
 from vecc.ir.expr import ONE, ZERO, Expr, Op, Role, const, var
 from vecc.ir.plan import Scratch, Trace
-from vecc.ir.stage import Array, Stage
+from vecc.ir.stage import Array, Assignment, Stage
 from vecc.ir.stmt import Block, If, Site, Storage, Together, Write
 from vecc.ir.types import BOOL, I64, type_of
 from vecc.lower.context import Context
@@ -30,16 +30,19 @@ def _log_for(array: Array, rank: int) -> Scratch:
     return Scratch(name, var(f"{name}.address", Role.ADDRESS, serial=2), const(8 * words))
 
 
-def log_writes(stage: Stage, points: Sequence[Sequence[Expr]], writes: Sequence[Write], context: Context) -> Block:
+def log_writes(
+    assignments: Sequence[Assignment], points: Sequence[Sequence[Expr]], writes: Sequence[Write], context: Context
+) -> Block:
     """For an atomic update, the value is what this iteration contributes."""
     block: Block = ()
-    for array in dict.fromkeys(each.target.func for each in stage.assignments):
+    places = [(each.target.func, tuple(point)) for each, point in zip(assignments, points, strict=True)]
+    for array, point in dict.fromkeys(places):
         if array.name not in context.options.trace:
             continue
-        own = [n for n, each in enumerate(stage.assignments) if each.target.func is array]
-        words = [*points[own[0]], *(_as_word(writes[n].value) for n in own)]
-        scratch = _log_for(array, len(points[own[0]]))
-        site = Site(Storage(scratch.name, I64, "global", (scratch.size_bytes,), (ONE,), scratch.address), stage.span)
+        own = [n for n, place in enumerate(places) if place == (array, point)]
+        words = [*point, *(_as_word(writes[n].value) for n in own)]
+        scratch, span = _log_for(array, len(point)), assignments[own[0]].target.span
+        site = Site(Storage(scratch.name, I64, "global", (scratch.size_bytes,), (ONE,), scratch.address), span)
         slot = context.fresh("record", Role.DATA)
         record = [Write(site, (add(mul(slot, len(words)), 1 + n),), word) for n, word in enumerate(words)]
         claim = Write(site, (ZERO,), ONE, combine=Op.ADD, result=slot)

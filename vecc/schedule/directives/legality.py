@@ -13,6 +13,7 @@ from vecc.analysis.stages.dependence import (
     running_reads,
 )
 from vecc.analysis.stages.reads import reduction_loops, reductions_around
+from vecc.analysis.stages.rows import row_starts
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op
 from vecc.ir.pipeline import Directive, StageName
@@ -54,7 +55,7 @@ def check_reductions(nodes: Sequence[Expr], orders: Mapping[StageName, LoopOrder
             if in_threads or not all(map(is_formula_loop, loops)):
                 message = f"threads cannot share {name} inside a loop that they do not all run alike"
                 raise Error(message, threads.span, "leave it serial, or give it a function of its own")
-            if running_reads(node):
+            if running_reads(node) and not stage.by_rows:
                 message = f"the threads of {name} would race with the update around it"
                 raise Error(message, threads.span, "leave it serial")
 
@@ -78,6 +79,7 @@ def stage_order(
     order.check_tails()
     if on_y := [leaf for leaf in order.leaves if leaf.team.on_y]:
         raise Error("only a generator's threads take an axis", on_y[0].span, "order the loops with reorder()")
+    _check_rows(order)
     if level != "root":
         _check_inner_stage(stage, order, level)
     return (accumulation, order, combines) if atomic else (stage, order, ())
@@ -97,7 +99,19 @@ def _freedom_of(stage: Stage, combines: Sequence[Op], atomic: Directive | None) 
         concurrent=bool(atomic),
         repeatable=not running_reads(*stage.expressions()) and not stage.recurrence,
         can_be_atomic=can_be_atomic,
+        row_starts=row_starts(stage),
     )
+
+
+def _check_rows(order: LoopOrder) -> None:
+    """What a row stores once, or reads before it is overwritten, needs a place outside all of the row's own loops."""
+    for start in order.freedom.row_starts:
+        outer, inner = order.leaves_from(order.roots[:start]), order.leaves_from(order.roots[start:])
+        late = [leaf for leaf in outer if order.leaves.index(leaf) >= order.leaves.index(inner[0])]
+        if wrong := late + [leaf for leaf in inner if leaf.kind is LoopKind.BLOCK]:
+            row, along = order.roots[start - 1].name, order.roots[start].name
+            message = f"{order.freedom.owner} runs by rows, so one block must run all of {along} inside each {row}"
+            raise Error(message, wrong[0].span or inner[0].span, f"keep {along} inside {row}, on threads or lanes")
 
 
 def _check_inner_stage(stage: Stage, order: LoopOrder, level: ComputeLevel) -> None:

@@ -26,7 +26,7 @@ from vecc.ir.stmt import LoopKind, Team
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
 _INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
 _MOST_FACTOR = 2**30
-_THREAD_OPTIONS = {"steps", "threads", "unroll", "axis"}
+_THREAD_OPTIONS = {"steps", "threads", "unroll", "axis", "keep"}
 
 
 class Freedom(Struct, frozen=True):
@@ -43,6 +43,8 @@ class Freedom(Struct, frozen=True):
     repeatable: bool = True
     """Whether running an iteration twice changes nothing."""
     can_be_atomic: bool = False
+    row_starts: Sequence[int] = ()
+    """The numbers of the source loops before which a row stage does something once for each row or group."""
 
     def advice(self, otherwise: str) -> str:
         return f"add atomic(), as in {self.owner}.atomic()" if self.can_be_atomic else otherwise
@@ -93,7 +95,7 @@ class LoopOrder:
         """How many times lanes and unrolling write the body out."""
         extents, kinds = self.extents(loops), (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
         counts = [simplify(extents[leaf.axis], Knowledge()) for leaf in self.leaves if leaf.kind in kinds]
-        unrolled = prod(leaf.team.unroll for leaf in self.leaves)
+        unrolled = prod(leaf.team.copies for leaf in self.leaves)
         return unrolled * prod(max(count.integer, 1) for count in counts if count.op is Op.CONST)
 
     def position(self, name: str) -> int:
@@ -215,7 +217,8 @@ class LoopOrder:
     def _team(self, options: Options) -> Team:
         if (axis := options.get("axis", "x")) not in ("x", "y"):
             raise Error(f"axis is {axis!r}", self.span, 'use "x" or "y"')
-        return Team(self._count(options, "threads", 0), self._count(options, "unroll", 1), axis == "y")
+        threads, keep = (self._count(options, name, 0) for name in ("threads", "keep"))
+        return Team(threads, self._count(options, "unroll", 1), axis == "y", keep)
 
     def _check_order(self) -> None:
         ordered = [leaf.axis for leaf in self.leaves if leaf.axis.ordered and not self.freedom.any_order]
@@ -248,6 +251,10 @@ class LoopOrder:
         inside = self.leaves[max(outer) :]
         has_lanes = any(leaf.axis is split.inner and leaf.kind is LoopKind.VECTOR for leaf in inside)
         return has_lanes and all(leaf.kind in (*_GPU_KINDS, LoopKind.SERIAL) for leaf in outer.values())
+
+    def leaves_from(self, roots: Sequence[Axis]) -> list[Leaf]:
+        axes = {axis for root in roots for axis in self._made_from(root)}
+        return [leaf for leaf in self.leaves if leaf.axis in axes]
 
     def _made_from(self, axis: Axis) -> set[Axis]:
         """The axis, and all that splits and fuses have made of it."""

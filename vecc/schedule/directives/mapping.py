@@ -29,7 +29,8 @@ def map_outer_loops(order: LoopOrder, hosts: Collection[Axis], target: Target) -
     """For a kernel's own stage. `hosts` are the loops that other arrays are computed in, and those do not move."""
     if not order.first(LoopKind.BLOCK):
         # Where the schedule fixes the threads, the rest are blocks. Otherwise the launcher fits blocks to the sizes.
-        has_fixed_threads = any(leaf.kind is LoopKind.THREAD and leaf.steps == 1 for leaf in order.leaves)
+        on_threads = [leaf for leaf in order.leaves if leaf.kind is LoopKind.THREAD]
+        has_fixed_threads = any(leaf.steps == 1 and not leaf.team.threads for leaf in on_threads)
         count = _move_outwards(order, _grid_candidates(order, hosts, target), hosts, target)
         _put_on_grid(order, count, LoopKind.BLOCK if has_fixed_threads else LoopKind.GRID, hosts)
     if order.privatized:
@@ -41,9 +42,10 @@ def _grid_candidates(order: LoopOrder, hosts: Collection[Axis], target: Target) 
     leaves = order.leaves
     threads = [n for n, leaf in enumerate(leaves) if leaf.kind is LoopKind.THREAD]
     end = min([*threads, *(n + 1 for n, leaf in enumerate(leaves) if leaf.axis in hosts), len(leaves)])
-    found = [leaf for leaf in leaves[:end] if _parallel(order, leaf)]
+    in_rows = order.leaves_from(order.roots[min(order.freedom.row_starts, default=len(order.roots)) :])
+    found = [leaf for leaf in leaves[:end] if _parallel(order, leaf) and leaf not in in_rows]
     # A CPU's block should be a whole row, and not one element.
-    return found if target.has_threads or threads else found[:-1] or found
+    return found if target.has_threads or threads or in_rows else found[:-1] or found
 
 
 def _move_outwards(order: LoopOrder, chosen: list[Leaf], hosts: Collection[Axis], target: Target) -> int:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.reads import constant_count, free_variables, reads_along
+from vecc.analysis.stages.rows import row_starts
 from vecc.ir.expr import DATA_LEVEL, Expr, variables
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage, outermost_reductions
@@ -52,7 +53,7 @@ class BlockLoops(Struct):
         lane = self._split_off(self.x, "lane", lanes, tail="spread")
         self._order([*blocks, *within, self.x], copies, lane, in_lanes)
         if self.situation.is_root:
-            self._on_blocks(blocks)
+            self._on_blocks(blocks[: min(row_starts(self.stage), default=None)])
 
     def _is_y(self, variable: Expr) -> bool:
         return variable is self.loops.outer[-1]

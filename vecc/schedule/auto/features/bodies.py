@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from vecc.analysis.stages.reads import free_variables, reduction_loops
+from vecc.analysis.stages.rows import without_names
 from vecc.analysis.stages.windows import Side, window_axes
 from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, const, walk
 from vecc.ir.pipeline import Loop, StageName
@@ -98,7 +99,7 @@ class Features:
     def body(self, stage: Stage) -> Body:
         key = (stage.name, stage.array, *stage.expressions())
         if key not in self._bodies:
-            self._bodies[key] = _Survey(stage, self.sizes).root
+            self._bodies[key] = _Survey(without_names(stage), self.sizes).root
         return self._bodies[key]
 
 

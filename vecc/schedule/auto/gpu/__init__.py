@@ -7,11 +7,12 @@ from vecc.schedule.auto.common import needs_atomics
 from vecc.schedule.auto.gpu.ordered import scan_candidates
 from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
 from vecc.schedule.auto.gpu.reductions.cuts import CUTTERS
+from vecc.schedule.auto.gpu.rows import row_candidates
 from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
 from vecc.schedule.auto.gpu.windows import window_candidates
 from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
 
-FAMILIES: tuple[Family, ...] = (window_candidates, reductions_at_each_point)
+FAMILIES: tuple[Family, ...] = (window_candidates, reductions_at_each_point, row_candidates)
 
 
 def _seconds(nest: Nest, situation: Situation) -> float:

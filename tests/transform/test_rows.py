@@ -1,0 +1,173 @@
+"""Stages that share rows or groups in one kernel, and updates in place that need no copy."""
+
+from pathlib import Path
+
+import pytest
+
+import vecc
+from tests.support import PIPELINES, assert_agrees, check_everywhere
+from vecc.driver import compile_source
+from vecc.sources import TextSource
+from vecc.targets import Options, gpu_target
+
+ML = Path(PIPELINES).parent / "workloads" / "ml"
+ROWS = "a: In[i32, H, W]\ntop: Out[i32, H]\nout: Out[i32, H, W]\ntop[y] = max(a[y, k] for k in range(W))\n"
+NORM = ROWS + "out[y, x] = a[y, x] - top[y]\n"
+IN_PLACE = "a: InOut[i32, H, {}]\nold = a\na[y, x] = {}\n"
+GROUPS = "a: In[i32, H, {width}]\ntop: Out[i32, H, K]\nout: Out[i32, H, {width}]\n"
+GROUPS += "top[y, g] = max(a[y, g * {size} + k] for k in range({size}){guard})\nout[y, x] = a[y, x] - top[y, {group}]\n"
+WIDTHS = [{"H": 3, "W": 0}, {"H": 0, "W": 5}, {"H": 1, "W": 1}, {"H": 3, "W": 77}, {"H": 2, "W": 600}]
+COUNTS = [{"H": 2, "K": 0}, {"H": 3, "K": 1}, {"H": 2, "K": 5}]
+
+ONE_KERNEL = {
+    "a saved statistic": (NORM, WIDTHS),
+    "an output that a statistic reads": (
+        "a: In[i32, H, W]\ns: Out[i32, H, W]\ntotal: Out[i64, H]\n"
+        "s[y, x] = a[y, x] // 3\ntotal[y] = sum(s[y, k] for k in range(W))\n",
+        WIDTHS,
+    ),
+    "a statistic under a condition": (
+        "a: In[i32, H, W]\nn: In[u8, H]\nout: Out[i32, H, W]\ntop[y] = max(a[y, k] for k in range(min(n[y], W)))\n"
+        "out[y, x] = a[y, x] - top[y] if x < n[y] else 0\n",
+        WIDTHS,
+    ),
+    "a running statistic": (
+        "a: In[i32, H, W]\ntop: InOut[i32, H]\nout: Out[i32, H, W]\nbefore = top\n"
+        "top[y] = max(top[y], max(a[y, k] for k in range(W)))\nout[y, x] = a[y, x] - top[y] + before[y]\n",
+        WIDTHS,
+    ),
+    "a row in place": (
+        "a: InOut[i32, H, W]\npicked: Out[i32, H]\ntop[y] = max(a[y, k] for k in range(W))\n"
+        "picked[y] = a[y, W // 2] - top[y] if W > 0 else 0\na[y, x] -= top[y]\n",
+        WIDTHS,
+    ),
+    "heads": (
+        "a: In[i16, B, H, 3, W]\ntop: Out[i16, B, H, 3]\nout: Out[i16, B, H, 3, W]\n"
+        "top[b, y, h] = min(a[b, y, h, k] for k in range(W))\nout[b, y, h, x] = a[b, y, h, x] - top[b, y, h]\n",
+        [{"B": 2, "H": 5, "W": 40}],
+    ),
+    "planes": (
+        "a: In[i32, B, H, W]\ntop: Out[i32, B]\nout: Out[i32, B, H, W]\n"
+        "top[b] = max(a[b, r, k] for r in range(H) for k in range(W))\nout[b, y, x] = a[b, y, x] - top[b]\n",
+        [{"B": 2, "H": 5, "W": 21}, {"B": 2, "H": 0, "W": 3}],
+    ),
+    "groups": (GROUPS.format(width="64 * K", size=64, guard="", group="x // 64"), COUNTS),
+    "groups by a shift": (GROUPS.format(width="32 * K", size=32, guard="", group="x >> 5"), COUNTS),
+    "groups that are written out": (GROUPS.format(width="16 * K", size=16, guard="", group="x // 16"), COUNTS),
+    "groups of a run-time size": (
+        GROUPS.format(width="G * K", size="G", guard="", group="x // G"),
+        [{"H": 2, "K": 3, "G": 0}, {"H": 2, "K": 3, "G": 64}, {"H": 2, "K": 3, "G": 37}],
+    ),
+    "a partial last group": (
+        GROUPS.format(width="W", size=32, guard=" if g * 32 + k < W", group="x // 32"),
+        [{"H": 2, "K": 3, "W": 70}, {"H": 2, "K": 3, "W": 20}, {"H": 2, "K": 1, "W": 0}],
+    ),
+    "groups within a normalised row": (
+        "a: In[i32, H, 32 * K]\ntop: Out[i32, H, K]\nout: Out[i32, H, 32 * K]\n"
+        "low[y] = min(a[y, k] for k in range(32 * K))\nb[y, x] = (a[y, x] - low[y]) * a[y, x]\n"
+        "top[y, g] = max(b[y, 32 * g + k] for k in range(32))\nout[y, x] = b[y, x] - top[y, x // 32]\n",
+        COUNTS,
+    ),
+    "square blocks": (
+        "a: In[i32, 8 * H, 32 * K]\ntop: Out[i32, H, K]\nout: Out[i32, 8 * H, 32 * K]\n"
+        "top[v, u] = max(a[8 * v + r, 32 * u + k] for r in range(8) for k in range(32))\n"
+        "out[y, x] = a[y, x] - top[y // 8, x // 32]\n",
+        COUNTS,
+    ),
+    "halves": (IN_PLACE.format("2 * W", "old[y, x + W] if x < W else -old[y, x - W]"), WIDTHS),
+    "halves by a remainder": (IN_PLACE.format("2 * W", "old[y, (x + W) % (2 * W)] - old[y, x]"), WIDTHS[1:]),
+    "halves of each head": (IN_PLACE.format("16 * K", "old[y, x // 16 * 16 + (x + 8) % 16]"), COUNTS),
+    "halves of a part": (
+        IN_PLACE.format(24, "old[y, x + 8] if x < 8 else old[y, x - 8] if x < 16 else old[y, x]"),
+        COUNTS,
+    ),
+    "neighbours": (IN_PLACE.format("2 * W", "old[y, x ^ 1] - old[y, x]"), WIDTHS),
+    "neighbours by parity": (
+        IN_PLACE.format("2 * W", "old[y, x // 2 * 2 + 1] if x % 2 == 0 else -old[y, x // 2 * 2]"),
+        WIDTHS,
+    ),
+    "a mirror": (IN_PLACE.format("W", "old[y, W - 1 - x]"), WIDTHS),
+    "channels": (IN_PLACE.format(3, "old[y, 2 - x] + old[y, 1]"), COUNTS),
+}
+LARGE = (("B", 4096), ("H", 4096), ("W", 512), ("K", 16), ("G", 64))
+
+
+def scheduled_for(text, sizes, target=None):
+    return compile_source(text, "test.vp", Options(target or gpu_target("cuda"), sizes=sizes))
+
+
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_one_kernel_and_no_scratch(name):
+    text, runs = ONE_KERNEL[name]
+    typical = (("B", 4096), ("H", 32), ("W", 32)) if name == "planes" else LARGE
+    plan = scheduled_for(text, typical).plan
+    assert (len(plan.steps), plan.scratch) == (1, ())
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=typical))
+    for scalars in runs:
+        assert_agrees(pipeline, scalars, "aligned")
+    assert_agrees(pipeline, runs[-1], "odd")
+    assert_agrees(pipeline, runs[-1], "dense", device="cpu")
+
+
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_the_printed_schedule_gives_the_same_kernel(name):
+    chosen = scheduled_for(text := ONE_KERNEL[name][0], LARGE)
+    assert (
+        scheduled_for(text + chosen.schedule_text(), LARGE).dump("loops").split("\n#")[0]
+        == chosen.dump("loops").split("\n#")[0]
+    )
+
+
+def test_the_last_element_of_an_odd_row_has_a_kernel_of_its_own():
+    text = IN_PLACE.format("W", "old[y, x + W // 2] if x < W // 2 else old[y, x - W // 2]") + "a[y, x] += old[y, x]\n"
+    check_everywhere(text, WIDTHS, ["dense"])
+    plan = scheduled_for(text.rpartition("a[y, x] +=")[0], LARGE).plan
+    assert (len(plan.steps), plan.scratch) == (2, ())
+
+
+def test_a_shifted_row_still_needs_a_copy():
+    text = IN_PLACE.format("W", "old[y, max(x - 1, 0)]")
+    assert len(scheduled_for(text, LARGE).plan.scratch) == 1
+    with pytest.raises(vecc.Error, match="do not fall into small sets"):
+        scheduled_for(text + "a.update(0).by_rows()\n", LARGE)
+
+
+@pytest.mark.parametrize("name", ["add_rms_norm", "cross_entropy", "quantize_fp8_groups"])
+@pytest.mark.parametrize("target", [gpu_target("cuda"), gpu_target("amdgcn")], ids=lambda target: target.name)
+def test_a_workload_is_one_kernel(name, target):
+    plan = scheduled_for((ML / f"{name}.vp").read_text(), (), target).plan
+    assert (len(plan.steps), plan.scratch) == (1, ())
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("top.compute_with(out, x)", "one value for each iteration of y"),
+        ("top.compute_with(out, y)\nout.gpu_blocks(y, x)", "one block must run all of x"),
+        ("top.compute_with(out, y)\nout.reorder(x, y)", "one block must run all of x"),
+        ("top.compute_with(out, y).gpu_blocks(y)", "has none of its own"),
+        ("out.compute_with(top, y)", "no value for each row or group of top"),
+        ("top.by_rows()", "nothing is shared"),
+    ],
+)
+def test_refusals(schedule, message):
+    with pytest.raises(vecc.Error, match=message):
+        vecc.loads(f"{NORM}{schedule}\n")
+
+
+@pytest.mark.parametrize(
+    "options", ["threads=128, steps=2, keep=2", "threads=4, keep=3", "threads=64, keep=1, unroll=2"]
+)
+def test_kept_steps_and_any_number_of_warps(options):
+    loops = f'vectorize(V, 4, tail="spread").gpu_threads(V, {options})'
+    text = (
+        f"{NORM}top.compute_with(out, y)\ntop.reduction(0).{loops.replace('V', 'k')}\nout.{loops.replace('V', 'x')}\n"
+    )
+    check_everywhere(text, [{"H": 3, "W": width} for width in (0, 7, 300, 700, 1500)], ["aligned"])
+
+
+def test_a_kept_row_is_loaded_once_even_in_place():
+    text = "a: InOut[f32, H, W]\ntop[y] = max(a[y, k] for k in range(W))\na[y, x] -= top[y]\n"
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=LARGE))
+    counts = pipeline.profile(**assert_agrees(pipeline, {"H": 4, "W": 512}, "aligned"))
+    assert (counts.global_loads, counts.global_stores) == (4 * 128, 4 * 128)

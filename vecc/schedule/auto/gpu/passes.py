@@ -1,0 +1,124 @@
+"""A stage that uses reductions along its rows, as *passes* over each: one for each reduction, and one to store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from msgspec import Struct
+
+from vecc.analysis.stages.dependence import without_spans
+from vecc.analysis.stages.generators import generations, reductions_in
+from vecc.analysis.stages.reads import constant_count, free_variables, is_row_reduction, reads_along, reduction_loops
+from vecc.analysis.stages.rows import row_starts, without_names
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, substitute, var, walk
+from vecc.ir.layout import MAX_CHANNELS
+from vecc.ir.pipeline import Loop, StageName
+from vecc.ir.stage import Stage
+from vecc.schedule.auto.choice import WORD_BYTES
+
+_ALONG = var("along", phase=Phase.SCHEDULING)
+
+
+class Pass(Struct, frozen=True, eq=False):
+    name: StageName
+    loops: Sequence[Loop]
+    """Those inside the row, the last of which runs along it."""
+    channel: Loop | None
+    """Inside all of those."""
+    terms: Sequence[Expr]
+    free: frozenset[Expr] = frozenset()
+    """The stage's variables that a reduction uses."""
+
+    @classmethod
+    def over(cls, name: StageName, loops: Sequence[Loop], terms: Sequence[Expr], free: Sequence[Expr] = ()) -> Pass:
+        has_channels = len(loops) > 1 and 0 < (constant_count(loops[-1]) or 0) <= MAX_CHANNELS
+        return cls(
+            name, loops[: -1 if has_channels else None], loops[-1] if has_channels else None, terms, frozenset(free)
+        )
+
+    @property
+    def along(self) -> Loop:
+        return self.loops[-1]
+
+    @property
+    def channels(self) -> int:
+        return (self.channel and constant_count(self.channel)) or 1
+
+    def nodes(self) -> list[Expr]:
+        """What it works out for each element."""
+        varying = {self.along.variable}
+        for node in walk(self.terms, lambda node: node.op is Op.REDUCTION or node.level <= LAUNCH_LEVEL):
+            varying.update([node] if not varying.isdisjoint(node.args) else [])
+        return [node for node in walk(self.terms) if node in varying and node.level >= DATA_LEVEL]
+
+    def reads(self) -> list[Expr]:
+        return reads_along([node for node in self.nodes() if node.op is Op.REF], self.along.variable)
+
+
+class Passes(Struct, frozen=True):
+    outer: Sequence[Loop]
+    """Those that tell the rows apart."""
+    reducing: Sequence[Pass]
+    storing: Pass
+    others: Sequence[Expr]
+    """The reductions that run inside a pass."""
+    rounds: int
+    """How many times a row's threads wait for one another's totals."""
+
+    @property
+    def all(self) -> list[Pass]:
+        return [*self.reducing, self.storing]
+
+
+def passes_of(stage: Stage) -> Passes | None:
+    """None unless something is computed once for each row, and the stage's points share it."""
+    if not (stage.by_rows or (not stage.nest and stage.array.region)):
+        return None
+    loops, plain = [*stage.pure_loops(stage.array.region or ()), *stage.loops], without_names(stage)
+    if not loops:
+        return None
+    own = [loop.variable for loop in loops]
+    last = Pass.over(stage.name, loops, ()).along.variable
+    nodes = reductions_in(*plain.expressions())
+    shared = [node for node in nodes if _is_shared_along(node, last, own, stage)]
+    used = [max((own.index(each) + 1 for each in free_variables(node)), default=0) for node in shared]
+    first_inner = min([*used, *row_starts(stage)], default=0)
+    if not first_inner or any(node.reduction.block_loops for node in nodes):
+        return None
+    reducing = {
+        node.reduction.name: Pass.over(node.reduction.name, reduction_loops(node), node.args[1:], free_variables(node))
+        for node in shared
+    }
+    storing = Pass.over(stage.name, loops[first_inner:], [a.value for a in plain.assignments if a.depth is None])
+    others = [node for node in nodes if node.reduction.name not in reducing]
+    return Passes(loops[:first_inner], [*reducing.values()], storing, others, len(generations(shared)))
+
+
+def _is_shared_along(node: Expr, last: Expr, own: Sequence[Expr], stage: Stage) -> bool:
+    free = free_variables(node)
+    if node.reduction.is_second_pass or last in free or not set(own).issuperset(free):
+        return False
+    is_long = prod(constant_count(loop) or MAX_CHANNELS + 1 for loop in reduction_loops(node)) > MAX_CHANNELS
+    return is_row_reduction(node) or (is_long and stage.by_rows)
+
+
+def kept_words(passes: Sequence[Pass]) -> float:
+    """The most registers that an element takes between passes, which reuse all that earlier ones worked out."""
+    standard = [
+        Pass(each.name, [Loop(_ALONG, _ALONG, _ALONG)], None, [_standard(term, each) for term in each.terms])
+        for each in passes
+    ]
+    nodes, most = [each.nodes() for each in standard], 0.0
+    for n in range(1, len(passes)):
+        done = {node for each in nodes[:n] for node in each}
+        needed = {arg for each in nodes[n:] for node in each if node not in done for arg in node.args}
+        needed.update(term for each in standard[n:] for term in each.terms)
+        most = max(most, sum(node.type.bytes for node in needed & done) / WORD_BYTES)
+    return most
+
+
+def _standard(term: Expr, of: Pass) -> Expr:
+    """Other reductions become variables, so that their own terms keep their variables."""
+    inner = {node: var("total", type=node.type, serial=node.order % 1000) for node in reductions_in(term)}
+    return without_spans(substitute(term, {**inner, of.along.variable: _ALONG}))

@@ -1,0 +1,179 @@
+"""Candidates for a stage whose rows share reductions, as in a norm, a softmax or a quantiser.
+
+All passes deal a row's vectors out to its threads alike, so each thread keeps its own in registers between them.
+Short rows take part of a warp, and so a block has many. A row that is too long to keep is read again, by so many
+threads that few rows are in flight, and L1 or L2 still has it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import gcd
+
+from msgspec import Struct
+
+from vecc.analysis.stages.reads import constant_count, reduction_loops, unrolled_trips
+from vecc.cost.resources import SECTOR_BYTES
+from vecc.ir.expr import LAUNCH_LEVEL
+from vecc.ir.stage import Stage
+from vecc.schedule.auto.choice import (
+    COALESCED,
+    STRIDED,
+    WORD_BYTES,
+    Candidate,
+    ChosenLoops,
+    part_of,
+    vector_bytes,
+)
+from vecc.schedule.auto.gpu.passes import Pass, Passes, kept_words, passes_of
+from vecc.schedule.auto.rules import Situation
+
+_ELEMENTS_KEPT = (16, 32, 8, 64)
+"""By each thread, in the order of preference."""
+_MOST_SCALARS = 16
+_MOST_KEPT_WORDS = 96
+_BLOCK_REGISTERS, _SPARE_REGISTERS = 65536, 30
+"""What a block of any size may have, and what a thread needs beside the values that it keeps."""
+_MOST_OPERATIONS = 4000
+"""In a thread's straight-line code, which bounds the time to compile it."""
+_IN_FLIGHT = 4
+_FEWEST_PEELED = 1024
+"""The ends of a shorter row would take too much of its time."""
+
+
+class _Deal(Struct, frozen=True):
+    """How a row is dealt out to threads."""
+
+    lanes: int
+    threads: int
+    keep: int
+    unroll: int = 1
+    across: tuple[int, int] = (1, 0)
+    """The threads and the kept steps of the loop around the last, if a row has several short lines or groups."""
+
+    def __str__(self) -> str:
+        threads = f"{self.across[0]} x {self.threads}" if self.across[0] > 1 else f"{self.threads}"
+        keeps = f"keep {max(1, self.across[1]) * self.keep}" if self.unroll == 1 else f"read {self.unroll} at a time"
+        return f"rows: {threads} threads {keeps}, of {self.lanes} lane{'s' * (self.lanes > 1)}"
+
+
+def row_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
+    if passes := passes_of(stage):
+        rows = _Rows(stage, passes, situation)
+        yield from (Candidate(str(deal), rows.loops(deal)) for deal in dict.fromkeys(rows.deals()))
+
+
+def _power_of_two(least: float) -> int:
+    return 1 << (max(1, -int(-least // 1)) - 1).bit_length()
+
+
+class _Rows:
+    def __init__(self, stage: Stage, passes: Passes, situation: Situation) -> None:
+        self.stage, self.passes, self.situation, self.target = stage, passes, situation, situation.target
+        storing, count = passes.storing, situation.sizes.count
+        self.lines = storing.loops[-2] if len(storing.loops) > 1 else None
+        """The loop around the storing pass's last."""
+        self.lengths = {each: count(storing.along if self._spans_lines(each) else each.along) for each in passes.all}
+        self.length = max(self.lengths.values())
+        self.words = kept_words(passes.all) * storing.channels
+        self.operations = sum(len(each.nodes()) * each.channels for each in passes.all)
+
+    def _spans_lines(self, each: Pass) -> bool:
+        """Whether its one loop runs over all the groups of a row, and so must be split as the storing pass is."""
+        if not self.lines or len(each.loops) > 1 or self.lines.variable in each.free:
+            return False
+        return bool(constant_count(self.passes.storing.along)) and self.lines.variable not in dict(self.stage.pure)
+
+    def _lane_counts(self) -> list[int]:
+        """Enough to fill a vector of the narrowest array, or only of the widest."""
+        if self.situation.variant == "strided":
+            return [1]
+        width, storing = vector_bytes(self.situation.variant, self.target), self.passes.storing
+        sizes = {call.type.bytes for each in self.passes.all for call in each.reads() if len(call.args) > 1}
+        sizes |= {term.type.bytes for term in storing.terms if self.lengths[storing] == self.length}
+        counts = [width // gcd(width, size * storing.channels) for size in (min(sizes or [4]), max(sizes or [4]))]
+        counts = [min(each, _power_of_two(self.length + 1) // 2) for each in counts]
+        if self.situation.variant == "unaligned":
+            return [1, counts[-1]] if self.length >= _FEWEST_PEELED and not self.lines else [1]
+        return counts
+
+    def deals(self) -> Iterator[_Deal]:
+        """A row that takes a whole block's registers might also do better with none of them."""
+        for lanes in dict.fromkeys(self._lane_counts()):
+            keeping = [deal for elements in _ELEMENTS_KEPT if (deal := self._keeping(lanes, elements))]
+            yield from keeping[:3]
+            if all(deal.threads * deal.across[0] >= self.target.max_threads // 2 for deal in keeping):
+                yield from self._streaming(lanes)
+
+    def _keeping(self, lanes: int, elements: int) -> _Deal | None:
+        """Each thread keeps about so many elements."""
+        vectors, steps = -(-self.length // lanes), max(1, elements // lanes)
+        steps = min(steps, _MOST_SCALARS)
+        # Neighbouring threads must fill a sector between them, unless the row is too short for that.
+        element_bytes = max((call.type.bytes for each in self.passes.all for call in each.reads()), default=WORD_BYTES)
+        fewest = min(vectors, 2 * SECTOR_BYTES // (lanes * element_bytes))
+        lines = self.situation.sizes.count(self.lines) if self.lines else 1
+        threads = _power_of_two(max(vectors / steps, fewest, min(vectors, self.target.warp_threads) * (lines > 1)))
+        keep = -(-vectors // threads)
+        line_threads = _power_of_two(lines / max(1, steps // keep))
+        across = (line_threads, -(-lines // line_threads)) if lines > 1 else (1, 0)
+        kept, block = lanes * keep * max(1, across[1]), threads * across[0]
+        registers = min(_MOST_KEPT_WORDS, _BLOCK_REGISTERS // block - _SPARE_REGISTERS)
+        is_small = kept * self.words <= registers and kept * self.operations <= _MOST_OPERATIONS
+        return _Deal(lanes, threads, keep, 1, across) if block <= self.target.max_threads and is_small else None
+
+    def _streaming(self, lanes: int) -> Iterator[_Deal]:
+        vectors, lines = -(-self.length // lanes), self.situation.sizes.count(self.lines) if self.lines else 1
+        unroll = _IN_FLIGHT * (2 if lanes == 1 else 1)
+        while unroll > 2 and unroll * lanes * self.operations > _MOST_OPERATIONS:
+            unroll //= 2
+        for block in (self.target.max_threads, self.target.max_threads // 2):
+            threads = min(block, _power_of_two(max(vectors / unroll, min(vectors, self.target.warp_threads))))
+            yield _Deal(lanes, threads, 0, unroll, (min(block // threads, _power_of_two(lines)), 0))
+
+    def loops(self, deal: _Deal) -> list[ChosenLoops]:
+        found = [self._loops_of(each, deal) for each in self.passes.all]
+        for node in self.passes.others:
+            found.append(choice := ChosenLoops(node.reduction.name))
+            trips = unrolled_trips(node) or _MOST_OPERATIONS
+            if trips * deal.lanes * max(deal.keep, deal.unroll) * max(1, deal.across[1]) <= 8 * _MOST_SCALARS:
+                for loop in reduction_loops(node):
+                    choice.add("unroll", loop.variable)
+        return found
+
+    def _loops_of(self, each: Pass, deal: _Deal) -> ChosenLoops:
+        choice, along, variant = ChosenLoops(each.name), each.along.variable, self.situation.variant
+        lines = each.loops[-2].variable.symbol.name if len(each.loops) > 1 else None
+        if self._spans_lines(each):
+            choice.add("split", along, lines := part_of(along, "group"), along, self.lengths[each])
+        if lines and deal.across != (1, 0):
+            choice.add("gpu_threads", lines, threads=deal.across[0], **_if_given(keep=deal.across[1]))
+
+        # A pass that packs several elements into one has as many fewer lanes. A far shorter one has none.
+        ratio = self.length / self.lengths[each]
+        is_in_step = ratio < 2 or each.along.stop.level > LAUNCH_LEVEL or deal.lanes % ratio == 0
+        lanes = (deal.lanes // int(ratio) if deal.lanes % ratio == 0 else deal.lanes) if is_in_step else 1
+        if each.channel and (deal.lanes > 1 or variant != "strided"):
+            choice.add("vectorize", each.channel.variable)
+        if lanes > 1 and (each.reads() or each is self.passes.storing):
+            choice.add("vectorize", along, lanes, tail=self._tail(each, lanes))
+        elif variant in ("strided", "unaligned"):
+            choice.reason = STRIDED if variant == "strided" else COALESCED
+        # Within a class of sizes, a shorter row takes fewer warps, and leaves none of its kept steps empty.
+        fits = deal.keep > 1 and deal.threads > self.target.warp_threads and not self._peels(deal) and not self.lines
+        steps = _if_given(steps=deal.keep * fits, keep=deal.keep * is_in_step, unroll=deal.unroll * (deal.unroll > 1))
+        choice.add("gpu_threads", along, threads=deal.threads, **steps)
+        return choice
+
+    def _peels(self, deal: _Deal) -> bool:
+        return self.situation.variant == "unaligned" and deal.lanes > 1
+
+    def _tail(self, each: Pass, lanes: int) -> str:
+        if self.situation.variant == "unaligned":
+            return "peel"
+        whole = constant_count(self.passes.storing.along if self._spans_lines(each) else each.along)
+        return "guard" if whole and whole % lanes == 0 else "spread"
+
+
+def _if_given(**options: int) -> dict[str, int]:
+    return {name: value for name, value in options.items() if value}
