@@ -11,6 +11,7 @@ from tests.support import (
     GUARD,
     LAYOUTS,
     PIPELINES,
+    arguments_for,
     assert_agrees,
     blockers,
     built,
@@ -26,6 +27,7 @@ from vecc.ir.arithmetic import evaluate
 from vecc.ir.plan import FIRST_BLOCK
 from vecc.ptx.ptxas import assemble
 from vecc.runtime import emulator
+from vecc.sources import TextSource
 from vecc.targets import Options, gpu_target
 
 NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in PIPELINES.glob("*/*.vp") if "refused" not in path.name)
@@ -108,9 +110,12 @@ MOST_MEMORY_INSTRUCTIONS = {
 
 @pytest.mark.parametrize(("name", "limits"), MOST_MEMORY_INSTRUCTIONS.items())
 def test_memory_instructions_for_each_element(name, limits):
+    """Of the kernels for large images. Small ones get shorter threads, which share fewer loads."""
+    options = Options(sizes=(("H", 4096), ("W", 4096)))
+    pipeline = vecc.Pipeline(TextSource("test.vp", source_of(f"bench/{name}")), options)
     for (height, width, layout), limit in zip(((64, 4096, "aligned"), (63, 4099, "odd")), limits, strict=True):
         if limit:
-            counts = profile_of(f"bench/{name}", sizes(height, width), layout)
+            counts = pipeline.profile(**arguments_for(pipeline, sizes(height, width), layout)[0])
             assert counts.global_loads + counts.global_stores <= limit * height * width
 
 

@@ -17,19 +17,23 @@ def dense_merges(stage: Stage, pipeline: Pipeline) -> tuple[Merge, ...]:
 
     `out[y, x] = 2 * a[y, x]` on dense H x W buffers is the same as on one row of H * W, which has only one tail.
     """
+    return tuple(_keeping_facts(merge, pipeline) for merge in possible_merges(stage).values())
+
+
+def possible_merges(stage: Stage) -> dict[Expr, Merge]:
+    """For each variable that would then have one value."""
     axes = _PointwiseAxes(stage)
     order = axes.variables
     if not order or not (inner := axes.in_buffers(order[-1])) or not (length := axes.sizes[order[-1]]):
-        return ()
-    merges = []
+        return {}
+    merges = {}
     for distance, variable in enumerate(order[-2::-1], 1):
         rows, expected = axes.sizes.get(variable), {buffer: axis - distance for buffer, axis in inner.items()}
         if not rows or axes.in_buffers(variable) != expected:
             break
         strides = [(buffer.strides[axis - distance], buffer.strides[axis]) for buffer, axis in inner.items()]
-        merge = _merge(rows, length, strides, [axes.sizes[each] or ONE for each in order[-distance:-1]])
-        merges.append(_keeping_facts(merge, pipeline))
-    return tuple(merges)
+        merges[variable] = _merge(rows, length, strides, [axes.sizes[each] or ONE for each in order[-distance:-1]])
+    return merges
 
 
 def _merge(rows: Expr, length: Expr, strides: Sequence[tuple[Expr, Expr]], sizes_between: Sequence[Expr]) -> Merge:

@@ -5,13 +5,13 @@ import pytest
 from tests.support import profile_of
 from vecc.driver import RECIPES
 
-WITH_ALL_PASSES = {"gray": 2464, "blur": 3416, "brighten": 1984}
+WITH_ALL_PASSES = {"gray": 2464, "blur": 5472, "brighten": 1984}
 WITHOUT = {
-    ("blur", "strength"): 3928,
+    ("blur", "strength"): 5984,
     ("gray", "dots"): 3264,
     ("gray", "pack"): 2976,
     ("brighten", "pack"): 2944,
-    ("blur", "narrow"): 4768,
+    ("blur", "narrow"): 5888,
 }
 
 

@@ -10,12 +10,17 @@ from vecc.ir.expr import DATA_LEVEL, Expr, Op, walk
 
 def period(exprs: Iterable[Expr], variable: Expr) -> int:
     """With the variable at a multiple of this, every division of it by a constant has a known remainder."""
-    periods = {variable: 1}
+    return lcm(*periods(exprs, variable))
+
+
+def periods(exprs: Iterable[Expr], variable: Expr) -> set[int]:
+    """That of each part of the arithmetic."""
+    found = {variable: 1}
     for node in walk(exprs):
-        inner = [periods[arg] for arg in node.args if arg in periods]
+        inner = [found[arg] for arg in node.args if arg in found]
         if inner and node.level < DATA_LEVEL and node.type.is_int:
-            periods[node] = lcm(*inner) * _divisor(node)
-    return lcm(*periods.values())
+            found[node] = lcm(*inner) * _divisor(node)
+    return set(found.values())
 
 
 def _divisor(node: Expr) -> int:
@@ -24,4 +29,4 @@ def _divisor(node: Expr) -> int:
         return max(amount, 1)
     if node.op is Op.SHR and 0 <= amount < node.type.bits:
         return 1 << amount
-    return 1 << amount.bit_length() if node.op is Op.AND else 1
+    return 1 << amount.bit_length() if node.op in (Op.AND, Op.OR, Op.XOR) else 1

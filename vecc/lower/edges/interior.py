@@ -21,6 +21,7 @@ from vecc.ir.build import ceildiv, conjuncts, eq, floordiv, le, lt, maximum, min
 from vecc.ir.edges import is_inside
 from vecc.ir.expr import (
     DATA_LEVEL,
+    FALSE,
     LAUNCH_LEVEL,
     TRUE,
     ZERO,
@@ -252,7 +253,7 @@ class _InteriorSearch(Lanes):
 
     def _is_near_an_end(self, condition: Expr) -> bool:
         """Whether a read's own condition, which nothing calls likely, is an edge and not a seam inside the row."""
-        if not self._is_boundary(condition):
+        if not self._is_boundary(condition) or simplify(condition, self.known) is FALSE:
             return False
         if self.in_row is None or (worst := self.worst(condition)) is None:
             return True

@@ -22,6 +22,7 @@ from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE
 from vecc.ir.stmt import Block, For, If, LoopKind, Marked, Stmt, map_blocks
 from vecc.lower.context import Context
 from vecc.lower.edges.interior import LANE_KINDS, find_interior, tightest
+from vecc.lower.edges.seams import AT_SEAM
 from vecc.lower.grid.indices import involves_other_threads
 
 
@@ -30,6 +31,8 @@ def split_interior_from_edges(block: Block, context: Context) -> Block:
         return tuple(new for stmt in block for new in visit_stmt(stmt, known))
 
     def visit_stmt(stmt: Stmt, known: Knowledge) -> Block:
+        if isinstance(stmt, Marked) and AT_SEAM in stmt.blockers:
+            return (stmt,)  # It has no interior, and masked lanes have all their loads in flight at once.
         if not isinstance(stmt, For) or stmt.kind not in LANE_KINDS or involves_other_threads(stmt.body):
             return (context.map_bodies(stmt, known, visit),)
         interior = find_interior((stmt,), known)

@@ -22,7 +22,7 @@ from vecc.ir.types import I64
 from vecc.lower.edges.interior import Lanes, realigning_margins
 from vecc.lower.grid.indices import involves_other_threads
 
-_AT_SEAM = Blocker("masked", "this path takes the vectors in which the reads change, and those beside such a change")
+AT_SEAM = Blocker("masked", "this path takes the vectors in which the reads change, and those beside such a change")
 
 
 class Seams:
@@ -111,7 +111,7 @@ class Seams:
         done: dict[Expr, Expr] = {}
         whole = map_all_operands(self._block, lambda expr: rewrite(expr, rule, done))
         clear = all_of([*self._agreements.values(), *room])
-        return whole if clear is TRUE else (If(clear, whole, (Marked("edge", (_AT_SEAM,), self._block),)),)
+        return whole if clear is TRUE else (If(clear, whole, (Marked("edge", (AT_SEAM,), self._block),)),)
 
     def _in_first_lane(self, node: Expr) -> Expr:
         known, last = self._outside, self._count - 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from vecc.ir.stage import Nest
 from vecc.schedule.auto.common import needs_atomics
 from vecc.schedule.auto.gpu.ordered import scan_candidates
+from vecc.schedule.auto.gpu.points import independent_points
 from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
 from vecc.schedule.auto.gpu.reductions.cuts import CUTTERS
 from vecc.schedule.auto.gpu.rows import row_candidates
@@ -12,7 +13,7 @@ from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
 from vecc.schedule.auto.gpu.windows import window_candidates
 from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
 
-FAMILIES: tuple[Family, ...] = (window_candidates, reductions_at_each_point, row_candidates)
+FAMILIES: tuple[Family, ...] = (independent_points, window_candidates, reductions_at_each_point, row_candidates)
 
 
 def _seconds(nest: Nest, situation: Situation) -> float:

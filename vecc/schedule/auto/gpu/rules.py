@@ -17,14 +17,13 @@ from vecc.ir.expr import Expr
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.plan import Variant
 from vecc.ir.stage import Stage
-from vecc.schedule.auto.choice import STRIDED, ChosenLoops, part_of, vector_bytes
+from vecc.schedule.auto.choice import COALESCED, STRIDED, ChosenLoops, part_of, vector_bytes
 from vecc.schedule.auto.common import (
     RowReduction,
     constant_extents,
     parallel_loop_variables,
     private_bytes,
 )
-from vecc.schedule.auto.gpu.thread_work import ThreadWork
 from vecc.schedule.auto.rules import Situation
 from vecc.targets import Target
 
@@ -61,26 +60,35 @@ def choose_for_stage(stage: Stage, situation: Situation) -> ChosenLoops:
     is_in_order = bool(stage.loops) and not atomic and stage.loops[-1].variable not in independent
     if atomic:
         choice.add("atomic")
-    if work := _thread_work(stage, choice, parallel, is_in_order, situation):
-        work.choose(atomic, bool(situation.shared_reductions))
+    _add_one_vector(stage, choice, parallel, is_in_order, situation)
     if atomic and looped and len(parallel) <= 3:
         _privatize_if_small(choice, stage, looped[0])
     return choice
 
 
-def _thread_work(
+def _add_one_vector(
     stage: Stage, choice: ChosenLoops, parallel: list[Expr], is_in_order: bool, situation: Situation
-) -> ThreadWork | None:
-    """Gives each parallel variable its part, if the innermost that is not a channel runs along rows in memory."""
+) -> None:
+    """Gives a thread one vector, if the innermost parallel variable that is not a channel runs along rows."""
     short = {variable: count for variable, count in constant_extents(stage).items() if 0 < count <= MAX_CHANNELS}
-    outer, channel = list(parallel), None
+    outer, channel, variant = list(parallel), None, situation.variant
     if len(outer) > 1 and outer[-1] in short and (situation.atomic or outer[-1] is stage.assignments[0].indices[-1]):
-        channel = (outer[-1], short[outer.pop()])
+        channel = outer.pop()
     if not outer or not _suits_lanes(x := outer.pop(), stage, is_in_order, situation):
-        return None
-    planes = [(each, short[each]) for each in outer if each in short]
-    y = next((each for each in reversed(outer) if each not in short), None)
-    return ThreadWork(stage, choice, x, y, channel, planes, situation.variant, situation.target)
+        return
+    reads, values = reads_along(stage.calls(), x), [each.value for each in stage.assignments]
+    size = max(each.type.bytes for each in (reads if situation.atomic else values))
+    width, is_narrow = vector_bytes(variant, situation.target), any(each.type.bytes < 4 for each in (*reads, *values))
+    if variant == "strided" or (variant == "unaligned" and not is_narrow):
+        choice.reason = STRIDED if variant == "strided" else COALESCED
+    else:
+        if channel:
+            choice.add("vectorize", channel)
+        peels = variant == "unaligned" and (situation.atomic or stage.array.buffer is not None)
+        lanes = width // gcd(width, size * (short[channel] if channel else 1))
+        choice.add("vectorize", x, lanes, tail="peel" if peels else "spread")
+    if situation.shared_reductions:
+        choice.add("gpu_threads", x, steps=4)
 
 
 def _suits_lanes(x: Expr, stage: Stage, is_in_order: bool, situation: Situation) -> bool:

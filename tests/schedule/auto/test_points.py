@@ -1,0 +1,98 @@
+"""What one thread of a GPU computes, where a stage's points are independent."""
+
+import pytest
+
+import vecc
+from tests.support import assert_agrees, built, widths
+from vecc.driver import compile_source
+from vecc.sources import TextSource
+from vecc.targets import Options, gpu_target
+
+PROGRAMS = {
+    "a filter on RGB": """
+a: In[u8, H, W, 3]
+out: Out[u8, H, W, 3]
+e = constant_edges(a, 5)
+out[y, x, c] = max(e[y - 1, x - 1, c], e[y, x, c], e[y + 1, x + 2, c])
+""",
+    "a gather": """
+a: In[u8, H, W, 3]
+out: Out[u8, H, W, 3]
+out[y, x, c] = clamp_edges(a)[i32(f32(y) * 0.7), i32(f32(x) * 1.3), c]
+""",
+    "a permute": """
+a: In[i16, N, H, 2, W]
+out: Out[i16, 2, W, N, H]
+out[k, x, n, y] = a[n, y, k, x]
+""",
+    "planes that share a sum": """
+a: In[i32, 5, H, W]
+out: Out[i32, 5, H, W]
+f[q, y, x] = wrap_edges(a)[q, y, x - [0, 1, -1, 0, 1][q]]
+out[q, y, x] = f[q, y, x] * i32(sum(f[k, y, x] for k in range(5)))
+""",
+    "narrow rows": """
+a: In[f32, H, 6]
+s: In[f32, 6]
+out: Out[f32, H, 6]
+out[y, k] = a[y, k] * s[k]
+""",
+    "an update whose loop runs down the rows": """
+out: InOut[i32, H, W]
+a: In[i32, H]
+for y in range(H):
+    out[y, x] += a[y]
+""",
+}
+TYPICAL = (("N", 8), ("H", 2048), ("W", 2048))
+
+
+def options(**changes):
+    return Options(**{"target": gpu_target("cuda", "sm_80"), "sizes": TYPICAL, **changes})
+
+
+def rankings(text, variant="aligned", **changes):
+    program = compile_source(text, "test.vp", options(**changes))
+    program.kernel(program.plan.steps[-1], variant)
+    return {question: list(ranking) for question, ranking in program.rankings.items() if f"({variant})" in question}
+
+
+@pytest.mark.parametrize(("variant", "layout"), [("aligned", "aligned"), ("unaligned", "odd")])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_candidate_is_right_far_from_its_typical_sizes(name, variant, layout):
+    text = PROGRAMS[name]
+    picks = [((question, label),) for question, labels in rankings(text, variant).items() for label in labels]
+    for pick in picks or [()]:
+        pipeline = vecc.Pipeline(TextSource("test.vp", text), options(picks=pick))
+        for sizes in ({"N": 1, "H": 1, "W": 1}, {"N": 2, "H": 35, "W": 37}):
+            assert_agrees(pipeline, sizes, layout)
+
+
+def test_a_permute_of_four_axes_is_wide_on_both_sides():
+    build = built(PROGRAMS["a permute"], sizes=TYPICAL)
+    assert set(widths(build, "a", "load")) == set(widths(build, "out", "store")) == {16}
+
+
+def test_a_filter_on_rgb_has_one_vector_in_each_row():
+    (labels,) = rankings(PROGRAMS["a filter on RGB"]).values()
+    assert labels[0].startswith("16 lanes") and labels[0].endswith("channels merged")
+
+
+def test_planes_that_share_work_are_in_one_thread():
+    build = built(PROGRAMS["planes that share a sum"], sizes=TYPICAL)
+    assert widths(build, "out", "store") == [16] * 5
+
+
+@pytest.mark.parametrize("odd", ["(x + 1) % 2 == 0", "x & 1 == 1", "x - 2 * (x >> 1) == 1", "x ^ 1 < x"])
+def test_a_period_costs_the_same_however_it_is_spelled(odd):
+    def code(condition):
+        text = f"a: In[f64, N]\nb: In[f64, N]\nout: Out[f64, N]\nout[x] = a[x] if {condition} else 2 * b[x]\n"
+        return [widths(built(text), name, "load") for name in "ab"]
+
+    assert code(odd) == code("x % 2 == 1") == [[8], [8]]
+
+
+def test_small_sizes_get_more_threads():
+    text = "a: In[f16, N]\nout: Out[f16, N]\nout[i] = f16(sum(exp(f32(a[i]) * k) for k in range(1, 7)))\n"
+    small, large = (widths(built(text, sizes=(("N", size),)), "out", "store") for size in (1 << 12, 1 << 24))
+    assert max(small) < max(large) == 16

@@ -1,0 +1,198 @@
+"""The shares of a row, and of the rows around it, that are worth predicting for one thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import lcm, prod
+
+from msgspec.structs import replace
+
+from vecc.analysis.stages.reads import unrolled_trips
+from vecc.ir.expr import Expr, Op
+from vecc.ir.stage import MAX_LANES
+from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES, WORD_BYTES
+from vecc.schedule.auto.gpu.points.axes import MUCH_SHARED, SHARED, PointAxes
+from vecc.schedule.auto.gpu.points.work import Copies, ThreadWork
+
+_MOST_OPERATIONS, _MOST_FOR_ROWS = 8000, 3500
+"""In a thread's straight-line code, which bounds its registers. More rows save less than more lanes."""
+_MOST_EVALUATIONS = 24_000
+"""Lowering goes through the stage once for each lane and row, so this bounds the time that it takes."""
+_MOST_GATHERED = 64
+"""Each takes a register, and its address two more."""
+_HEAVY_OPERATIONS, _LIGHT_OPERATIONS = 1000, 100
+_FEW_THREADS = 1 << 16
+"""Too few to fill a GPU."""
+_SHORT_ROW_BYTES = 128
+
+
+def along_rows(axes: PointAxes) -> list[ThreadWork]:
+    """Never none."""
+    variant = axes.situation.variant
+    if variant == "strided":
+        return [next(_fitting(axes, [ThreadWork(whole=each) for each in _wholes(axes)]), ThreadWork())]
+    found: list[ThreadWork] = []
+    for whole in _wholes(axes):
+        if not axes.is_along_rows:
+            found += _scalars(axes, whole)
+        else:
+            found += _on_any_rows(axes, whole) if variant == "unaligned" else _vectors(axes, whole)
+    return list(dict.fromkeys(_fitting(axes, found))) or [ThreadWork()]
+
+
+def _fitting(axes: PointAxes, options: list[ThreadWork]) -> Iterator[ThreadWork]:
+    return (each for each in options if fits(axes, each.tile(axes), each.copies is not None))
+
+
+def fits(axes: PointAxes, tile: dict[Expr, int], has_copies: bool = False) -> bool:
+    """Whether a thread's code for this tile is small enough."""
+    copies = prod(tile.values()) * axes.channels
+    taps = max((unrolled_trips(node) or 16 for node in axes.nodes if node.op is Op.REDUCTION), default=1)
+    if copies * taps > MAX_LANES or copies * len(axes.nodes) > _MOST_EVALUATIONS:
+        return False
+    if copies > axes.channels and _gathered(axes, tile) > _MOST_GATHERED:
+        return False
+    return axes.operations(tile) <= (_MOST_FOR_ROWS if has_copies else _MOST_OPERATIONS)
+
+
+def _gathered(axes: PointAxes, tile: dict[Expr, int]) -> float:
+    return axes.elements_read([each for each in axes.gathers if not all(m.is_plain for m in each.motions)], tile)
+
+
+def _wholes(axes: PointAxes) -> list[tuple[Expr, ...]]:
+    """As many short variables as fit and, where that makes a long thread, also none."""
+    whole: tuple[Expr, ...] = ()
+    for variable in axes.short:
+        if fits(axes, ThreadWork(whole=(*whole, variable)).tile(axes)):
+            whole += (variable,)
+    is_long = prod(axes.constants[each] for each in whole) > 9 or axes.points < 16 * _FEW_THREADS
+    return [whole, ()] if whole and is_long else [whole]
+
+
+def _vectors(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
+    """For rows whose vectors can be stored whole."""
+    merges = axes.can_merge_channels
+    usual = ThreadWork(whole=whole, channels="merged" if merges else "in the thread")
+    for lanes in _lane_counts(axes, usual):
+        work = replace(usual, lanes=lanes)
+        yield from (replace(work, copies=each) for each in _copies(axes, work))
+
+
+def _lane_counts(axes: PointAxes, work: ThreadWork) -> list[int]:
+    """Whole vectors. Fewer lanes too if the reads gain nothing from them, or if the threads are long or few."""
+    period, merged = axes.period(axes.x), work.channels == "merged"
+    lanes = lcm(axes.vector_lanes(1 if merged else axes.channels), period)
+    while lanes % 2 == 0 and (not fits(axes, replace(work, lanes=lanes).tile(axes)) or lanes > _row_points(axes, work)):
+        lanes //= 2
+    operations = axes.operations(replace(work, lanes=lanes).tile(axes))
+    threads = axes.points // lanes // prod(axes.constants[each] for each in work.whole)
+    divisors = [1]
+    if axes.gathers or (threads < _FEW_THREADS and (operations > _HEAVY_OPERATIONS / 2 or axes.has_loops)):
+        divisors += [2, 4, lanes]
+    elif operations > _HEAVY_OPERATIONS or axes.has_loops:
+        divisors += [2, 4]
+    found = [lanes // each for each in divisors if lanes % each == 0 and (each == 1 or lanes // each % period == 0)]
+    return list(dict.fromkeys([*found, *[2 * lanes] * _gains_from_longer_vectors(axes)]))
+
+
+def _row_points(axes: PointAxes, work: ThreadWork) -> float:
+    """A row of constant length has no use for more lanes than this."""
+    return axes.constants.get(axes.x, float("inf")) * (axes.channels if work.channels == "merged" else 1)
+
+
+def _is_long_filter(axes: PointAxes) -> bool:
+    """Whether four neighbouring points need at most half the reads that they would apart."""
+    one, four = (axes.elements_read(axes.streams, {axes.x: lanes}) for lanes in (1, 4))
+    return one > 4 * axes.channels and four <= 2 * one and all(each.type.bytes <= WORD_BYTES for each in axes.streams)
+
+
+def _gains_from_longer_vectors(axes: PointAxes) -> bool:
+    """A filter with no rows to share its taps among."""
+    return not axes.outer and axes.writes[-1].type.bytes >= WORD_BYTES and _is_long_filter(axes)
+
+
+def _copies(axes: PointAxes, work: ThreadWork) -> Iterator[Copies | None]:
+    """How many rows a thread takes, and of which variable."""
+    candidates = axes.row_variables(work.whole)
+    if not candidates or candidates[0] in axes.merged:
+        yield None
+        return
+    y, sharing = candidates[0], axes.row_sharing(candidates[0])
+    period = axes.period(y)
+    if period > 1 and fits(axes, replace(work, copies=Copies(y, period)).tile(axes), has_copies=True):
+        yield from (Copies(y, rows) for rows in (period, 2 * period) if rows <= max(period, 4))
+        return
+    operations = axes.operations(work.tile(axes))
+    is_light = not axes.has_loops and operations < 3 * _LIGHT_OPERATIONS
+    if sharing >= SHARED:
+        # The rows share only the work of starting a thread and finding its addresses.
+        yield from (None, *(_apart_or_together(axes, y, 4) if is_light else ()))
+        return
+    most = min(axes.extents[y], _HEAVY_OPERATIONS / (1 + operations) if sharing > MUCH_SHARED else 4)
+    options = [None, *(Copies(y, rows) for rows in (2, 4) if rows <= most)]
+    # A tie goes to the first. Where threads stay short anyway, that should be the one with the fewest loads.
+    yield from reversed(options) if is_light else options
+
+
+def _apart_or_together(axes: PointAxes, y: Expr, rows: int) -> Iterator[Copies]:
+    """A warp covers several short rows at once, and those should be neighbours."""
+    is_apart = _row_bytes(axes) < _SHORT_ROW_BYTES and y is axes.outer[-1]
+    if axes.extents[y] >= rows * (4 * axes.situation.target.warp_threads if is_apart else 1):
+        yield Copies(y, rows, "a warp apart" if is_apart else "together")
+
+
+def _row_bytes(axes: PointAxes) -> int:
+    return axes.extents[axes.x] * axes.channels * axes.writes[-1].type.bytes
+
+
+def _on_any_rows(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
+    """For rows that start anywhere. Realigning pays for narrow elements, channels and long filters."""
+    is_narrow = any(each.type.bytes < WORD_BYTES for each in (*axes.streams, *axes.writes))
+    has_channels = axes.channel is not None and not axes.can_merge_channels
+    gains = is_narrow or has_channels or _is_long_filter(axes)
+    is_short = _row_bytes(axes) < _SHORT_ROW_BYTES and not (axes.outer and axes.outer[-1] in axes.merged)
+    vectors = list(_realigned(axes, whole, is_narrow)) if gains and not is_short and not axes.across else []
+    if not vectors or not is_narrow or axes.gathers or axes.period(axes.x) > 1 or whole:
+        yield from _scalars(axes, whole)
+    yield from vectors
+
+
+def _realigned(axes: PointAxes, whole: tuple[Expr, ...], is_narrow: bool) -> Iterator[ThreadWork]:
+    """Scratch has aligned rows. A buffer's are peeled, to the boundaries of one output and one row at a time."""
+    if not axes.stage.array.buffer:
+        yield from _vectors(axes, whole)
+        return
+    if len(axes.writes) > 1:
+        return
+    rows = [each for each in axes.row_variables(()) if each not in axes.merged]
+    usual = [ThreadWork(tail="peel", channels="merged")] * axes.can_merge_channels
+    for work in usual if usual and not _is_long_filter(axes) else [*usual, ThreadWork(tail="peel")]:
+        for lanes in (each for each in _lane_counts(axes, work)[:2] if each > 1):
+            yield replace(work, lanes=lanes)
+            is_small = axes.operations(replace(work, lanes=lanes).tile(axes)) < 3 * _LIGHT_OPERATIONS
+            if rows and is_small and not axes.has_loops and axes.extents[rows[0]] >= 16 * USUAL_VECTOR_BYTES:
+                yield replace(work, lanes=lanes, copies=Copies(rows[0], 4, "in step"))
+
+
+def _scalars(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
+    """Neighbouring threads take neighbouring elements, and each takes several to keep loads in flight."""
+    work = ThreadWork(whole=whole)
+    if axes.can_merge_channels:
+        work = replace(work, channels="merged")
+    elif axes.channel and axes.sharing(axes.channel, axes.channels, {}) > SHARED:
+        work = replace(work, channels="on threads")
+    is_light = axes.operations(work.tile(axes)) < _LIGHT_OPERATIONS and not axes.has_loops
+    rows = axes.row_variables(whole)
+    is_merged = bool(rows) and rows[0] in axes.merged
+    y = rows[0] if rows and not is_merged else None
+    warp = axes.situation.target.warp_threads
+    if y is not None and (axes.period(y) > 1 or axes.row_sharing(y) < SHARED):
+        counts = dict.fromkeys(lcm(axes.period(y), count) for count in ((8, 4, 2) if is_light else (4, 2)))
+        yield from (replace(work, copies=Copies(y, count)) for count in counts if count <= axes.extents[y])
+    elif is_light and work.channels != "on threads" and (is_merged or axes.extents[axes.x] >= 32 * warp):
+        yield replace(work, copies=Copies(axes.x, 8, "a warp apart"))
+        if axes.points >= 16 * _FEW_THREADS and not axes.gathers:
+            return
+    elif is_light and y is not None:
+        yield from (replace(work, copies=each) for count in (8, 4) for each in _apart_or_together(axes, y, count))
+    yield work
