@@ -35,6 +35,7 @@ from vecc.lower.gpu.conversions import convert_by_adding
 from vecc.lower.gpu.dots import use_dot_products
 from vecc.lower.gpu.narrow import narrow_arithmetic
 from vecc.lower.gpu.pack import pack_lanes
+from vecc.lower.gpu.quotients import share_reciprocals
 from vecc.lower.grid.indices import map_to_grid
 from vecc.lower.lanes.expand import expand_lanes
 from vecc.lower.lanes.long_sums import carry_long_sums
@@ -120,6 +121,8 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     # No later pass needs a mark's facts, and a mark between two tests would keep them apart.
     "unmark": remove_marks,
     "guards": merge_guards,
+    # Without marks, a variable's scope is plain.
+    "quotients": share_reciprocals,
     "hoist": hoist_invariants,
 }
 """Each takes the body of one kernel, in one variant, a step nearer to machine code."""
@@ -148,11 +151,10 @@ _CPU_REWRITES = (
 )
 _START = ("partition", "grid", "vectorize", "slide", "sums", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
+_GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "quotients", "hoist")
 RECIPES: dict[TargetName, Recipe] = {
-    "cuda": Recipe(
-        gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "dots", "conversions", "strength", "pack", "narrow", *_FINISH)
-    ),
-    "amdgcn": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "strength", "pack", "narrow", *_FINISH)),
+    "cuda": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "dots", "conversions", *_GPU_FINISH)),
+    "amdgcn": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, *_GPU_FINISH)),
     "cpu": Recipe(
         cpu.RULES,
         _CPU_REWRITES,

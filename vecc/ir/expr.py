@@ -93,6 +93,7 @@ class Op(IntEnum):
     DOT2 = auto()  # u32 (a, b, c): c plus the products of the two unsigned halves of a and the low two bytes of b
     DOT4_SIGNED = auto()  # the same two, with the bytes of b signed
     DOT2_SIGNED = auto()
+    QUOTIENTS = auto()  # f32 (vector, scalar, 1 / that scalar): each lane divided by the scalar
     ADD_ERROR = auto()  # f32 (a, b): what rounding takes from a + b, exactly if |a| >= |b|; 0 if the sum is not finite
 
 

@@ -9,6 +9,7 @@ from math import inf
 from vecc.backends.llvm.builder import Value, select, unsigned
 from vecc.backends.llvm.casts import cast, narrow, round_to_odd, widen
 from vecc.backends.llvm.instruction_set import InstructionSet
+from vecc.backends.llvm.quotients import quotients
 from vecc.ir.expr import COMPARISONS, Expr, Op
 from vecc.ir.types import BOOL, F32, F64, U32
 
@@ -30,6 +31,8 @@ def compute(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value
             return first.code.vector(args)
         case Op.EXTRACT:
             return first.lane(node.lane)
+        case Op.QUOTIENTS:
+            return quotients(*args)
         case Op.SHUFFLE:
             return first.shuffle(args[1], node.lanes)
     if node.type.lanes == 1 or all(map(machine.has_vectors_of, (node.type, *(arg.type for arg in args)))):
