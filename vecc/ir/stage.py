@@ -41,6 +41,8 @@ class Array(Struct, frozen=True, eq=False):
     """In launch formulas; None if unbounded."""
     buffer: Buffer | None = None
     holds: Numbering | None = None
+    values: tuple[int, int] | None = None
+    """The least and greatest of its integers and 0, where a rewrite has worked them out."""
 
     def __repr__(self) -> str:
         return self.name

@@ -101,7 +101,9 @@ def global_storage(array: Array, owns_padding: bool, context: Context) -> ArrayS
                 context.define(strides[axis], formula, (0, min(context.known.range(formula)[1], 2**47)))
                 context.known.congruences[strides[axis]] = Congruence(_PADDING_BYTES // type.bytes)
         context.known.congruences[address] = Congruence(SCRATCH_ALIGN_BYTES)
-        storages.append(Storage(name, type, "global", shape, tuple(strides), address, is_scratch=True))
+        storages.append(
+            Storage(name, type, "global", shape, tuple(strides), address, is_scratch=True, values=array.values)
+        )
     return ArrayStorage(tuple(storages), tuple(start for start, _ in array.region))
 
 

@@ -17,13 +17,11 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify_node
 from vecc.analysis.stages.reads import (
     channels_of,
-    constant_count,
     distinct_points,
     free_variables,
     is_row_reduction,
-    reduction_loops,
 )
-from vecc.analysis.stages.windows import windows_in
+from vecc.analysis.stages.windows import Side, window_axes, windows_in
 from vecc.ir.errors import Error
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, make, rewrite, var, variables, walk
 from vecc.ir.stage import Array, Stage, outermost_reductions
@@ -32,7 +30,7 @@ from vecc.schedule.auto.rules import Prices
 # Costs are in instructions for each point.
 _COSTS = {Op.MATH: 20, Op.DIV: 8, Op.SQRT: 8, Op.FLOORDIV: 4, Op.MOD: 4, Op.CAST: 0.5}
 _COST_OF_LOAD, _COST_OF_KERNEL = 2, 4
-_USUAL_WINDOW = 16
+_USUAL_WINDOW, _ROWS_OF_A_WINDOW = 16, 8
 _USUAL_NODES = 1500
 """The most that one function's copies may add to a consumer, unless there is no choice."""
 MAX_NODES = 50_000
@@ -175,8 +173,12 @@ def _evaluations(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:
 def _overlap(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:
     """How many times over the tiles of a window compute its terms."""
     windows = [node for node in windows_in(*user.expressions()) if not set(calls).isdisjoint(walk([node]))]
-    lengths = ([constant_count(loop) or _USUAL_WINDOW for loop in reduction_loops(node)] for node in windows)
-    return max((prod(1 + (length - 1) / prices.tile for length in each) for each in lengths), default=1)
+
+    def times(side: Side) -> float:
+        points = prices.tile if side.along in _point_variables(user)[-1:] else _ROWS_OF_A_WINDOW
+        return 1 + ((side.length or _USUAL_WINDOW) - 1) / points
+
+    return max((prod(map(times, window_axes(node))) for node in windows), default=1)
 
 
 def _density(user: Stage, calls: Sequence[Expr]) -> float:

@@ -45,6 +45,8 @@ def _integer_range(node: Expr, operands: Sequence[Range]) -> Range | None:
         case Op.SELECT | Op.TABLE:
             lows, highs = zip(*operands[1:], strict=True)
             return min(lows), max(highs)
+        case Op.READ:
+            return node.site.storage.values
         case Op.LOOKUP:
             least, greatest = node.lookup.constants.extremes()
             return least, greatest

@@ -122,7 +122,8 @@ def as_window(node: Expr, points: Sequence[Expr]) -> Expr | None:
         return _nested(
             term, {counter: sides[counter] for counter in sorted(sides, key=axes.__getitem__)}, node.reduction
         )
-    is_plain = len(sides) > 1 and not reductions_in(term)
+    # The sums of a 3 x 3 square are too few to be worth other last bits than its plain order gives.
+    is_plain = len(sides) > 1 and prod(count.integer for count in sides.values()) > 9 and not reductions_in(term)
     return _written_out(term, sides, node.reduction.combine) if is_plain else None
 
 

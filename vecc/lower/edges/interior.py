@@ -36,10 +36,11 @@ from vecc.ir.expr import (
     walk,
 )
 from vecc.ir.pipeline import Loop
-from vecc.ir.stmt import Block, For, If, Let, LoopKind, Marked, Storage, all_operands, statements
+from vecc.ir.stmt import Block, For, If, Let, LoopKind, Storage, all_operands, statements
 from vecc.ir.types import I64
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of, is_padded, position_in_row
+from vecc.lower.windows.marks import has_windows
 
 LANE_KINDS = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 _MOST_LANES_TO_LIST = 64
@@ -99,7 +100,7 @@ class Lanes:
                     self.counts[stmt.variable] = stmt.stop.integer
                 if stmt.kind is LoopKind.VECTOR:
                     self.vector.add(stmt.variable)
-        self.has_windows = any(isinstance(stmt, Marked) and stmt.window for stmt in statements(block))
+        self.has_windows = has_windows(block)
         """The edge is then as wide as a window is long."""
         self.box = Box(known, loops, unknown)
         self.known = self.box.known

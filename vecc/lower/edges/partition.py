@@ -63,17 +63,17 @@ def divisibility_fact(extent: Poly, factor: int) -> tuple[Multiple, ...]:
     return (multiple_of(extent.expr(), factor),) if extent.level == LAUNCH_LEVEL and factor > 1 else ()
 
 
-def as_scalars(block: Block) -> Block:
+def as_scalars(block: Block, keeps_rows: bool = False) -> Block:
     """`block` with loops in place of lanes.
 
     Up to four lanes, such as channels, are unrolled: a loop would cost more.
     """
 
     def demote(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, For) and stmt.kind is LoopKind.JAM:
+        if isinstance(stmt, For) and stmt.kind is LoopKind.JAM and not keeps_rows:
             stmt = replace(stmt, kind=LoopKind.SERIAL)
         elif isinstance(stmt, For) and stmt.kind is LoopKind.VECTOR:
             stmt = replace(stmt, kind=LoopKind.UNROLL if stmt.stop.integer <= 4 else LoopKind.SERIAL)
-        return map_blocks(stmt, as_scalars)
+        return map_blocks(stmt, lambda body: as_scalars(body, keeps_rows))
 
     return tuple(map(demote, block))

@@ -28,6 +28,7 @@ from vecc.lower.edges.partition import as_scalars, divisibility_fact
 from vecc.lower.edges.seams import Seams
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of
+from vecc.lower.windows.marks import has_windows
 
 _NEAR = 64
 """A term whose values lie within this of each other can be replaced by its worst."""
@@ -122,7 +123,8 @@ def edge_of(
     message = f"these are the ends of a row, outside its vectors of {vectors.lanes}"
     message += f", or all of it unless {show(all_of(preconditions))}" if preconditions else ""
     inside = (le(0, element), lt(element, vectors.extent))
-    return Marked("edge", (Blocker("tail", message, no_tail),), as_scalars(edge), inside)
+    # Rows that share a window would each take all its terms alone, and a long window has wide edges.
+    return Marked("edge", (Blocker("tail", message, no_tail),), as_scalars(edge, has_windows(edge)), inside)
 
 
 def _limit_on(number: Expr, inequality: Poly, known: Knowledge) -> Poly | None:

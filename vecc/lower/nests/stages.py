@@ -226,6 +226,9 @@ class _StageBuilder:
         shape = [size.integer for _, size in region]
         by_column = is_read_by_column(placeholders, consumer)
         storages = [local_storage(old.name, old.type, shape, shared, by_column) for old in placeholders]
+        # A GPU's tile may have points that were never computed, and packed lanes would carry from those.
+        if not self.context.target.has_threads:
+            storages = [replace(each, values=producer.nests[0].stage.array.values) for each in storages]
         storages = list(map(with_rows_on_lines, storages)) if self.context.target.has_vector_registers else storages
         self._reserve(producer, shape, sum(storage.size_bytes for storage in storages) * surroundings.copies, shared)
 

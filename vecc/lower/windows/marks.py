@@ -24,6 +24,10 @@ class MarkedWindow(NamedTuple):
         return not is_overwritten and self.result not in walk(all_operands(tuple(loops)))
 
 
+def has_windows(block: Block) -> bool:
+    return any(isinstance(stmt, Marked) and stmt.window for stmt in statements(block))
+
+
 def marked_window(stmt: Allocate) -> MarkedWindow | None:
     """None too if anything else has come between its loops. They then run as they are."""
     match stmt.body:

@@ -7,14 +7,15 @@ the search is then a plain `min`.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import calls_in, constant_count, reduction_loops
 from vecc.analysis.stages.windows import is_window, windows_in
 from vecc.ir.build import add, binary, cast, lt, mul, select, sub
-from vecc.ir.expr import TRUE, Expr, Op, make, rewrite, variables
-from vecc.ir.stage import Array
+from vecc.ir.expr import TRUE, Expr, Op, make, rewrite, variables, walk
+from vecc.ir.stage import Array, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I32, I64
 from vecc.transform.inlining import inline_functions
@@ -35,9 +36,17 @@ def rewrite_searches(program: StagedProgram, functions: Functions) -> StagedProg
     stages = [stage.map(lambda expr: rewrite(expr, rule, done)) for stage in program.roots]
     if functions.schedule.target.has_threads:
         inlined = {array for node in searches if _fit_in_a_thread(volumes[node], functions) for array in volumes[node]}
-        decided = {stage.array: stage.array in inlined for stage in stages}
-        stages, _ = inline_functions(stages, decided, functions.schedule.rules.prices)
-    return program.with_roots(stages)
+    else:
+        inlined = {array for node in searches for array in _read_once(node, stages) if array in volumes[node]}
+    decided = {stage.array: stage.array in inlined and stage.array.name not in functions.named for stage in stages}
+    return program.with_roots(inline_functions(stages, decided, functions.schedule.rules.prices)[0])
+
+
+def _read_once(search: Expr, stages: Sequence[Stage]) -> list[Array]:
+    """The arrays of which it takes one point for each value, and that nothing else reads."""
+    reads = Counter(call.ref.func for stage in stages for call in stage.calls())
+    direct = walk([search], is_window)
+    return [node.ref.func for node in direct if node.op is Op.REF and reads[node.ref.func] == 1]
 
 
 def _values(arrays: Collection[Array], functions: Functions) -> list[Expr]:

@@ -15,7 +15,7 @@ from vecc.ir.build import add, cast, lt, maximum, mod, select, sub
 from vecc.ir.expr import ZERO, Expr, Op, make, rewrite
 from vecc.ir.stage import Array, Assignment, Stage
 from vecc.ir.staged import StagedProgram
-from vecc.ir.types import I8, I16, I32, U8, U16, U32
+from vecc.ir.types import I8, I16, I32, U8, U16, U32, Type
 from vecc.transform.windows.functions import Functions
 
 _ALIGN_ELEMENTS = 16
@@ -46,14 +46,22 @@ def _as_stage_of(array: Array, stage: Stage, value: Expr) -> Stage:
     return replace(stage, assignments=(Assignment(own.target._replace(func=array), own.indices, value),))
 
 
+def stored_type(value: Expr, functions: Functions) -> Type:
+    """The narrowest that holds it."""
+    if not value.type.is_int:
+        return value.type
+    low, high = functions.range(value)
+    narrower = (each for each in (U8, I8, U16, I16, I32, U32) if each.bits < value.type.bits)
+    return next((each for each in narrower if each.min <= low and high <= each.max), value.type)
+
+
 def _narrowed(stage: Stage, functions: Functions) -> Stage:
     value = stage.assignments[0].value
     if not value.type.is_int:
         return stage
-    low, high = functions.range(value)
-    type = next((each for each in (U8, I8, U16, I16, I32, U32) if each.min <= low and high <= each.max), value.type)
-    is_narrower = type.bits < value.type.bits
-    return _as_stage_of(replace(stage.array, types=(type,)), stage, cast(value, type)) if is_narrower else stage
+    (low, high), type = functions.range(value), stored_type(value, functions)
+    array = replace(stage.array, types=(type,), values=(min(low, 0), max(high, 0)))
+    return _as_stage_of(array, stage, cast(value, type))
 
 
 def _aligned(stage: Stage, functions: Functions) -> Stage:
