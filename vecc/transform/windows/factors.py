@@ -54,7 +54,7 @@ class _Prices(NamedTuple):
 
 _ON_A_GPU, _ACROSS_VECTORS, _ALONG_VECTORS = (
     _Prices(22, 6, (16, 24, 32, 40, 48, 64)),
-    _Prices(4, 4, (4, 8, 16)),
+    _Prices(6, 8, (4, 8, 16)),
     _Prices(3, 1, (3, 4, 5, 6)),
 )
 
@@ -227,7 +227,7 @@ class _Factors:
             max(self._schedule.sizes.value(side.extent), _LEAST_TYPICAL), self._functions.known.range(side.extent)[1]
         )
         overlaps = side.length is not None and combine in _IDEMPOTENT
-        radices = _radices(side.length or 2 ** typical.bit_length() - 1, side.length is not None, overlaps, prices)
+        radices = _radices(side.length or typical, side.length is not None, overlaps, prices)
         if not radices:
             return window
 
