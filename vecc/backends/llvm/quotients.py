@@ -34,7 +34,8 @@ def quotients(dividends: Value, divisor: Value, reciprocal: Value) -> Value:
     def with_zeros() -> list[Value]:
         """They are common in data, and a GPU's own division is slowest for them. The correction loses their sign."""
         are_zero = [x.equals(0) for x in lanes]
-        tests = [zero | (abs(q) >= least) for zero, q in zip(are_zero, corrected, strict=True)]
+        # With the same test as the usual path, that would keep each lane's answer in a register of its own.
+        tests = [zero | (abs(q) > least) for zero, q in zip(are_zero, corrected, strict=True)]
         signed = list(map(select, are_zero, first, corrected))
         return _unless_rare([least < inf, *tests], signed, lambda: [x / divisor for x in lanes])
 

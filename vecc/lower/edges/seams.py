@@ -7,6 +7,7 @@ sides are wide. The vector at the seam keeps the body as it was, where each lane
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from math import gcd
 
@@ -17,7 +18,7 @@ from vecc.analysis.index.simplify import as_inequality, nonnegative, simplify
 from vecc.ir.access import Blocker
 from vecc.ir.build import add, all_of, any_of, conjuncts, eq, le, lt, mod, mul, negate, refold, select
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, Role, rewrite, variables, walk
-from vecc.ir.stmt import Block, If, Marked, all_operands, map_all_operands
+from vecc.ir.stmt import Block, If, Marked, Write, all_operands, map_all_operands, statements
 from vecc.ir.types import I64
 from vecc.lower.edges.interior import Lanes, realigning_margins
 from vecc.lower.grid.indices import involves_other_threads
@@ -92,7 +93,20 @@ class Seams:
             if all(each.symbol.role is Role.SIZE for atom, _ in fixed for each in variables(atom)):
                 conditions += [eq(mod(atom, self._count // gcd(self._count, factor)), 0) for atom, factor in fixed]
                 conditions += [] if found else [lt(0, divisor.expr())]
+        for size, factor in self._sizes_between_runs():
+            conditions.append(eq(mod(size, self._count // gcd(self._count, factor)), 0))
         return [each for each in dict.fromkeys(conditions) if simplify(each, self._outside).op is not Op.CONST]
+
+    def _sizes_between_runs(self) -> Iterator[tuple[Expr, int]]:
+        """As `D` in stores to both `q[d]` and `q[d + D]`, or `G` in `a[G * g + k]`. No peeling aligns all such runs."""
+        writes = [(stmt.site.storage, stmt.indices) for stmt in statements(self._block) if isinstance(stmt, Write)]
+        reads = [(node.site.storage, node.args[1:]) for node in walk(all_operands(self._block)) if node.op is Op.READ]
+        stores = Counter(storage for storage, _ in writes)
+        for storage, indices in (access for access in (*writes, *reads) if access[0].space == "global" and access[1]):
+            index = self._known.poly(simplify(indices[-1], self._known))
+            for (*moving, size), factor in index.terms if abs(index.coefficient(self._lane)) == 1 else ():
+                if (moving or stores[storage] > 1) and all(v.symbol.role is Role.SIZE for v in variables(size)):
+                    yield size, factor
 
     def split(self, realigns: bool) -> Block:
         """With `realigns`, a vector is also left to its lanes if it has no room for aligned loads around its reads."""

@@ -30,7 +30,8 @@ class Operation(NamedTuple):
     operand: Type
     """The type of its first operand."""
     detail: str = ""
-    """The function of `Op.MATH`, or "constant" or "launch" if the last operand is known that early."""
+    """The function of `Op.MATH`, or "constant" or "launch" if the last operand is known that early. A division
+    is "shared" if neighbouring lanes have the same divisor."""
 
 
 class Access(Struct, eq=False):
@@ -237,7 +238,11 @@ class _Survey:
             if (key := (body, reach, len(alike))) not in groups:
                 groups[key] = Work(reach, len(alike), Counter())
                 body.work.append(groups[key])
-            groups[key].operations[operation_of(alike[0])] += 1
+            operation = operation_of(alike[0])
+            if operation.op is Op.DIV and not operation.detail and body.variables:
+                along = self._shifted[alike[0].args[1]].rates.get(body.variables[-1], 0)
+                operation = operation._replace(detail="shared" * (along <= 1 / 4))
+            groups[key].operations[operation] += 1
 
     def _reach(self, alike: Sequence[Expr]) -> Iterator[tuple[Expr, float, int]]:
         for variable, rate in self._shifted[alike[0]].rates.items():

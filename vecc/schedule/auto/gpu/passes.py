@@ -12,6 +12,7 @@ from vecc.analysis.stages.generators import generations, reductions_in
 from vecc.analysis.stages.reads import constant_count, free_variables, is_row_reduction, reads_along, reduction_loops
 from vecc.analysis.stages.rows import row_starts, without_names
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, substitute, var, walk
+from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Stage
@@ -103,8 +104,10 @@ def _is_shared_along(node: Expr, last: Expr, own: Sequence[Expr], stage: Stage) 
     return is_row_reduction(node) or (is_long and stage.by_rows)
 
 
-def kept_words(passes: Sequence[Pass]) -> float:
+@cache_of_nodes
+def kept_words(stage: Stage) -> float:
     """The most registers that an element takes between passes, which reuse all that earlier ones worked out."""
+    passes = found.all if (found := passes_of(stage)) else []
     standard = [
         Pass(each.name, [Loop(_ALONG, _ALONG, _ALONG)], None, [_standard(term, each) for term in each.terms])
         for each in passes

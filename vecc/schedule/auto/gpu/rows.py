@@ -75,7 +75,7 @@ class _Rows:
         """The loop around the storing pass's last."""
         self.lengths = {each: count(storing.along if self._spans_lines(each) else each.along) for each in passes.all}
         self.length = max(self.lengths.values())
-        self.words = kept_words(passes.all) * storing.channels
+        self.words = kept_words(stage) * storing.channels
         self.operations = sum(len(each.nodes()) * each.channels for each in passes.all)
 
     def _spans_lines(self, each: Pass) -> bool:
@@ -94,7 +94,9 @@ class _Rows:
         counts = [width // gcd(width, size * storing.channels) for size in (min(sizes or [4]), max(sizes or [4]))]
         counts = [min(each, _power_of_two(self.length + 1) // 2) for each in counts]
         if self.situation.variant == "unaligned":
-            return [1, counts[-1]] if self.length >= _FEWEST_PEELED and not self.lines else [1]
+            # A row is peeled to the boundaries of one output.
+            can_peel = self.length >= _FEWEST_PEELED and not self.lines and len(storing.terms) == 1
+            return [1, counts[-1]] if can_peel else [1]
         return counts
 
     def deals(self) -> Iterator[_Deal]:

@@ -49,6 +49,8 @@ def _float_price(operation: Operation) -> Price:
         return Price()
     if op in _ROUNDINGS:
         return Price(xu=1)
+    if op is Op.DIV and detail and type.bits <= 32:
+        return Price(floats=3, alu=1)  # Lanes share the reciprocal.
     if op is Op.MATH:
         steps = _FUNCTIONS.get(detail, _USUAL_FUNCTION)
     else:

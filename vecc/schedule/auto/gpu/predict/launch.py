@@ -36,6 +36,12 @@ class Share(Struct, frozen=True, eq=False):
     """How many threads combine a generator's results."""
     own_trips: float
     """Those of `trips` that the body's own loops make."""
+    is_kept: bool
+    """A thread has all its part of a row in straight-line code, which later passes over the row reuse."""
+
+
+def _fits_warps(loop: PlacedLoop) -> bool:
+    return loop.leaf.steps > 1 and loop.leaf.team.threads > WARP_THREADS and not loop.leaf.team.on_y
 
 
 class PredictedLaunch:
@@ -51,7 +57,7 @@ class PredictedLaunch:
         for axis in range(3):
             loops = [loop for loop, depth in self._axes.items() if depth == axis]
             wanted = max((self._threads_wanted(loop) for loop in loops), default=1)
-            if any(loop.reduces for loop in loops) and not self._on_y:
+            if any(loop.reduces and not _fits_warps(loop) for loop in loops) and not self._on_y:
                 wanted = 1 << (wanted - 1).bit_length()
             limit = _USUAL_THREADS if self._on_y else target.max_threads
             self._shape[axis] = max(1, min(wanted, limit // prod(self._shape)))
@@ -69,6 +75,8 @@ class PredictedLaunch:
         if loop.leaf.kind is LoopKind.GRID:
             has_rows = self._axes[loop] == 0 and any(n == 1 and other.extent > 1 for other, n in self._axes.items())
             return min(loop.extent, (_USUAL_ROW_THREADS if has_rows else _USUAL_THREADS) // prod(self._shape))
+        if _fits_warps(loop):
+            return min(loop.leaf.team.threads, -(-loop.extent // (WARP_THREADS * loop.leaf.steps)) * WARP_THREADS)
         if loop.leaf.team.threads:
             return loop.leaf.team.threads
         if loop.leaf.steps == 1:
@@ -84,6 +92,7 @@ class PredictedLaunch:
     def _share(self, placed: Placed) -> Share:
         lanes, block = list[Piece](), list[Piece]()
         trips, own_trips, mean_trips, busy_threads = self._strides, 1.0, self._strides, 1
+        is_kept = False
         own = {leaf.axis for leaf in placed.loops.leaves}
         for loop, move in placed.path.items():
             kind, threads = loop.leaf.kind, self.threads_along(loop)
@@ -96,6 +105,10 @@ class PredictedLaunch:
                 lanes += move(1, loop.extent)
                 continue
             turns = -(-loop.extent // threads)
+            if is_kept := turns <= loop.leaf.team.keep:
+                # All threads run all their kept steps, with masks.
+                lanes += move(threads, loop.leaf.team.keep)
+                continue
             if (copies := loop.leaf.team.unroll if turns >= loop.leaf.team.unroll else 1) > 1:
                 lanes += move(threads, copies)
                 turns = sum(divmod(turns, copies))
@@ -103,7 +116,9 @@ class PredictedLaunch:
             mean_trips *= max(1, loop.extent / threads / copies)
         warps = min(self.warps, max(-(-busy_threads // WARP_THREADS), self._rows_of_warps(placed)))
         row_threads = prod(self.threads_along(loop) for loop in placed.path if loop.reduces and loop.leaf.axis in own)
-        return Share(placed, lanes, self._warp(placed), block, trips, mean_trips * warps, row_threads, own_trips)
+        return Share(
+            placed, lanes, self._warp(placed), block, trips, mean_trips * warps, row_threads, own_trips, is_kept
+        )
 
     def _rows_of_warps(self, placed: Placed) -> int:
         """Threads that differ in y or z are in different warps, however few of those along x have work."""

@@ -21,10 +21,12 @@ from vecc.cost.resources import (
     Traffic,
 )
 from vecc.cost.time import blocks_sharing_an_sm
+from vecc.ir.expr import Op
 from vecc.ir.stage import Array
 from vecc.schedule.auto.features.bodies import Access
 from vecc.schedule.auto.features.footprints import values_of
 from vecc.schedule.auto.features.placed import PlacedKernel
+from vecc.schedule.auto.gpu.passes import kept_words
 from vecc.schedule.auto.gpu.predict import accesses
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, price_of
 from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
@@ -41,6 +43,8 @@ _KEPT_SHARE, _LATER_KEPT_SHARE = 0.7, 0.2
 """Of the words that a thread loads, and of those past `_WORDS_IN_FLIGHT`, how many are alive at once."""
 _WORDS_IN_FLIGHT = 96
 """What a thread loads before it first waits."""
+_KEPT_ROW_REGISTERS, _WORDS_BESIDE_KEPT_ROW = 2.2, 20
+"""For each word of a row that is kept, and beside those: `ptxas` starts on a pass while the last is being combined."""
 _COMBINING_STEP = 5
 """Instructions for each halving of the threads that share a generator."""
 
@@ -58,7 +62,9 @@ class Tally:
         }
         self._shared_bytes = sum(kernel.tiles[array].size_bytes for array in self._shared)
         self._add_instructions(Price(alu=_PROLOGUE / 4), self._launch.warps, 1, _PROLOGUE)
-        for share in self._launch.shares:
+        self._kept: set[object] = set()
+        """The arrays and the slow functions that some pass over a row has in registers for the others."""
+        for share in sorted(self._launch.shares, key=lambda each: each.is_kept and not each.placed.body.reductions):
             self._add_body(share)
 
     def _add_instructions(self, price: Price, warp_runs: float, trips: float, others: float = 0) -> None:
@@ -73,6 +79,8 @@ class Tally:
         for work in body.work:
             instances = work.instances(body.terms_in(tile))
             for operation, count in work.operations.items():
+                if share.is_kept and operation in self._kept:
+                    continue
                 for pipe, each in enumerate(price_of(operation, in_lanes)):
                     total[pipe] += each * count * instances
         # Each point of a window then takes about two more operations along each side.
@@ -81,7 +89,13 @@ class Tally:
         )
         self._add_instructions(Price(*total), share.warp_runs, share.trips, _LOOP_STEP * (share.own_trips > 1))
 
-        words = sum(self._add_access(access, share) for access in body.accesses)
+        fresh = [each for each in body.accesses if each.is_write or not (share.is_kept and each.array in self._kept)]
+        words = sum(self._add_access(access, share) for access in fresh)
+        if share.is_kept:
+            self._kept.update(each.array for each in fresh if not each.is_write)
+            self._kept.update(each for work in body.work for each in work.operations if each.op is Op.MATH)
+            words = max(words, _KEPT_ROW_REGISTERS * prod(tile.values()) * kept_words(share.placed.nest.stage))
+            words += _WORDS_BESIDE_KEPT_ROW
         results = sum(each.type.bytes / 4 for each in body.reductions) * prod(tile.get(v, 1) for v in body.free)
         self._words = max(self._words, words + results)
         if share.row_threads > 1:
