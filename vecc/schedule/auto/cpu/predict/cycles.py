@@ -53,7 +53,7 @@ def core_cycles(placed: Placed, machine: Processor, situation: Situation) -> flo
     inner = prod(loop.extent for loop in [each for each in nesting.serial if each.extent > 1][-1:])
     in_vectors = _TripCycles(placed, nesting, machine, situation)
     cycles = nesting.trips * (in_vectors.total() + (_LOOP_START_CYCLES + in_vectors.folding_cycles()) / inner)
-    if nesting.vector and (columns := scalar_columns(placed, nesting, situation.sizes)):
+    if nesting.vector and (columns := scalar_columns(placed, nesting)):
         at_edge = Nesting(placed, at_edge=True)
         in_turn = at_edge.trips / nesting.trips / nesting.vector[0].extent
         cycles += columns * in_turn * _TripCycles(placed, at_edge, machine, situation).total(_INDEX_INSTRUCTIONS)
