@@ -3,7 +3,7 @@
 import pytest
 
 import vecc
-from tests.support import assert_agrees, built, widths
+from tests.support import assert_agrees, built, check_everywhere, widths
 from vecc.driver import compile_source
 from vecc.sources import TextSource
 from vecc.targets import Options, gpu_target
@@ -36,6 +36,17 @@ a: In[f32, H, 6]
 s: In[f32, 6]
 out: Out[f32, H, 6]
 out[y, k] = a[y, k] * s[k]
+""",
+    "a masked store": """
+out: InOut[i16, H, W]
+a: In[u8, H, W]
+if a[y, x] > 99:
+    out[y, x] = 7
+""",
+    "six channels to planes": """
+a: In[i16, W, 6]
+out: Out[f32, 6, W]
+out[c, x] = f32(a[x, c])
 """,
     "an update whose loop runs down the rows": """
 out: InOut[i32, H, W]
@@ -96,3 +107,12 @@ def test_small_sizes_get_more_threads():
     text = "a: In[f16, N]\nout: Out[f16, N]\nout[i] = f16(sum(exp(f32(a[i]) * k) for k in range(1, 7)))\n"
     small, large = (widths(built(text, sizes=(("N", size),)), "out", "store") for size in (1 << 12, 1 << 24))
     assert max(small) < max(large) == 16
+
+
+def test_a_short_padded_filter_needs_no_threads_for_its_edges():
+    text = "a: In[f16, H, W]\nout: Out[f16, H, W]\ne = constant_edges(a, 0)\n"
+    text += "out[y, x] = e[y, x - 3] + e[y + 1, x + 1]\n"
+    pipeline = vecc.loads(text)
+    sizes = {"H": 64, "W": 56}
+    assert pipeline.profile(**assert_agrees(pipeline, sizes)).global_stores == 64 * 56 // 8
+    check_everywhere(text, [{"H": 2, "W": width} for width in (1, 8, 9, 43)], ("aligned", "odd"))

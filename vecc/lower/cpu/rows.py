@@ -41,7 +41,7 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
 
     found = find_interior(interior, known)
     whole = known.poly(simplify(sub(extent, add(mul(step, counter), lanes)), known))
-    inequalities = [whole, *found.tails, *found.edges, *found.clamps]
+    inequalities = [whole, *found.tails, *found.edges, *found.masks, *found.clamps]
     limits = tightest([inequality for inequality in inequalities if _is_linear_in(counter, inequality)])
     lowest, highest = (simplify(end, known) for end in solve_for(counter, limits))
 

@@ -17,7 +17,7 @@ from vecc.analysis.bounds.boxes import Box
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import as_inequality, simplify, simplify_node, without_quotient
-from vecc.ir.build import ceildiv, conjuncts, eq, floordiv, le, lt, maximum, minimum, mod
+from vecc.ir.build import all_of, ceildiv, conjuncts, eq, floordiv, le, likely, lt, maximum, minimum, mod
 from vecc.ir.edges import is_inside
 from vecc.ir.expr import (
     DATA_LEVEL,
@@ -41,6 +41,7 @@ from vecc.ir.types import I64
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of, is_padded, position_in_row
 from vecc.lower.windows.marks import has_windows
+from vecc.targets import Target
 
 LANE_KINDS = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 _MOST_LANES_TO_LIST = 64
@@ -49,6 +50,7 @@ _ELSEWHERE = var("elsewhere")
 _DEEPEST_PREDICATE = 32
 _FAR = 64
 """A constant limit on an index is taken for the far edge of an array if it is at least this."""
+_MOST_MASKED = 3
 _NEAR_END = 16
 """An edge has a thread for each element, which is cheap only for so few."""
 
@@ -62,17 +64,22 @@ class Interior(Struct):
     """All lanes take the likely side of a condition, and realigned loads stay inside the row."""
     clamps: list[Poly] = field(default_factory=list)
     """No `min` or `max` in an index takes its limit."""
+    masks: list[Poly] = field(default_factory=list)
+    """All lanes read, and none takes the value that stands in beyond an edge."""
     others: list[Expr] = field(default_factory=list)
     """Likely conditions that are no inequalities, written out for each lane."""
     preconditions: list[Expr] = field(default_factory=list)
     """Launch formulas under which a vector's lanes agree on what to read, such as `half % 4 == 0` for `x < half`."""
 
-    def worth_testing(self, known: Knowledge) -> list[Poly]:
+    def worth_testing(self, known: Knowledge, target: Target) -> list[Poly]:
         """The conditions to branch on, where `known` already assumes the tails.
 
         A clamp that only one lane can meet is left out. It stays in that lane's address, and costs only one load.
+        Where each lane has registers of its own, a few of them can likewise keep a predicate.
         """
-        return [*self.tails, *self.edges, *(poly for poly in self.clamps if known.least(poly) < -1)]
+        masked = 0 if target.has_vector_registers else _MOST_MASKED
+        masks = [poly for poly in self.masks if known.least(poly) < -masked]
+        return [*self.tails, *self.edges, *masks, *(poly for poly in self.clamps if known.least(poly) < -1)]
 
 
 def find_interior(block: Block, known: Knowledge, realigns: bool = False, whole: Poly | None = None) -> Interior:
@@ -190,8 +197,10 @@ class _InteriorSearch(Lanes):
         node = simplify_node(original, args, self.known)
         if node.op is Op.LIKELY:
             parts = conjuncts(node.args[0])
-            settled = [part for part in parts if self.varies(part) and self._require(part, self.found.edges)]
-            return TRUE if len(settled) == len(parts) else node
+            into = self.found.edges if original in self.indices else self.found.masks
+            settled = [part for part in parts if self.varies(part) and self._require(part, into)]
+            rest = [part for part in parts if part not in settled]
+            return node if rest and into is self.found.edges else likely(all_of(rest)) if rest else TRUE
         if original not in self.indices:
             return node
         if node.op is Op.SELECT and node.type is I64 and node.args[0].op is Op.LIKELY:

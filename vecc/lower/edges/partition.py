@@ -37,7 +37,7 @@ def split_interior_from_edges(block: Block, context: Context) -> Block:
             return (context.map_bodies(stmt, known, visit),)
         interior = find_interior((stmt,), known)
         in_tails = context.assuming(known, *(nonnegative(poly, known) for poly in tightest(interior.tails)))
-        tests = [nonnegative(poly, known) for poly in tightest(interior.worth_testing(in_tails))]
+        tests = [nonnegative(poly, known) for poly in tightest(interior.worth_testing(in_tails, context.target))]
         condition = simplify(all_of([*tests, *interior.others]), known)
         if condition is TRUE:
             return (stmt,)

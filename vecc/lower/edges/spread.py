@@ -102,7 +102,7 @@ def _limits(interior: Block, number: Expr, whole: Poly, shift: Expr, known: Know
     """Polynomials of the vector's `number` that are all 0 or more in the interior. `whole` is that of the row's end."""
     found = find_interior(interior, known, context.options.specialize, whole)
     found.tails.clear()  # `whole` takes their place.
-    inequalities = found.worth_testing(assuming(known, [nonnegative(whole, known)]))
+    inequalities = found.worth_testing(assuming(known, [nonnegative(whole, known)]), context.target)
     limits = [limit for inequality in inequalities if (limit := _limit_on(number, inequality, known))]
     end = whole.plus(known.poly(shift)).shifted(-known.range(shift)[1])
     return [_with_round_margin(limit, end) for limit in tightest([end, *limits])]

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from vecc.analysis.stages.reads import free_variables, reduction_loops
 from vecc.analysis.stages.rows import without_names
 from vecc.analysis.stages.windows import Side, window_axes
-from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, const, walk
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, const, walk
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Ref, Stage
 from vecc.ir.types import Type
@@ -169,6 +169,8 @@ class _Survey:
         plain = {index for each in stage.assignments for index in each.indices if self.probe.motion(index).is_plain}
         needed = {*(set(stage.expressions()) - plain), *(each.value for each in stage.assignments)}
         for node in (each for each in reversed(nodes) if each in needed):
+            if node.op is Op.LIKELY and node.level < DATA_LEVEL:
+                continue  # The test of an edge is made once for a vector, or not at all.
             needed.update(arg for arg in node.args if node.op is not Op.REF or not self.probe.motion(arg).is_plain)
         return [node for node in nodes if node in needed]
 

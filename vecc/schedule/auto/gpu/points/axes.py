@@ -15,6 +15,7 @@ from vecc.analysis.stages.dependence import independent_variables
 from vecc.analysis.stages.reads import channels_of, row_axis, runs_along
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, variables, walk
 from vecc.ir.layout import MAX_CHANNELS
+from vecc.ir.pipeline import Guard
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import vector_bytes
 from vecc.schedule.auto.common import constant_extents, parallel_loop_variables
@@ -92,6 +93,22 @@ class PointAxes(Struct, dict=True):
         return prod(self.extents[each] for each in (*self.outer, self.x))
 
     @property
+    def row_points(self) -> int:
+        return prod(self.extents[each] for each in (*self.merged, self.x))
+
+    @cached_property
+    def has_masked_stores(self) -> bool:
+        """Whether data decides, element by element, which are stored. No such store can be wide."""
+        guards = [level.condition for level in self.stage.nest if isinstance(level, Guard)]
+        return not self.has_loops and any(each.level >= DATA_LEVEL and self.x in variables(each) for each in guards)
+
+    @cached_property
+    def reach(self) -> int:
+        """How far along a row the taps of a stencil lie from its middle."""
+        columns = [{point[row_axis(each.array)] for point in each.points} for each in self.streams]
+        return max(((max(each) - min(each) + 1) // 2 for each in columns), default=0)
+
+    @property
     def has_loops(self) -> bool:
         """Whether each point has a generator or an ordered loop of its own."""
         return bool(self.body.inner) or len(self.body.variables) > len(self.outer) + 1 + bool(self.channel)
@@ -165,7 +182,8 @@ class PointAxes(Struct, dict=True):
         shares = {each: self.sharing(each, self.constants[each], self._vector) for each in few}
         # A pixel's channels lie in one sector, which is shared even if nothing is computed from all of them.
         for each in few:
-            if any(channels_of(read.array) and each in dict(read.motions[-1].slopes) for read in self.streams):
+            in_pixel = any(channels_of(read.array) and each in dict(read.motions[-1].slopes) for read in self.streams)
+            if in_pixel or (each is self.across and self.constants[each] <= _LONGEST_PERIOD):
                 shares[each] = 0
         return sorted((each for each in few if shares[each] < MUCH_SHARED), key=shares.__getitem__)
 
@@ -175,7 +193,7 @@ class PointAxes(Struct, dict=True):
 
     def row_variables(self, whole: tuple[Expr, ...]) -> list[Expr]:
         """Those of which a thread may take several values. The first is the innermost, unless another shares more."""
-        left = [each for each in reversed(self.outer) if each not in whole and self.extents[each] > 1]
+        left = [each for each in reversed(self.outer) if each not in (*whole, *self.merged) and self.extents[each] > 1]
         return sorted(left, key=lambda each: 0 if self.period(each) > 1 else min(self.row_sharing(each), SHARED))
 
     def row_sharing(self, variable: Expr) -> float:

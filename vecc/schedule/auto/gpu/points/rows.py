@@ -33,7 +33,7 @@ def along_rows(axes: PointAxes) -> list[ThreadWork]:
         return [next(_fitting(axes, [ThreadWork(whole=each) for each in _wholes(axes)]), ThreadWork())]
     found: list[ThreadWork] = []
     for whole in _wholes(axes):
-        if not axes.is_along_rows:
+        if not axes.is_along_rows or axes.has_masked_stores:
             found += _scalars(axes, whole)
         else:
             found += _on_any_rows(axes, whole) if variant == "unaligned" else _vectors(axes, whole)
@@ -82,7 +82,7 @@ def _lane_counts(axes: PointAxes, work: ThreadWork) -> list[int]:
     """Whole vectors. Fewer lanes too if the reads gain nothing from them, or if the threads are long or few."""
     period, merged = axes.period(axes.x), work.channels == "merged"
     lanes = lcm(axes.vector_lanes(1 if merged else axes.channels), period)
-    while lanes % 2 == 0 and (not fits(axes, replace(work, lanes=lanes).tile(axes)) or lanes > _row_points(axes, work)):
+    while lanes % 2 == 0 and not _suits_row(axes, replace(work, lanes=lanes)):
         lanes //= 2
     operations = axes.operations(replace(work, lanes=lanes).tile(axes))
     threads = axes.points // lanes // prod(axes.constants[each] for each in work.whole)
@@ -95,9 +95,14 @@ def _lane_counts(axes: PointAxes, work: ThreadWork) -> list[int]:
     return list(dict.fromkeys([*found, *[2 * lanes] * _gains_from_longer_vectors(axes)]))
 
 
-def _row_points(axes: PointAxes, work: ThreadWork) -> float:
-    """A row of constant length has no use for more lanes than this."""
-    return axes.constants.get(axes.x, float("inf")) * (axes.channels if work.channels == "merged" else 1)
+def _suits_row(axes: PointAxes, work: ThreadWork) -> bool:
+    """Its code must fit, and the row must be long enough that most of it is in vectors and not at their edges."""
+    tile = work.tile(axes)
+    lanes, row = tile[axes.x], axes.row_points
+    edges = 2 * max(lanes, axes.reach) if axes.reach > 1 else 0
+    if axes.x in axes.constants:
+        edges += row % lanes
+    return fits(axes, tile) and 3 * edges <= row
 
 
 def _is_long_filter(axes: PointAxes) -> bool:
@@ -114,7 +119,7 @@ def _gains_from_longer_vectors(axes: PointAxes) -> bool:
 def _copies(axes: PointAxes, work: ThreadWork) -> Iterator[Copies | None]:
     """How many rows a thread takes, and of which variable."""
     candidates = axes.row_variables(work.whole)
-    if not candidates or candidates[0] in axes.merged:
+    if not candidates:
         yield None
         return
     y, sharing = candidates[0], axes.row_sharing(candidates[0])
@@ -126,7 +131,8 @@ def _copies(axes: PointAxes, work: ThreadWork) -> Iterator[Copies | None]:
     is_light = not axes.has_loops and operations < 3 * _LIGHT_OPERATIONS
     if sharing >= SHARED:
         # The rows share only the work of starting a thread and finding its addresses.
-        yield from (None, *(_apart_or_together(axes, y, 4) if is_light else ()))
+        is_short = not axes.has_loops and operations < _HEAVY_OPERATIONS / 2
+        yield from (None, *(_apart_or_together(axes, y, 4 if is_light else 2) if is_short else ()))
         return
     most = min(axes.extents[y], _HEAVY_OPERATIONS / (1 + operations) if sharing > MUCH_SHARED else 4)
     options = [None, *(Copies(y, rows) for rows in (2, 4) if rows <= most)]
@@ -142,7 +148,7 @@ def _apart_or_together(axes: PointAxes, y: Expr, rows: int) -> Iterator[Copies]:
 
 
 def _row_bytes(axes: PointAxes) -> int:
-    return axes.extents[axes.x] * axes.channels * axes.writes[-1].type.bytes
+    return axes.row_points * axes.channels * axes.writes[-1].type.bytes
 
 
 def _on_any_rows(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
@@ -150,7 +156,7 @@ def _on_any_rows(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWor
     is_narrow = any(each.type.bytes < WORD_BYTES for each in (*axes.streams, *axes.writes))
     has_channels = axes.channel is not None and not axes.can_merge_channels
     gains = is_narrow or has_channels or _is_long_filter(axes)
-    is_short = _row_bytes(axes) < _SHORT_ROW_BYTES and not (axes.outer and axes.outer[-1] in axes.merged)
+    is_short = _row_bytes(axes) < 2 * _SHORT_ROW_BYTES
     vectors = list(_realigned(axes, whole, is_narrow)) if gains and not is_short and not axes.across else []
     if not vectors or not is_narrow or axes.gathers or axes.period(axes.x) > 1 or whole:
         yield from _scalars(axes, whole)
@@ -164,7 +170,7 @@ def _realigned(axes: PointAxes, whole: tuple[Expr, ...], is_narrow: bool) -> Ite
         return
     if len(axes.writes) > 1:
         return
-    rows = [each for each in axes.row_variables(()) if each not in axes.merged]
+    rows = axes.row_variables(())
     usual = [ThreadWork(tail="peel", channels="merged")] * axes.can_merge_channels
     for work in usual if usual and not _is_long_filter(axes) else [*usual, ThreadWork(tail="peel")]:
         for lanes in (each for each in _lane_counts(axes, work)[:2] if each > 1):
@@ -178,19 +184,24 @@ def _scalars(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
     """Neighbouring threads take neighbouring elements, and each takes several to keep loads in flight."""
     work = ThreadWork(whole=whole)
     if axes.can_merge_channels:
-        work = replace(work, channels="merged")
-    elif axes.channel and axes.sharing(axes.channel, axes.channels, {}) > SHARED:
-        work = replace(work, channels="on threads")
+        yield from _with_copies(axes, replace(work, channels="merged"))
+        return
+    if not axes.channel or axes.sharing(axes.channel, axes.channels, {}) < SHARED:
+        yield from _with_copies(axes, work)
+    if axes.channel and not axes.has_loops:
+        yield from _with_copies(axes, replace(work, channels="on threads"))
+    elif axes.channel:
+        yield work
+
+
+def _with_copies(axes: PointAxes, work: ThreadWork) -> Iterator[ThreadWork]:
     is_light = axes.operations(work.tile(axes)) < _LIGHT_OPERATIONS and not axes.has_loops
-    rows = axes.row_variables(whole)
-    is_merged = bool(rows) and rows[0] in axes.merged
-    y = rows[0] if rows and not is_merged else None
-    warp = axes.situation.target.warp_threads
+    y = next(iter(axes.row_variables(work.whole)), None)
     if y is not None and (axes.period(y) > 1 or axes.row_sharing(y) < SHARED):
         counts = dict.fromkeys(lcm(axes.period(y), count) for count in ((8, 4, 2) if is_light else (4, 2)))
         yield from (replace(work, copies=Copies(y, count)) for count in counts if count <= axes.extents[y])
-    elif is_light and work.channels != "on threads" and (is_merged or axes.extents[axes.x] >= 32 * warp):
-        yield replace(work, copies=Copies(axes.x, 8, "a warp apart"))
+    elif is_light and work.channels != "on threads" and axes.row_points >= 32 * axes.situation.target.warp_threads:
+        yield replace(work, copies=Copies(axes.x, 4 if work.whole else 8, "a warp apart"))
         if axes.points >= 16 * _FEW_THREADS and not axes.gathers:
             return
     elif is_light and y is not None:
