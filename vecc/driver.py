@@ -67,6 +67,7 @@ from vecc.transform.shared_generators import share_generators
 from vecc.transform.specialize import known_values, specialized
 from vecc.transform.split_reductions import split_reductions
 from vecc.transform.staging import stages_of
+from vecc.transform.stencils import plan_stencils
 from vecc.transform.vector_forms import choose_vector_forms
 from vecc.transform.windows import shorten_windows
 from vecc.transform.word_atomics import widen_atomics
@@ -77,6 +78,8 @@ if TYPE_CHECKING:
 REWRITES: dict[str, Callable[[StagedProgram, Schedule], StagedProgram]] = {
     # It adds stages, whose readers may then be inlined.
     "windows": shorten_windows,
+    # It only adds directives, which `inline`, `attach` and `fuse` carry out.
+    "stencils": plan_stencils,
     "inline": choose_inlining,
     # These fold what is inlined into an update, before anything else takes its stages.
     "scatters": order_scatters,
@@ -139,7 +142,7 @@ class Recipe(NamedTuple):
 
 
 _PLACE = ("inline", "scatters", "scans", "attach", "fuse", "rows", "old_values", "accumulations")
-_GPU_REWRITES = ("windows", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
+_GPU_REWRITES = ("windows", "stencils", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
 _CPU_REWRITES = (
     "windows",
     *_PLACE,

@@ -189,6 +189,8 @@ class _StagePrinter(_Values):
         region, tile = stage.array.region, self._program.tiles.get(stage)
         loops = [self._level(loop, {}) for loop in stage.pure_loops(region)] if region else []
         tiles = [f"in tiles of {tile[0]} x {tile[1]}"] if tile else []
+        if patches := self._program.patches.get(stage.name):
+            tiles += [f"in patches of {' x '.join(map(str, patches.points))}"]
         yield " ".join(filter(None, ["stage", _stage_name(stage.name), placement, *loops, *tiles])) + ":"
         for attachment in self._program.inside(stage):
             for each in attachment.stages:

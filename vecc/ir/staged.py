@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -17,6 +18,15 @@ TileSize = tuple[int, int]
 """Rows and columns."""
 
 
+class Patches(NamedTuple):
+    """How the threads of a block share out one function's tile. Each tuple has a count for each axis."""
+
+    points: tuple[int, ...]
+    """The box that a thread computes at once."""
+    threads: tuple[int, ...] = ()
+    """For the stage whose tiles the others are computed in."""
+
+
 class Attachment(Struct, frozen=True):
     """The stages of an array that is computed inside the loop `loop` of `host`."""
 
@@ -26,6 +36,8 @@ class Attachment(Struct, frozen=True):
     directive: Directive
     is_chosen: bool = False
     """The compiler put it there, and so also chooses its loops and its host's."""
+    guests: frozenset[str] = frozenset()
+    """The functions that `compute_with` joins to the host, and that may so read the array too."""
 
     @property
     def array(self) -> Array:
@@ -45,6 +57,10 @@ class StagedProgram(Struct, frozen=True):
     """What the rewrites decided, as the directives that would say so."""
     tiles: Mapping[Stage, TileSize | None] = field(default_factory=dict)
     """The tile of each root that the compiler put other stages inside, and None for each of those."""
+    patches: Mapping[StageName, Patches] = field(default_factory=dict)
+    """For the functions that the compiler put in a GPU's shared memory, and for their hosts."""
+    left_open: frozenset[str] = frozenset()
+    """Those whose directives are not printed, since they rest on a function that no directive can name."""
 
     @property
     def roots(self) -> list[Stage]:
@@ -70,6 +86,7 @@ class StagedProgram(Struct, frozen=True):
         """What is computed in the stage's own loops, or in those of its generators."""
         names = {stage.name.func, *(each.target.func.name for each in stage.assignments)}
         hosted = [a for a in self.attachments if a.host.func in names and a.host.update in (None, stage.name.update)]
+        hosted += [a for a in self.attachments if stage.name.func in a.guests]
         needed = {call.ref.func for call in stage.calls()}
         found: list[Attachment] = []
         for attachment in reversed(self.attachments if hosted else ()):

@@ -39,6 +39,8 @@ class Storage(Struct, frozen=True, eq=False):
     """For `register`: even a GPU reads and writes it in vectors, so that narrow elements share their registers."""
     values: tuple[int, int] | None = None
     """The least and greatest integer that is ever read from it, if more is known than its type says."""
+    reuses: Storage | None = None
+    """For `shared`: it starts where that storage does, and is dead before anything else there is written."""
 
     def __repr__(self) -> str:
         return self.name
@@ -243,6 +245,16 @@ def statements(block: Block) -> Iterator[Stmt]:
         yield (stmt := waiting.pop())
         for inner in blocks_of(stmt)[::-1]:
             waiting += inner[::-1]
+
+
+def shared_allocations(block: Block) -> dict[Storage, int]:
+    """The bytes of shared memory to declare for each storage that has an address of its own."""
+    sizes: dict[Storage, int] = {}
+    for stmt in statements(block):
+        if isinstance(stmt, Allocate) and stmt.storage.space == "shared":
+            owner = stmt.storage.reuses or stmt.storage
+            sizes[owner] = max(sizes.get(owner, 0), stmt.storage.size_bytes)
+    return sizes
 
 
 def operands(stmt: Stmt) -> tuple[Expr, ...]:

@@ -116,11 +116,15 @@ def local_storage(
     row starts in another bank.
     """
     extents = tuple(map(const, shape))
+    row_axis = -2 if len(shape) > 2 and channel_count(extents) else -1
+    row_bytes = prod(shape[row_axis:]) * type.bytes
     if shared and read_by_column:
-        words = -(-shape[-1] * type.bytes // max(type.bytes, 4)) | 1
-        strides, total = _padded_strides((*extents[:-1], const(words * max(4 // type.bytes, 1))), type, 1)
+        word_bytes = max(type.bytes, 4)
+        pitch = (-(-row_bytes // word_bytes) | 1) * word_bytes // type.bytes
+        strides, total = _padded_strides((*extents[:row_axis], const(pitch)), type, 1)
+        strides[-1:] = [extents[-1], ONE][row_axis:]
     else:
-        strides, total = _padded_strides(extents, type, 16 if shared and prod(shape[-1:]) * type.bytes > 16 else 1)
+        strides, total = _padded_strides(extents, type, 16 if shared and row_bytes > 16 else 1)
     size_bytes = total.integer * type.bytes
     if shared:
         size_bytes += -size_bytes % _PADDING_BYTES

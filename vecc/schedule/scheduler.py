@@ -63,7 +63,8 @@ class Scheduler:
     def chosen_directives(self, variant: Variant) -> list[Directive]:
         """All that the program did not say itself."""
         choices = {choice.stage: choice for root in self.program.roots for choice in self._best(root, variant).choices}
-        return [*self.program.chosen, *(directive for choice in choices.values() for directive in choice.directives)]
+        found = [*self.program.chosen, *(directive for choice in choices.values() for directive in choice.directives)]
+        return [each for each in found if each.stage.func not in self.program.left_open]
 
     def _best(self, stage: Stage, variant: Variant) -> ScheduledRoot:
         stages = self.program.stages_with(stage)

@@ -27,7 +27,7 @@ _MOST_ASSIGNMENTS = 16
 def fuse_kernels(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Carry out each `compute_with`, and then join the neighbouring outputs that have no schedule."""
     fusion = _Fusion(program, schedule)
-    for request in (directive for directive in schedule.directives if directive.name == "compute_with"):
+    for request in (each for each in (*schedule.directives, *program.chosen) if each.name == "compute_with"):
         if len(request.arguments) == 1:
             fusion.follow(request)
     chosen = [*fusion.join_outputs(schedule.functions), *fusion.join_siblings(schedule.functions)]

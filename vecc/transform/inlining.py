@@ -20,6 +20,7 @@ from vecc.analysis.stages.reads import (
     distinct_points,
     free_variables,
     is_row_reduction,
+    short_axes,
 )
 from vecc.analysis.stages.windows import Side, window_axes, windows_in
 from vecc.ir.errors import Error
@@ -157,9 +158,10 @@ class _Inliner:
 
 
 def _point_variables(stage: Stage) -> list[Expr]:
-    """The variables that run over many values: all but a channel's."""
-    pure = [variable for variable, _ in stage.pure]
-    return (pure[:-1] if channels_of(stage.array) else pure) + [loop.variable for loop in stage.loops]
+    """The variables that run over many values. A thread takes all of a pixel's channels, and all of a few planes."""
+    pure = stage.pure[:-1] if channels_of(stage.array) else stage.pure
+    planes = [(variable, axis) for variable, axis in pure[:-2] if axis in short_axes(stage.array)]
+    return [variable for variable, axis in pure if (variable, axis) not in planes] + [x.variable for x in stage.loops]
 
 
 def _evaluations(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:

@@ -20,6 +20,8 @@ from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
 from vecc.transform.padded_copies import with_padded_copy
 
+FOR_ALL_READERS = (("readers", "all"),)
+"""The options of a `stage_at` whose copy also serves the functions at its loop, and those joined to its host."""
 _PLACEMENTS = ("inline", "compute_root", "compute_at")
 _ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2, "pad_at": 2}
 _ARITY |= {"by_rows": 0}
@@ -28,22 +30,27 @@ _USAGE = {1: "(g) or compute_with(g, v)", 2: "(g, v), where v is a loop of g", 0
 
 def choose_inlining(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Put each function that is not stored into the stages that read it."""
-    for directive in schedule.directives:
-        _check_arguments(directive)
-    settled = _placements(schedule)
-    stored = {*program.must_store, *schedule.traced, *_with_loops(schedule.directives)}
-    decided = _decided_inlining(program.roots, settled, stored)
+    decided, settled = settled_inlining(program, schedule), _placements(program, schedule)
     remaining, inlined = inline_functions(program.roots, decided, schedule.rules.prices)
     chosen = [Directive(stage.name, "inline") for stage in inlined if stage.name.func not in settled]
     return replace(program.with_roots(remaining), chosen=(*program.chosen, *chosen))
 
 
+def settled_inlining(program: StagedProgram, schedule: Schedule) -> dict[Array, bool]:
+    """Whether to inline, for each array that the program or an earlier rewrite leaves no choice about."""
+    for directive in schedule.directives:
+        _check_arguments(directive)
+    stored = {*program.must_store, *schedule.traced, *_with_loops(schedule.directives)}
+    return _decided_inlining(program.roots, _placements(program, schedule), stored)
+
+
 def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Carry out `compute_at` and `stage_at`. Every other function that is left keeps a kernel of its own."""
-    settled, stages = _placements(schedule), program.roots
+    settled, stages = _placements(program, schedule), program.roots
+    directives = (*schedule.directives, *program.chosen)
     attached = {name: directive for name, directive in settled.items() if directive.name == "compute_at"}
-    for directive in (each for each in schedule.directives if each.name == "stage_at"):
-        stages, name = _with_staged_copy(directive, stages)
+    for directive in (each for each in directives if each.name == "stage_at"):
+        stages, name = _with_staged_copy(directive, stages, directives)
         attached[name] = directive
     for directive in (each for each in schedule.directives if each.name == "pad_at"):
         stages, name = _with_padded_copy(directive, stages, attached, schedule)
@@ -51,7 +58,7 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
     attachments, chosen = list(program.attachments), list(program.chosen)
     for name, array in {stage.array.name: stage.array for stage in stages}.items():
         if name in attached:
-            attachments.append(_attachment(array, stages, attached[name]))
+            attachments.append(_attachment(array, stages, attached[name], directives, attached[name] in program.chosen))
         elif array.region is None:
             raise Error(f"{name} cannot be stored: nothing bounds where it is read", array.span, "clamp its indices")
         elif not array.buffer and name not in settled:
@@ -62,16 +69,23 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
     return program
 
 
-def _attachment(array: Array, stages: Sequence[Stage], directive: Directive) -> Attachment:
+def _attachment(
+    array: Array, stages: Sequence[Stage], directive: Directive, others: Sequence[Directive], is_chosen: bool
+) -> Attachment:
     host, loop = directive.arguments
     assert isinstance(host, StageName) and isinstance(loop, str)
-    return Attachment(tuple(stage for stage in stages if stage.array is array), host, loop, directive)
+    own = tuple(stage for stage in stages if stage.array is array)
+    return Attachment(own, host, loop, directive, is_chosen, _guests(host, others))
 
 
-def _placements(schedule: Schedule) -> dict[str, Directive]:
+def _guests(host: StageName, directives: Sequence[Directive]) -> frozenset[str]:
+    return frozenset(each.stage.func for each in directives if (each.name, each.arguments) == ("compute_with", (host,)))
+
+
+def _placements(program: StagedProgram, schedule: Schedule) -> dict[str, Directive]:
     """The directive that places each function that has one."""
     settled: dict[str, Directive] = {}
-    for directive in (each for each in schedule.directives if each.name in _PLACEMENTS):
+    for directive in (each for each in (*schedule.directives, *program.chosen) if each.name in _PLACEMENTS):
         earlier = settled.setdefault(directive.stage.func, directive)
         if (earlier.name, earlier.arguments) != (directive.name, directive.arguments):
             raise Error(f"{directive.stage.func} is already placed by {earlier.name}", directive.span)
@@ -108,8 +122,10 @@ def _check_arguments(directive: Directive) -> None:
     if (arity := _ARITY.get(directive.name)) is None:
         return
     arity += directive.name == "compute_with" and len(directive.arguments) == 2
-    if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or directive.options:
-        raise Error(f"wrong arguments for {directive.name}", directive.span, f"write {directive.name}{_USAGE[arity]}")
+    options = ((), FOR_ALL_READERS) if directive.name == "stage_at" else ((),)
+    if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or directive.options not in options:
+        advice = f"write {directive.name}{_USAGE[arity]}" + '; it may also take readers="all"' * (len(options) > 1)
+        raise Error(f"wrong arguments for {directive.name}", directive.span, advice)
     if directive.name in _PLACEMENTS and directive.stage[1:] != (None, None):
         message = f"{directive.name} places the whole of {directive.stage.func}, not one update or generator"
         raise Error(message, directive.span, f"call it on {directive.stage.func} itself")
@@ -127,12 +143,20 @@ def _check_placement(array: Array, directive: Directive, is_stored: bool, stages
         )
 
 
-def _with_staged_copy(directive: Directive, stages: list[Stage]) -> tuple[list[Stage], str]:
+def _with_staged_copy(
+    directive: Directive, stages: list[Stage], others: Sequence[Directive]
+) -> tuple[list[Stage], str]:
     """For a `stage_at`: the stages with a new one that copies the array, which the host reads instead; and its name."""
     host = directive.arguments[0]
     assert isinstance(host, StageName)
     name = f"{directive.stage.func}@{host.func}"
-    users = [s for s in stages if s.name.func == host.func and host.update in (None, s.name.update)]
+    beside = {each.stage.func for each in others if (each.name, each.arguments) == ("compute_at", directive.arguments)}
+    sharers = beside | _guests(host, others) if directive.options else set()
+    users = [
+        s
+        for s in stages
+        if s.name.func in sharers or (s.name.func == host.func and host.update in (None, s.name.update))
+    ]
     reads = [
         c for s in users for c in s.calls() if c.ref.func.name == directive.stage.func and c.ref.version != RUNNING
     ]
@@ -141,7 +165,8 @@ def _with_staged_copy(directive: Directive, stages: list[Stage]) -> tuple[list[S
             f"{host.func} does not read {directive.stage.func} itself", directive.span, "name the function that does"
         )
     reads = [call for call in reads if call.ref.version == reads[0].ref.version]
-    copier, position = through_copy(users[0], name, reads)[1], stages.index(users[0])
+    first = next(user for user in users if not set(reads).isdisjoint(user.calls()))
+    copier, position = through_copy(first, name, reads)[1], stages.index(first)
     stages = [with_reads_from(stage, copier.array, reads) if stage in users else stage for stage in stages]
     return [*stages[:position], copier, *stages[position:]], name
 

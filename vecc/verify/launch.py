@@ -9,7 +9,7 @@ from vecc.ir.arithmetic import can_compute
 from vecc.ir.expr import LAUNCH_ROLES, Expr, Op, variables, walk
 from vecc.ir.names import identifier
 from vecc.ir.plan import FIRST_BLOCK, Kernel, Launch, Plan
-from vecc.ir.stmt import Allocate, Load, Store, all_operands, statements
+from vecc.ir.stmt import Load, Store, all_operands, shared_allocations, statements
 from vecc.ir.types import BOOL
 from vecc.targets import Target
 from vecc.verify.expressions import Expressions, empty_scope
@@ -55,8 +55,7 @@ class Launches:
         require(passed == free, "a kernel's free variables are its arguments", passed ^ free)
         written = {stmt.storage.address for stmt in stmts if isinstance(stmt, Store)}
         require(self.inputs.isdisjoint(written), "an input is never written", self.inputs & written)
-        shared = {stmt.storage for stmt in stmts if isinstance(stmt, Allocate) and stmt.storage.space == "shared"}
-        fits = sum(storage.size_bytes for storage in shared) == launch.shared_bytes <= self.target.shared_bytes
+        fits = sum(shared_allocations(kernel.body).values()) == launch.shared_bytes <= self.target.shared_bytes
         require(fits, "a launch states its kernel's shared memory, which the target has", launch.shared_bytes)
 
     def _check_launch(self, launch: Launch, max_threads: int) -> None:

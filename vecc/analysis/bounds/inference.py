@@ -13,6 +13,7 @@ from vecc.analysis.bounds.checks import CLAMP_HELP, access_checks, implies
 from vecc.analysis.bounds.conditions import NEVER, When, either, unproved
 from vecc.analysis.bounds.formulas import all_hold, formula_of, possibly
 from vecc.analysis.bounds.intervals import Interval, contains, hull_of_cases
+from vecc.analysis.bounds.taps import merge_taps
 from vecc.analysis.bounds.values import Values, pure_axes
 from vecc.analysis.index.poly import Poly
 from vecc.ir import build
@@ -48,9 +49,22 @@ class _Region(NamedTuple):
 
 
 def infer_bounds(pipeline: Pipeline) -> Bounds:
+    """Merging a stencil's taps gives far simpler regions, which are taken unless they would need another check."""
+    try:
+        simple, has_merged = _infer(pipeline, merges_taps=True)
+    except Error:
+        return _infer(pipeline, merges_taps=False)[0]
+    if not has_merged or not simple.checks:
+        return simple
+    tight = _infer(pipeline, merges_taps=False)[0]
+    return simple if {each.condition for each in simple.checks} <= {each.condition for each in tight.checks} else tight
+
+
+def _infer(pipeline: Pipeline, merges_taps: bool) -> tuple[Bounds, bool]:
+    """With whether any taps were merged."""
     # After `g[x] = f[x - 1]`, the update `f[x] = g[x]` needs more of the old f than it gives of the new.
     by_version: set[str] = set()
-    while growing := (inference := _Inference(pipeline, by_version)).grow_regions():
+    while growing := (inference := _Inference(pipeline, by_version, merges_taps)).grow_regions():
         if growing.name in by_version:
             raise Error(
                 f"the region of {growing.name} is unbounded: this update runs over all of it, "
@@ -67,7 +81,8 @@ def infer_bounds(pipeline: Pipeline) -> Bounds:
         regions[name] = inference.extents(name)
         checks += inference.overflow_checks(name)
     limits = {func: regions.pop(name) or () for func, name in inference.own_regions.items()}
-    return Bounds(tuple({check.condition: check for check in checks[::-1]}.values())[::-1], regions, limits)
+    distinct = tuple({check.condition: check for check in checks[::-1]}.values())[::-1]
+    return Bounds(distinct, regions, limits), inference.has_merged
 
 
 def _versions_in_use(pipeline: Pipeline) -> dict[str, list[Func]]:
@@ -88,8 +103,9 @@ def _versions_in_use(pipeline: Pipeline) -> dict[str, list[Func]]:
 
 
 class _Inference:
-    def __init__(self, pipeline: Pipeline, by_version: Container[str]) -> None:
+    def __init__(self, pipeline: Pipeline, by_version: Container[str], merges_taps: bool) -> None:
         """Each update of a function in `by_version` gets a region of its own, inside that of the version before."""
+        self.merges_taps, self.has_merged = merges_taps, False
         self.values = Values(pipeline)
         self.facts = self.values.facts
         self.versions = _versions_in_use(pipeline)
@@ -143,7 +159,9 @@ class _Inference:
         if is_new := self.domains.get(func) != domain:
             self.domains[func] = domain
             self.accesses[func] = [] if when is NEVER else find_accesses(self.values, func, when, box)
-            for access in self.accesses[func]:
+            merged = merge_taps(self.accesses[func], when, self.facts) if self.merges_taps else self.accesses[func]
+            self.has_merged |= len(merged) < len(self.accesses[func])
+            for access in merged:
                 if isinstance(target := access.target, Func) and target.name in self.regions:
                     self._include(access, self._region_name(target), frozenset(pure if target is func else ()))
         if func.previous and func in self.own_regions:

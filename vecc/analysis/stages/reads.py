@@ -17,7 +17,7 @@ from vecc.ir.layout import channel_count
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Array, iteration_count, reduction_levels
 
-_MOST_UNROLLED = 32
+_MOST_UNROLLED, _SHORT_AXIS = 32, 16
 _LONGEST_STEP = 4
 """Lanes this many elements apart still share wide loads."""
 
@@ -36,6 +36,12 @@ def calls_in(*exprs: Expr) -> list[Expr]:
 def channels_of(array: Array) -> int | None:
     """The extent of its last axis, if that is a constant small enough to be taken for the channels of a pixel."""
     return channel_count(tuple(size for _, size in array.region or ()))
+
+
+def short_axes(array: Array) -> dict[int, int]:
+    """Those that a thread can unroll, or a tile hold whole, each with its constant extent."""
+    sizes = enumerate(size for _, size in array.region or ())
+    return {axis: size.integer for axis, size in sizes if size.op is Op.CONST and size.integer <= _SHORT_AXIS}
 
 
 def row_axis(array: Array) -> int:

@@ -27,6 +27,7 @@ from vecc.ir.stmt import (
     Store,
     all_operands,
     operands,
+    shared_allocations,
     statements,
 )
 from vecc.ir.types import BOOL, I64, U8, U32
@@ -49,6 +50,7 @@ class _KernelWriter:
         self.values = ExpressionEmitter(self.code, machine)
         self.columns = count(1)
         self.bases: dict[Storage, LlvmPointer] = {}
+        self.shared_bytes = shared_allocations(kernel.body)
         self.pointers: dict[Expr, LlvmPointer] = {}
         everything = list(statements(kernel.body))
         self.written = {stmt.storage.address for stmt in everything if isinstance(stmt, Store)}
@@ -237,6 +239,7 @@ class _KernelWriter:
             return self.pointers[storage.address]
         if storage in self.machine.off_stack:
             return self.machine.off_stack[storage]
+        storage = storage.reuses or storage
         if storage not in self.bases:
             address_space = self.machine.address_spaces[storage.space]
             self.bases[storage] = LlvmPointer(self._reserve(storage, f"addrspace({address_space})"), address_space)
@@ -245,7 +248,7 @@ class _KernelWriter:
     def _reserve(self, storage: Storage, where: str) -> str:
         module, name = self.code.module, ascii_name(storage.name)
         align = f"align {self.machine.options.target.allocation_align_bytes}"
-        array = f"[{max(storage.size_bytes, 1)} x i8]"
+        array = f"[{max(self.shared_bytes.get(storage, storage.size_bytes), 1)} x i8]"
         if storage.space in self.machine.private_spaces:
             return self.code.alloca(f"local.{name}", f"{array}, {align}, {where}")
         # No kernel's name ends in a digit.

@@ -98,6 +98,8 @@ class Domain(Struct, frozen=True):
     buffer_axes: int = 0
     """How many of the first levels run over a buffer."""
     reduces: bool = False
+    hoists: bool = True
+    """Whether a generator may leave the loops that it does not depend on."""
 
 
 class LoopNest:
@@ -122,7 +124,7 @@ class LoopNest:
         """Each variable of the source, in terms of the leaves."""
         self.results: dict[Expr, Expr] = {}
         """The variable that holds each reduction that is already computed."""
-        self.floor = -1
+        self.floor = -1 if domain.hoists else len(self.leaves) - 1
         """Nothing that reads memory may go outside this, where a guard or an empty loop might rule it out."""
         self.surroundings = surroundings
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,8 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import refold, sub
 from vecc.ir.errors import Error
-from vecc.ir.expr import Expr, Op, const, make, rewrite, variables, walk
+from vecc.ir.expr import TRUE, Expr, Op, const, make, rewrite, variables, walk
+from vecc.ir.layout import channel_count
 from vecc.ir.pipeline import Binding, Loop
 from vecc.ir.stage import Level, Producer, Region
 from vecc.ir.stmt import (
@@ -32,8 +33,10 @@ from vecc.ir.stmt import (
 _LONGEST_AXIS = 1 << 20
 
 
-def needed_region(producer: Producer, storages: Sequence[Storage], consumer: Block, known: Knowledge) -> Region | None:
-    """Each size is a constant. None if nothing is read."""
+def needed_region(
+    producer: Producer, storages: Sequence[Storage], consumer: Block, known: Knowledge, unbounded_axes: Container[int]
+) -> Region | None:
+    """Each size is a constant. None if nothing is read. Along `unbounded_axes`, reads may leave the array's region."""
     reads = [node for node in walk(all_operands(consumer)) if node.op is Op.READ and node.site.storage in storages]
     if not reads:
         return None
@@ -52,7 +55,7 @@ def needed_region(producer: Producer, storages: Sequence[Storage], consumer: Blo
         if all(axis in dict(nest.stage.pure).values() for nest in producer.nests):
             read = box.footprint(node.args[1 + axis] for node in reads)
             choices += [(read.size, read.low)] if read.size else []
-        if array.region:
+        if array.region and axis not in unbounded_axes:
             start, extent = (simplify(formula, box.known) for formula in array.region[axis])
             choices.append((box.known.range(extent)[1], start))
         size, start = min(choices, key=lambda choice: choice[0], default=(_LONGEST_AXIS + 1, const(0)))
@@ -64,17 +67,20 @@ def needed_region(producer: Producer, storages: Sequence[Storage], consumer: Blo
     return tuple(region)
 
 
-def is_read_by_column(storages: Sequence[Storage], consumer: Block) -> bool:
+def is_read_by_column(storages: Sequence[Storage], region: Region, consumer: Block) -> bool:
     """Whether neighbouring threads read the same column of different rows."""
+    row = -2 if len(region) > 2 and channel_count(tuple(size for _, size in region)) else -1
     threads = [stmt.variable for stmt in statements(consumer) if isinstance(stmt, For) and stmt.kind is LoopKind.THREAD]
     reads = [node for node in walk(all_operands(consumer)) if node.op is Op.READ and node.site.storage in storages]
     return bool(threads) and any(
-        threads[-1] in variables(*node.args[1:-1]) and threads[-1] not in variables(node.args[-1]) for node in reads
+        threads[-1] in variables(*node.args[1:row]) and threads[-1] not in variables(*node.args[row:]) for node in reads
     )
 
 
-def relocate(block: Block, moves: Mapping[Storage, Storage], origin: Sequence[Expr]) -> Block:
-    """`block` with other storages, whose first element is at `origin`."""
+def relocate(
+    block: Block, moves: Mapping[Storage, Storage], origin: Sequence[Expr], drops_predicates: bool = False
+) -> Block:
+    """`block` with other storages, whose first element is at `origin`. `drops_predicates` makes each read certain."""
 
     def moved(site: Site, indices: Sequence[Expr]) -> tuple[Site, tuple[Expr, ...]]:
         return Site(moves[site.storage], site.span), tuple(map(sub, indices, origin))
@@ -83,7 +89,7 @@ def relocate(block: Block, moves: Mapping[Storage, Storage], origin: Sequence[Ex
         if node.op is not Op.READ or node.site.storage not in moves:
             return refold(node, args)
         site, indices = moved(node.site, args[1:])
-        return make(Op.READ, node.type, (args[0], *indices), site)
+        return make(Op.READ, node.type, (TRUE if drops_predicates else args[0], *indices), site)
 
     def move_write(write: Write) -> Write:
         if write.site.storage not in moves:

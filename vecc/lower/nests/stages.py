@@ -16,9 +16,10 @@ from msgspec.structs import replace
 from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.rows import waits_before
+from vecc.analysis.stages.whole_tiles import WholeTiles
 from vecc.ir.build import add, all_of, le, likely, lt, refold
 from vecc.ir.errors import Error
-from vecc.ir.expr import ZERO, Expr, Op, Role, rewrite
+from vecc.ir.expr import TRUE, ZERO, Expr, Op, Role, rewrite
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import Array, Assignment, Fuse, Level, Loops, Nest, Producer, Region, Stage, map_level
 from vecc.ir.stmt import (
@@ -43,7 +44,9 @@ from vecc.lower.nests.regions import is_read_by_column, needed_region, relocate
 from vecc.lower.nests.registers import accumulate_in_registers
 from vecc.lower.nests.scans.build import build_scan
 from vecc.lower.nests.scans.steps import Result
+from vecc.lower.nests.shared_tiles import SharedTiles
 from vecc.lower.nests.trace import log_writes
+from vecc.lower.nests.whole_tiles import copy_borders, fill_tile, filled_unless, whole_region, whole_tiles_of
 from vecc.lower.nests.windows import window_into
 from vecc.lower.storage import ArrayStorage, element_name, global_storage, local_storage, read, with_rows_on_lines
 
@@ -72,7 +75,8 @@ def build_loop_nests(nests: Sequence[Nest], padded: Collection[str], forms: Loop
     context.fuller_vectors = nests[-1].fuller_vectors
     for nest in nests:
         assert nest.stage.array.region is not None
-        body = _StageBuilder(nest, arrays, forms, context).build(nest.stage.array.region, Surroundings(context.known))
+        builder = _StageBuilder(nest, arrays, whole_tiles_of(nest, context.options.trace), forms, context)
+        body = builder.build(nest.stage.array.region, Surroundings(context.known))
         blocks.append(Marked("main", (), body))
     context.known = assuming(context.known, [check.condition for check in context.checks])
     return tuple(blocks)
@@ -91,10 +95,15 @@ def _unrolled(nest: Nest) -> Nest:
 
 
 class _StageBuilder:
-    def __init__(self, nest: Nest, arrays: dict[Array, ArrayStorage], forms: LoopForms, context: Context) -> None:
-        self.nest, self.arrays, self.forms, self.context = nest, arrays, forms, context
+    def __init__(
+        self, nest: Nest, arrays: dict[Array, ArrayStorage], whole: WholeTiles, forms: LoopForms, context: Context
+    ) -> None:
+        self.nest = replace(nest, stage=whole.stages.get(nest.stage, nest.stage))
+        self.arrays, self.whole, self.forms, self.context = arrays, whole, forms, context
+        self._tiles = SharedTiles()
         self.changing = [arrays[each.target.func].storages[each.target.element] for each in nest.stage.assignments]
         self._writes: list[Write] = []
+        self._guard = TRUE
         self._as_reads: dict[Expr, Expr] = {}
 
     def _with_reads(self, expr: Expr) -> Expr:
@@ -123,7 +132,11 @@ class _StageBuilder:
             ticket, counter = stage.assignments
             exprs = [*ticket.indices, *counter.indices, counter.value.args[1]]
         around: dict[int, Wrapper] = {}
-        if loops.privatized:
+        if (tile := self.whole.tiles.get(stage.array)) and tile.guard is not TRUE:
+            exprs.append(tile.guard)
+            domain = replace(domain, hoists=False)
+            around[len(loops.leaves) - 1] = lambda body: filled_unless(self._guard, body, self._writes, tile.fill)
+        elif loops.privatized:
             position = next(n for n, leaf in enumerate(loops.leaves) if leaf.axis is loops.privatized)
             on_grid = loops.leaves[position].kind is LoopKind.GRID
             around[-1 if on_grid else position] = lambda body: privatize(
@@ -189,6 +202,7 @@ class _StageBuilder:
             indices = self.arrays[each.target.func].indices(points[-1])
             writes.append(Write(Site(storage, each.target.span), indices, next(rest), combine=combine))
         self._writes = writes
+        self._guard = next(rest, TRUE)
         exclusive = not shared and any(write.combine for write in writes)
         return (*log_writes(assignments, points, writes, self.context), Together(tuple(writes), in_order=exclusive))
 
@@ -219,25 +233,38 @@ class _StageBuilder:
     def produce(self, producer: Producer, consumer: Block, surroundings: Surroundings) -> Block:
         """`consumer`, after the code that computes the part of the producer that it reads."""
         placeholders = self.storages(producer)
-        region = needed_region(producer, placeholders, consumer, surroundings.known)
+        stage = producer.nests[0].stage
+        tile = self.whole.tiles.get(stage.array)
+        region = needed_region(producer, placeholders, consumer, surroundings.known, tile.steady_axes if tile else ())
         if region is None:
             return consumer
+        if tile:
+            region = whole_region(producer.nests[0], region, tile.overhangs, surroundings.known)
         shared = not surroundings.in_thread and self.context.target.has_threads
         shape = [size.integer for _, size in region]
-        by_column = is_read_by_column(placeholders, consumer)
+        by_column = is_read_by_column(placeholders, region, consumer)
         storages = [local_storage(old.name, old.type, shape, shared, by_column) for old in placeholders]
         # A GPU's tile may have points that were never computed, and packed lanes would carry from those.
         if not self.context.target.has_threads:
             storages = [replace(each, values=producer.nests[0].stage.array.values) for each in storages]
         storages = list(map(with_rows_on_lines, storages)) if self.context.target.has_vector_registers else storages
-        self._reserve(producer, shape, sum(storage.size_bytes for storage in storages) * surroundings.copies, shared)
+        size_bytes = sum(storage.size_bytes for storage in storages) * surroundings.copies
+        if shared and surroundings.copies == 1:
+            storages, size_bytes = self._tiles.place(storages, producer, self.nest)
+        self._reserve(producer, shape, size_bytes, shared)
 
         barrier: Block = (Barrier(),) if shared else ()
         body: Block = ()
         for nest in producer.nests:
             body += (self._compute(nest, region, surroundings), *barrier)
+        if tile and (borders := copy_borders(placeholders, region, tile.overhangs, stage.span, self.context)):
+            body += (*borders, *barrier)
         body += (*consumer, *(barrier if surroundings.repeats else ()))
-        body = relocate(body, dict(zip(placeholders, storages, strict=True)), [start for start, _ in region])
+        moves, is_always_there = (
+            dict(zip(placeholders, storages, strict=True)),
+            tile and len(tile.steady_axes) == len(shape),
+        )
+        body = relocate(body, moves, [start for start, _ in region], drops_predicates=bool(is_always_there))
         for storage in storages:
             body = (Allocate(storage, body),)
         return body
@@ -254,13 +281,16 @@ class _StageBuilder:
         """One stage of a producer.
 
         `region` is a box of constant size, so it can reach past the array's own region, which is all that the bounds
-        checks cover. Points outside that are skipped.
+        checks cover. Points outside that are skipped, unless it is a whole tile.
         """
         whole = nest.stage.array.region
         limits = [(variable, *whole[axis]) for variable, axis in nest.stage.pure] if whole else []
+        limits = [] if nest.stage.array in self.whole.tiles else limits
         inside = [likely(all_of([le(start, v), lt(v, add(start, size))])) for v, start, size in limits]
         nonempty = simplify(all_of(lt(0, size) for _, size in whole or ()), surroundings.known)
         if surroundings.in_thread and prod(size.integer for _, size in region) * surroundings.copies <= _MOST_REGISTERS:
             nest = _unrolled(nest)
-        builder = _StageBuilder(nest, self.arrays, self.forms, self.context)
-        return If(nonempty, builder.build(region, surroundings, inside))
+        builder = _StageBuilder(nest, self.arrays, self.whole, self.forms, self.context)
+        tile, storages = self.whole.tiles.get(nest.stage.array), self.arrays[nest.stage.array].storages
+        unneeded = fill_tile(storages, region, tile.fill, nest.stage.span, self.context) if tile else ()
+        return If(nonempty, builder.build(region, surroundings, inside), unneeded)

@@ -6,6 +6,8 @@ from `x - 15` on starts at -16, so that its vectors are aligned with those of it
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from vecc.analysis.index.simplify import simplify
@@ -13,6 +15,7 @@ from vecc.analysis.stages.reads import row_axis
 from vecc.analysis.stages.windows import moved, window_axes, windows_in
 from vecc.ir.build import add, cast, lt, maximum, mod, select, sub
 from vecc.ir.expr import ZERO, Expr, Op, make, rewrite
+from vecc.ir.pipeline import StageName
 from vecc.ir.stage import Array, Assignment, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I8, I16, I32, U8, U16, U32, Type
@@ -21,7 +24,20 @@ from vecc.transform.windows.functions import Functions
 _ALIGN_ELEMENTS = 16
 
 
-def fit_storage(program: StagedProgram, functions: Functions) -> StagedProgram:
+def narrow_storage(program: StagedProgram, functions: Functions) -> StagedProgram:
+    return _refitted(program, functions, _narrowed)
+
+
+def align_storage(program: StagedProgram, functions: Functions) -> StagedProgram:
+    """On a GPU, once it is known which functions have a kernel to themselves, with no tiles in it."""
+    sharing = [each for each in program.chosen if each.name != "compute_root"]
+    named = {name.func for each in sharing for name in (each.stage, *each.arguments) if isinstance(name, StageName)}
+    return _refitted(
+        program, functions, lambda stage, _: stage if stage.name.func in named else _aligned(stage, functions)
+    )
+
+
+def _refitted(program: StagedProgram, functions: Functions, fit: Callable[[Stage, Functions], Stage]) -> StagedProgram:
     arrays: dict[Array, Array] = {}
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -35,7 +51,7 @@ def fit_storage(program: StagedProgram, functions: Functions) -> StagedProgram:
         stage, array = original, original.array
         has_windows = array.name in program.must_store or windows_in(*stage.expressions())
         if has_windows and array in functions.plain and array.name not in functions.schedule.traced:
-            stage = _aligned(_narrowed(stage, functions), functions)
+            stage = fit(stage, functions)
         stages.append(stage.map(lambda expr: rewrite(expr, rule, done)))
         arrays.update({array: stage.array} if stage.array is not array else {})
     return program.with_roots(stages)
@@ -67,7 +83,7 @@ def _narrowed(stage: Stage, functions: Functions) -> Stage:
 def _aligned(stage: Stage, functions: Functions) -> Stage:
     """For a window across rows, whose every load gains. The new points repeat the first, and nothing reads them."""
     array, (own,) = stage.array, stage.assignments
-    if not array.region or not functions.schedule.target.has_threads:
+    if not array.region:
         return stage
     axis = row_axis(array)
     x, (start, size) = own.indices[axis], array.region[axis]

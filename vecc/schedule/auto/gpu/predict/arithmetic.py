@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
-from vecc.ir.expr import COMPARISONS, Op
+from vecc.ir.expr import COMPARISONS, Expr, Op
 from vecc.ir.types import BOOL
-from vecc.schedule.auto.features.bodies import Operation
+from vecc.schedule.auto.features.bodies import Body, Operation
 
 
 class Price(NamedTuple):
@@ -25,6 +27,24 @@ _USUAL_FUNCTION = 25
 _PACKED = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.MIN, Op.MAX))
 """Two lanes of 8 or 16 bits can share one of these."""
 _ROUNDINGS = frozenset((Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC))
+
+
+def body_price(body: Body, tile: Mapping[Expr, float], done: Container[object] = ()) -> Price:
+    """Of the body's own arithmetic, in straight-line code that covers so many values of each variable.
+
+    The operations in `done` cost nothing, since an earlier pass has kept their results.
+    """
+    total, in_lanes = [0.0] * len(Price._fields), prod(tile.values()) > 1
+    for work in body.work:
+        instances = work.instances(body.terms_in(tile))
+        for operation, count in work.operations.items():
+            for pipe, each in enumerate(() if operation in done else price_of(operation, in_lanes)):
+                total[pipe] += each * count * instances
+    # Each point of a window then takes about two more operations along each side.
+    total[Price._fields.index("alu")] += (
+        len(body.sides) * len(body.reductions) * prod(tile.get(v, 1) for v in body.free)
+    )
+    return Price(*total)
 
 
 @cache

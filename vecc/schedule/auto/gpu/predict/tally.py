@@ -28,7 +28,7 @@ from vecc.schedule.auto.features.footprints import values_of
 from vecc.schedule.auto.features.placed import PlacedKernel
 from vecc.schedule.auto.gpu.passes import kept_words
 from vecc.schedule.auto.gpu.predict import accesses
-from vecc.schedule.auto.gpu.predict.arithmetic import Price, price_of
+from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price
 from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
 from vecc.schedule.auto.gpu.predict.traffic import Moved, moved_bytes
 from vecc.schedule.auto.rules import Situation
@@ -75,19 +75,8 @@ class Tally:
 
     def _add_body(self, share: Share) -> None:
         body, tile = share.placed.body, values_of(share.lanes)
-        total, in_lanes = [0.0] * len(Price._fields), prod(tile.values()) > 1
-        for work in body.work:
-            instances = work.instances(body.terms_in(tile))
-            for operation, count in work.operations.items():
-                if share.is_kept and operation in self._kept:
-                    continue
-                for pipe, each in enumerate(price_of(operation, in_lanes)):
-                    total[pipe] += each * count * instances
-        # Each point of a window then takes about two more operations along each side.
-        total[Price._fields.index("alu")] += (
-            len(body.sides) * len(body.reductions) * prod(tile.get(v, 1) for v in body.free)
-        )
-        self._add_instructions(Price(*total), share.warp_runs, share.trips, _LOOP_STEP * (share.own_trips > 1))
+        price = body_price(body, tile, self._kept if share.is_kept else ())
+        self._add_instructions(price, share.warp_runs, share.trips, _LOOP_STEP * (share.own_trips > 1))
 
         fresh = [each for each in body.accesses if each.is_write or not (share.is_kept and each.array in self._kept)]
         words = sum(self._add_access(access, share) for access in fresh)

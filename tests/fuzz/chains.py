@@ -1,0 +1,78 @@
+"""Random chains of stencils, which the automatic schedule puts in tiles. `python -m tests.fuzz.chains FIRST COUNT`."""
+
+import os
+import random
+import sys
+
+import vecc
+from tests.support import assert_agrees
+from vecc.driver import compile_source
+from vecc.sources import TextSource
+from vecc.targets import Options, gpu_target
+
+_WRAPPERS = ("clamp_edges({}, shape={})", "mirror_edges({}, shape={})", "wrap_edges({}, shape={})")
+_WRAPPERS += ("constant_edges({}, 3, shape={})", "{0}", "{0}")
+_SIZES = {"z": "D", "y": "H", "x": "W", "c": "3"}
+
+
+def random_chain(dice):
+    axes = dice.choice(("yx", "yx", "yx", "x", "yxc", "zyx"))
+    point, shape = ", ".join(axes), ", ".join(_SIZES[axis] for axis in axes)
+    type, usual = dice.choice(("u8", "i16", "f32", "f32", "i32", "f64")), dice.choice(_WRAPPERS)
+    lines = [f"src: In[{type}, {shape}]", f"f0 = {dice.choice(_WRAPPERS[:4]).format('src', f'({shape},)')}"]
+    count = dice.randint(2, 5)
+    for n in range(1, count + 1):
+        source = (usual if dice.random() < 0.7 else dice.choice(_WRAPPERS)).format(f"f{n - 1}", f"({shape},)")
+        taps = _taps(dice, "f0" if n == 1 else source, axes)
+        taps += [f"f{dice.randrange(n)}[{point}]"] * (dice.random() < 0.3)
+        value = " + ".join(taps) if dice.random() < 0.8 else f"{taps[0]} if {taps[1]} > 1 else {' - '.join(taps)}"
+        if dice.random() < 0.25:
+            value = _window(dice, "f0" if n == 1 else source, axes, type)
+        lines.append(f"f{n}[{point}] = {value}")
+    for n in range(dice.choice((1, 1, 2))):
+        lines += [f"out{n}: Out[{type}, {shape}]", f"out{n}[{point}] = f{count}[{point}] * {n + 1}"]
+    return "\n".join(lines) + "\n"
+
+
+def _taps(dice, source, axes):
+    forms = {}
+    for axis in axes.replace("c", ""):
+        low = dice.choice((-3, -2, -1, -1, 0, 2))
+        offsets = range(low, dice.choice((abs(low), abs(low), low + 2)) + 1) if dice.random() < 0.7 else [0]
+        scaled = dice.choice(("{} + {}",) * 10 + ("2 * {} + {}", "({} + {}) // 2"))
+        forms[axis] = [scaled.format(axis, offset) for offset in offsets]
+    points = [[dice.choice(forms.get(axis, [axis])) for axis in axes] for _ in range(dice.randint(2, 6))]
+    return [f"{source}[{', '.join(point)}]" for point in points]
+
+
+def _window(dice, source, axes, type):
+    """Never a float sum, whose order is the compiler's to choose."""
+    slid = dice.sample(axes.replace("c", ""), dice.randint(1, min(2, len(axes))))
+    point = ", ".join(f"{axis} + k{axis}" if axis in slid else axis for axis in axes)
+    loops = " ".join(f"for k{axis} in range({dice.choice((-4, -4, -7, 0))}, {dice.choice((5, 5, 9))})" for axis in slid)
+    return f"{type}({dice.choice(('max', 'min' if type[0] == 'f' else 'sum'))}({source}[{point}] {loops}))"
+
+
+def check_chain(seed):
+    dice = random.Random(seed)
+    text = random_chain(dice)
+    typical = {"D": 128, "H": dice.choice((64, 512, 2048)), "W": dice.choice((64, 512, 4096))}
+    options = Options(gpu_target("cuda", "sm_90"), sizes=tuple(typical.items()), random_picks=seed)
+    pipeline = vecc.Pipeline(TextSource("chain.vp", text), options)
+    program = compile_source(text, "chain.vp", options)
+    pasted = compile_source(text + program.schedule_text(), "chain.vp", options)
+    assert len(pasted.plan.steps) == len(program.plan.steps), f"seed {seed}:\n{text}{program.schedule_text()}"
+    for layout in ("aligned", "aligned", dice.choice(("odd", "reversed"))):
+        sizes = {name: dice.choice((1, 2, 3, 17, 33, 65, 130)) for name in "HW"} | {"D": dice.choice((1, 2, 9))}
+        try:
+            assert_agrees(pipeline, sizes, layout)
+        except Exception as error:
+            error.add_note(f"seed {seed}, {sizes}, {layout}:\n{text}")
+            raise
+
+
+if __name__ == "__main__":
+    os.environ["VECC_VERIFY"] = "1"
+    first, count = map(int, sys.argv[1:])
+    for seed in range(first, first + count):
+        check_chain(seed)

@@ -1,0 +1,110 @@
+"""Chains of stencils on a GPU: what shares a kernel, and that tiles give the reference's results at any size."""
+
+import pytest
+
+import vecc
+from tests.fuzz.chains import check_chain
+from tests.support import PIPELINES, assert_agrees, built, check_everywhere, widths
+from vecc.driver import compile_source
+from vecc.ir.dump import show_block
+from vecc.sources import TextSource
+from vecc.targets import Options, gpu_target
+
+LARGE = (("H", 2048), ("W", 4096), ("D", 64))
+SIZES = [{"H": 67, "W": 133}, {"H": 1, "W": 2}, {"H": 3, "W": 65}, {"H": 0, "W": 5}]
+GUIDED = (PIPELINES.parent / "workloads" / "imaging" / "guided.vp").read_text()
+
+
+def chain(wrapper, offsets=range(-2, 3), type="f32"):
+    taps = " + ".join(f"e[y + {k}, x] * {k + 7} + e[y, x + {k}]" for k in offsets)
+    return f"""
+src: In[{type}, H, W]
+out: Out[{type}, H, W]
+def step(f):
+    e = {wrapper}
+    g[y, x] = {taps}
+    return g
+first[y, x] = src[y, x]
+out[y, x] = step(step(step(first)))[y, x]
+"""
+
+
+def tiled_by_hand(wrapper, offsets):
+    tiles = (f'local("step.g", {n}).compute_at(out, xo).vectorize(x, 4, tail="round_up")\n' for n in range(2))
+    copy = 'src.stage_at(out, xo, readers="all").vectorize(_1, 4, tail="round_up")\n'
+    return f"{chain(wrapper, offsets)}out.vectorize(x, 4).gpu_tile(y, x, yo, xo, yi, xi, 4, 4)\n{''.join(tiles)}{copy}"
+
+
+def planned(text, sizes=LARGE):
+    return compile_source(text, "test.vp", Options(gpu_target("cuda", "sm_90"), sizes=sizes))
+
+
+WRAPPERS = [f"{kind}_edges(f, shape=(H, W))" for kind in ("clamp", "mirror", "wrap")]
+WRAPPERS += ["constant_edges(f, 3, shape=(H, W))"]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("offsets", [(-1, 0, 1), (2, 5)])
+def test_a_whole_tile_holds_its_border(wrapper, offsets):
+    check_everywhere(tiled_by_hand(wrapper, offsets), SIZES[:3], ["aligned"])
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_readers_of_a_whole_tile_load_whole_vectors(wrapper):
+    build = built(tiled_by_hand(wrapper, (-4, 0, 4)))
+    assert set(widths(build, "step.g#0", "load", space="shared")) == {16}
+
+
+def test_a_chain_takes_the_memory_of_two_tiles():
+    (kernel, *_) = planned(tiled_by_hand(WRAPPERS[0], (-2, 2))).kernels()
+    source, first = (4 + 12) * (16 + 12), (4 + 8) * (16 + 8)
+    assert kernel.launch.shared_bytes == 4 * (source + first)
+
+
+def test_a_tile_of_rgb_is_not_padded_to_four_channels():
+    program = """
+src: In[f32, H, W + 4, 3]
+out: Out[f32, H, W, 3]
+f[y, x, c] = src[y, x, c] * 2
+out[y, x, c] = f[y, x, c] + f[y, x + 4, c]
+out.unroll(c).gpu_tile(y, x, yo, xo, yi, xi, 8, 32)
+f.compute_at(out, xo)
+"""
+    assert planned(program).kernels()[0].launch.shared_bytes == 8 * 36 * 3 * 4
+
+
+def test_siblings_share_a_kernel_and_its_tiles():
+    assert len(planned(GUIDED).plan.steps) == 2
+
+
+def test_tiles_for_a_large_image_are_right_on_small_ones():
+    pipeline = vecc.Pipeline(TextSource("test.vp", chain(WRAPPERS[1], type="i16")), Options(sizes=LARGE))
+    for sizes in SIZES[:3]:
+        for layout in ("aligned", "odd", "reversed"):
+            assert_agrees(pipeline, sizes, layout)
+
+
+def test_the_printed_schedule_gives_the_same_tiles():
+    text = chain(WRAPPERS[1])
+    program = planned(text)
+    assert "compute_at" in program.schedule_text()
+    ours, theirs = (
+        [show_block(each.kernel(step, "aligned").body) for step in each.plan.steps]
+        for each in (program, planned(text + program.schedule_text()))
+    )
+    assert ours == theirs
+
+
+def test_zero_padding_leaves_each_function_the_plain_region():
+    program = chain("constant_edges(f, 0, shape=(H, W))", (-1, 1))
+    assert planned(program).dump("stages").count("for y in range(H) for x in range(W):") == 5
+
+
+def test_stage_at_refuses_other_readers():
+    with pytest.raises(vecc.Error, match="wrong arguments for stage_at"):
+        planned(tiled_by_hand(WRAPPERS[0], (0, 1)).replace('"all"', '"some"'))
+
+
+@pytest.mark.parametrize("seed", [4500125, 4500127, 4500142, 4500143])
+def test_a_random_chain(seed):
+    check_chain(seed)

@@ -1,0 +1,146 @@
+"""A group is the functions of one kernel. This finds its units and tiles, and whether they can be built."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from math import ceil, inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from vecc.analysis.stages.borders import Border, common_border
+from vecc.analysis.stages.reads import short_axes
+from vecc.ir.copies import copy_stage
+from vecc.ir.stage import Array, Ref
+from vecc.schedule.auto.gpu.predict import gpu_for
+from vecc.schedule.schedule import Schedule
+from vecc.transform.stencils.graph import Function, row_axis
+from vecc.transform.stencils.kernels import Layout, Pricer, Tile
+from vecc.transform.stencils.units import Reach, Reaches, Unit, hull, own_reaches
+
+_MOST_COPIES = 4
+
+
+class Group(NamedTuple):
+    """Each list has readers first."""
+
+    roots: tuple[Function, ...]
+    """Stored in global memory, over one region. The first is the host, whose place in the program the kernel takes."""
+    tiles: tuple[Function, ...] = ()
+    inlined: tuple[Function, ...] = ()
+
+
+class Groups:
+    """Remembers the answer for each group, since the search meets most of them again."""
+
+    def __init__(self, schedule: Schedule, can_copy: Container[Array]) -> None:
+        self._features, self._sizes, self._can_copy = schedule.features, schedule.sizes, can_copy
+        self._pricer = Pricer(schedule.sizes, gpu_for(schedule.options), schedule.target.shared_bytes)
+        self._units: dict[tuple[object, ...], Unit] = {}
+        self._layouts: dict[Group, Layout] = {}
+        self._copies: dict[Array, Function] = {}
+
+    def unit(self, roots: Sequence[Function], inlined: Iterable[Function], wraps: Reaches | None = None) -> Unit:
+        members, read = [], {taps.array for each in roots for taps in each.taps}
+        for function in inlined:
+            if function.array in read:
+                members.append(function)
+                read.update(taps.array for taps in function.taps)
+        wraps = wraps or own_reaches(len(roots[0].shape))
+        if (key := (*roots, wraps, *members)) not in self._units:
+            self._units[key] = Unit(roots, members, wraps, self._features)
+        return self._units[key]
+
+    def layout(self, group: Group) -> Layout:
+        """Its seconds are infinite if it cannot be built."""
+        if group not in self._layouts:
+            host = self.unit(group.roots, group.inlined)
+            self._layouts[group] = self._tiled(group, host) if group.tiles else self._pricer.untiled(host)
+        return self._layouts[group]
+
+    def _tiled(self, group: Group, host: Unit) -> Layout:
+        needed, tiles = dict(host.sources), list[Tile]()
+        for function in group.tiles:
+            reaches = needed.pop(function.array)
+            if (borders := _borders(function.array, reaches, host.root)) is None:
+                return Layout(inf)
+            unit = self.unit([function], group.inlined, _evaluated_at(borders, "wrap"))
+            tiles.append(Tile(unit, function.array, _margins(reaches, borders, host.root)))
+            for array, own in unit.sources.items():
+                needed[array] = hull(needed.get(array), tuple(_composed(each, reaches) for each in own))
+        x = row_axis(host.root.array, len(host.root.shape))
+        long = [axis for axis in range(x + 1) if axis not in short_axes(host.root.array)]
+        overlapping = {r.axis for each in needed.values() for r in each if r and r.high - r.low >= 1}
+        is_deep = len(long) > 2 and long[-3] in overlapping
+        copies = [copy for array, reaches in needed.items() if (copy := self._copy(array, reaches, host.root))]
+        options = [tiles, [*tiles, *copies]] if 0 < len(copies) <= _MOST_COPIES else [tiles]
+        return min((self._pricer.tiled(host, each, is_deep) for each in options), key=lambda layout: layout.seconds)
+
+    def _copy(self, array: Array, reaches: Reaches, host: Function) -> Tile | None:
+        """A tile of an array in global memory, if its points are read several times."""
+        overlaps = any(each and each.axis is not None and each.high - each.low >= 1 for each in reaches)
+        if array not in self._can_copy or not overlaps or (borders := _borders(array, reaches, host)) is None:
+            return None
+        if array not in self._copies:
+            source = Ref(array, 0, 0, array.span)
+            stage = copy_stage(source, source._replace(func=replace(array, buffer=None)), len(reaches))
+            self._copies[array] = Function.of(stage, -1, self._sizes, {})
+        unit = self.unit([self._copies[array]], (), _evaluated_at(borders, "wrap", "clamp"))
+        return Tile(unit, array, (0,) * len(reaches))
+
+
+def _borders(array: Array, reaches: Reaches, host: Function) -> list[Border | None] | None:
+    """One for each axis of a tile of the array; None if it can have no tile.
+
+    Its long axes must follow different axes of the host, in the same order, and its rows the host's rows.
+    """
+    short, found = short_axes(array), list[Border | None]()
+    followed = [each.axis for each in reaches if each and each.axis is not None]
+    row = reaches[row_axis(array, len(reaches))] if reaches else None
+    is_along_rows = row is not None and row.axis == row_axis(host.array, len(host.shape))
+    if array.region is None or followed != sorted(set(followed)) or not is_along_rows:
+        return None
+    for axis, reach in enumerate(reaches):
+        if reach is None or not reach.is_steady:
+            if reach or axis not in short:
+                return None
+            found.append(None)
+        elif not (border := common_border(reach.borders, *array.region[axis])) and any(reach.borders):
+            return None
+        else:
+            found.append(border)
+    return found
+
+
+def _evaluated_at(borders: Sequence[Border | None], *kinds: str) -> Reaches:
+    """Past a border of these kinds, a tile's points are computed from its definition."""
+    moved = [border if border and border.kind in kinds else None for border in borders]
+    return tuple(Reach(axis, 1, 0, 0, frozenset([border])) for axis, border in enumerate(moved))
+
+
+def _composed(inner: Reach | None, outer: Reaches) -> Reach | None:
+    """What the host reads of an array, through a tile. The tile's own borders end there."""
+    if inner is None or inner.axis is None:
+        return inner
+    if (around := outer[inner.axis]) is None:
+        return None
+    low, high = inner.scale * around.low + inner.low, inner.scale * around.high + inner.high
+    return inner._replace(axis=around.axis, scale=inner.scale * around.scale, low=low, high=high)
+
+
+def _margins(reaches: Reaches, borders: Sequence[Border | None], host: Function) -> tuple[int, ...]:
+    """The most that lowering adds to a tile on each axis, so that it holds the points that its border repeats."""
+    found = []
+    for reach, border in zip(reaches, borders, strict=True):
+        if reach is None or reach.axis is None or border is None or border.kind in ("wrap", "fill"):
+            found.append(int(reach is not None and reach.scale != ceil(reach.scale)))
+        elif reach.scale == 1 and reach.low == -reach.high and _is_edge_of(border, host, reach.axis):
+            found.append(0)
+        else:
+            found.append(2 * ceil(abs(reach.low) + abs(reach.high) + 1))
+    return tuple(found)
+
+
+def _is_edge_of(border: Border, host: Function, axis: int) -> bool:
+    """Whether the host lies within the border's limits, so that each tile has a point inside them."""
+    return host.array.region is not None and common_border([border, None], *host.array.region[axis]) is not None

@@ -1,0 +1,292 @@
+"""The seconds that a group of functions would take as one kernel, and the tile and patches that give them.
+
+The counts come from the group's units, and `vecc.cost.time` turns them into seconds. They are coarser than those of
+`schedule/auto/gpu/predict/`, which needs each alternative inlined and its loops built: a search tries hundreds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from math import ceil, floor, inf, prod
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from vecc.analysis.memory.slots import Slots
+from vecc.analysis.stages.reads import channels_of, short_axes
+from vecc.cost.machines import Machine
+from vecc.cost.resources import SECTOR_BYTES, WARP_THREADS, Chain, Instructions, Resources, Traffic
+from vecc.cost.time import l2_hit_share, time_launch
+from vecc.ir.stage import MAX_LANES, Array
+from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.transform.stencils.graph import array_bytes, point_bytes, row_axis
+from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Work
+
+_MOST_NODES, _MOST_EVALUATIONS = 6000, 10000
+"""In a patch's straight-line code, and in all its points before they share any. They bound the time to compile."""
+_MOST_TILED_NODES, _MOST_NODES_ALONE = 3500, 1500
+_MOST_REGISTERS, _MOST_TILED_REGISTERS = 200, 128
+_ROWS, _TILED_ROWS, _PLANES = (4, 2, 1), (8, 4, 2, 1), (2, 1)
+_FLAT_THREADS = ((1, 16, 16), (1, 8, 32), (1, 8, 16), (1, 16, 8), (1, 2, 128))
+_DEEP_THREADS = ((4, 8, 8), (4, 4, 16), (8, 4, 8))
+_UNTILED_THREADS = (1, 2, 128)
+_ITEM_INSTRUCTIONS, _ROW_INSTRUCTIONS = 16, 3
+"""To find a patch's position, and the address of one row in global memory."""
+_CYCLES_AN_INSTRUCTION = 2.2
+_WAIT_CYCLES = 120
+"""What an SM loses while one of its few blocks waits for memory."""
+_DIVIDING_INSTRUCTIONS = 25
+"""For a mirrored or wrapped index."""
+_SPARE_BYTES = 1024
+"""Of shared memory, for what this count of a tile's size may miss."""
+
+Box = list[tuple[int, int]]
+
+
+class Layout(NamedTuple):
+    """How a kernel is cut up."""
+
+    seconds: float
+    threads: tuple[int, ...] = ()
+    """Along each axis of the host."""
+    patches: Mapping[Array, Patch] = {}
+    """For the host, each tile, and each array that a tile copies."""
+
+
+class Tile(NamedTuple):
+    unit: Unit
+    array: Array
+    """Its own, or the one that it is a copy of."""
+    margins: tuple[int, ...]
+    """On each axis, the points that its border may add."""
+
+
+class _Block(Struct):
+    """What one block of a kernel does."""
+
+    threads: int
+    boxes: dict[Array, Box] = field(default_factory=dict)
+    pipes: list[float] = field(default_factory=lambda: [0.0] * 5)
+    issued: float = 0
+    l1_cycles: float = 0
+    cycles: float = 0
+    waits: float = 0
+    registers: float = 0
+
+
+class Pricer:
+    def __init__(self, sizes: TypicalSizes, gpu: Machine, shared_bytes: int) -> None:
+        self._sizes, self._gpu, self._shared_bytes = sizes, gpu, shared_bytes - _SPARE_BYTES
+        self._patches: dict[tuple[Unit, bool], list[tuple[Patch, float]]] = {}
+        self._bytes: dict[Array, int] = {}
+
+    def untiled(self, host: Unit) -> Layout:
+        return self._cheapest(host, (), [_UNTILED_THREADS])
+
+    def tiled(self, host: Unit, tiles: Sequence[Tile], is_deep: bool) -> Layout:
+        """`tiles` has readers first. `is_deep` says that they overlap along a third axis."""
+        return self._cheapest(host, tiles, _DEEP_THREADS if is_deep else _FLAT_THREADS)
+
+    def _cheapest(self, host: Unit, tiles: Sequence[Tile], shapes: Iterable[tuple[int, ...]]) -> Layout:
+        patches = [patch for patch, _ in self._patches_of(host, bool(tiles))[: 3 if tiles else 2]]
+        options = dict.fromkeys((patch, _threads(host, patch, shape)) for patch, shape in product(patches, shapes))
+        layouts = (self._layout(host, tiles, *option) for option in options)
+        return min(layouts, key=lambda layout: layout.seconds, default=Layout(inf))
+
+    def _patches_of(self, unit: Unit, is_tiled: bool) -> list[tuple[Patch, float]]:
+        """Those that fit a thread, each with the cycles that a warp takes for it; the cheapest for a point first."""
+        if unit.repeats_windows:
+            return []
+        if (unit, is_tiled) not in self._patches:
+            alone = unit.work((1,) * len(unit.root.shape))
+            most_nodes = _MOST_TILED_NODES if is_tiled else _MOST_NODES
+            most_registers = _MOST_TILED_REGISTERS if is_tiled else _MOST_REGISTERS
+            shapes = [each for each in _patch_shapes(unit, is_tiled) if prod(each) * alone.nodes <= _MOST_EVALUATIONS]
+            works = {patch: unit.work(patch) for patch in shapes}
+            works = {p: w for p, w in works.items() if w.nodes <= most_nodes and _registers(w) <= most_registers}
+            if not works and alone.nodes <= _MOST_NODES_ALONE + sum(each.nodes for each in unit.roots):
+                works = {(1,) * len(unit.root.shape): alone}
+            found = [(patch, _warp_cycles(work) * (1 + _registers(work) / 512)) for patch, work in works.items()]
+            self._patches[unit, is_tiled] = sorted(found, key=lambda each: each[1] / prod(each[0]))
+        return self._patches[unit, is_tiled]
+
+    def _layout(self, host: Unit, tiles: Sequence[Tile], patch: Patch, threads: tuple[int, ...]) -> Layout:
+        size = [a * b for a, b in zip(patch, threads, strict=True)]
+        grid = [-(-extent // side) for extent, side in zip(host.root.shape, size, strict=True)]
+        block, patches = _Block(prod(threads)), dict.fromkeys((each.array for each in host.roots), patch)
+        in_shared = {tile.array for tile in tiles}
+        edge_share = min(1, 2 / grid[row_axis(host.root.array, len(grid))]) if tiles else 0
+        self._add(block, host, patch, [(0, side - 1) for side in size], in_shared, edge_share)
+        slots, last_steps = Slots(), dict.fromkeys(host.sources, 0)
+        for step, (unit, array, margins) in enumerate(tiles, 1):
+            wanted = block.boxes.pop(array)
+            extents = [high - low + 1 + margin for (low, high), margin in zip(wanted, margins, strict=True)]
+            in_shared.remove(array)
+            if not (own := self._tile_patch(unit, extents, block.threads, not in_shared.issuperset(unit.sources))):
+                return Layout(inf)
+            patches[array] = own
+            extents = [extent + -extent % count for extent, count in zip(extents, own, strict=True)]
+            for type in array.types:
+                slots.take(_tile_bytes(array, extents, type.bytes), -step, -last_steps[array])
+            box = [(low, low + extent - 1) for (low, _), extent in zip(wanted, extents, strict=True)]
+            self._add(block, unit, own, box, in_shared, edge_share)
+            last_steps = dict.fromkeys(unit.sources, step) | last_steps
+        if sum(slots.sizes_bytes) > self._shared_bytes:
+            return Layout(inf)
+        resources = self._resources(block, prod(grid), host, host.work(patch), sum(slots.sizes_bytes), len(tiles))
+        return Layout(time_launch(resources, self._gpu).seconds, threads, patches)
+
+    def _tile_patch(self, unit: Unit, extents: Sequence[int], threads: int, waits: bool) -> Patch | None:
+        """With `waits`, each patch that a thread takes in turn waits for global memory."""
+        found = {}
+        for patch, cycles in self._patches_of(unit, True):
+            items = prod(-(-extent // count) for extent, count in zip(extents, patch, strict=True))
+            found[patch] = -(-items // WARP_THREADS) * cycles + waits * -(-items // threads) * _WAIT_CYCLES
+        return min(found, key=found.__getitem__, default=None)
+
+    def _add(self, block: _Block, unit: Unit, patch: Patch, box: Box, in_shared: set[Array], edge_share: float) -> None:
+        work, items = (
+            unit.work(patch),
+            prod(-(-(high - low + 1) // n) for (low, high), n in zip(box, patch, strict=True)),
+        )
+        in_memory = [array for array in unit.sources if array not in in_shared]
+        issued = _instructions(work) + sum(work.loads[a].rows * _index_instructions(unit, a) for a in in_memory)
+        l1_cycles, edge_cost = _l1_cycles(work), 0.0
+        if edge_share and any(_meets_edge(unit, array) for array in in_memory):
+            alone = unit.work((1,) * len(patch))
+            indices = sum(alone.loads[a].instructions * _index_instructions(unit, a) for a in in_memory)
+            edge_cost = edge_share * prod(patch) * (_instructions(alone) + indices)
+        warps, rounds = -(-items // WARP_THREADS), -(-items // block.threads)
+        block.pipes = [total + each * warps for total, each in zip(block.pipes, work.price, strict=True)]
+        block.issued += (issued + edge_cost) * warps
+        block.l1_cycles += l1_cycles * warps
+        block.cycles += rounds * ((issued + edge_cost) * _CYCLES_AN_INSTRUCTION + l1_cycles)
+        block.waits += rounds * ceil(sum(work.loads[array].words for array in in_memory) / 96)
+        block.registers = max(block.registers, _registers(work))
+        for array, reaches in unit.sources.items():
+            found = self._box_read(array, reaches, box)
+            before = block.boxes.get(array, found)
+            block.boxes[array] = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(before, found, strict=True)]
+
+    def _box_read(self, array: Array, reaches: Reaches, box: Box) -> Box:
+        found = []
+        for axis, reach in enumerate(reaches):
+            if reach is None:
+                found.append((0, short_axes(array).get(axis, box[-1][1] + 1 if box else 1) - 1))
+            else:
+                low, high = (0, 0) if reach.axis is None else box[reach.axis]
+                found.append((floor(reach.scale * low + reach.low), floor(reach.scale * high + reach.high + 1e-6)))
+        return found
+
+    def _size_bytes(self, array: Array) -> int:
+        if array not in self._bytes:
+            self._bytes[array] = array_bytes(array, self._sizes)
+        return self._bytes[array]
+
+    def _resources(
+        self, block: _Block, blocks: int, host: Unit, work: Work, shared_bytes: int, tiles: int
+    ) -> Resources:
+        l2_read = dram_read = 0.0
+        for array, box in block.boxes.items():
+            size_bytes = self._size_bytes(array)
+            read = blocks * min(size_bytes, _sector_bytes(array, box))
+            l2_read += read
+            dram_read += min(read, size_bytes) * (1 - (0 if array.buffer else l2_hit_share(2 * size_bytes, self._gpu)))
+        written = [self._size_bytes(each.array) for each in host.roots]
+        l2_written = sum(size / stores.sector_share for size, stores in zip(written, work.stores, strict=True))
+        floats, doubles, alu, imad, xu = (count * blocks for count in block.pipes)
+        return Resources(
+            blocks,
+            block.threads,
+            min(255, round(block.registers)),
+            shared_bytes,
+            Instructions(block.issued * blocks, floats, 0, doubles, alu, imad, xu),
+            Traffic(block.l1_cycles * blocks, l2_read, l2_written, dram_read, sum(written)),
+            chain=Chain(block.cycles, block.waits, block.waits * (dram_read > 0), tiles),
+        )
+
+
+def _patch_shapes(unit: Unit, is_tiled: bool) -> Iterator[Patch]:
+    """Whole vectors along the row, with all their channels, in a few rows and planes."""
+    array, shape = unit.root.array, unit.root.shape
+    if not shape:
+        return
+    x, short = row_axis(array, len(shape)), short_axes(array)
+    full = VECTOR_BYTES // max(type.bytes for each in unit.roots for type in each.array.types)
+    widest = max(type.bytes for each in unit.reaches for type in each.types)
+    fewest = 1 if shape[x + 1 :] else min(full, VECTOR_BYTES // widest)
+    long = [axis for axis in range(x) if axis not in short]
+    counts: list[Sequence[int]] = [(1,)] * len(shape)
+    has_windows = any(each.has_windows for each in unit.members)
+    lanes = [n for n in (full, full // 2, full // 4) if n >= fewest] + [2 * full] * (has_windows or not long)
+    rows = (16, *_TILED_ROWS) if has_windows else _TILED_ROWS if is_tiled else _ROWS
+    counts[x] = [n for n in lanes if n < 2 * shape[x]] or [1]
+    counts[x + 1 :] = [(extent,) for extent in shape[x + 1 :]]
+    for axis, options in zip(reversed(long), (rows, _PLANES) if is_tiled or has_windows else (rows,), strict=False):
+        is_shared = any(r and r.axis == axis and r.high > r.low for each in unit.sources.values() for r in each)
+        counts[axis] = [n for n in options if n <= shape[axis]] if is_shared or axis == long[-1] else (1,)
+    for axis in (axis for axis in short if axis < x):
+        is_shared = any(all(r is None or r.axis != axis for r in each) for each in unit.reaches.values())
+        counts[axis] = (max(1, short[axis]), 1) if is_shared else (1,)
+    yield from (patch for patch in product(*counts) if 1 < prod(patch) <= MAX_LANES // 8)
+
+
+def _threads(host: Unit, patch: Patch, wanted: tuple[int, ...]) -> tuple[int, ...]:
+    """On the three innermost axes that have several patches. Those that a short axis leaves over go to the next."""
+    threads, left, shares = [1] * len(patch), prod(wanted), list(wanted)
+    short, x = short_axes(host.root.array), row_axis(host.root.array, len(patch))
+    axes = [axis for axis in range(x + 1) if axis == x or axis not in short][-3:]
+    for axis in reversed(axes):
+        shares.pop()
+        share = left if axis == axes[0] else max(1, left // prod(shares))
+        threads[axis] = min(share, 1 << (-(-host.root.shape[axis] // patch[axis]) - 1).bit_length())
+        left //= threads[axis]
+    return tuple(threads)
+
+
+def _index_instructions(unit: Unit, array: Array) -> int:
+    kinds = {border.kind for reach in unit.sources[array] if reach for border in reach.borders if border}
+    return _ROW_INSTRUCTIONS + (_DIVIDING_INSTRUCTIONS if kinds & {"mirror", "wrap"} else 2 * bool(kinds))
+
+
+def _meets_edge(unit: Unit, array: Array) -> bool:
+    """Whether lanes read it to the side of their own point, and so need a scalar loop where the image ends."""
+    reaches = unit.sources[array]
+    reach = reaches[row_axis(array, len(reaches))] if reaches else None
+    return reach is not None and (reach.borders != {None} or unit.members[1:] != [] or reach.low != reach.high)
+
+
+def _sector_bytes(array: Array, box: Box) -> int:
+    if not box:
+        return SECTOR_BYTES
+    x, sides = row_axis(array, len(box)), [high - low + 1 for low, high in box]
+    pixel_bytes = point_bytes(array) * prod(sides[x + 1 :])
+    sectors = -(-(box[x][1] + 1) * pixel_bytes // SECTOR_BYTES) - box[x][0] * pixel_bytes // SECTOR_BYTES
+    return prod(sides[:x]) * sectors * SECTOR_BYTES
+
+
+def _tile_bytes(array: Array, extents: Sequence[int], element_bytes: int) -> int:
+    row = len(extents) - 1 - bool(channels_of(array))
+    row_bytes = prod(extents[row:]) * element_bytes
+    return prod(extents[:row]) * (row_bytes + -row_bytes % VECTOR_BYTES) + 32
+
+
+def _instructions(work: Work) -> float:
+    moves = [*work.loads.values(), *work.stores]
+    return _ITEM_INSTRUCTIONS + sum(work.price) + sum(each.instructions for each in moves)
+
+
+def _l1_cycles(work: Work) -> float:
+    return sum(each.l1_cycles for each in (*work.loads.values(), *work.stores))
+
+
+def _warp_cycles(work: Work) -> float:
+    """Of an SM, which issues four instructions a cycle."""
+    return float(((_instructions(work) / 4) ** 2 + _l1_cycles(work) ** 2) ** 0.5)
+
+
+def _registers(work: Work) -> float:
+    loaded = sum(each.words for each in work.loads.values())
+    words = max(loaded, work.live_words) + sum(each.words for each in work.stores) / 2
+    return 18 + 0.7 * min(words, 96) + 0.35 * max(0, words - 96)

@@ -1,0 +1,157 @@
+"""Share functions out among kernels, from the last to the first, each where it adds the fewest seconds.
+
+A function's own inputs are taken to be stored until their turn comes. That makes fusing one more stencil look cheap
+each time, until shared memory is full, where the cut may be at the worst place. So the search is run again with limits
+on how many stencils a kernel may have in a row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+from vecc.ir.stage import Array
+from vecc.transform.stencils.graph import Function
+from vecc.transform.stencils.groups import Group, Groups
+from vecc.transform.stencils.units import own_reaches
+
+_MOST_TILES, _MOST_ROOTS = 10, 6
+_NOTICEABLE = 0.97
+"""A later option must take less than this share of an earlier one's time."""
+
+
+class Freedom(Enum):
+    ANY = auto()
+    INLINED = auto()
+    NOT_INLINED = auto()
+    STORED = auto()  # by a kernel that it may share
+    ALONE = auto()
+    UNTILED = auto()  # as ALONE, and no directive could name its loops
+
+
+UNPLACED = (Freedom.ANY, Freedom.NOT_INLINED)
+_MAY_SHARE = (*UNPLACED, Freedom.STORED)
+
+
+class Policy(NamedTuple):
+    most_stencils: float = inf
+    """In a row along any one axis, in one kernel."""
+    prefers_tiles: bool = False
+    """A function that is read as a stencil gets a tile whenever it can have one."""
+    has_tiles: bool = True
+
+
+class Problem(NamedTuple):
+    functions: dict[Function, Freedom]
+    """In the program's order."""
+    first_other_reads: Mapping[Array, int]
+    """The position of the first stage that reads each array, and is none of `functions`."""
+
+
+Change = dict[int, Group]
+"""New groups, by their number."""
+
+
+class GreedySearch:
+    def __init__(self, problem: Problem, groups: Groups) -> None:
+        self._problem, self._groups = problem, groups
+        self._readers: dict[Array, list[Function]] = {}
+        self._overlaps: dict[tuple[Function, Array], set[int]] = {}
+        self.depths: dict[Array, dict[int, int]] = {}
+        """By axis, the most stencils in a row that lead up to each function."""
+        for function in problem.functions:
+            depths = self.depths[function.array] = {}
+            for array in dict.fromkeys(taps.array for taps in function.taps):
+                self._readers.setdefault(array, []).append(function)
+                own = self._overlaps[function, array] = function.overlaps(array)
+                _deepen(depths, self.depths.get(array, {}), own)
+
+    def seconds(self, groups: Sequence[Group]) -> float:
+        return sum(self._groups.layout(group).seconds for group in groups)
+
+    def run(self, policy: Policy) -> list[Group]:
+        groups: list[Group] = []
+        homes: dict[Function, list[int]] = {}
+        levels: dict[Function, dict[int, int]] = {}
+        for function, freedom in reversed(self._problem.functions.items()):
+            readers, level = self._readers.get(function.array, []), dict[int, int]()
+            for reader in readers:
+                _deepen(level, levels[reader], self._overlaps[reader, function.array])
+            using = {number: groups[number] for reader in readers for number in homes[reader]}
+            before = self.depths[function.array]
+            is_cut = bool(before) and all(level.get(axis, 0) >= policy.most_stencils for axis in before)
+            left = Freedom.STORED if is_cut and freedom in UNPLACED else freedom
+            change = self._cheapest(self._options(function, left, using, groups, policy), groups)
+            groups += [change[len(groups)]] if len(groups) in change else []
+            for number, group in change.items():
+                groups[number] = group
+            homes[function] = list(change)
+            levels[function] = {} if any(function in group.roots for group in change.values()) else level
+        return groups
+
+    def _options(
+        self, function: Function, freedom: Freedom, using: Change, groups: list[Group], policy: Policy
+    ) -> list[Change]:
+        """`using` has the groups that read it."""
+        inlined = {n: group._replace(inlined=(*group.inlined, function)) for n, group in using.items()}
+        if freedom not in UNPLACED:
+            return [inlined] if freedom is Freedom.INLINED else list(self._storing(function, freedom, using, groups))
+        fused = [inlined] if freedom is Freedom.ANY else []
+        if len(using) == 1:
+            ((number, group),) = using.items()
+            if fused and self._is_pointwise(function, group):
+                if self.seconds([inlined[number]]) < inf:
+                    return fused  # It repeats no work.
+            elif policy.has_tiles and self._has_room(group):
+                fused.append({number: group._replace(tiles=(*group.tiles, function))})
+                is_stencil = any(self._overlaps[reader, function.array] for reader in self._readers[function.array])
+                if policy.prefers_tiles and is_stencil and self.seconds([fused[-1][number]]) < inf:
+                    return fused[-1:]
+        return [*fused, *self._storing(function, freedom, using, groups)]
+
+    def _has_room(self, group: Group) -> bool:
+        return self._problem.functions[group.roots[0]] is not Freedom.UNTILED and len(group.tiles) < _MOST_TILES
+
+    def _is_pointwise(self, function: Function, group: Group) -> bool:
+        """Whether one loop nest reads it, and only at its own point."""
+        units = [self._groups.unit(roots, group.inlined) for roots in (group.roots, *([each] for each in group.tiles))]
+        reads = [unit.sources[function.array] for unit in units if function.array in unit.sources]
+        return reads == [own_reaches(len(function.shape))] and all(len(u.root.shape) == len(reads[0]) for u in units)
+
+    def _storing(self, function: Function, freedom: Freedom, using: Change, groups: list[Group]) -> Iterator[Change]:
+        yield {len(groups): Group((function,))}
+        first_read = self._problem.first_other_reads.get(function.array, inf)
+        for number, group in enumerate(groups) if freedom in _MAY_SHARE else ():
+            host, others = group.roots[0], [each.roots[0].position for n, each in using.items() if n != number]
+            may_share = self._problem.functions[host] in _MAY_SHARE
+            is_in_time = min([first_read, *others]) > host.position
+            if (
+                may_share
+                and is_in_time
+                and len(group.roots) < _MOST_ROOTS
+                and host.array.region == function.array.region
+            ):
+                joined = group._replace(roots=(*group.roots, function))
+                if number not in using or self._is_read_by_host(function, group):
+                    yield {number: joined}
+
+    def _is_read_by_host(self, function: Function, group: Group) -> bool:
+        return self._is_pointwise(function, group) and function.array in self._groups.unit(*group[::2]).sources
+
+    def _cheapest(self, options: Sequence[Change], groups: Sequence[Group]) -> Change:
+        """Each is compared on all the kernels that any of them changes."""
+        if len(options) == 1:
+            return options[0]
+        touched = {number: groups[number] for option in options for number in option if number < len(groups)}
+        best, least = options[-1], inf
+        for option in options:
+            if (seconds := self.seconds([*(touched | option).values()])) < _NOTICEABLE * least:
+                best, least = option, seconds
+        return best if least < inf else next(each for each in options if len(groups) in each)
+
+
+def _deepen(depths: dict[int, int], before: Mapping[int, int], overlaps: set[int]) -> None:
+    for axis in {*before, *overlaps}:
+        depths[axis] = max(depths.get(axis, 0), before.get(axis, 0) + (axis in overlaps))
