@@ -31,7 +31,7 @@ out[y, x] = step(step(step(first)))[y, x]
 
 def tiled_by_hand(wrapper, offsets):
     tiles = (f'local("step.g", {n}).compute_at(out, xo).vectorize(x, 4, tail="round_up")\n' for n in range(2))
-    copy = 'src.stage_at(out, xo, readers="all").vectorize(_1, 4, tail="round_up")\n'
+    copy = 'src.pad_at(out, xo).vectorize(_1, 4, tail="round_up")\n'
     return f"{chain(wrapper, offsets)}out.vectorize(x, 4).gpu_tile(y, x, yo, xo, yi, xi, 4, 4)\n{''.join(tiles)}{copy}"
 
 
@@ -98,11 +98,6 @@ def test_the_printed_schedule_gives_the_same_tiles():
 def test_zero_padding_leaves_each_function_the_plain_region():
     program = chain("constant_edges(f, 0, shape=(H, W))", (-1, 1))
     assert planned(program).dump("stages").count("for y in range(H) for x in range(W):") == 5
-
-
-def test_stage_at_refuses_other_readers():
-    with pytest.raises(vecc.Error, match="wrong arguments for stage_at"):
-        planned(tiled_by_hand(WRAPPERS[0], (0, 1)).replace('"all"', '"some"'))
 
 
 @pytest.mark.parametrize("seed", [4500125, 4500127, 4500142, 4500143])

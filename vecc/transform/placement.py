@@ -6,7 +6,7 @@ Every stage comes in as a root. Those that are inlined disappear, and those unde
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -20,8 +20,6 @@ from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
 from vecc.transform.padded_copies import with_padded_copy
 
-FOR_ALL_READERS = (("readers", "all"),)
-"""The options of a `stage_at` whose copy also serves the functions at its loop, and those joined to its host."""
 _PLACEMENTS = ("inline", "compute_root", "compute_at")
 _ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2, "pad_at": 2}
 _ARITY |= {"by_rows": 0}
@@ -49,11 +47,11 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
     settled, stages = _placements(program, schedule), program.roots
     directives = (*schedule.directives, *program.chosen)
     attached = {name: directive for name, directive in settled.items() if directive.name == "compute_at"}
-    for directive in (each for each in directives if each.name == "stage_at"):
-        stages, name = _with_staged_copy(directive, stages, directives)
+    for directive in (each for each in schedule.directives if each.name == "stage_at"):
+        stages, name = _with_staged_copy(directive, stages)
         attached[name] = directive
-    for directive in (each for each in schedule.directives if each.name == "pad_at"):
-        stages, name = _with_padded_copy(directive, stages, attached, schedule)
+    for directive in (each for each in directives if each.name == "pad_at"):
+        stages, name = _with_padded_copy(directive, stages, directives, schedule)
         attached[name] = directive
     attachments, chosen = list(program.attachments), list(program.chosen)
     for name, array in {stage.array.name: stage.array for stage in stages}.items():
@@ -122,10 +120,8 @@ def _check_arguments(directive: Directive) -> None:
     if (arity := _ARITY.get(directive.name)) is None:
         return
     arity += directive.name == "compute_with" and len(directive.arguments) == 2
-    options = ((), FOR_ALL_READERS) if directive.name == "stage_at" else ((),)
-    if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or directive.options not in options:
-        advice = f"write {directive.name}{_USAGE[arity]}" + '; it may also take readers="all"' * (len(options) > 1)
-        raise Error(f"wrong arguments for {directive.name}", directive.span, advice)
+    if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or directive.options:
+        raise Error(f"wrong arguments for {directive.name}", directive.span, f"write {directive.name}{_USAGE[arity]}")
     if directive.name in _PLACEMENTS and directive.stage[1:] != (None, None):
         message = f"{directive.name} places the whole of {directive.stage.func}, not one update or generator"
         raise Error(message, directive.span, f"call it on {directive.stage.func} itself")
@@ -144,14 +140,12 @@ def _check_placement(array: Array, directive: Directive, is_stored: bool, stages
 
 
 def _with_staged_copy(
-    directive: Directive, stages: list[Stage], others: Sequence[Directive]
+    directive: Directive, stages: list[Stage], sharers: Container[str] = ()
 ) -> tuple[list[Stage], str]:
     """For a `stage_at`: the stages with a new one that copies the array, which the host reads instead; and its name."""
     host = directive.arguments[0]
     assert isinstance(host, StageName)
     name = f"{directive.stage.func}@{host.func}"
-    beside = {each.stage.func for each in others if (each.name, each.arguments) == ("compute_at", directive.arguments)}
-    sharers = beside | _guests(host, others) if directive.options else set()
     users = [
         s
         for s in stages
@@ -171,13 +165,25 @@ def _with_staged_copy(
     return [*stages[:position], copier, *stages[position:]], name
 
 
+def _is_whole_tile(directive: Directive, schedule: Schedule) -> bool:
+    """Lowering gives a whole tile its edges, and more cheaply, so a plain copy is enough."""
+    host = directive.arguments[0]
+    assert isinstance(host, StageName)
+    loops = schedule.written.get(StageName(f"{directive.stage.func}@{host.func}"), ())
+    is_rounded = directive not in schedule.directives or any(("tail", "round_up") in each.options for each in loops)
+    return schedule.target.has_threads and is_rounded
+
+
 def _with_padded_copy(
-    directive: Directive, stages: list[Stage], attached: Mapping[str, Directive], schedule: Schedule
+    directive: Directive, stages: list[Stage], others: Sequence[Directive], schedule: Schedule
 ) -> tuple[list[Stage], str]:
     """For a `pad_at`, which serves the host and all that is computed in the same loop. With no edges it only copies."""
     (host, _), source = directive.arguments, directive.stage.func
     assert isinstance(host, StageName)
-    inside = {name for name, each in attached.items() if each.arguments == directive.arguments}
+    inside = {each.stage.func for each in others if (each.name, each.arguments) == ("compute_at", directive.arguments)}
+    inside |= _guests(host, others)
+    if _is_whole_tile(directive, schedule):
+        return _with_staged_copy(directive, stages, inside)
     users = [
         s
         for s in stages

@@ -74,10 +74,11 @@ def test_a_poor_schedule_is_blamed():
     assert finding.advice.startswith("delete the schedule") and "estimated with it" in finding.advice
 
 
-def test_a_cheap_function_in_scratch_is_tried_inline():
-    estimate = vecc.load(TESTDATA / "workloads" / "imaging" / "gauss5_rgb.vp").estimate(H=2160, W=3840, gpu="H100")
+def test_a_cheap_function_in_scratch_is_better_left_to_the_compiler():
+    text = (TESTDATA / "workloads" / "imaging" / "gauss5_rgb.vp").read_text() + "cols.compute_root()\n"
+    estimate = vecc.loads(text).estimate(H=2160, W=3840, gpu="H100")
     (finding,) = (each for each in found(estimate, "extra-traffic") if each.buffer == "cols")
-    assert finding.line == 7 and finding.advice.startswith("add cols.inline()")
+    assert finding.line == 7 and finding.advice.startswith("delete the schedule")
 
 
 SCATTER = """v: In[f32, N, D]\nslot: In[i32, N]\ncache: InOut[f32, P, D]

@@ -16,7 +16,7 @@ from vecc.ir.staged import Patches, StagedProgram
 from vecc.schedule.auto.gpu.tiles import tile_loop
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
-from vecc.transform.placement import FOR_ALL_READERS, settled_inlining
+from vecc.transform.placement import settled_inlining
 from vecc.transform.stencils.graph import Function
 from vecc.transform.stencils.groups import Group, Groups
 from vecc.transform.stencils.search import UNPLACED, Freedom, GreedySearch, Policy, Problem
@@ -168,4 +168,4 @@ def _directives(group: Group, groups: Groups, unplaced: set[Function]) -> Iterat
     place = (host.name, tile_loop(host)) if group.tiles else ()
     yield from (Directive(each.stage.name, "compute_at", place) for each in group.tiles)
     for array in _copied(group, groups):
-        yield Directive(StageName(array.name), "stage_at", place, FOR_ALL_READERS)
+        yield Directive(StageName(array.name), "pad_at", place)
