@@ -158,6 +158,9 @@ class _BlockPrinter(_Values):
             place = f"{self.name(stmt.site.storage)}{_subscript(stmt.indices, shown)}"
         else:
             place = f"{self.name(stmt.storage)} at {shown[stmt.offset_bytes][0]} align {stmt.align_bytes}"
+        if isinstance(stmt, Load) and (gather := stmt.gather):
+            guard = "" if gather.mask is TRUE else f"where {shown[gather.mask][0]}: "
+            place += f", {gather.span_bytes} bytes at each of {gather.scale} * ({shown[gather.indices][0]})"
         if isinstance(stmt, Load):
             return f"{guard}{self.name(stmt.variable)}: {stmt.variable.type} = {place}"
         if not stmt.combine:

@@ -95,6 +95,7 @@ class Op(IntEnum):
     DOT2_SIGNED = auto()
     QUOTIENTS = auto()  # f32 (vector, scalar, 1 / that scalar): each lane divided by the scalar
     ADD_ERROR = auto()  # f32 (a, b): what rounding takes from a + b, exactly if |a| >= |b|; 0 if the sum is not finite
+    ALL = auto()  # (vector of bools); whether every lane is true
 
 
 MATH_FUNCTIONS = {

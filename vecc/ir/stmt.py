@@ -181,6 +181,24 @@ class Marked(Struct, frozen=True):
         return Marked(path, self.blockers or outer.blockers, (), (), max(self.lanes, outer.lanes))
 
 
+class Gather(Struct, frozen=True):
+    """On a CPU: each lane of a load is `scale * indices[lane]` bytes past the load's own offset."""
+
+    indices: Expr
+    """A vector of i32 or i64."""
+    scale: int
+    mask: Expr
+    """`TRUE`, or a vector that says which lanes are read. The others are 0."""
+    span_bytes: int
+    """How many of a lane's bytes are wanted. The rest may be anything."""
+    table_bytes: int = 0
+    """If not 0, every lane lies within so many bytes, which are all safe to read."""
+    is_ordered: bool = False
+    """The lanes lie in one row, and probably in rising order."""
+    has_room: bool = False
+    """No index is within a word of the least value of its type."""
+
+
 class Load(Struct, frozen=True):
     """One instruction. Binds `variable`, a scalar or a vector, for the rest of its block; to 0 if not `predicate`.
 
@@ -194,6 +212,7 @@ class Load(Struct, frozen=True):
     align_bytes: int
     access: Access
     predicate: Expr = TRUE
+    gather: Gather | None = None
 
 
 class Store(Struct, frozen=True):
@@ -269,7 +288,7 @@ def operands(stmt: Stmt) -> tuple[Expr, ...]:
         case Write():
             return stmt.predicate, *stmt.indices, stmt.value
         case Load():
-            return stmt.predicate, stmt.offset_bytes
+            return stmt.predicate, stmt.offset_bytes, *((stmt.gather.indices, stmt.gather.mask) if stmt.gather else ())
         case Store():
             return stmt.predicate, stmt.offset_bytes, stmt.value
     return ()
@@ -295,7 +314,11 @@ def map_operands(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         case Marked():
             return replace(stmt, facts=tuple(map(change, stmt.facts)))
         case Load():
-            return replace(stmt, predicate=change(stmt.predicate), offset_bytes=change(stmt.offset_bytes))
+            old = stmt.gather
+            gather = old and replace(old, indices=change(old.indices), mask=change(old.mask))
+            return replace(
+                stmt, predicate=change(stmt.predicate), offset_bytes=change(stmt.offset_bytes), gather=gather
+            )
         case Store():
             predicate, offset = change(stmt.predicate), change(stmt.offset_bytes)
             return replace(stmt, predicate=predicate, offset_bytes=offset, value=change(stmt.value))

@@ -183,6 +183,7 @@ RULES = (
     Rule((Op.VECTOR,), lambda n: n.type.lanes > 1, lambda n: [n.type.element] * n.type.lanes, forms=_MACHINE),
     Rule((Op.EXTRACT,), _has_its_lane, lambda n: [_first(n)], int, _MACHINE),
     Rule((Op.SHUFFLE,), _has_its_lanes, lambda n: [_first(n)] * 2, tuple, _MACHINE),
+    Rule((Op.ALL,), _of(BOOL), lambda n: [BOOL.vector(_first(n).lanes)], forms=_MACHINE),
     Rule((Op.UDIV, Op.UREM), _integer, _own(2), forms=_MACHINE),
     Rule((Op.PERMUTE, Op.FUNNEL, *_DOTS), _of(U32), _own(3), forms=_MACHINE),
 )

@@ -78,6 +78,7 @@ def check_simple(stmt: Stmt, target: Target) -> None:
         case Load():
             require(stmt.variable.type.kind != "bool", "a bool is loaded as a byte", stmt)
             _check_access(stmt, stmt.variable.type.bytes, target)
+            _check_gather(stmt, target)
         case Store():
             _check_store(stmt)
             _check_access(stmt, stmt.value.type.bytes, target)
@@ -119,6 +120,15 @@ def _check_access(stmt: Load | Store, size_bytes: int, target: Target) -> None:
         start_bytes = SCRATCH_ALIGN_BYTES if storage.is_scratch else target.allocation_align_bytes
         is_aligned = align_bytes <= start_bytes and (offset.op is not Op.CONST or offset.value % align_bytes == 0)
         require(is_aligned, "an access claims no more alignment than its allocation gives", stmt)
+
+
+def _check_gather(load: Load, target: Target) -> None:
+    if gather := load.gather:
+        type = load.variable.type
+        require(target.has_vector_registers, "only a CPU gathers", load)
+        require(gather.indices.type in (I32.vector(type.lanes), I64.vector(type.lanes)), "each lane has an index", load)
+        require(gather.mask.type in (BOOL, BOOL.vector(type.lanes)), "a condition is a bool", load)
+        require(0 < gather.span_bytes <= type.element.bytes, "a lane holds all that it gathers", load)
 
 
 def bound_by(stmt: Stmt) -> list[Expr]:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count, groupby
 
 from vecc.backends.llvm.builder import Builder, ModuleText, Value, ascii_name, unsigned
-from vecc.backends.llvm.machine import Atomic, Geometry, LlvmMachine, LlvmParameter, LlvmPointer
+from vecc.backends.llvm.machine import Atomic, GatherOperands, Geometry, LlvmMachine, LlvmParameter, LlvmPointer
 from vecc.backends.llvm.operations import arithmetic
 from vecc.backends.llvm.values import ExpressionEmitter
 from vecc.ir.errors import Error
@@ -189,6 +189,10 @@ class _KernelWriter:
 
     def _load(self, load: Load) -> Value:
         type, storage = load.variable.type, load.storage
+        if gather := load.gather:
+            next(self.columns)
+            indices, mask = self.values[gather.indices], None if gather.mask is TRUE else self.values[gather.mask]
+            return self.machine.gather(GatherOperands(type, self._address(load), indices, mask, gather))
         instruction = f"load {self.code.type_name(type)}, {self._address(load)}, align {load.align_bytes}"
         is_fixed = storage.space == "constant" or (storage.space == "global" and storage.address not in self.written)
         if is_fixed and self.machine.has_read_only_path:

@@ -11,7 +11,7 @@ from vecc.backends.llvm.instruction_set import InstructionSet
 from vecc.backends.llvm.operations import arithmetic
 from vecc.ir.expr import Expr, Op
 from vecc.ir.plan import BLOCK_SHAPE, GRID_LIMITS, THREAD_INDEX, Kernel
-from vecc.ir.stmt import OVERWRITE, For, Storage
+from vecc.ir.stmt import OVERWRITE, For, Gather, Storage
 from vecc.ir.types import I32, Type
 from vecc.targets import Options
 
@@ -45,6 +45,15 @@ class Atomic(NamedTuple):
     value: Value
     location: str
     wants_result: bool
+
+
+class GatherOperands(NamedTuple):
+    type: Type
+    pointer: LlvmPointer
+    """With the load's own offset added."""
+    indices: Value
+    mask: Value | None
+    form: Gather
 
 
 Geometry = Callable[[Expr], Value]
@@ -93,6 +102,9 @@ class LlvmMachine(InstructionSet):
     @abstractmethod
     def after_load(self, loaded: Value) -> None:
         """Whatever keeps LLVM from making a poor instruction of a load from memory."""
+
+    def gather(self, operands: GatherOperands) -> Value:
+        raise AssertionError("a GPU's threads each load for themselves")
 
     def write_loop(self, loop: For, start: Value, stop: Value, write: LoopWriter) -> None:
         write(start, stop, None)

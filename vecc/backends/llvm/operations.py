@@ -33,6 +33,8 @@ def compute(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value
             return first.lane(node.lane)
         case Op.QUOTIENTS:
             return quotients(*args)
+        case Op.ALL:
+            return ~(~first).any()
         case Op.SHUFFLE:
             return first.shuffle(args[1], node.lanes)
     if node.type.lanes == 1 or all(map(machine.has_vectors_of, (node.type, *(arg.type for arg in args)))):

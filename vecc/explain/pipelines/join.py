@@ -115,7 +115,10 @@ def _match_on_cpu(emitted: Sequence[Emitted], planned: list[_Planned]) -> None:
                 owner.emitted.append(own)
     for part in planned:
         stmt, asked = part.stmt, width_bytes(part.stmt)
-        if _space_on_cpu(stmt) != "local" and sum(each.instruction.width_bytes for each in part.emitted) < asked:
+        if isinstance(stmt, Load) and stmt.gather:
+            one_lane = Instruction(f"gather {stmt.variable.type}", stmt.access.element_bytes, 0)
+            part.emitted = [Emitted(one_lane, "load", _SPACES[stmt.storage.space], 0, 0)]
+        elif _space_on_cpu(stmt) != "local" and sum(each.instruction.width_bytes for each in part.emitted) < asked:
             kind: AccessKind = "load" if isinstance(stmt, Load) else "atomic" if stmt.combine else "store"
             verb = "update" if kind == "atomic" and stmt.storage.space != "global" else kind  # One thread owns it.
             name = f"{verb} {(stmt.variable if isinstance(stmt, Load) else stmt.value).type}"
@@ -146,7 +149,8 @@ def _report_access(access: Access, parts: list[_Planned], target: Target) -> Acc
 
 def _backend_blockers(parts: list[_Planned], space: AddressSpace, target: Target) -> list[Blocker]:
     limit = target.vector_bytes if space == "global" else min(target.vector_bytes, _WIDEST_SHARED_BYTES)
-    for part in parts if space != "local" else ():
+    whole = [part for part in parts if not (isinstance(part.stmt, Load) and part.stmt.gather)]
+    for part in whole if space != "local" else ():
         asked, got = min(width_bytes(part.stmt), limit), max(each.instruction.width_bytes for each in part.emitted)
         # A load that widens its lanes fills a register from fewer bytes.
         if got < asked and not any(_WIDENING.match(each.instruction.name) for each in part.emitted):

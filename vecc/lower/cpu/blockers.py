@@ -40,6 +40,8 @@ def with_cpu_blockers(block: Block, vector_bytes: int) -> Block:
 
 def _blockers(stmts: Sequence[Load | Store], vector_bytes: int) -> tuple[Blocker, ...]:
     """Nothing is left to gain if every instruction fills a register, as it is or once its lanes are words."""
+    if gathers := [stmt.gather for stmt in stmts if isinstance(stmt, Load) and stmt.gather]:
+        return (_FROM_DATA if gathers[0].indices.level >= DATA_LEVEL else _APART,)
     types = [(stmt.variable if isinstance(stmt, Load) else stmt.value).type for stmt in stmts]
     if all(max(type.bytes, type.lanes * U32.bytes) >= vector_bytes for type in types):
         return ()

@@ -15,9 +15,11 @@ from vecc.analysis.index.ranges import Range
 from vecc.ir.build import cast
 from vecc.ir.expr import BY_LOW_BITS, BY_VALUE, DATA_LEVEL, Expr, Op, const, make, walk
 from vecc.ir.trampoline import finish
-from vecc.ir.types import BOOL, I8, I16, I32, I64, U8, U16, U32, U64, Type, type_of
+from vecc.ir.types import BOOL, F32, I8, I16, I32, I64, U8, U16, U32, U64, Type, type_of
+from vecc.lower.context import Context
 from vecc.lower.cpu.cheaper_forms import cheaper_form
-from vecc.lower.cpu.reloads import LoadIndex
+from vecc.lower.cpu.gathers import Gatherer
+from vecc.lower.cpu.reloads import LoadIndex, Location
 from vecc.lower.cpu.shuffles import Pick, converted, gathered, shuffled, vector_of
 
 Lanes = tuple[Expr, ...]
@@ -39,8 +41,9 @@ _PACKS_PER_SCALAR = 4
 class VectorPacker:
     """For one block. `names` has the value of each variable that a `Let` gave to data."""
 
-    def __init__(self, known: Knowledge, loads: LoadIndex, names: Mapping[Expr, Expr]) -> None:
+    def __init__(self, known: Knowledge, loads: LoadIndex, names: Mapping[Expr, Expr], context: Context) -> None:
         self._known, self._loads, self._names = known, loads, names
+        self.gatherer = Gatherer(known, context, self.pack)
         self._packed: dict[Request, Expr] = {}
         self._shapes: dict[Expr, int] = {}
         self._numbers: dict[Hashable, int] = {}
@@ -68,7 +71,7 @@ class VectorPacker:
             for node in walk([scalar], shapes.__contains__):
                 key: Hashable
                 if location := self._loads.location(node):
-                    key = location.run
+                    key = self._shape_of_load(location)
                 elif node.level < DATA_LEVEL and (not node.args or (node.op in POLYNOMIAL and node.type.is_int)):
                     key = node.type
                 elif node in self._names:
@@ -77,6 +80,11 @@ class VectorPacker:
                     key = node.op, node.type, node.attr, *[shapes[arg] for arg in node.args]
                 shapes[node] = self._numbers.setdefault(key, len(self._numbers))
         return shapes[scalar]
+
+    def _shape_of_load(self, location: Location) -> Hashable:
+        """The same element of each lane's own pixel has one shape, so that a gather's channels are packed apart."""
+        run, position = location
+        return (run.first.storage, run.wave, position - run.start) if run.is_scattered else run
 
     def _vector(self, lanes: Lanes, element: Type) -> Packing:
         distinct = tuple(dict.fromkeys(lanes))
@@ -92,7 +100,7 @@ class VectorPacker:
         if not self._names.keys().isdisjoint(lanes):
             return (yield tuple(self._names.get(lane, lane) for lane in lanes), element)
         if len(locations := list(filter(None, map(self._loads.location, lanes)))) == len(lanes):
-            return converted(gathered(self._loads.picks(locations)), element)
+            return converted(gathered(self.gatherer.picks(locations) or self._loads.picks(locations)), element)
         if element.is_int and (ramp := self._ramp(lanes, element)):
             return ramp
         return (yield from self._computed(lanes, element))
@@ -176,7 +184,8 @@ class VectorPacker:
             if op is Op.SHR:
                 return (type := self.holding(operands[0])), [type, self.holding(operands[1])]
             if op is Op.CAST:
-                return own, [self.holding(operands[0])]
+                narrowest = self.holding(operands[0])
+                return own, [I32 if own is F32 and narrowest.bits < 32 else narrowest]
             if op in BY_VALUE:
                 type = self.holding(sum(operands, () if own is BOOL else lanes))
                 return BOOL if own is BOOL else type, [type] * len(operands)

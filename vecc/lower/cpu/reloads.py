@@ -6,7 +6,9 @@ loaded, but a CPU loads at any offset as fast as that, and often as part of the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import count
 from math import gcd
 from typing import NamedTuple
 
@@ -14,10 +16,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from vecc.ir.build import add
-from vecc.ir.expr import ZERO, Expr, Op, Role
+from vecc.ir.expr import DATA_LEVEL, ZERO, Expr, Op, Role, walk
 from vecc.ir.stmt import Load
 from vecc.lower.context import Context
 from vecc.lower.cpu.shuffles import Pick
+
+_MOST_SCATTERED_BYTES, _LEAST_SCATTERED_RUNS = 16, 8
 
 
 def split_offset(offset: Expr) -> tuple[Expr, int]:
@@ -31,12 +35,29 @@ class LoadRun(Struct, eq=False):
     """Loads that follow one another, at constant distances from one address. Positions count bytes from it."""
 
     first: Load
+    number: int
+    """Later runs have higher ones."""
+    wave: tuple[int, int]
+    """No load's offset depends on another of its own wave."""
+    is_scattered: bool = False
+    """It has a few neighbouring elements, as do many other runs of its array and its wave."""
     picks: dict[int, Pick] = field(default_factory=dict)
     """Where the loads put each element that they read, and so all that is safe to read."""
     loads: dict[tuple[int, int], Expr] = field(default_factory=dict)
     """The variable for each position and number of lanes."""
     added: list[tuple[int, Expr]] = field(default_factory=list)
     """The position and variable of each new load that packing has asked for."""
+    gathers: list[Load] = field(default_factory=list)
+    """Those of which this run is the last lane."""
+
+    @property
+    def start(self) -> int:
+        return min(self.picks)
+
+    @property
+    def size_bytes(self) -> int:
+        """Of its elements, without any gaps."""
+        return len(self.picks) * self.first.variable.type.element.bytes
 
 
 class Location(NamedTuple):
@@ -50,16 +71,25 @@ class LoadIndex:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._starts: dict[Expr, Location] = {}
+        self._numbers = count()
 
-    def note(self, loads: Sequence[Load]) -> None:
+    def note(self, loads: Sequence[Load]) -> Collection[LoadRun]:
         """Record loads that have no other statement between them."""
         runs: dict[object, LoadRun] = {}
+        waves, first_wave = dict[Expr, int](), next(self._numbers)
         for load in loads:
             (varying, start), type = split_offset(load.offset_bytes), load.variable.type
-            run = runs.setdefault((load.storage, varying, load.predicate), LoadRun(load))
+            if (key := (load.storage, varying, load.predicate)) not in runs:
+                for node in walk([varying, load.predicate], lambda node: node.level < DATA_LEVEL or node in waves):
+                    waves[node] = max((waves.get(arg, 0) for arg in node.args), default=0)
+                wave = max(waves.get(varying, 0), waves.get(load.predicate, 0))
+                runs[key] = LoadRun(load, next(self._numbers), (first_wave, wave))
+            run = runs[key]
             run.picks.update((start + n * type.element.bytes, (load.variable, n)) for n in range(type.lanes))
             run.loads[start, type.lanes] = load.variable
-            self._starts[load.variable] = Location(run, start)
+            self._starts[load.variable], waves[load.variable] = Location(run, start), run.wave[1] + 1
+        _find_scattered(runs.values())
+        return runs.values()
 
     def location(self, scalar: Expr) -> Location | None:
         if scalar.op is Op.EXTRACT and (start := self._starts.get(scalar.args[0])):
@@ -106,6 +136,14 @@ class LoadIndex:
     def with_added(self, load: Load) -> list[Load]:
         """The load and, if it opens a run, those that the run has gained."""
         run, varying = self._starts[load.variable].run, split_offset(load.offset_bytes)[0]
-        added = run.added if run.first.variable is load.variable else []
+        added, gathers = (run.added, run.gathers) if run.first.variable is load.variable else ([], [])
         size = load.variable.type.element.bytes
-        return [load, *(replace(load, variable=v, offset_bytes=add(varying, at), align_bytes=size) for at, v in added)]
+        again = [replace(load, variable=v, offset_bytes=add(varying, at), align_bytes=size) for at, v in added]
+        return [load, *again, *gathers]
+
+
+def _find_scattered(runs: Collection[LoadRun]) -> None:
+    small = [run for run in runs if max(run.picks) - run.start < run.size_bytes <= _MOST_SCATTERED_BYTES]
+    counts = Counter((run.first.storage, run.wave) for run in small)
+    for run in small:
+        run.is_scattered = counts[run.first.storage, run.wave] >= _LEAST_SCATTERED_RUNS

@@ -18,6 +18,7 @@ from vecc.ir.build import add, all_of, ceildiv, clamp, conjuncts, le, lt, maximu
 from vecc.ir.expr import DATA_LEVEL, ONE, ZERO, Expr, Op, variables, walk
 from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Stmt, Write, all_operands, statements, substitute_in
 from vecc.lower.context import Context
+from vecc.lower.cpu.usual_lanes import with_usual_case
 from vecc.lower.edges.interior import find_interior, solve_for, tightest, without_term
 from vecc.lower.edges.spread import Vectors, edge_of
 
@@ -65,7 +66,7 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
         Let(last, clamp(highest, 0, most)),
         Let(trips, select(has_vectors, add(ceildiv(sub(last, first), stride), 1), 0)),
         Let(covered, select(has_vectors, add(mul(step, sub(last, first)), lanes), 0)),
-        For(trip, ZERO, trips, ONE, (position, Marked("main", (), interior, facts))),
+        For(trip, ZERO, trips, ONE, (position, Marked("main", (), with_usual_case(interior, known, context), facts))),
         replace(edges, most_trips=lanes - 1) if only_row_end else edges,
     )
 

@@ -15,9 +15,10 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.ir.build import cast
-from vecc.ir.expr import DATA_LEVEL, Expr, Op, Role, rewrite, walk
+from vecc.ir.build import all_of, cast, conjuncts
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, Role, make, rewrite, walk
 from vecc.ir.stmt import Block, Let, Load, Stmt, Store, map_blocks, operands
+from vecc.ir.types import BOOL
 from vecc.lower.context import Context
 from vecc.lower.cpu.blockers import with_cpu_blockers
 from vecc.lower.cpu.packer import LEAST_LANES, POLYNOMIAL, VectorPacker, grouped_by
@@ -30,25 +31,36 @@ def pack_vectors(block: Block, context: Context) -> Block:
     loads, names = LoadIndex(context), dict[Expr, Expr]()
 
     def change(block: Block, known: Knowledge) -> Block:
-        packer, result = VectorPacker(known, loads, names), list[Stmt]()
+        packer, result = VectorPacker(known, loads, names, context), list[Stmt]()
         for is_access, run in groupby(block, lambda stmt: isinstance(stmt, Load | Store)):
             stmts = list(run)
             names.update(
                 (s.variable, s.value) for s in stmts if isinstance(s, Let) and s.variable.symbol.role is Role.DATA
             )
             accesses = [stmt for stmt in stmts if isinstance(stmt, Load | Store)]
-            result += _pack_accesses(accesses, packer, loads) if is_access else stmts
+            result += _pack_accesses(accesses, packer, loads) if is_access else [_pack_tests(s, packer) for s in stmts]
         return tuple(result)
 
     packed = _with_used_loads(context.map_straight_code(block, change), loads, set())
     return with_cpu_blockers(packed, context.target.vector_bytes)
 
 
+def _pack_tests(stmt: Stmt, packer: VectorPacker) -> Stmt:
+    """A test that every lane must pass is made in a vector, and not lane by lane."""
+    if not isinstance(stmt, Let) or stmt.value.op is not Op.AND or stmt.value.type is not BOOL:
+        return stmt
+    kinds = grouped_by(packer.shape, conjuncts(stmt.value))
+    if max(map(len, kinds), default=0) < 2 * LEAST_LANES:
+        return stmt
+    tests = [make(Op.ALL, BOOL, (packer.pack(lanes, BOOL),)) if lanes[1:] else lanes[0] for lanes in kinds]
+    return replace(stmt, value=all_of(tests))
+
+
 def _pack_accesses(accesses: Sequence[Load | Store], packer: VectorPacker, loads: LoadIndex) -> list[Load | Store]:
     result: list[Load | Store] = []
     for _, run in groupby(accesses, _neighbours):
         stmts = list(run)
-        loads.note([stmt for stmt in stmts if isinstance(stmt, Load)])
+        packer.gatherer.runs.update(loads.note([stmt for stmt in stmts if isinstance(stmt, Load)]))
         stores = [stmt for stmt in stmts if isinstance(stmt, Store)]
         result += _pack_values(stores, packer) if stores else stmts
     done = dict(_pack_indices([stmt.offset_bytes for stmt in result], packer, loads))

@@ -21,10 +21,11 @@ from math import copysign
 
 from vecc.backends.llvm import library, maths
 from vecc.backends.llvm.builder import Builder, ModuleText, Value, ascii_name, select
+from vecc.backends.llvm.cpu.gathers import write_gather
 from vecc.backends.llvm.cpu.polls import WATCHER, Polls
 from vecc.backends.llvm.cpu.stack import call_on_own_stack, large_frames
 from vecc.backends.llvm.cpu.workspace import Workspace
-from vecc.backends.llvm.machine import Geometry, LlvmMachine, LlvmParameter, LlvmPointer, LoopWriter
+from vecc.backends.llvm.machine import GatherOperands, Geometry, LlvmMachine, LlvmParameter, LlvmPointer, LoopWriter
 from vecc.ir.expr import Op
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, THREAD_INDEX, Kernel
 from vecc.ir.stmt import For
@@ -93,6 +94,9 @@ class Cpu(LlvmMachine):
         public = Builder(body.module, name)
         public.do(f'call void @"{name}.watched"({", ".join(_PUBLIC)}, ptr null)')
         public.finish("dso_local", _PUBLIC, "noinline nounwind optnone")  # The passes take 1 ms for any function.
+
+    def gather(self, operands: GatherOperands) -> Value:
+        return write_gather(operands, self.processor)
 
     def write_loop(self, loop: For, start: Value, stop: Value, write: LoopWriter) -> None:
         self._polls.write_loop(loop, start, stop, write)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from vecc.backends.llvm.builder import Builder, Value
 from vecc.backends.llvm.machine import LoopWriter
 from vecc.ir.expr import Expr, Op, walk
-from vecc.ir.stmt import Block, For, Load, Store, blocks_of, operands
+from vecc.ir.stmt import Block, For, Load, Stmt, Store, blocks_of, operands
 from vecc.ir.types import BOOL, I32, I64
 
 WATCHER = "%watcher"
@@ -54,7 +54,7 @@ class Polls:
 
     def _cost(self, block: Block) -> _Cost:
         units = 1 + sum(map(_node_cost, walk(operand for stmt in block for operand in operands(stmt))))
-        units += _ACCESS_COST * sum(isinstance(stmt, Load | Store) for stmt in block)
+        units += _ACCESS_COST * sum(map(_accesses, block))
         most_units = float(units)
         for stmt in block:
             for inner in map(self._cost, blocks_of(stmt)):
@@ -115,6 +115,10 @@ class Polls:
 
     def _set_fuel(self, units: Value) -> None:
         self._code.do(f"store {units}, ptr {self._fuel}, align 8")
+
+
+def _accesses(stmt: Stmt) -> int:
+    return stmt.variable.type.lanes if isinstance(stmt, Load) and stmt.gather else isinstance(stmt, Load | Store)
 
 
 def _node_cost(node: Expr) -> int:

@@ -8,12 +8,13 @@ from math import gcd, inf, lcm
 from typing import NamedTuple
 
 from vecc.analysis.index.period import period
-from vecc.analysis.stages.reads import free_variables, reads_along, unrolled_trips
+from vecc.analysis.stages.reads import free_variables, reads_along, row_axis, unrolled_trips
 from vecc.ir.expr import Expr, Op, variables, walk
 from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops
 from vecc.schedule.auto.cpu.blocks import BlockLoops
 from vecc.schedule.auto.cpu.generators import generator_loops
+from vecc.schedule.auto.cpu.predict.prices import price_of
 from vecc.schedule.auto.cpu.predict.widths import usual_bytes
 from vecc.schedule.auto.cpu.roles import MOST_NODES, USUAL_NODES, ParallelLoops, affordable, has_lanes, size_of
 from vecc.schedule.auto.cpu.updates import takes_atomics
@@ -23,7 +24,9 @@ from vecc.schedule.auto.rules import Situation
 _MOST_LANES = 128
 _MOST_PLANES = 16
 _MOST_ODD_PERIOD = 5
-_TRANSPOSE_TILE = (128, 64)
+_MUCH_WORK = 8
+"""In instructions."""
+_TRANSPOSE_TILE, _GATHER_TILE = (128, 64), (32, 256)
 
 
 class Shape(NamedTuple):
@@ -48,8 +51,8 @@ def vectors_along_rows(stage: Stage, situation: Situation) -> Iterator[Candidate
         # Each stage of a tile has its vectors chosen on its own, which keeps the search linear in their number.
         best = situation.cheapest_inside(stage, situation).label
         found = [shape for shape in found if shape.label == best] or found[:1]
-    elif shapes.transposed and situation.is_root:
-        tile = _TRANSPOSE_TILE
+    elif situation.is_root and (shapes.transposed or shapes.crosses_rows):
+        tile = _TRANSPOSE_TILE if shapes.transposed else _GATHER_TILE
     for shape in found:
         choice = ChosenLoops(stage.name, reason=None if in_lanes else STRIDED)
         BlockLoops(stage, loops, loops.x, situation, choice).add(*shape, tile, in_lanes)
@@ -126,6 +129,8 @@ class _Shapes:
             elif variable is self.y and extent > _MOST_PLANES:
                 if period(choices, variable) == 2:
                     yield variable, 2, MOST_NODES
+                elif self._repeats_work(variable):
+                    yield from ((variable, n, MOST_NODES) for n in (2, 4))
                 elif self._overlaps(variable):
                     yield from ((variable, n, USUAL_NODES) for n in (2, 4))
 
@@ -143,6 +148,12 @@ class _Shapes:
         moves = [{v for motion in each.motions for v in (*dict(motion.slopes), *motion.scattered_by)} for each in reads]
         return any(self.x in each and variable not in each for each in moves)
 
+    def _repeats_work(self, variable: Expr) -> bool:
+        """Whether much is worked out for each column that is the same for all values of the variable."""
+        uses = [({each for each, *_ in work.reach}, work.operations) for work in self.body.work]
+        shared = (operations for used, operations in uses if self.x in used and variable not in used)
+        return sum(price_of(each) * count for operations in shared for each, count in operations.items()) >= _MUCH_WORK
+
     def _overlaps(self, variable: Expr) -> bool:
         """Whether neighbouring values of the variable read some of the same elements."""
         for access in self.body.accesses:
@@ -157,6 +168,16 @@ class _Shapes:
         if self.y is None or self.stage.nest or outermost_reductions(self.stage.expressions()):
             return []
         return [call for call in reads_along(self.calls, self.y) if self.x in variables(*call.args)]
+
+    @property
+    def crosses_rows(self) -> bool:
+        """Whether a row of the stage reads many rows of an image, as in a rotation, which the next row reads again."""
+        if self.y is None or self.stage.nest or self.body.inner:
+            return False
+        moves = (
+            dict(motion.slopes) for access in self.body.accesses for motion in access.motions[: row_axis(access.array)]
+        )
+        return any(self.x in slopes and self.y in slopes for slopes in moves)
 
     def _square(self) -> int:
         """The side of the square that is transposed in registers."""

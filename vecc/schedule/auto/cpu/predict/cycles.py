@@ -30,6 +30,7 @@ _LANE_CYCLES = 1
 _LATENCY_CYCLES = 3
 _THROUGH_MEMORY_CYCLES = 5
 _SPARE_REGISTERS = 4
+_PERMUTE_INSTRUCTIONS = 5
 _INDEX_INSTRUCTIONS = 4
 """For each access at an edge, which works out its own clamps."""
 
@@ -90,33 +91,40 @@ class _TripCycles:
         return each * work.instances(self.nesting.copies) * self.nesting.share_of_trips(used)
 
     def _add_access(self, trip: _Trip, access: Access) -> None:
-        nesting, size = self.nesting, access.type.bytes
+        nesting = self.nesting
         used = _moved_by(access.motions)
         alone = len(access.points) * prod(count for variable, count in nesting.copies.items() if variable in used)
         axes = range(len(access.shape))
         shared = prod(run.values for axis in axes for run in runs_on_axis(access, axis, nesting.copy_pieces))
         count = min(alone, shared) * nesting.share_of_trips(used)
-        lanes, instructions = nesting.lanes_of(used), 1.0
-        if lanes > 1:
-            pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, MAX_CHANNELS * size)
-            is_steady = all(m.is_plain or nesting.lanes.keys().isdisjoint(_moved_by([m])) for m in access.motions)
-            if self._is_transposed(access, pieces):
-                instructions = self._registers(lanes, size)
-                trip.operations += count * instructions * log2(lanes)
-            elif (
-                pieces > 1
-                or not is_steady
-                or (access.array.buffer and self.situation.variant_of(access.array) == "strided")
-            ):
-                trip.lane_cycles += count * _LANE_CYCLES * max(pieces, nesting.vector[0].extent)
-                return
-            else:
-                instructions = self._registers(length, 1)
-                trip.operations += count * instructions * (abs(length - lanes * size) >= size)
-        if access.is_write:
-            trip.stores += count * instructions
-        else:
-            trip.loads += count * instructions
+        cost = self._access_in_lanes(access, lanes) if (lanes := nesting.lanes_of(used)) > 1 else _Trip(loads=1)
+        trip.operations += count * cost.operations
+        trip.lane_cycles += count * cost.lane_cycles
+        trip.loads += count * cost.loads * (not access.is_write)
+        trip.stores += count * cost.loads * access.is_write
+
+    def _access_in_lanes(self, access: Access, lanes: float) -> _Trip:
+        """Its `loads` stand for stores too."""
+        nesting, size = self.nesting, access.type.bytes
+        pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, MAX_CHANNELS * size)
+        is_even = all(each.is_plain or nesting.lanes.keys().isdisjoint(_moved_by([each])) for each in access.motions)
+        registers, pixels = self._registers(lanes, size), nesting.vector[0].extent
+        if self._is_in_registers(access):
+            return _Trip(_PERMUTE_INSTRUCTIONS * registers)
+        if self._is_transposed(access, pieces):
+            return _Trip(registers * log2(lanes), registers)
+        if pieces > 1 or (access.array.buffer and self.situation.variant_of(access.array) == "strided"):
+            return _Trip(lane_cycles=_LANE_CYCLES * max(pieces, pixels))
+        if is_even:
+            return _Trip(self._registers(length, 1) * (abs(length - lanes * size) >= size), self._registers(length, 1))
+        if self.machine.vector_bytes == 64 and not access.is_write:
+            return _Trip(_PERMUTE_INSTRUCTIONS * self._registers(pixels, 4), 2 * self._registers(pixels, 4))
+        return _Trip(lane_cycles=_LANE_CYCLES * pixels)
+
+    def _is_in_registers(self, access: Access) -> bool:
+        """Whether it looks up a table that four of the widest registers hold."""
+        is_lookup = not access.is_write and any(motion.scattered_by for motion in access.motions)
+        return is_lookup and self.machine.vector_bytes == 64 and prod(access.shape) * access.type.bytes <= 256
 
     def _is_transposed(self, access: Access, pieces: float) -> bool:
         along = _moved_by(access.motions[-1:])
