@@ -40,11 +40,12 @@ def layouts_of_call(
 
 
 def _memory_order(layout: Layout) -> Sequence[int]:
-    """The declared order, unless another axis than the last has the shortest stride. One that stands still stays."""
+    """The declared order, unless rows or channels run along other axes in memory. One that stands still goes first."""
     axes = range(len(layout.shape))
     moving = [axis for axis in axes if layout.shape[axis] > 1 and layout.strides[axis]]
     by_stride = sorted(moving, key=lambda axis: -abs(layout.strides[axis]))
-    if by_stride[-1:] == moving[-1:]:
+    inner = 2 if moving and layout.shape[moving[-1]] <= MAX_CHANNELS else 1
+    if by_stride[-inner:] == moving[-inner:]:
         return axes
     return [*(axis for axis in axes if axis not in moving), *by_stride]
 
