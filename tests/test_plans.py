@@ -35,7 +35,10 @@ def test_a_simple_kernel_has_one_plan(name):
 
 def test_exactly_one_plan_holds_at_any_sizes(monkeypatch):
     monkeypatch.setattr(plans, "_is_much_less", lambda *_: True)
-    choices, edges = plans_of("bench/row_sum"), [0, 1, 16, 17, 128, 129, 256, 257, 2048, 2049, 16384, 16385, 1 << 40]
+    choices, edges = (
+        plans_of("bench/row_sum"),
+        [0, 1, 16, 17, 128, 129, 256, 257, 1024, 1025, 2048, 2049, 16384, 16385, 1 << 40],
+    )
     assert len(choices) > 2
     for height, width in product(edges, edges):
         assert sum(evaluate([each.when.formula for each in choices], at(choices, H=height, W=width))) == 1

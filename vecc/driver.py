@@ -265,7 +265,7 @@ class Program:
             return Step(name, ("static",))
         may_merge = len(roots) == 1 and schedule.is_automatic(last, staged) and not self.options.trace
         merges = dense_merges(last, self.specialized) if may_merge and not last.recurrence else ()
-        declared = schedule.layouts.knowledge_for(self._scheduler.nests(roots, "aligned"))
+        declared = schedule.layouts.knowledge_for(self._scheduler.nests(roots, "aligned"), merges)
         variants = Variants(buffers, declared, schedule.layouts, bool(merges))
         self._sources[name] = _Source(roots, stages, variants)
         return Step(name, variants.needed(self._scheduler.can_go_wide(roots)), merges)

@@ -29,7 +29,7 @@ from vecc.targets import Options
 _CHANNEL_COUNTS = (1, 3, 4)
 _WORTH_A_PLAN = 2
 """How many times quicker another plan must be at some shape, since it takes as long to compile as the first."""
-_NOTICEABLE_SECONDS = 3e-6
+_NOTICEABLE_SECONDS = 2e-6
 _OTHERWISE = "otherwise"
 
 

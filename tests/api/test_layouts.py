@@ -68,7 +68,7 @@ def test_views_of_an_image_take_vectors():
         (SCALE_ROWS, "dense(a), dense(o)"),
         (SCALE_ROWS, "dense(a), dense(o), W == 1157"),
         (ADD, "dense(a), dense(b), dense(o)"),
-        (ADD, "H >= 1, W > 100"),
+        (ADD, "H >= 2, 100 < W <= 2000"),
     ],
 )
 def test_a_true_fact_does_no_harm(text, facts):

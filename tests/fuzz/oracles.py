@@ -227,4 +227,6 @@ class _Subject:
             [show_block(each.kernel(step, step.variants[0]).body) for step in each.plan.steps]
             for each in (program, pasted)
         )
-        assert ours == theirs, f"other kernels come of\n{program.schedule_text()}"
+        # A kernel that may be merged is not told of bounds on the sizes, and a written schedule stops merges.
+        is_comparable = not (program.pipeline.facts and any(step.merges for step in program.plan.steps))
+        assert ours == theirs or not is_comparable, f"other kernels come of\n{program.schedule_text()}"

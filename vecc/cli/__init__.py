@@ -6,6 +6,7 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -27,6 +28,16 @@ _MOST_DETAIL_CHARACTERS = 200
 
 
 class _LazyGroup(click.Group):
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """As a program, it leaves without taking Python and LLVM apart, which takes a twentieth of a small compile."""
+        statuses: list[int] = []
+        atexit.register(_leave_at_once, statuses)  # After those that the command registers.
+        try:
+            return super().__call__(*arguments, **keywords)
+        except SystemExit as leaving:
+            statuses += [leaving.code] if isinstance(leaving.code, int) and _is_the_program() else []
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -80,6 +91,19 @@ class _LazyGroup(click.Group):
                 raise
             _fail(_describe_bug(error))
         return result
+
+
+def _is_the_program() -> bool:
+    """Not if another program calls `main`, and may go on afterwards."""
+    return os.path.basename(sys.argv[0]) == "vecc" or sys.argv[0].endswith(os.path.join("vecc", "__main__.py"))
+
+
+def _leave_at_once(statuses: list[int]) -> None:
+    with suppress(OSError, AttributeError):  # Python then reports the stream in its own way.
+        for status in statuses:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
 
 
 def _describe_bug(error: Exception) -> str:

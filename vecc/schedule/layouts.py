@@ -16,10 +16,11 @@ from vecc.ir.build import eq
 from vecc.ir.expr import FALSE, TRUE, Expr, Op, variables, walk
 from vecc.ir.layout import aligned_rows, channel_count, contiguous_rows
 from vecc.ir.pipeline import Buffer, Fact
-from vecc.ir.plan import Variant
+from vecc.ir.plan import Merge, Variant
 from vecc.ir.stage import Fuse, Nest
 from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES
 from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.merges import is_bound_on
 from vecc.targets import CallLayout, Options
 
 _NOTICEABLE_SHARE = 1 / 8
@@ -98,22 +99,22 @@ class BufferLayouts:
         row = buffer.shape[-2 if channel_count(buffer.shape) else -1 :]
         return prod(self.declared.range(each)[1] for each in row) * buffer.type.bytes < _SHORT_ROW_BYTES
 
-    def knowledge_for(self, nests: Sequence[Nest]) -> Knowledge:
+    def knowledge_for(self, nests: Sequence[Nest], merges: Sequence[Merge]) -> Knowledge:
         """The declared facts, less those that would hurt.
 
         After `dense(a)` a row's stride is `W`, and no longer something that a variant can ask to be aligned. That is
         only worth it where vectors run from one row into the next.
         """
-        if not self._facts or any(_runs_across_rows(each) for nest in nests for each in nest.with_producers()):
+        if not self._facts:
             return self.declared
         tests = [test for buffer in self._buffers for test in self.boundary_conditions(buffer)[1:]]
         open_tests = [test for test in tests if simplify(test, self.declared) not in (TRUE, FALSE)]
-        pitches = set(variables(*open_tests)).intersection(self.declared.values)
-        if not pitches:
-            return self.declared
+        crosses_rows = any(_runs_across_rows(each) for nest in nests for each in nest.with_producers())
+        pitches = set() if crosses_rows else set(variables(*open_tests)).intersection(self.declared.values)
+        merged = {variable for merge in merges for variable, _ in merge.values}
 
         def is_kept(condition: Expr) -> bool:
-            return condition.op is not Op.EQ or pitches.isdisjoint(condition.args)
+            return pitches.isdisjoint(condition.args) if condition.op is Op.EQ else not is_bound_on(condition, merged)
 
         facts = [replace(fact, conditions=tuple(filter(is_kept, fact.conditions))) for fact in self._facts]
         return knowledge_of(facts, self._buffers)

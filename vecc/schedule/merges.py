@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from vecc.ir.build import all_of, any_of, eq, le, mul, refold
 from vecc.ir.expr import ONE, ZERO, Expr, Op, Role, rewrite, variables, walk
@@ -48,9 +48,15 @@ def _merge(rows: Expr, length: Expr, strides: Sequence[tuple[Expr, Expr]], sizes
 def _keeping_facts(merge: Merge, pipeline: Pipeline) -> Merge:
     """The kernel relies on the declared facts, so they must hold of the merged sizes too, as `W % 4 == 0` does."""
     changed = dict(merge.values)
-    tests = [as_checked(each, pipeline.buffers) for fact in pipeline.facts for each in fact.conditions]
+    conditions = [each for fact in pipeline.facts for each in fact.conditions]
+    tests = [as_checked(each, pipeline.buffers) for each in conditions if not is_bound_on(each, changed)]
     after = [rewrite(test, refold, dict(changed)) for test in tests if not changed.keys().isdisjoint(variables(test))]
     return Merge(all_of([merge.when, *after]), merge.values)
+
+
+def is_bound_on(condition: Expr, merged: Container[Expr]) -> bool:
+    """Such as `W <= 1024`. A kernel that may be merged is not told of it, since a merge gains far more."""
+    return condition.op in (Op.LT, Op.LE) and any(each in merged for each in variables(condition))
 
 
 class _PointwiseAxes:
