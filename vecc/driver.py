@@ -25,6 +25,7 @@ from vecc.lower.cpu.accumulators import reduce_in_lanes
 from vecc.lower.cpu.rows import cover_row
 from vecc.lower.cpu.simd import pack_vectors
 from vecc.lower.cpu.trips import bound_trips
+from vecc.lower.edges.gathers import split_gathers_from_edges
 from vecc.lower.edges.partition import split_interior_from_edges
 from vecc.lower.finish.guards import merge_guards
 from vecc.lower.finish.hoist import hoist_invariants
@@ -111,6 +112,8 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "slide": slide_loops,
     # Only now is it plain how many terms each accumulator takes.
     "sums": carry_long_sums,
+    # Each lane has its own position by now, and reads are not yet grouped.
+    "gathers": split_gathers_from_edges,
     # Widths are chosen from whole addresses, before anything is narrowed or handed to the launcher.
     "accesses": choose_accesses,
     # These six rely on ranges in the program's own types, which `narrow` dissolves.
@@ -152,17 +155,18 @@ _CPU_REWRITES = (
     "word_atomics",
     "cache_tiles",
 )
-_START = ("partition", "grid", "vectorize", "slide", "sums", "accesses")
+_START = ("partition", "grid", "vectorize", "slide", "sums")
+_GPU_START = (*_START, "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "quotients", "hoist")
 RECIPES: dict[TargetName, Recipe] = {
-    "cuda": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, "dots", "conversions", *_GPU_FINISH)),
-    "amdgcn": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_START, *_GPU_FINISH)),
+    "cuda": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_GPU_START, "dots", "conversions", *_GPU_FINISH)),
+    "amdgcn": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_GPU_START, *_GPU_FINISH)),
     "cpu": Recipe(
         cpu.RULES,
         _CPU_REWRITES,
         LoopForms(cover_row, reduce_in_lanes),
-        (*_START, "vectors", "trips", "strength", *_FINISH),
+        (*_START, "accesses", "vectors", "trips", "strength", *_FINISH),
     ),
 }
 

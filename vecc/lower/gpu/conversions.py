@@ -25,6 +25,8 @@ def convert_by_adding(block: Block, context: Context) -> Block:
         biased: dict[Expr, tuple[Expr, float]] = {}
 
         def cheaper(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+            if node.op is Op.SUB and all(arg in biased for arg in args) and biased[args[0]][1] == biased[args[1]][1]:
+                return sub(biased[args[0]][0], biased[args[1]][0])
             if node.op is Op.CAST and node.type.is_float and node.type.bits <= 32 and node.level >= DATA_LEVEL:
                 found = _biased(args[0], known)
             else:

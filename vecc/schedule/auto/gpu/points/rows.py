@@ -11,7 +11,7 @@ from vecc.analysis.stages.reads import unrolled_trips
 from vecc.ir.expr import Expr, Op
 from vecc.ir.stage import MAX_LANES
 from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES, WORD_BYTES
-from vecc.schedule.auto.gpu.points.axes import MUCH_SHARED, SHARED, PointAxes
+from vecc.schedule.auto.gpu.points.axes import MUCH_SHARED, SHARED, PointAxes, moves_with
 from vecc.schedule.auto.gpu.points.work import Copies, ThreadWork
 
 _MOST_OPERATIONS, _MOST_FOR_ROWS = 8000, 3500
@@ -56,7 +56,10 @@ def fits(axes: PointAxes, tile: dict[Expr, int], has_copies: bool = False) -> bo
 
 
 def _gathered(axes: PointAxes, tile: dict[Expr, int]) -> float:
-    return axes.elements_read([each for each in axes.gathers if not all(m.is_plain for m in each.motions)], tile)
+    """Neighbouring points may well read the same elements, but nothing shows the compiler that."""
+    reads = [each for each in axes.gathers if not all(motion.is_plain for motion in each.motions)]
+    moving = [count for variable, count in tile.items() if any(moves_with(each, variable) for each in reads)]
+    return axes.elements_read(reads, {}) * prod(moving)
 
 
 def _wholes(axes: PointAxes) -> list[tuple[Expr, ...]]:
