@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,14 +18,10 @@ from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
 from vecc.ir.pipeline import Pipeline, StageName
 from vecc.ir.plan import Interface, Kernel, Launch, Plan, Step, Variant
-from vecc.ir.stage import Stage
+from vecc.ir.stage import Stage, outermost_reductions
 from vecc.ir.staged import Roots, StagedProgram
 from vecc.ir.stmt import Block
 from vecc.lower.context import Context
-from vecc.lower.cpu.accumulators import reduce_in_lanes
-from vecc.lower.cpu.rows import cover_row
-from vecc.lower.cpu.simd import pack_vectors
-from vecc.lower.cpu.trips import bound_trips
 from vecc.lower.edges.gathers import split_gathers_from_edges
 from vecc.lower.edges.partition import split_interior_from_edges
 from vecc.lower.finish.guards import merge_guards
@@ -46,7 +43,6 @@ from vecc.lower.nests.stages import build_loop_nests
 from vecc.lower.nests.trace import traces_of
 from vecc.lower.storage import scratch_for
 from vecc.lower.windows.slide import slide_loops
-from vecc.schedule.auto import cpu, gpu
 from vecc.schedule.auto.rules import Rules
 from vecc.schedule.auto.search import Ranking
 from vecc.schedule.auto.sizes import TypicalSizes
@@ -56,49 +52,64 @@ from vecc.schedule.schedule import Schedule
 from vecc.schedule.variants import Variants, buffers_of
 from vecc.sources import TextSource
 from vecc.targets import Options, TargetName
-from vecc.transform.accumulations import accumulations_as_reductions
-from vecc.transform.cache_tiles import fuse_into_tiles
 from vecc.transform.fusion import fuse_kernels
 from vecc.transform.old_values import keep_old_values
-from vecc.transform.ordered.scans import carry_scans
-from vecc.transform.ordered.scatters import order_scatters
 from vecc.transform.placement import attach_to_loops, choose_inlining
-from vecc.transform.rows.choose import fuse_rows
-from vecc.transform.shared_generators import share_generators
 from vecc.transform.specialize import known_values, specialized
-from vecc.transform.split_reductions import split_reductions
 from vecc.transform.staging import stages_of
 from vecc.transform.stencils import plan_stencils
-from vecc.transform.vector_forms import choose_vector_forms
 from vecc.transform.windows import shorten_windows
 from vecc.transform.word_atomics import widen_atomics
 
 if TYPE_CHECKING:
     from vecc.verify import Verifier
 
-REWRITES: dict[str, Callable[[StagedProgram, Schedule], StagedProgram]] = {
+Rewrite = Callable[[StagedProgram, Schedule], StagedProgram]
+
+
+def _on_demand(module: str, function: str) -> Callable[..., Any]:
+    """It is imported when it first runs, since importing takes over half of a small compile."""
+    return lambda *arguments: getattr(import_module(f"vecc.{module}"), function)(*arguments)
+
+
+def _unless_plain(module: str, function: str) -> Rewrite:
+    """For a rewrite that has nothing to do where all has become one definition without generators."""
+    rewrite: Rewrite = _on_demand(module, function)
+
+    def if_needed(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+        is_one_stage = len(program.roots) == 1 and not (program.attachments or schedule.directives)
+        return program if is_one_stage and _is_plain(program.roots[0]) else rewrite(program, schedule)
+
+    return if_needed
+
+
+def _is_plain(stage: Stage) -> bool:
+    return stage.name.update is None and not stage.nest and not outermost_reductions(stage.expressions())
+
+
+REWRITES: dict[str, Rewrite] = {
     # It adds stages, whose readers may then be inlined.
     "windows": shorten_windows,
     # It only adds directives, which `inline`, `attach` and `fuse` carry out.
     "stencils": plan_stencils,
     "inline": choose_inlining,
     # These fold what is inlined into an update, before anything else takes its stages.
-    "scatters": order_scatters,
-    "scans": carry_scans,
+    "scatters": _unless_plain("transform.ordered.scatters", "order_scatters"),
+    "scans": _unless_plain("transform.ordered.scans", "carry_scans"),
     "attach": attach_to_loops,
     "fuse": fuse_kernels,
-    "rows": fuse_rows,
+    "rows": _unless_plain("transform.rows.choose", "fuse_rows"),
     # Only now is it known when each read happens.
     "old_values": keep_old_values,
     # These two make and change reductions, so they come before those get kernels of their own.
-    "accumulations": accumulations_as_reductions,
-    "vector_forms": choose_vector_forms,
+    "accumulations": _unless_plain("transform.accumulations", "accumulations_as_reductions"),
+    "vector_forms": _on_demand("transform.vector_forms", "choose_vector_forms"),
     # After all inlining, since it relies on where each stage runs.
-    "shared_generators": share_generators,
-    "split_reductions": split_reductions,
+    "shared_generators": _unless_plain("transform.shared_generators", "share_generators"),
+    "split_reductions": _unless_plain("transform.split_reductions", "split_reductions"),
     "word_atomics": widen_atomics,
     # Last, since it weighs each stage as it will run.
-    "cache_tiles": fuse_into_tiles,
+    "cache_tiles": _on_demand("transform.cache_tiles", "fuse_into_tiles"),
 }
 """Each takes the whole program to another with the same results."""
 
@@ -117,8 +128,8 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     # Widths are chosen from whole addresses, before anything is narrowed or handed to the launcher.
     "accesses": choose_accesses,
     # These six rely on ranges in the program's own types, which `narrow` dissolves.
-    "vectors": pack_vectors,
-    "trips": bound_trips,
+    "vectors": _on_demand("lower.cpu.simd", "pack_vectors"),
+    "trips": _on_demand("lower.cpu.trips", "bound_trips"),
     "dots": use_dot_products,
     "conversions": convert_by_adding,
     "strength": reduce_strength,
@@ -138,10 +149,16 @@ PASS_NAMES = ("stages", *REWRITES, "loops", *PASSES)
 class Recipe(NamedTuple):
     """How to compile for one target. Its rewrites and passes keep the order that they have above."""
 
-    rules: Rules
+    scheduler: str
+    """The package in `schedule/auto/` that has its `RULES`."""
     rewrites: tuple[str, ...]
     loop_forms: LoopForms
     passes: tuple[str, ...]
+
+    @property
+    def rules(self) -> Rules:
+        rules: Rules = import_module(f"vecc.schedule.auto.{self.scheduler}").RULES
+        return rules
 
 
 _PLACE = ("inline", "scatters", "scans", "attach", "fuse", "rows", "old_values", "accumulations")
@@ -160,12 +177,12 @@ _GPU_START = (*_START, "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "quotients", "hoist")
 RECIPES: dict[TargetName, Recipe] = {
-    "cuda": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_GPU_START, "dots", "conversions", *_GPU_FINISH)),
-    "amdgcn": Recipe(gpu.RULES, _GPU_REWRITES, LoopForms(), (*_GPU_START, *_GPU_FINISH)),
+    "cuda": Recipe("gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, "dots", "conversions", *_GPU_FINISH)),
+    "amdgcn": Recipe("gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, *_GPU_FINISH)),
     "cpu": Recipe(
-        cpu.RULES,
+        "cpu",
         _CPU_REWRITES,
-        LoopForms(cover_row, reduce_in_lanes),
+        LoopForms(_on_demand("lower.cpu.rows", "cover_row"), _on_demand("lower.cpu.accumulators", "reduce_in_lanes")),
         (*_START, "accesses", "vectors", "trips", "strength", *_FINISH),
     ),
 }

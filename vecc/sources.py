@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from vecc.ir import codec
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Pipeline
 from vecc.targets import Options
@@ -49,10 +48,14 @@ class BuiltSource(PipelineSource, frozen=True):
 
     @staticmethod
     def of(pipeline: Pipeline) -> BuiltSource:
+        from vecc.ir import codec
+
         return BuiltSource(pipeline.file, codec.encode(pipeline))
 
     def pipeline(self, options: Options) -> Pipeline:
         if options.define or options.assume:
             raise Error(f"{self.file} has no text for `define` or `assume` to add to", help="give them to its builder")
+        from vecc.ir import codec
+
         pipeline: Pipeline = codec.decode(self.encoded)
         return pipeline

@@ -12,7 +12,6 @@ from vecc.explain.report.lines import Layout, Lines
 from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.phrases import codes, listing, subject_of, tally
 from vecc.explain.report.ranking import NOTABLE_EXCESS, is_fine, notable, rank, ranked
-from vecc.explain.report.summary import write_estimate, write_findings
 from vecc.ir.wording import plural
 
 
@@ -52,6 +51,8 @@ class _Writer(Lines):
             self.write(note, label="note: ")
         self.write_faults()
         if report.estimate:
+            from vecc.explain.report.summary import write_estimate, write_findings
+
             write_estimate(self, report.estimate)
             write_findings(self, self.costly)
         if self.layout.everything:

@@ -41,8 +41,6 @@ from vecc.ir.stmt import (
 from vecc.lower.context import Context
 from vecc.lower.grid.indices import has_collectives
 from vecc.lower.storage import read
-from vecc.lower.windows.kept import allocated
-from vecc.lower.windows.lanes import Lane, SharedWindow
 from vecc.lower.windows.marks import marked_window
 from vecc.lower.windows.runs import tree
 
@@ -243,10 +241,12 @@ class _Expander:
 
     def _window(self, stmt: Allocate, lanes: list[_Lane], known: Knowledge) -> Block | None:
         """On a CPU the lanes of a vector must stay alike, so only unrolled rows share their work."""
-        if (
-            not (found := marked_window(stmt))
-            or not (shared := SharedWindow(found.window, known, self.context)).can_share()
-        ):
+        if not (found := marked_window(stmt)):
+            return None
+        from vecc.lower.windows.kept import allocated
+        from vecc.lower.windows.lanes import Lane, SharedWindow
+
+        if not (shared := SharedWindow(found.window, known, self.context)).can_share():
             return None
         alike = self._vector_variables if self.context.target.has_vector_registers else ()
         values = shared.values([Lane(lane.evaluate_at, tuple(map(lane.values.get, alike))) for lane in lanes])

@@ -39,15 +39,11 @@ from vecc.lower.context import Context
 from vecc.lower.nests.forms import LoopForms
 from vecc.lower.nests.loops import Domain, Effect, LoopNest, Surroundings, Wrapper
 from vecc.lower.nests.privatize import privatize
-from vecc.lower.nests.reductions import reduce_into
 from vecc.lower.nests.regions import is_read_by_column, needed_region, relocate
 from vecc.lower.nests.registers import accumulate_in_registers
-from vecc.lower.nests.scans.build import build_scan
-from vecc.lower.nests.scans.steps import Result
 from vecc.lower.nests.shared_tiles import SharedTiles
 from vecc.lower.nests.trace import log_writes
 from vecc.lower.nests.whole_tiles import copy_borders, fill_tile, filled_unless, whole_region, whole_tiles_of
-from vecc.lower.nests.windows import window_into
 from vecc.lower.storage import ArrayStorage, element_name, global_storage, local_storage, read, with_rows_on_lines
 
 MAX_PRIVATE_BYTES = 16 << 10
@@ -152,6 +148,9 @@ class _StageBuilder:
         return (Marked("main", (loops.reason,), body),) if loops.reason else body
 
     def _scan(self, stage: Stage, surroundings: Surroundings) -> Block:
+        from vecc.lower.nests.scans.build import build_scan
+        from vecc.lower.nests.scans.steps import Result
+
         assert stage.recurrence
         loops, stored = (
             self.nest.loops,
@@ -227,7 +226,11 @@ class _StageBuilder:
     def reduce(self, results: Mapping[Expr, Expr], surroundings: Surroundings) -> Wrapper:
         (result, node), *_ = results.items()
         if node.reduction.is_window:
+            from vecc.lower.nests.windows import window_into
+
             return window_into(result, node, self.changing, surroundings, self, self.context)
+        from vecc.lower.nests.reductions import reduce_into
+
         return reduce_into(results, self.changing, surroundings, self, self.context)
 
     def produce(self, producer: Producer, consumer: Block, surroundings: Surroundings) -> Block:

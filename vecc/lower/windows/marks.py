@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, walk
 from vecc.ir.stmt import Allocate, Block, For, Let, LoopKind, Marked, Together, Write, all_operands, statements
-from vecc.lower.windows.lanes import Window
+
+if TYPE_CHECKING:
+    from vecc.lower.windows.lanes import Window
 
 
 class MarkedWindow(NamedTuple):
@@ -37,6 +39,8 @@ def marked_window(stmt: Allocate) -> MarkedWindow | None:
                 counts[loop.variable], body = loop.stop, loop.body
             match body:
                 case (Together((Write(value=term, combine=Op() as combine),)),):
+                    from vecc.lower.windows.lanes import Window
+
                     return MarkedWindow(Window(combine, term, counts), result, tuple(rest))
     return None
 

@@ -10,16 +10,17 @@ from __future__ import annotations
 from vecc.analysis.stages.windows import windows_in
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
-from vecc.transform.windows.factors import factor_windows
 from vecc.transform.windows.functions import Functions
-from vecc.transform.windows.searches import rewrite_searches
 from vecc.transform.windows.spellings import find_windows
-from vecc.transform.windows.storage import narrow_storage
 
 
 def shorten_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     program = find_windows(program, schedule)
     if any(windows_in(*stage.expressions()) for stage in program.roots):
+        from vecc.transform.windows.factors import factor_windows
+        from vecc.transform.windows.searches import rewrite_searches
+        from vecc.transform.windows.storage import narrow_storage
+
         for step in (rewrite_searches, factor_windows, narrow_storage):
             program = step(program, Functions(program, schedule))
     return program
