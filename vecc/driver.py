@@ -34,6 +34,7 @@ from vecc.lower.gpu.dots import use_dot_products
 from vecc.lower.gpu.narrow import narrow_arithmetic
 from vecc.lower.gpu.pack import pack_lanes
 from vecc.lower.gpu.quotients import share_reciprocals
+from vecc.lower.gpu.totals import keep_totals_in_registers
 from vecc.lower.grid.indices import map_to_grid
 from vecc.lower.lanes.expand import expand_lanes
 from vecc.lower.lanes.long_sums import carry_long_sums
@@ -121,6 +122,8 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "vectorize": expand_lanes,
     # What the next iteration needs again is found among the nodes that all lanes share.
     "slide": slide_loops,
+    # Lanes' indices now show which elements a loop updates in every iteration.
+    "totals": keep_totals_in_registers,
     # Only now is it plain how many terms each accumulator takes.
     "sums": carry_long_sums,
     # Each lane has its own position by now, and reads are not yet grouped.
@@ -172,8 +175,8 @@ _CPU_REWRITES = (
     "word_atomics",
     "cache_tiles",
 )
-_START = ("partition", "grid", "vectorize", "slide", "sums")
-_GPU_START = (*_START, "gathers", "accesses")
+_START = ("partition", "grid", "vectorize", "slide")
+_GPU_START = (*_START, "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "quotients", "hoist")
 RECIPES: dict[TargetName, Recipe] = {
@@ -183,7 +186,7 @@ RECIPES: dict[TargetName, Recipe] = {
         "cpu",
         _CPU_REWRITES,
         LoopForms(_on_demand("lower.cpu.rows", "cover_row"), _on_demand("lower.cpu.accumulators", "reduce_in_lanes")),
-        (*_START, "accesses", "vectors", "trips", "strength", *_FINISH),
+        (*_START, "sums", "accesses", "vectors", "trips", "strength", *_FINISH),
     ),
 }
 

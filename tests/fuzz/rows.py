@@ -15,7 +15,7 @@ def write_rows(draft):
     program.add_points(is_last=True)
     if dice.chance(0.3):
         program.add_statistic(is_output=True)
-    if dice.chance(0.25):
+    if dice.chance(0.35):
         program.add_column_total()
 
 

@@ -96,6 +96,10 @@ def scheduled_for(text, sizes, target=None):
     return compile_source(text, "test.vp", Options(target or gpu_target("cuda"), sizes=sizes))
 
 
+def aligned_loops(program):
+    return [each for each in program.dump("loops").split("# ") if ", aligned\n" in each]
+
+
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_one_kernel_and_no_scratch(name):
     text, runs = ONE_KERNEL[name]
@@ -112,10 +116,50 @@ def test_one_kernel_and_no_scratch(name):
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_the_printed_schedule_gives_the_same_kernel(name):
     chosen = scheduled_for(text := ONE_KERNEL[name][0], LARGE)
-    assert (
-        scheduled_for(text + chosen.schedule_text(), LARGE).dump("loops").split("\n#")[0]
-        == chosen.dump("loops").split("\n#")[0]
+    assert aligned_loops(scheduled_for(text + chosen.schedule_text(), LARGE)) == aligned_loops(chosen)
+
+
+COLUMNS = """a: In[i32, {rows}, W]\nb: InOut[i32, {rows}, W]\ntotal: Out[i64, W]\nlow: Out[i32, W]
+total[x] = sum(a[{k}, x] * b[{k}, x] {loops} if a[{k}, x] > 0)
+top[{y}] = max(a[{y}, k] for k in range(W))
+b[{y}, x] += {value}
+low[x] = min(b[{k}, x] {loops})
+"""
+FLAT = {"rows": "H", "y": "y", "k": "r", "loops": "for r in range(H)"}
+NESTED = {"rows": "B, H", "y": "z, y", "k": "q, r", "loops": "for q in range(B) for r in range(H)"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [COLUMNS.format(**FLAT, value=each) for each in ("top[y]", "a[y, x]")]
+    + [COLUMNS.format(**NESTED, value="top[z, y]")],
+)
+def test_columns_are_reduced_in_the_kernel_of_the_rows(text):
+    typical = (("B", 2), ("H", 16384), ("W", 512))
+    chosen = scheduled_for(text, typical)
+    assert [step.name for step in chosen.plan.steps] == ["b_update0", "total", "low"]
+    assert aligned_loops(scheduled_for(text + chosen.schedule_text(), typical)) == aligned_loops(chosen)
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=typical))
+    for height, width, layout in (
+        (0, 9, "aligned"),
+        (3, 0, "aligned"),
+        (35, 21, "aligned"),
+        (18, 603, "aligned"),
+        (35, 21, "odd"),
+    ):
+        assert_agrees(pipeline, {"B": 2, "H": height, "W": width}, layout)
+    assert_agrees(
+        vecc.loads(f"{text}total.reduction(0).compute_with(b.update(0), x, rows=4)\n"),
+        {"B": 2, "H": 9, "W": 77},
+        device="cpu",
     )
+
+
+def test_a_chunk_stores_its_totals_once():
+    text = (Path(PIPELINES).parent / "goldens" / "totals.vp").read_text()
+    pipeline = vecc.loads(text)
+    counts = pipeline.profile(**assert_agrees(pipeline, {"H": 64}, "aligned", tolerance=1e-5))
+    assert counts.global_stores == (64 + 8 + 1) * 32
 
 
 def test_the_last_element_of_an_odd_row_has_a_kernel_of_its_own():
@@ -147,6 +191,7 @@ def test_a_workload_is_one_kernel(name, target):
         ("top.compute_with(out, y)\nout.reorder(x, y)", "one block must run all of x"),
         ("top.compute_with(out, y).gpu_blocks(y)", "has none of its own"),
         ("out.compute_with(top, y)", "no value for each row or group of top"),
+        ("top.reduction(0).compute_with(out, x, rows=4)", "does not run once down each column"),
         ("top.by_rows()", "nothing is shared"),
     ],
 )

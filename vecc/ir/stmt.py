@@ -120,6 +120,9 @@ class For(Struct, frozen=True):
     """For `THREAD`: the threads then combine their results, which takes a power of two of them."""
     tests_itself: bool = False
     """The body does nothing past `stop`, so a thread needs no test before it."""
+    totals: tuple[Storage, ...] = ()
+    """Storage that it only accumulates into, from its first iteration on. Two accesses to one touch different elements
+    unless their indices are the same, and no other thread touches those."""
     most_trips: int = 2**64
     slides: bool = False
     """Each iteration is to keep, in registers, what the next would compute again."""

@@ -119,7 +119,10 @@ def _check_arguments(directive: Directive) -> None:
     if (arity := _ARITY.get(directive.name)) is None:
         return
     arity += directive.name == "compute_with" and len(directive.arguments) == 2
-    if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or directive.options:
+    allowed = (
+        {"rows"} if directive.name == "compute_with" and arity == 2 and directive.stage.reduction is not None else set()
+    )
+    if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or dict(directive.options).keys() - allowed:
         raise Error(f"wrong arguments for {directive.name}", directive.span, f"write {directive.name}{_USAGE[arity]}")
     if directive.name in _PLACEMENTS and directive.stage[1:] != (None, None):
         message = f"{directive.name} places the whole of {directive.stage.func}, not one update or generator"

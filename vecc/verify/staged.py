@@ -64,7 +64,12 @@ class StagedPrograms:
                 scope = self._kernel((producer,), scope, inner)
         for each in stage.assignments:
             _check_assignment(each, stage)
-            if each.target.place in held or (each.target.func.buffer and each.target.func.buffer.direction == "InOut"):
+            starts_itself = stage.by_rows and len(stage.independent) < len(stage.loops)  # The totals of its columns.
+            if (
+                starts_itself
+                or each.target.place in held
+                or (each.target.func.buffer and each.target.func.buffer.direction == "InOut")
+            ):
                 scope |= self.expressions.bit((*each.target.place, RUNNING))
         scope = bind_pure([variable for variable, _ in stage.pure], scope, self.expressions, stage.name)
         depths = [each.depth for each in stage.assignments]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from vecc.analysis.stages.dependence import running_reads
 from vecc.ir.expr import Expr, rewrite
 from vecc.ir.pipeline import Binding, Loop
-from vecc.ir.stage import Stage
+from vecc.ir.stage import Array, Stage
 
 
 def waits_before(stage: Stage) -> list[int]:
@@ -19,9 +19,22 @@ def waits_before(stage: Stage) -> list[int]:
     return found
 
 
+def chunk_loops(stage: Stage) -> list[Loop]:
+    """The loop over the rows of a chunk, if it also reduces down columns. That alone keeps its order."""
+    return [loop for loop in stage.loops if stage.by_rows and loop.variable not in stage.independent]
+
+
+def column_totals(stage: Stage) -> list[Array]:
+    """The arrays in which it leaves each chunk's totals."""
+    chunks = {stage.loops[stage.loops.index(loop) - 1].variable for loop in chunk_loops(stage)}
+    return [*dict.fromkeys(each.target.func for each in stage.assignments if not chunks.isdisjoint(each.indices))]
+
+
 def row_starts(stage: Stage) -> list[int]:
-    """For each place where it stores a row's own value or waits: how many loops are around it, the pure ones too."""
+    """For each place where it stores a row's own value, waits, or starts a row of a chunk: how many loops
+    are around it, the pure ones too."""
     depths = {*waits_before(stage), *(each.depth for each in stage.assignments if each.depth is not None)}
+    depths.update(n + 1 for n, level in enumerate(stage.nest) if level in chunk_loops(stage))
     return sorted({len(stage.pure) + sum(isinstance(level, Loop) for level in stage.nest[:n]) for n in depths})
 
 

@@ -10,7 +10,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import binary, bitcast, cast, sub
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make
 from vecc.ir.stmt import Block
-from vecc.ir.types import F32, U32, Type
+from vecc.ir.types import BF16, F32, U32, Type
 from vecc.lower.context import Context
 from vecc.lower.equal_forms import with_equal_forms
 
@@ -27,6 +27,8 @@ def convert_by_adding(block: Block, context: Context) -> Block:
         def cheaper(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
             if node.op is Op.SUB and all(arg in biased for arg in args) and biased[args[0]][1] == biased[args[1]][1]:
                 return sub(biased[args[0]][0], biased[args[1]][0])
+            if node.op is Op.CAST and node.type is F32 and args[0].type is BF16:
+                return _widened_in_place(args[0])
             if node.op is Op.CAST and node.type.is_float and node.type.bits <= 32 and node.level >= DATA_LEVEL:
                 found = _biased(args[0], known)
             else:
@@ -40,6 +42,14 @@ def convert_by_adding(block: Block, context: Context) -> Block:
         return with_equal_forms(block, cheaper, known, {})
 
     return context.map_straight_code(block, change)
+
+
+def _widened_in_place(value: Expr) -> Expr | None:
+    """A `bf16` is the upper half of its `f32`, so one instruction makes that of either half of a word, and not two."""
+    source = value.args[0] if value.op is Op.EXTRACT else value
+    if source is value or source.op is not Op.BITCAST or (word := source.args[0]).type is not U32:
+        return None
+    return bitcast(binary(Op.AND, word, 0xFFFF0000) if value.lane else binary(Op.SHL, word, 16), F32)
 
 
 def _biased(value: Expr, known: Knowledge) -> tuple[Expr, float] | None:

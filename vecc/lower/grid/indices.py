@@ -31,6 +31,7 @@ from vecc.ir.stmt import (
 )
 from vecc.ir.types import I64
 from vecc.lower.context import Context
+from vecc.lower.grid.read_ahead import read_ahead
 from vecc.lower.grid.shape import ON_BLOCKS, ON_THREADS, GridShape, depth_of, loops_of
 
 _PARALLEL = (*ON_THREADS, *ON_BLOCKS, LoopKind.ALL_THREADS)
@@ -54,7 +55,7 @@ def involves_other_threads(block: Block) -> bool:
 
 def map_to_grid(nests: Block, context: Context) -> Block:
     grid = _GridMapper(nests, context)
-    mapped = tuple(grid.map_nest(nest) for nest in nests)
+    mapped = tuple(stmt for nest in nests for stmt in read_ahead((grid.map_nest(nest),), context))
     sizes = {cast(old, I64): new for old, new in zip(BLOCK_SHAPE, grid.shape.threads, strict=True)}
     if context.reduces_on_y and context.target.has_threads:
         return substitute_in(mapped, sizes | _swap_x_and_y(context))

@@ -198,7 +198,7 @@ class _Expander:
         start, stop, step = bounds[0]
         # Bounds that come from data mean nothing in a lane that is masked off, and could make a very long loop.
         if len(set(bounds)) == 1 and (stop.level < DATA_LEVEL or all(lane.active is TRUE for lane in lanes)):
-            shared = For(loop.variable, start, stop, step, loop.body, most_trips=loop.most_trips, slides=loop.slides)
+            shared = replace(loop, start=start, stop=stop, step=step)
             return self._uniform_loop(shared, lanes, known)
         return self._masked_loop(loop, bounds, lanes, known)
 

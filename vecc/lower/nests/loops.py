@@ -100,6 +100,8 @@ class Domain(Struct, frozen=True):
     reduces: bool = False
     hoists: bool = True
     """Whether a generator may leave the loops that it does not depend on."""
+    totals: tuple[Storage, ...] = ()
+    """What its one ordered loop accumulates into."""
 
 
 class LoopNest:
@@ -380,6 +382,8 @@ class LoopNest:
             return body
         reduces = self.domain.reduces and leaf.kind is LoopKind.THREAD
         loop = For(variable, ZERO, extent, ONE, body, leaf.kind, leaf.steps, reduces, team=leaf.team)
+        if leaf.axis.ordered and leaf.axis in self.domain.loops.roots and leaf.kind is LoopKind.SERIAL:
+            loop = replace(loop, totals=self.domain.totals)
         if leaf.kind is LoopKind.SLIDE:
             loop = replace(loop, kind=LoopKind.SERIAL, slides=True)
         split = self.axes.spread

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.rows import waits_before
+from vecc.analysis.stages.rows import column_totals, waits_before
 from vecc.analysis.stages.whole_tiles import WholeTiles
 from vecc.ir.build import add, all_of, le, likely, lt, refold
 from vecc.ir.errors import Error
@@ -118,7 +118,8 @@ class _StageBuilder:
             return self._scan(stage.map(self._with_reads), surroundings)
         levels = [*stage.pure_loops(region), *map(Guard, inside), *self._levels()]
         buffer_axes = len(stage.pure) if stage.array.buffer else 0
-        domain = Domain(levels, loops, stage.span, self.changing, buffer_axes=buffer_axes)
+        totals = tuple(self.arrays[each].storages[0] for each in column_totals(stage))
+        domain = Domain(levels, loops, stage.span, self.changing, buffer_axes=buffer_axes, totals=totals)
         exprs: list[Expr] = []
         innermost = [each for each in stage.assignments if each.depth is None]
         for n, each in enumerate(innermost):

@@ -17,7 +17,7 @@ from vecc.analysis.stages.rows import row_starts
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op
 from vecc.ir.pipeline import Directive, StageName
-from vecc.ir.stage import Stage
+from vecc.ir.stage import Split, Stage
 from vecc.ir.stmt import OVERWRITE, LoopKind
 from vecc.schedule.directives.loop_order import Freedom, LoopOrder
 from vecc.schedule.directives.text import show_stage
@@ -105,6 +105,10 @@ def _freedom_of(stage: Stage, combines: Sequence[Op], atomic: Directive | None) 
 
 def _check_rows(order: LoopOrder) -> None:
     """What a row stores once, or reads before it is overwritten, needs a place outside all of the row's own loops."""
+    peels = [step for step in order.transforms if isinstance(step, Split) and step.tail == "peel"]
+    if order.freedom.row_starts and peels and any(axis.ordered for axis in order.roots):
+        message = f"the threads of {order.freedom.owner} keep totals of their columns, so its rows cannot be peeled"
+        raise Error(message, peels[0].span, 'use tail="spread"')
     for start in order.freedom.row_starts:
         outer, inner = order.leaves_from(order.roots[:start]), order.leaves_from(order.roots[start:])
         late = [leaf for leaf in outer if order.leaves.index(leaf) >= order.leaves.index(inner[0])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from math import prod
@@ -9,23 +10,23 @@ from math import prod
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.laziness import always_evaluated
-from vecc.analysis.stages.reads import free_variables
+from vecc.analysis.stages.reads import calls_in, free_variables
 from vecc.analysis.stages.rows import without_names
-from vecc.ir.copies import redirect
-from vecc.ir.errors import Error
-from vecc.ir.expr import ONE, ZERO, Expr, Op, walk
+from vecc.ir.expr import ONE, Expr, walk
 from vecc.ir.pipeline import Directive, StageName
-from vecc.ir.stage import RUNNING, Array, Ref, Stage, outermost_reductions
+from vecc.ir.stage import Stage, outermost_reductions
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
-from vecc.transform.fusion import is_pointwise, row_requests
+from vecc.transform.fusion import is_pointwise
 from vecc.transform.old_values import keep_old_values
-from vecc.transform.rows.join import Joined, Setting, join_rows
-from vecc.transform.rows.tiers import CannotJoin, region_of
+from vecc.transform.rows.columns import MOST_ROWS, column_reductions
+from vecc.transform.rows.groups import Columns, Group, with_columns
+from vecc.transform.rows.join import Joined
+from vecc.transform.rows.requests import follow_requests
+from vecc.transform.rows.tiers import CannotJoin
 from vecc.transform.shared_generators import share_generators
 from vecc.transform.split_reductions import split_reductions
 
@@ -33,48 +34,18 @@ _MOST_MEMBERS = 16
 _FEWEST_IN_GROUP = 8
 """Smaller groups are the blocks of a resampled image, which tiles serve better."""
 _MOST_NODES = 4000
+_POINTS_AT_ONCE = 1 << 20
+"""About as many as the threads of a GPU hold. Chunks of rows must leave so many points side by side."""
 
 
 def fuse_rows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Carry out each `by_rows()` and `compute_with(g, v)`, and choose for the stages that have no schedule."""
-    for leader, requests in row_requests(schedule.directives).items():
-        program = _follow(leader, requests, program, schedule)
+    program = follow_requests(program, schedule)
     free = _unscheduled(program, schedule)
     if any(_is_statistic(stage) or _reads_own_neighbours(stage) for stage in free):
         for name in [stage.name for stage in reversed(free)]:
             program = _choose(name, program, schedule)
     return program
-
-
-def _follow(
-    leader: StageName, requests: Sequence[Directive], program: StagedProgram, schedule: Schedule
-) -> StagedProgram:
-    alone = {stage.name: stage for stage, *others in program.kernels if not others}
-    for request in requests:
-        for name in (leader, request.stage):
-            if name not in alone or not is_pointwise(alone[name]) or program.inside(alone[name]):
-                message = f"{show_stage(name)} is no pointwise stage with a kernel of its own, and nothing inside it"
-                raise Error(message, request.span, f"remove {request.name}")
-        if request.stage != leader and request.stage in schedule.written:
-            message = f"{show_stage(request.stage)} runs in the loops of {show_stage(leader)}, and has none of its own"
-            raise Error(message, request.span, f"schedule {show_stage(leader)} alone")
-    members = [stage for stage in program.roots if stage.name in (leader, *(each.stage for each in requests))]
-    try:
-        joined = _join(members, alone[leader], program, schedule)
-        if not joined.stage.independent:
-            raise CannotJoin("nothing is shared along a row")
-    except CannotJoin as cause:
-        names = ", ".join(show_stage(member.name) for member in members)
-        raise Error(f"{names} cannot run by rows: {cause}", requests[0].span, f"remove {requests[0].name}") from None
-    for request in requests:
-        if request.arguments and request.arguments[1] != (loop := _loop_of(alone[request.stage], joined)):
-            message = f"{show_stage(request.stage)} has one value for each iteration of {loop}"
-            raise Error(message, request.span, f"write compute_with({show_stage(leader)}, {loop})")
-    return _with(joined, members, program)
-
-
-def _loop_of(member: Stage, joined: Joined) -> str:
-    return joined.layout.tiers[joined.layout.places[member][0]].loops[-1].variable.symbol.name
 
 
 def _unscheduled(program: StagedProgram, schedule: Schedule) -> list[Stage]:
@@ -107,22 +78,62 @@ def _reads_own_neighbours(stage: Stage) -> bool:
 def _choose(name: StageName, program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """For the stage of that name, with those before it."""
     free = _unscheduled(program, schedule)
-    last = next((stage for stage in free if stage.name == name), None)
-    if last is None or not (grown := _largest_group(last, free[: free.index(last)], program, schedule)):
+    if not (last := next((stage for stage in free if stage.name == name), None)):
         return program
-    members, joined = grown
-    leader = next(member for member in members if member.name == joined.stage.name)
-    directives = [
-        Directive(m.name, "compute_with", (leader.name, _loop_of(m, joined))) for m in members if m is not leader
-    ]
-    chosen = (*program.chosen, *(directives or [Directive(leader.name, "by_rows")]))
-    together = replace(_with(joined, members, program), chosen=chosen)
-    if len(joined.layout.tiers) == 1 and len(members) == 1:
-        return together  # It saves a copy, and costs nothing.
-    others = {stage.name for stage in program.roots if stage not in members}
-    options = {"in one kernel, by rows": together, "in separate kernels": program}
+    group = _largest_group(last, free[: free.index(last)], program, schedule)
+    members, options = group.members if group else [last], dict[str, StagedProgram]()
+    leader = _leader_of(members, schedule)
+    if group:
+        options["in one kernel, by rows"] = _with_directives(group.applied(), group, members, leader)
+    if not group or len(members) > 1 or len(group.joined.layout.tiers) > 1:  # Partners cost nothing, and save a copy.
+        options["in separate kernels"] = program
+    columns = _columns_beside(members, leader, free)
+    for rows in _chunk_sizes(leader, schedule) if columns else ():
+        with suppress(CannotJoin):
+            chunked, whole = with_columns(members, leader, columns, rows, program, schedule)
+            if _is_sensible(whole.joined, schedule):
+                where, names = (
+                    (leader.name, whole.loop_of(leader)),
+                    [n.reduction.name for c in columns.values() for n in c],
+                )
+                own = [Directive(each, "compute_with", where, (("rows", rows),)) for each in names]
+                options[f"with the columns of {rows} rows"] = _with_directives(chunked, whole, members, leader, own)
+    others = {stage.name for stage in program.roots if stage not in (*members, *columns)}
     question = f"the stages that share the rows of {show_stage(leader.name)}"
     return schedule.search.cheapest(question, options, lambda each: _seconds(each, others, schedule))
+
+
+def _leader_of(members: Sequence[Stage], schedule: Schedule) -> Stage:
+    return max(reversed(members), key=lambda stage: (len(stage.pure), prod(schedule.sizes.shape(stage.array))))
+
+
+def _with_directives(
+    program: StagedProgram, group: Group, members: Sequence[Stage], leader: Stage, more: Sequence[Directive] = ()
+) -> StagedProgram:
+    own = [Directive(m.name, "compute_with", (leader.name, group.loop_of(m))) for m in members if m is not leader]
+    return replace(program, chosen=(*program.chosen, *([*own, *more] or [Directive(leader.name, "by_rows")])))
+
+
+def _columns_beside(members: Sequence[Stage], leader: Stage, free: Sequence[Stage]) -> Columns:
+    """The reductions down the columns of arrays that the members have in hand."""
+    arrays = {ref.func for m in members for ref in (*(c.ref for c in m.calls()), *(a.target for a in m.assignments))}
+    arrays = {each for each in arrays if each.region == leader.array.region}
+    names = Counter(node.reduction.name for stage in free for node in _reductions(stage))
+    found = {
+        stage: [
+            node
+            for node in column_reductions(stage, leader)
+            if names[node.reduction.name] == 1 and not arrays.isdisjoint(call.ref.func for call in calls_in(node))
+        ]
+        for stage in free
+        if stage not in members
+    }
+    return {stage: nodes for stage, nodes in found.items() if nodes}
+
+
+def _chunk_sizes(leader: Stage, schedule: Schedule) -> list[int]:
+    usual = 1 << (prod(schedule.sizes.shape(leader.array)) // _POINTS_AT_ONCE).bit_length() >> 1
+    return [*dict.fromkeys(min(max(rows, 4), MOST_ROWS) for rows in (usual, usual // 2, 2 * usual))]
 
 
 def _seconds(program: StagedProgram, others: set[StageName], schedule: Schedule) -> float:
@@ -131,20 +142,17 @@ def _seconds(program: StagedProgram, others: set[StageName], schedule: Schedule)
     return schedule.seconds(split_reductions(share_generators(replace(program, kernels=kernels), schedule), schedule))
 
 
-def _largest_group(
-    last: Stage, earlier: Sequence[Stage], program: StagedProgram, schedule: Schedule
-) -> tuple[list[Stage], Joined] | None:
+def _largest_group(last: Stage, earlier: Sequence[Stage], program: StagedProgram, schedule: Schedule) -> Group | None:
     """Takes in each earlier stage that it can, the nearest first."""
     members, best = [last], None
     for trial in _trials(members, earlier):
         if not any(_is_statistic(each) or _reads_own_neighbours(each) for each in (*trial, *earlier)):
             break
-        leader = max(reversed(trial), key=lambda stage: (len(stage.pure), prod(schedule.sizes.shape(stage.array))))
         with suppress(CannotJoin):
-            joined = _join(trial, leader, program, schedule)
-            if _is_sensible(joined, schedule):
+            group = Group.of(trial, _leader_of(trial, schedule), program, schedule)
+            if _is_sensible(group.joined, schedule):
                 members[:] = trial
-                best = (trial, joined) if _gains(trial, joined) else best
+                best = group if _gains(trial, group.joined) else best
     return best
 
 
@@ -183,67 +191,3 @@ def _gains(members: Sequence[Stage], joined: Joined) -> bool:
         return any(map(_is_statistic, members))
     is_one_row = len(tiers) == 2 and [loop.variable for loop in tiers[1].loops] == [stage.pure[-1][0]]
     return not is_one_row or not always_evaluated(stage.expressions()).issuperset(_reductions(stage))
-
-
-def _join(members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule) -> Joined:
-    """They all move down to the last of them."""
-    roots = program.roots
-    place = roots.index(members[-1])
-    before, after = [stage for stage in roots[:place] if stage not in members], roots[place + 1 :]
-    for stage in before:
-        passed = [member for member in members if roots.index(member) < roots.index(stage)]
-        if passed and not _are_independent(stage, passed, program):
-            raise CannotJoin(f"{stage.array.name} must be computed between them")
-    held = {each.target.func: each.target.version for stage in before for each in stage.assignments}
-    versions = {each.target.func: each.target.version for member in members for each in member.assignments}
-    needed = {(call.ref.func, call.ref.version) for stage in after for call in program.reads_of(stage)}
-    updated = {each.target.func for stage in after for each in stage.assignments}
-    needed |= {
-        item for item in versions.items() if item[0].buffer or item[0] in updated or item[0].name in schedule.traced
-    }
-    return join_rows(members, leader, Setting(held, needed, _with_plain_extents(members, schedule.declared)))
-
-
-def _with_plain_extents(members: Sequence[Stage], declared: Knowledge) -> Knowledge:
-    """The extent of a buffer that is declared `G * K` is `max(G * K, 0)`, but a launch at which it wraps is refused."""
-    known = declared.copy()
-    for extent in (size for member in members if member.array.buffer for _, size in region_of(member)):
-        if extent.op is Op.MAX and extent.args[1] is ZERO and declared.least(declared.poly(extent.args[0])) >= 0:
-            known.values[simplify(extent, declared)] = simplify(extent.args[0], declared)
-    return known
-
-
-def _are_independent(stage: Stage, others: Sequence[Stage], program: StagedProgram) -> bool:
-    def uses(stages: Sequence[Stage]) -> tuple[set[Array], set[Array]]:
-        written = {each.target.func for stage in stages for each in stage.assignments}
-        return written, written | {call.ref.func for stage in stages for call in program.reads_of(stage)}
-
-    (written, used), (written_by_others, used_by_others) = uses([stage]), uses(others)
-    return written.isdisjoint(used_by_others) and written_by_others.isdisjoint(used)
-
-
-def _with(joined: Joined, members: Sequence[Stage], program: StagedProgram) -> StagedProgram:
-    kernels = [(joined.stage,) if members[-1] in k else k for k in program.kernels if k[0] not in members[:-1]]
-    program = replace(program, kernels=tuple(kernels))
-    if not joined.before:
-        return program
-    place = kernels.index((joined.stage,))
-    program = _with_later_versions(
-        program, {each.target.func: each.target.version for each in joined.before.assignments}
-    )
-    return replace(program, kernels=(*program.kernels[:place], (joined.before,), *program.kernels[place:]))
-
-
-def _with_later_versions(program: StagedProgram, first: dict[Array, int]) -> StagedProgram:
-    """Make room for one more stage of each of these arrays, which leaves that version."""
-
-    def later(ref: Ref) -> Ref:
-        moves = ref.func in first and ref.version != RUNNING and ref.version >= first[ref.func]
-        return ref._replace(version=ref.version + moves)
-
-    def renumbered(stage: Stage) -> Stage:
-        assignments = tuple(replace(each, target=later(each.target)) for each in stage.assignments)
-        return redirect(replace(stage, assignments=assignments), lambda call: later(call.ref))
-
-    attachments = tuple(replace(each, stages=tuple(map(renumbered, each.stages))) for each in program.attachments)
-    return replace(program.map_roots(renumbered), attachments=attachments)

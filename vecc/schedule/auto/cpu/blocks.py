@@ -53,7 +53,7 @@ class BlockLoops(Struct):
         lane = self._split_off(self.x, "lane", lanes, tail="spread")
         self._order([*blocks, *within, self.x], copies, lane, in_lanes)
         if self.situation.is_root:
-            self._on_blocks(blocks[: min(row_starts(self.stage), default=None)])
+            self._on_blocks(blocks)
 
     def _is_y(self, variable: Expr) -> bool:
         return variable is self.loops.outer[-1]
@@ -61,7 +61,7 @@ class BlockLoops(Struct):
     def _split_into_blocks(self, outer: Sequence[Expr], tile: TileSize | None) -> tuple[list[Name], list[Name]]:
         """The loops over blocks, and those between them and `x`."""
         x = self.x
-        around: list[Name] = [loop.variable for loop in self._loops_around()]
+        around = [loop.variable for loop in self._loops_around()]
         if tile and outer:
             y = outer[-1]
             self.choice.add("tile", y, x, tile_loop(y), tile_loop(x), y, x, *tile)
@@ -73,11 +73,15 @@ class BlockLoops(Struct):
             ]
         if tile:
             self.choice.add("split", x, tile_loop(x), x, tile[1])
-            return [tile_loop(x)], around
+            return [tile_loop(x)], [*around]
+        if row_starts(self.stage):
+            loops = [*(variable for variable, _ in self.stage.pure), *(loop.variable for loop in self.stage.loops)]
+            count = min(loops.index(each) for each in (*around, loops[row_starts(self.stage)[0]]))
+            return [*loops[:count]], [*loops[count : loops.index(x)]]
         if self.situation.is_root and (chunk := self._chunk()):
             self.choice.add("split", x, part_of(x, "chunk"), x, chunk)
-            return [*outer, part_of(x, "chunk")], around
-        return [*outer], around
+            return [*outer, part_of(x, "chunk")], [*around]
+        return [*outer], [*around]
 
     def _split_off(self, variable: Expr, part: str, factor: int, **options: str) -> list[Name]:
         """The new inner loop, unless the factor is too small to make one."""
@@ -115,6 +119,8 @@ class BlockLoops(Struct):
         """An update's ordered loops go around the row if they walk down columns, and not inside each vector."""
         stage, parallel = self.stage, (*self.loops.outer, self.x, self.loops.channel)
         ordered = [loop for loop in stage.loops if loop.variable not in parallel]
+        if stage.by_rows:
+            return ordered
         is_plain = all(map(is_formula_loop, ordered)) and list(stage.nest[: len(stage.loops)]) == stage.loops
         moving = {variable for call in reads_along(stage.calls(), self.x) for variable in variables(*call.args[:-1])}
         from_data = any(index.level >= DATA_LEVEL for index in stage.assignments[0].indices)

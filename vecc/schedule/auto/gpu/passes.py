@@ -10,7 +10,7 @@ from msgspec import Struct
 from vecc.analysis.stages.dependence import without_spans
 from vecc.analysis.stages.generators import generations, reductions_in
 from vecc.analysis.stages.reads import constant_count, free_variables, is_row_reduction, reads_along, reduction_loops
-from vecc.analysis.stages.rows import row_starts, without_names
+from vecc.analysis.stages.rows import chunk_loops, row_starts, without_names
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, substitute, var, walk
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import MAX_CHANNELS
@@ -85,6 +85,7 @@ def passes_of(stage: Stage) -> Passes | None:
     shared = [node for node in nodes if _is_shared_along(node, last, own, stage)]
     used = [max((own.index(each) + 1 for each in free_variables(node)), default=0) for node in shared]
     first_inner = min([*used, *row_starts(stage)], default=0)
+    first_inner = max([first_inner, *(loops.index(each) + 1 for each in chunk_loops(stage))])
     if not first_inner or any(node.reduction.block_loops for node in nodes):
         return None
     reducing = {
@@ -118,7 +119,10 @@ def kept_words(stage: Stage) -> float:
         needed = {arg for each in nodes[n:] for node in each if node not in done for arg in node.args}
         needed.update(term for each in standard[n:] for term in each.terms)
         most = max(most, sum(node.type.bytes for node in needed & done) / WORD_BYTES)
-    return most
+    # Columns' totals stay from row to row, and the last pass's own rows are read ahead.
+    in_hand = {node.ref.func for each in nodes[:-1] for node in each if node.op is Op.REF}
+    later = {node.ref.func for each in nodes[-1:] for node in each if node.op is Op.REF and len(node.args) > 1}
+    return most + sum(array.types[0].bytes for array in later - in_hand) / WORD_BYTES
 
 
 def _standard(term: Expr, of: Pass) -> Expr:

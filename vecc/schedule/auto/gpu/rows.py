@@ -13,6 +13,7 @@ from math import gcd
 from msgspec import Struct
 
 from vecc.analysis.stages.reads import constant_count, reduction_loops, unrolled_trips
+from vecc.analysis.stages.rows import column_totals
 from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.expr import LAUNCH_LEVEL
 from vecc.ir.stage import Stage
@@ -54,7 +55,7 @@ class _Deal(Struct, frozen=True):
     def __str__(self) -> str:
         threads = f"{self.across[0]} x {self.threads}" if self.across[0] > 1 else f"{self.threads}"
         keeps = f"keep {max(1, self.across[1]) * self.keep}" if self.unroll == 1 else f"read {self.unroll} at a time"
-        return f"rows: {threads} threads {keeps}, of {self.lanes} lane{'s' * (self.lanes > 1)}"
+        return f"{threads} threads a row {keeps}, of {self.lanes} lane{'s' * (self.lanes > 1)}"
 
 
 def row_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
@@ -89,8 +90,9 @@ class _Rows:
         if self.situation.variant == "strided":
             return [1]
         width, storing = vector_bytes(self.situation.variant, self.target), self.passes.storing
-        sizes = {call.type.bytes for each in self.passes.all for call in each.reads() if len(call.args) > 1}
-        sizes |= {term.type.bytes for term in storing.terms if self.lengths[storing] == self.length}
+        refs = [call.ref for each in self.passes.all for call in each.reads() if len(call.args) > 1]
+        refs += [a.target for a in self.stage.assignments if a.depth is None and self.lengths[storing] == self.length]
+        sizes = {ref.func.types[ref.element].bytes for ref in refs if ref.func not in column_totals(self.stage)}
         counts = [width // gcd(width, size * storing.channels) for size in (min(sizes or [4]), max(sizes or [4]))]
         counts = [min(each, _power_of_two(self.length + 1) // 2) for each in counts]
         if self.situation.variant == "unaligned":

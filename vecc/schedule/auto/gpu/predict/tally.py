@@ -8,6 +8,7 @@ from math import ceil, log2, prod
 
 from msgspec.structs import replace
 
+from vecc.analysis.stages.rows import column_totals
 from vecc.cost.machines import Machine
 from vecc.cost.resources import (
     LINE_BYTES,
@@ -45,6 +46,8 @@ _WORDS_IN_FLIGHT = 96
 """What a thread loads before it first waits."""
 _KEPT_ROW_REGISTERS, _WORDS_BESIDE_KEPT_ROW = 2.2, 20
 """For each word of a row that is kept, and beside those: `ptxas` starts on a pass while the last is being combined."""
+_KEPT_PASS = 30
+"""Instructions that mask a pass's kept steps, and find that the row has no more."""
 _COMBINING_STEP = 5
 """Instructions for each halving of the threads that share a generator."""
 
@@ -85,6 +88,7 @@ class Tally:
             self._kept.update(each for work in body.work for each in work.operations if each.op is Op.MATH)
             words = max(words, _KEPT_ROW_REGISTERS * prod(tile.values()) * kept_words(share.placed.nest.stage))
             words += _WORDS_BESIDE_KEPT_ROW
+            self._add_instructions(Price(alu=_KEPT_PASS / 2), share.warp_runs, share.trips, _KEPT_PASS / 2)
         results = sum(each.type.bytes / 4 for each in body.reductions) * prod(tile.get(v, 1) for v in body.free)
         self._words = max(self._words, words + results)
         if share.row_threads > 1:
@@ -119,7 +123,13 @@ class Tally:
         """Gives the registers that it takes."""
         if self._is_in_registers(access.array):
             return self._kernel.tiles[access.array].size_bytes / 4 * access.is_write
-        loops = share.placed.loops
+        loops, stage = share.placed.loops, share.placed.nest.stage
+        if share.is_kept and access.array in column_totals(stage):
+            # It is in registers until the end of its chunk of rows.
+            rows = prod(loop.extent for loop in share.placed.path if loop.leaf.axis.ordered)
+            share = replace(share, trips=share.trips / rows, warp_runs=share.warp_runs / rows)
+            if not access.is_write:
+                return prod(each.values for each in share.lanes)
         if loops.combines and access.array is share.placed.nest.stage.array:
             return self._add_atomics(access, share) if access.is_write else 0
         is_shared = access.array in self._shared
