@@ -34,6 +34,7 @@ from vecc.lower.gpu.dots import use_dot_products
 from vecc.lower.gpu.narrow import narrow_arithmetic
 from vecc.lower.gpu.pack import pack_lanes
 from vecc.lower.gpu.quotients import share_reciprocals
+from vecc.lower.gpu.sectors import fill_sectors
 from vecc.lower.gpu.totals import keep_totals_in_registers
 from vecc.lower.grid.indices import map_to_grid
 from vecc.lower.lanes.expand import expand_lanes
@@ -143,6 +144,7 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "guards": merge_guards,
     # Without marks, a variable's scope is plain.
     "quotients": share_reciprocals,
+    "sectors": fill_sectors,
     "hoist": hoist_invariants,
 }
 """Each takes the body of one kernel, in one variant, a step nearer to machine code."""
@@ -178,10 +180,12 @@ _CPU_REWRITES = (
 _START = ("partition", "grid", "vectorize", "slide")
 _GPU_START = (*_START, "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
-_GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "quotients", "hoist")
+_GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "quotients")
 RECIPES: dict[TargetName, Recipe] = {
-    "cuda": Recipe("gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, "dots", "conversions", *_GPU_FINISH)),
-    "amdgcn": Recipe("gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, *_GPU_FINISH)),
+    "cuda": Recipe(
+        "gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, "dots", "conversions", *_GPU_FINISH, "sectors", "hoist")
+    ),
+    "amdgcn": Recipe("gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, *_GPU_FINISH, "hoist")),
     "cpu": Recipe(
         "cpu",
         _CPU_REWRITES,

@@ -96,8 +96,9 @@ def test_a_file_gives_its_shape_and_its_contents():
 
 
 @pytest.mark.parametrize("sizes", [[], ["G=4096", "S=4096", "T=4096"], ["G=4096", "S=4096", "T=1024"]])
-def test_a_concatenation_is_not_fine(sizes):
-    text = vecc("explain", ML / "concatenate.vp", *sizes).stdout
+def test_a_row_that_is_much_of_it_edge_is_not_fine(sizes):
+    program = "a: In[f16, G, S]\nb: In[f16, T]\no: Out[f16, G, S + T]\no[g, s] = clamp_edges(a)[g, s] + b[0]\n"
+    text = vecc("explain", "-", *sizes, stdin=program).stdout
     share = int(re.search(r"(\d+)% on edges", text)[1])
     assert "fine" not in text and share == pytest.approx(20 if "T=1024" in sizes else 50, abs=6)
 

@@ -93,6 +93,9 @@ class Op(IntEnum):
     DOT2 = auto()  # u32 (a, b, c): c plus the products of the two unsigned halves of a and the low two bytes of b
     DOT4_SIGNED = auto()  # the same two, with the bytes of b signed
     DOT2_SIGNED = auto()
+    # u32 (vector, is second): the vector of the warp's lane before a second, or after a first, if that lane is running
+    # and of the other kind; else the thread's own. A machine may also give every thread of a warp its own
+    TRADE = auto()
     QUOTIENTS = auto()  # f32 (vector, scalar, 1 / that scalar): each lane divided by the scalar
     ADD_ERROR = auto()  # f32 (a, b): what rounding takes from a + b, exactly if |a| >= |b|; 0 if the sum is not finite
     ALL = auto()  # (vector of bools); whether every lane is true

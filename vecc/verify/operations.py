@@ -179,6 +179,7 @@ RULES = (
     ),
     # What the language has no name for.
     Rule((Op.ADD_ERROR,), _of(F32), _own(2), forms=between(Form.LANES)),
+    Rule((Op.TRADE,), _of(U32), lambda n: [n.type, BOOL], forms=_MACHINE),
     Rule((Op.QUOTIENTS,), _of(F32), lambda n: [n.type, F32, F32], forms=_MACHINE),
     Rule((Op.VECTOR,), lambda n: n.type.lanes > 1, lambda n: [n.type.element] * n.type.lanes, forms=_MACHINE),
     Rule((Op.EXTRACT,), _has_its_lane, lambda n: [_first(n)], int, _MACHINE),

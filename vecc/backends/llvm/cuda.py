@@ -67,6 +67,20 @@ class Cuda(Gpu):
         every_lane, last_lane = word.like(-1), word.like(31)
         return word.code.call("llvm.nvvm.shfl.sync.bfly.i32", U32, every_lane, word, word.like(distance), last_lane)
 
+    def trade(self, words: Value, is_second: Value) -> Value:
+        """Only whole warps trade: ptxas puts several instructions around each shuffle whose mask is no constant."""
+        code = words.code
+        running, before = code.call("llvm.nvvm.activemask", U32), code.block
+        every_lane, last_lane = running.like(-1), running.like(31)
+        with code.when(running.equals(every_lane)):
+            lane = code.call("llvm.nvvm.read.ptx.sreg.laneid", U32)
+            seconds = code.call("llvm.nvvm.vote.ballot.sync", U32, every_lane, is_second)
+            pairs = ~seconds & seconds >> 1  # A bit for the first lane of each.
+            source = lane + (pairs >> lane & 1) - (pairs << 1 >> lane & 1)
+            shuffle = partial(code.call, "llvm.nvvm.shfl.sync.idx.i32", U32, every_lane)
+            traded, end = code.lanewise(lambda word: shuffle(word, source, last_lane), words), code.block
+        return code.phi((words, before), (traded, end))
+
     def half_operations(self, element: Type) -> Collection[Op]:
         if self.sm < 80:
             return _HALF_ARITHMETIC | COMPARISONS if element is F16 else ()

@@ -42,6 +42,10 @@ class InstructionSet(ABC):
         """C's `fmod`, which is exact."""
         return a.binary("frem", b)
 
+    def trade(self, words: Value, is_second: Value) -> Value:
+        """`Op.TRADE`, on a machine where no other lane is known to be running."""
+        return words
+
     def packed(self, op: Op, *args: Value) -> Value:
         """PERMUTE or a dot product."""
         a, b, result = args[0], args[1], args[-1]

@@ -17,6 +17,8 @@ from vecc.schedule.auto.rules import Situation
 _WORD_BYTES, _SHARED_VECTOR_BYTES = 4, 16
 _LONGEST_GAP = 4
 """A wide load reaches over gaps of up to so many elements."""
+_TRADING = 45
+"""Instructions with which two threads trade a vector."""
 RANDOM_CONFLICTS = 3.5
 """The most threads of a warp that meet in one of 32 banks, if each picks any."""
 
@@ -58,8 +60,18 @@ def instructions_for(access: Access, share: Share, is_shared: bool, situation: S
     )
     sectors = units_touched(across_warp, width, SECTOR_BYTES, is_aligned)
     lines = units_touched(across_warp, width, LINE_BYTES, is_aligned)
+    if width == _SHARED_VECTOR_BYTES and length == 3 * width and not is_shared and _is_traded(access, share, situation):
+        sectors, shifts = sectors / 2, shifts + _TRADING * rows
     cycles = max(_bank_turns(access, across_warp, width, is_shared), 0 if is_shared else lines / gpu.l1_lines_per_cycle)
     return Instructions(count, words, shifts, rows, sectors, lines, cycles)
+
+
+def _is_traded(access: Access, share: Share, situation: Situation) -> bool:
+    """It follows `lower/gpu/sectors.py`."""
+    reads = {each.array: each for each in share.placed.body.accesses if not each.is_write}.values()
+    streams = [each for each in reads if not any(motion.scattered_by for motion in each.motions)]
+    read_bytes, written_bytes = (sum(prod(a.shape) * a.type.bytes for a in each) for each in (streams, [access]))
+    return access.is_write and situation.target.sm > 0 and read_bytes < 0.8 * written_bytes
 
 
 def _share_of_box(access: Access, runs: list[Run]) -> float:
