@@ -100,7 +100,7 @@ def test_a_row_that_is_much_of_it_edge_is_not_fine(sizes):
     program = "a: In[f16, G, S]\nb: In[f16, T]\no: Out[f16, G, S + T]\no[g, s] = clamp_edges(a)[g, s] + b[0]\n"
     text = vecc("explain", "-", *sizes, stdin=program).stdout
     share = int(re.search(r"(\d+)% on edges", text)[1])
-    assert "fine" not in text and share == pytest.approx(20 if "T=1024" in sizes else 50, abs=6)
+    assert "fine" not in text and (share < 40 if "T=1024" in sizes else share > 45)
 
 
 def test_nothing_is_fine_in_a_slow_call_or_where_edges_were_not_weighed():

@@ -96,7 +96,7 @@ class Box(Ranges):
         """Each choice of the lesser or the greater of two indices as a `min` or `max`, whose range is easy to find."""
 
         def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
-            if node.op is Op.SELECT and node.type is I64 and node.level < DATA_LEVEL:
+            if node.op is Op.SELECT and node.type is I64 and node.level < DATA_LEVEL and not _goes_round(node):
                 condition, a, b = args
                 if_true, if_false = (assuming(self.known, [condition], holds) for holds in (True, False))
                 for pick, lesser, greater in ((minimum, a, b), (maximum, b, a)):
@@ -181,6 +181,11 @@ class Box(Ranges):
 
     def _width(self, found: Interval) -> int:
         return _greatest(self.known, found.high.minus(found.low))
+
+
+def _goes_round(choice: Expr) -> bool:
+    """A wrapped or mirrored index may be the lesser of its two sides, but as a `min` it is no longer recognised."""
+    return choice.args[0].op is Op.LIKELY and any(node.op is Op.MOD for node in walk([choice.args[2]]))
 
 
 def _footprint(known: Knowledge, lows: Sequence[Poly], highs: Sequence[Poly]) -> Footprint:
