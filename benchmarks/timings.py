@@ -11,11 +11,12 @@ from statistics import geometric_mean, median
 
 import numpy as np
 
+import vecc
 from benchmarks.emulate import emulate
 from benchmarks.launches import vecc_contender
 from benchmarks.markdown import figure, table, verdict
 from benchmarks.processes import Sandbox
-from benchmarks.workloads import WORKLOADS, Case
+from benchmarks.workloads import ROOT, WORKLOADS, Case
 
 _KERNELS = [WORKLOADS["saxpy"], WORKLOADS["blur"]]
 _VECC, _COMPILE_ONE = ("-m", "vecc"), ("-m", "benchmarks.compile_one")
@@ -26,7 +27,7 @@ Row = tuple[str, str, str, str]
 def section() -> str:
     with tempfile.TemporaryDirectory() as folder:
         sandbox = Sandbox(Path(folder))
-        rows = [*_compiling(sandbox), _help(sandbox), *_scaling(sandbox), _emulator(), _warm_call()]
+        rows = [*_compiling(sandbox), _help(sandbox), *_scaling(sandbox), _emulator(), *_warm_calls()]
     return table(["what", "measured", "target", "verdict"], rows)
 
 
@@ -120,9 +121,15 @@ def _emulator() -> Row:
     return "the emulator, checks on", measured, f"at least {least} million", verdict(rate >= least)
 
 
-def _warm_call() -> Row:
-    saxpy, calls, most = WORKLOADS["saxpy"].pipeline.on("cpu"), 2000, 20
+def _warm_calls() -> Iterator[Row]:
+    saxpy, dropout = WORKLOADS["saxpy"].pipeline, vecc.load(ROOT / "testdata" / "workloads" / "ml" / "dropout.vp")
     a, b, out = (np.zeros((4, 16), np.float32) for _ in range(3))
-    times = timeit.repeat(lambda: saxpy(a=a, b=b, out=out), timer=time.process_time, number=calls)
-    each = 1e6 * median(times) / calls
-    return "a warm call on tiny arrays, `cpu` device", f"{figure(each)} µs", f"at most {most} µs", verdict(each <= most)
+    x, seeds = np.zeros(64, np.uint16), iter(range(1 << 62))
+    yield _warm_call("a warm call on tiny arrays, `cpu` device", lambda: saxpy(a=a, b=b, out=out))
+    yield _warm_call("the same for `dropout`, with a new seed and output", lambda: dropout(x=x, seed=next(seeds)))
+
+
+def _warm_call(what: str, call: Callable[[], object]) -> Row:
+    calls, most = 2000, 20
+    each = 1e6 * median(timeit.repeat(call, timer=time.process_time, number=calls)) / calls
+    return what, f"{figure(each)} µs", f"at most {most} µs", verdict(each <= most)

@@ -57,10 +57,10 @@ def test_usual_channel_counts_get_plans_and_only_the_chosen_one_takes_scratch():
 def test_the_commands_take_sizes_and_an_old_baseline_still_compares(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mask.vp").write_text(CHANNELS)
-    assert "otherwise: o_for_any" in vecc("compile", "mask.vp", "H=1000", "W=2000", "C=3").stdout
+    assert "otherwise: o_for_any" in vecc("compile", "mask.vp", "H=1000", "W=2000", "C=3", "--gpu=L40").stdout
     steps = json.loads((tmp_path / "build" / "mask.launch.json").read_text())["steps"]
     assert [(each["name"], each["when"]["text"]) for each in steps] == [("o", "C == 3"), ("o_for_any", "otherwise")]
-    assert "at H=1024 W=2048 C=3" in vecc("explain").stdout
+    assert "for the L40 at H=1024 W=2048 C=3" in vecc("explain").stdout
     assert "--assume 'C == 3'" in vecc("schedule", "mask.vp", "C=3").stdout
 
     vecc("check", "mask.vp", "--baseline", "old.json", "--update")

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from vecc.cli.last_build import DEFAULT_FOLDER, REPORT_SUFFIX
-from vecc.cli.options import compile_options
 from vecc.cli.terminal import print_report
-from vecc.cli.typical_sizes import typical_sizes, with_sizes
+from vecc.cli.typical_sizes import scheduling_options, with_sizes
 from vecc.explain.files import Source, build_pipeline
 from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
@@ -30,8 +29,7 @@ Outputs = dict[str, str | bytes]
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
-@typical_sizes
-@compile_options
+@scheduling_options
 @click.option(
     "-o",
     "--output",

@@ -101,7 +101,7 @@ def command(
     source = Source.read(file)
     wanted = _accesses_to_fix(everything or form != "text", only_costly=bool(assignments) and not why_scalar)
     is_only_widths = why_scalar and form == "text" and gpu is None
-    request = Request(kernel, wanted, sass, findings=True, estimates=not is_only_widths, gpu=gpu)
+    request = Request(kernel, wanted, sass, findings=True, estimates=not is_only_widths, gpu=gpu or options.gpu)
     request = _with_call(request, source, assignments, launch, shared_bytes)
     report = explain(source, options, request, nvcc_flags=nvcc_flags)
     if output:

@@ -33,6 +33,7 @@ def last_compiled(given: Options, keep_target: bool) -> tuple[str, Options]:
             assume=(*map(str, stored["assume"]), *given.assume),
             specialize=given.specialize and bool(stored["specialize"]),
             fast_math=given.fast_math or bool(stored["fast_math"]),
+            gpu=str(stored["gpu"]) if keep_target and "gpu" in stored else None,
             sizes=tuple((str(name), int(value)) for name, value in stored.get("sizes", {}).items()),
             constants=tuple((str(name), int(value)) for name, value in stored.get("constants", {}).items()),
         )

@@ -5,8 +5,7 @@ from __future__ import annotations
 import click
 from msgspec.structs import replace
 
-from vecc.cli.options import compile_options
-from vecc.cli.typical_sizes import typical_sizes, with_sizes
+from vecc.cli.typical_sizes import scheduling_options, with_sizes
 from vecc.files import display_name, read_pipeline
 from vecc.sources import TextSource
 from vecc.targets import Options
@@ -14,8 +13,7 @@ from vecc.targets import Options
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
-@typical_sizes
-@compile_options
+@scheduling_options
 def command(file: str, assignments: dict[str, str], options: Options) -> None:
     """Print the schedule of the pipeline FILE, in a form that can be pasted at its end.
 

@@ -3,22 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import wraps
+from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from vecc.cli.assignments import parse_assignments, read_values
-from vecc.cli.options import Callback
+from vecc.cli.options import Callback, compile_options
 from vecc.ir.errors import Error
 from vecc.sources import TextSource
 from vecc.targets import Options
 
 
-def typical_sizes(callback: Callback) -> Callback:
-    """Adds them as `assignments`."""
+def scheduling_options(callback: Callback) -> Callback:
+    """Adds them as `assignments`, and the options of `compile_options` and --gpu as `options`."""
+
+    @wraps(callback)
+    def with_gpu(*, gpu: str | None, options: Options, **others: Any) -> None:
+        callback(options=for_gpu(options, gpu), **others)
+
+    option = click.option("--gpu", metavar="GPU", help="The GPU to schedule for, such as H100. It brings its arch.")
     argument = click.argument(
         "assignments", nargs=-1, metavar="[NAME=VALUE]...", callback=lambda _, __, given: parse_assignments(given)
     )
-    return argument(callback)
+    return argument(compile_options(option(with_gpu)))
+
+
+def for_gpu(options: Options, gpu: str | None) -> Options:
+    if gpu is None:
+        return options
+    from vecc.explain.estimates.gpus import target_for
+
+    is_arch_chosen = click.get_current_context().params["arch"] is not None
+    return replace(options, target=target_for(gpu, options.target, is_arch_chosen), gpu=gpu)
 
 
 def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, str]) -> Options:

@@ -92,6 +92,7 @@ def _options(options: Options) -> Json:
         "specialize": options.specialize,
         "fast_math": options.fast_math,
         **({"sizes": dict(options.sizes), "constants": dict(options.constants)} if options.sizes else {}),
+        **({"gpu": options.gpu} if options.gpu else {}),
     }
 
 
