@@ -21,7 +21,7 @@ _FURTHEST = 2**52
 def with_padded_copy(
     source: str, host: str, stages: Sequence[Stage], schedule: Schedule
 ) -> tuple[list[Stage], Stage] | None:
-    """The stages, with the one that makes the copy before the first that reads it; and that one.
+    """The stages, with the one that makes the copy before the first function that reads it; and that one.
 
     None if they read no edges of the function `source`. Reads with other edges than the first keep to the original.
     """
@@ -38,7 +38,8 @@ def with_padded_copy(
     assignment = Assignment(Ref(copy, 0, 1, copy.span), point, _value(first, point))
     copier = Stage(StageName(copy.name), tuple(zip(point, range(len(point)), strict=True)), (), (assignment,))
     changed = _reading(copy, reads, stages)
-    position = next(n for n, stage in enumerate(stages) if changed[n] is not stage)
+    readers = {old.array for old, new in zip(stages, changed, strict=True) if new is not old}
+    position = next(n for n, stage in enumerate(stages) if stage.array in readers)
     return [*changed[:position], copier, *changed[position:]], copier
 
 

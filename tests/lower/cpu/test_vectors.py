@@ -12,9 +12,21 @@ from vecc.backends import emit
 from vecc.driver import compile_source
 from vecc.explain.files import Source, build_pipeline
 from vecc.ir.stmt import Load, Store
+from vecc.sources import TextSource
+from vecc.targets import Options, find_target
 
 NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in PIPELINES.glob("*/*.vp") if "refused" not in path.name)
 TOLERANCES = {"bench/row_sum": 1e-4, "apps/softmax": 1e-2, "apps/layer_norm": 4e-3, "apps/matvec": 2e-3}
+
+ENDS = {
+    "in place": "a: InOut[i16, H, W]\na[y, x] = 3 * a[y, x] + i16(x)",
+    "sum": "a: In[i32, H, W]\nout: Out[i32, H]\nout[y] = i32(sum(a[y, k] * i32(k) for k in range(W)))",
+    "position": "a: In[f32, H, W]\nout: Out[i64, H]\nout[y] = argmax(a[y, k] for k in range(W))",
+    "channels": "a: In[u8, H, W, 3]\nout: Out[i64, H, 3]\nout[y, c] = sum(a[y, k, c] for k in range(W))",
+    "joined": "a: In[i16, H, S]\nb: In[i16, H, W]\nout: Out[i16, H, S + W]\n"
+    "out[y, x] = a[y, x] if x < S else b[y, x - S]",
+    "rolled": "a: In[u8, H, W]\nout: Out[u8, H, W]\nout[y, x] = a[y, (x + W // 3) % W]",
+}
 
 
 def sizes(height, width):
@@ -95,8 +107,8 @@ def test_channels_share_their_loads_and_a_transpose_moves_squares():
 
 @needs_x86
 def test_a_row_is_summed_in_four_vectors():
-    in_the_loop, carries, totals, fold = 4, 4 + 1, 4, 3
-    assert instructions("bench/row_sum").count("vaddps") == in_the_loop + carries + totals + fold
+    in_the_loop, at_the_end, carries, totals, fold = 4, 1, 4 + 1 + 1, 4, 3
+    assert instructions("bench/row_sum").count("vaddps") == in_the_loop + at_the_end + carries + totals + fold
 
 
 @needs_x86
@@ -111,3 +123,16 @@ def test_the_report_tells_vectors_from_gathers():
     lookup = "src: In[u8, W]\nlut: In[f32, 256]\nout: Out[f32, W]\nout[x] = lut[src[x]] + 1"
     assert main_loads(lookup)["lut"] == ("gathered", {"data-dependent"})
     assert main_loads("field/swizzled_table")["src"][1].isdisjoint({"base-alignment", "stride-alignment"})
+
+
+@pytest.mark.parametrize("name", ENDS)
+def test_rows_of_any_length_are_right_at_their_ends_and_seams(name):
+    options = Options(find_target("cpu"), sizes=(("H", 64), ("W", 256), ("S", 256)))
+    pipeline = vecc.Pipeline(TextSource("test.vp", ENDS[name]), options, "cpu")
+    for width in (0, 1, 7, 8, 15, 16, 17, 63, 64, 65, 100, 131):
+        assert_agrees(pipeline, {"H": 3, "W": width, "S": 77 - width // 2}, "odd", device="cpu")
+
+
+@needs_x86
+def test_both_sides_of_a_seam_are_vectors():
+    assert {each.partition("x")[2] for each in main_path(ENDS["joined"], Load)} == {"16"}

@@ -56,8 +56,19 @@ def _small_expm1(r: Value) -> Value:
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """`p` and `k` with `exp(x) = (1 + p) * 2**k`."""
     whole, k = _nearest(x * (1 / _LN2))
-    r = whole.apply("fmuladd", _LN2_HIGH - _LN2, whole.apply("fmuladd", -_LN2_HIGH, x))
-    return _small_expm1(r), k
+    return _expm1_of_rest(x, whole), k
+
+
+def _expm1_of_rest(x: Value, whole: Value) -> Value:
+    """Of `x - whole * log(2)`."""
+    return _small_expm1(whole.apply("fmuladd", _LN2_HIGH - _LN2, whole.apply("fmuladd", -_LN2_HIGH, x)))
+
+
+def exp_by_scaling(x: Value, scaled: Callable[[Value, Value], Value]) -> Value:
+    """The same bits as `_exp`, for a machine that multiplies by a power of two in one instruction."""
+    x = _clamp(x, -105, 89)
+    whole = (x * (1 / _LN2)).apply("roundeven")
+    return scaled(_expm1_of_rest(x, whole) + 1, whole)
 
 
 def _exp(x: Value) -> Value:

@@ -10,29 +10,33 @@ from math import gcd
 
 from msgspec.structs import replace
 
+from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.period import period
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import as_inequality, nonnegative, simplify
-from vecc.ir.build import add, all_of, ceildiv, clamp, conjuncts, le, lt, maximum, minimum, mul, select, sub
+from vecc.ir.build import add, ceildiv, clamp, conjuncts, le, lt, maximum, minimum, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, ONE, ZERO, Expr, Op, variables, walk
-from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Stmt, Write, all_operands, statements, substitute_in
+from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Stmt, all_operands, substitute_in
 from vecc.lower.context import Context
+from vecc.lower.cpu.row_ends import cover_row_end, outer_writes, short_lanes
 from vecc.lower.cpu.usual_lanes import with_usual_case
-from vecc.lower.edges.interior import find_interior, solve_for, tightest, without_term
+from vecc.lower.edges.interior import Lanes, find_interior, solve_for, tightest, without_term
+from vecc.lower.edges.partition import as_scalars
+from vecc.lower.edges.seams import Seams
 from vecc.lower.edges.spread import Vectors, edge_of
+from vecc.lower.storage import position_in_row
 
 
 def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
-    """The two loops of a row: one over its vectors, and one over the elements before and after them.
+    """The loops of a row: one over its vectors, and one over the elements before and after them.
 
     A vector starts at element `step * counter`. The step is the vector's length if vectors cannot overlap. Otherwise it
     is as small as it can be with each `x % n` in the body still a constant, so that the last vector ends near the row's
     end.
     """
     lanes, counter, extent = vectors.lanes, vectors.number, vectors.extent
-    preconditions = find_interior(substitute_in(vectors.body, {vectors.shift: ZERO}), known).preconditions
-    overlaps = not preconditions and _can_repeat(vectors.body)
+    overlaps = _can_repeat(vectors.body)
     step = gcd(lanes, period(all_operands(vectors.body), vectors.shift)) if overlaps else lanes
     longest = max(known.range(extent)[1], 1)
     known = known.copy()
@@ -40,7 +44,7 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
     known.ranges[counter] = (0, most)
     interior = substitute_in(vectors.body, {counter: ZERO, vectors.shift: mul(step, counter)})
 
-    found = find_interior(interior, known)
+    found = find_interior(interior, known, whole=_inside_stored_row(interior, known))
     whole = known.poly(simplify(sub(extent, add(mul(step, counter), lanes)), known))
     inequalities = [whole, *found.tails, *found.edges, *found.masks, *found.clamps]
     limits = tightest([inequality for inequality in inequalities if _is_linear_in(counter, inequality)])
@@ -48,27 +52,48 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
 
     first, last, trips, covered = map(context.fresh, ("first", "last", "vectors", "covered"))
     trip, edge_number, element = map(context.fresh, ("vector", "edge", "element"))
-    stride, has_vectors = lanes // step, all_of([le(first, highest), *preconditions])
-    in_range = (le(0, counter), le(counter, most))
-    facts = (*in_range, *(nonnegative(limit, known) for limit in limits), *dict.fromkeys(preconditions))
+    stride, has_vectors = lanes // step, le(first, highest)
+    facts = (le(0, counter), le(counter, most), *(nonnegative(limit, known) for limit in limits))
     position = Let(counter, minimum(add(first, mul(stride, trip)), last))
-    edge = edge_of(vectors, element, preconditions)
+    interior = _with_seams(interior, vectors.lane, assuming(known, facts))
+    # The clamps to constants change no value. They show the region analysis how far a tile's reads can reach.
+    in_vectors = (
+        Let(first, maximum(lowest, 0)),
+        Let(last, clamp(highest, 0, most)),
+        Let(trips, select(has_vectors, add(ceildiv(sub(last, first), stride), 1), 0)),
+        Let(covered, select(has_vectors, add(mul(step, sub(last, first)), lanes), 0)),
+        For(trip, ZERO, trips, ONE, (position, Marked("main", (), with_usual_case(interior, known, context), facts))),
+    )
+    edge = edge_of(vectors, element, ())
+    if limits == [whole] and not overlaps and (short := short_lanes(vectors, known)):
+        too_short = For(element, ZERO, select(lt(extent, short), extent, 0), ONE, (edge,), most_trips=short - 1)
+        return *in_vectors, cover_row_end(vectors, short, covered, known, context), too_short
+
     start, stop = _guarded_range(edge, element, extent, known)
     before = maximum(sub(minimum(mul(step, first), stop), start), 0)
     after = maximum(add(mul(step, first), covered), start)
     outside = add(edge_number, select(lt(edge_number, before), start, sub(after, before)))
     count = sub(extent, covered) if (start, stop) == (ZERO, extent) else add(before, maximum(sub(stop, after), 0))
     edges = For(edge_number, ZERO, count, ONE, (Let(element, clamp(outside, 0, longest - 1)), edge))
-    only_row_end = not preconditions and limits == [whole]
-    # The clamps to constants change no value. They show the region analysis how far a tile's reads can reach.
-    return (
-        Let(first, maximum(lowest, 0)),
-        Let(last, clamp(highest, 0, most)),
-        Let(trips, select(has_vectors, add(ceildiv(sub(last, first), stride), 1), 0)),
-        Let(covered, select(has_vectors, add(mul(step, sub(last, first)), lanes), 0)),
-        For(trip, ZERO, trips, ONE, (position, Marked("main", (), with_usual_case(interior, known, context), facts))),
-        replace(edges, most_trips=lanes - 1) if only_row_end else edges,
-    )
+    return *in_vectors, replace(edges, most_trips=lanes - 1) if limits == [whole] else edges
+
+
+def _inside_stored_row(interior: Block, known: Knowledge) -> Poly | None:
+    """It is 0 or more where all lanes are inside the row that they store. A chunk or a tile is only a part of it."""
+    for write in outer_writes(interior):
+        if write.site.storage.space == "global" and (
+            sides := position_in_row(write.site.storage, write.indices, known)
+        ):
+            return Lanes(interior, known).worst(le(0, sides[1]))
+    return None
+
+
+def _with_seams(interior: Block, lane: Expr, known: Knowledge) -> Block:
+    """The one vector in which the reads change is scalars, which are far less code than lanes with a mask each."""
+    split = Seams(interior, lane, known).split(realigns=False)
+    if split is not interior and isinstance(test := split[0], If) and test.otherwise:
+        return (replace(test, otherwise=as_scalars(test.otherwise)),)
+    return split
 
 
 def _guarded_range(edge: Stmt, element: Expr, extent: Expr, known: Knowledge) -> tuple[Expr, Expr]:
@@ -96,11 +121,8 @@ def _guarded_range(edge: Stmt, element: Expr, extent: Expr, known: Knowledge) ->
 
 def _can_repeat(body: Block) -> bool:
     """Whether running it twice is harmless: it accumulates nothing, and reads nothing that it writes."""
-    inside = list(statements(body))
-    own = {stmt.storage for stmt in inside if isinstance(stmt, Allocate)}
-    writes = [stmt for stmt in inside if isinstance(stmt, Write) and stmt.site.storage not in own]
     read = {node.site.storage for node in walk(all_operands(body)) if node.op is Op.READ}
-    return not any(write.combine or write.site.storage in read for write in writes)
+    return not any(write.combine or write.site.storage in read for write in outer_writes(body))
 
 
 def _is_linear_in(counter: Expr, inequality: Poly) -> bool:

@@ -17,7 +17,7 @@ from vecc.analysis.bounds.boxes import Box
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import as_inequality, simplify, simplify_node, without_quotient
-from vecc.ir.build import all_of, ceildiv, conjuncts, eq, floordiv, le, likely, lt, maximum, minimum, mod
+from vecc.ir.build import all_of, ceildiv, conjuncts, floordiv, le, likely, lt, maximum, minimum
 from vecc.ir.edges import is_inside
 from vecc.ir.expr import (
     DATA_LEVEL,
@@ -68,8 +68,6 @@ class Interior(Struct):
     """All lanes read, and none takes the value that stands in beyond an edge."""
     others: list[Expr] = field(default_factory=list)
     """Likely conditions that are no inequalities, written out for each lane."""
-    preconditions: list[Expr] = field(default_factory=list)
-    """Launch formulas under which a vector's lanes agree on what to read, such as `half % 4 == 0` for `x < half`."""
 
     def worth_testing(self, known: Knowledge, target: Target) -> list[Poly]:
         """The conditions to branch on, where `known` already assumes the tails.
@@ -234,20 +232,8 @@ class _InteriorSearch(Lanes):
         for part in filter(self.varies, conjuncts(predicate)):
             tests = (lt(*part.args), lt(*part.args[::-1])) if part.op is Op.NE else (part,)
             settled = [test for test in tests if self._is_near_an_end(test) and self._require(test, self.found.edges)]
-            if not settled:
-                agree = False
-                self._require_whole_vectors(part)
+            agree &= bool(settled)
         return agree
-
-    def _require_whole_vectors(self, condition: Expr) -> None:
-        """Lanes agree on `x < half` if `half` is a whole number of vectors."""
-        poly = as_inequality(condition, self.known) if condition.level < DATA_LEVEL else None
-        lanes = [(lane, step) for lane in self.vector if poly and abs(step := poly.coefficient(lane)) == 1]
-        if poly and len(lanes) == 1:
-            (lane, step), count = lanes[0], self.counts[lanes[0][0]]
-            late, threshold = poly.partition(lambda monomial, _: monomial[0].level > LAUNCH_LEVEL)
-            if threshold.terms and self.known.congruence(late.minus(Poly.atom(lane).scaled(step))).divisor % count == 0:
-                self.found.preconditions.append(eq(mod(threshold.shifted(step < 0).expr(), count), 0))
 
     def _is_boundary(self, condition: Expr, at_any_distance: bool = False) -> bool:
         """Whether it fails only near the start or the end of a row."""

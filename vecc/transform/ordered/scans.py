@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import is_order_free
 from vecc.ir.errors import Error
+from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
+from vecc.schedule.auto.features.scans import ScanFeatures
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.chunks import in_chunks, why_not_in_chunks
@@ -21,6 +23,7 @@ from vecc.transform.ordered.recurrences import Refusal, Walk
 
 _CHAINS_TO_FILL = 1024
 """As many blocks fill any GPU."""
+_MOST_UNROLLED_STEPS = 16
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 256, 1 << 30
 
 
@@ -39,7 +42,7 @@ def _as_scan(stage: Stage, folding: Folding, schedule: Schedule) -> Stage | None
     if stage.recurrence:
         return stage
     asked = schedule.directive(stage.name, "scan") or schedule.directive(stage.name, "chunk")
-    is_wanted = schedule.target.has_threads and stage.loops and folding.is_free(stage) and not is_order_free(stage)
+    is_wanted = stage.loops and folding.is_free(stage) and not is_order_free(stage)
     if not asked and not is_wanted:
         return None
     try:
@@ -49,9 +52,17 @@ def _as_scan(stage: Stage, folding: Folding, schedule: Schedule) -> Stage | None
         if asked:
             raise reason.error(show_stage(stage.name), asked) from None
         return None
+    if not asked and not schedule.target.has_threads and not _walks_along_rows(walk.recurrence([]), schedule):
+        return None
     folded = folding.take_definition(stage) if walk.covers_most else []
     folding.replace(stage.name, [scan := walk.recurrence(folded)])
     return scan
+
+
+def _walks_along_rows(scan: Stage, schedule: Schedule) -> bool:
+    """Down columns, a CPU does better to take a row at a time and find the last one in its cache."""
+    features = ScanFeatures(scan, schedule.features)
+    return features.inner_chains <= MAX_CHANNELS and features.steps > _MOST_UNROLLED_STEPS
 
 
 def _in_best_chunks(scan: Stage, schedule: Schedule) -> tuple[Sequence[Stage], list[Directive]]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vecc.backends.llvm.builder import Builder, Value, mangled, select
+from vecc.backends.llvm.cpu.avx512 import joined, parts
 from vecc.backends.llvm.machine import GatherOperands
 from vecc.ir.types import BOOL, I64, U8, U32, U64, Type
 from vecc.targets import Processor
@@ -62,7 +63,7 @@ class _GatherWriter(NamedTuple):
 
     def from_windows(self) -> Value:
         lanes = max(_REGISTER.bytes // self.gather.type.element.bytes, _WINDOW_LANES)
-        return _joined([self._from_window(part) for part in _parts(self.gather.indices, lanes)])
+        return joined([self._from_window(part) for part in parts(self.gather.indices, lanes)])
 
     def _from_window(self, indices: Value) -> Value:
         """If the lanes lie between the first and the last, and those are close, it loads just the bytes between."""
@@ -101,7 +102,7 @@ class _GatherWriter(NamedTuple):
         """The word at each offset in two or four registers."""
         word, lanes = self.gather.type.element, offsets.type.lanes
         if lanes * word.bytes > _REGISTER.bytes:
-            return _joined([self._permuted(table, part) for part in _parts(offsets, _REGISTER.bytes // word.bytes)])
+            return joined([self._permuted(table, part) for part in parts(offsets, _REGISTER.bytes // word.bytes)])
         every_byte = (2**word.bits - 1) // 255
         counting = int.from_bytes(bytes(range(word.bytes)), "little")
         picks = (offsets.to(word) * every_byte + counting).bitcast(U8.vector(lanes * word.bytes))
@@ -118,14 +119,3 @@ class _GatherWriter(NamedTuple):
 def _low_bits(count: Value) -> Value:
     """A count of 64 to 255 gives all of them."""
     return count.code.call("llvm.x86.bmi.bzhi.64", U64, count.like(-1), count)
-
-
-def _parts(vector: Value, count: int) -> list[Value]:
-    lanes = vector.type.lanes
-    return [vector.shuffle(vector, range(at, min(at + count, lanes))) for at in range(0, lanes, count)]
-
-
-def _joined(parts: Sequence[Value]) -> Value:
-    while len(parts) > 1:
-        parts = [a.shuffle(b, range(2 * a.type.lanes)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]

@@ -21,6 +21,7 @@ from math import copysign
 
 from vecc.backends.llvm import library, maths
 from vecc.backends.llvm.builder import Builder, ModuleText, Value, ascii_name, select
+from vecc.backends.llvm.cpu import avx512
 from vecc.backends.llvm.cpu.gathers import write_gather
 from vecc.backends.llvm.cpu.polls import WATCHER, Polls
 from vecc.backends.llvm.cpu.stack import call_on_own_stack, large_frames
@@ -46,6 +47,7 @@ class Cpu(LlvmMachine):
         super().__init__(options)
         self.triple = library.host_triple()
         self.processor = processor(options.target.arch)
+        self._has_avx512 = "+avx512bw" in self.processor.features
         converts_f16 = "+f16c" in self.processor.features or not self.triple.startswith("x86")
         self.soft_floats = frozenset((BF16,) if converts_f16 else (BF16, F16))
         self.address_spaces = dict.fromkeys(("global", "constant", "shared", "register"), 0)
@@ -131,6 +133,8 @@ class Cpu(LlvmMachine):
             return pick(limit, other)
         if op is Op.MAX and limit.known == 0 and copysign(1, limit.known) > 0:
             return pick(limit, other + 0)  # the sum is never -0
+        if self._has_avx512 and avx512.fills_registers(a):
+            return avx512.extreme(op, a, b)
         one, another = pick(a, b).bits(), pick(b, a).bits()
         if op is Op.MIN:
             return (one | another).bitcast(a.type)
@@ -139,6 +143,8 @@ class Cpu(LlvmMachine):
 
     def math(self, function: str, *args: Value) -> Value:
         code = args[0].code
+        if function == "exp" and self._has_avx512 and avx512.fills_registers(args[0]):
+            return maths.exp_by_scaling(args[0], avx512.scaled)
         return maths.inline(function, *args) or code.lanewise(partial(code.call, function, args[0].type.element), *args)
 
     def compile(self, llvm_ir: str, text: ModuleText) -> tuple[str, bytes | None]:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from vecc.ir.stage import Leaf
 from vecc.schedule.auto.choice import ChosenLoops
+from vecc.schedule.auto.cpu.cuts import CUTTERS
 from vecc.schedule.auto.cpu.generators import choose_for_reduction, row_totals
 from vecc.schedule.auto.cpu.predict import predict_seconds
 from vecc.schedule.auto.cpu.predict.nesting import STRAIGHT
+from vecc.schedule.auto.cpu.scans import rows_of_scans
 from vecc.schedule.auto.cpu.updates import atomic_updates, side_by_side, wants_atomics
 from vecc.schedule.auto.cpu.vectors import vectors_along_rows
 from vecc.schedule.auto.rules import Prices, Rules
@@ -30,4 +32,6 @@ RULES = Rules(
     _is_tile,
     FAMILIES,
     predict_seconds,
+    cutters=CUTTERS,
+    for_scans=rows_of_scans,
 )

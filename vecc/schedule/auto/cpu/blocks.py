@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import inf
+from typing import Literal
 
 from msgspec import Struct
 
 from vecc.analysis.stages.dependence import is_formula_loop
-from vecc.analysis.stages.reads import constant_count, free_variables, reads_along
+from vecc.analysis.stages.reads import free_variables
 from vecc.analysis.stages.rows import row_starts
-from vecc.ir.expr import DATA_LEVEL, Expr, variables
-from vecc.ir.pipeline import Loop
+from vecc.ir.expr import Expr
+from vecc.ir.pipeline import Binding, Loop
 from vecc.ir.stage import Stage, outermost_reductions
 from vecc.ir.staged import TileSize
 from vecc.schedule.auto.choice import ChosenLoops, part_of
@@ -20,10 +21,12 @@ from vecc.schedule.auto.cpu.roles import ParallelLoops
 from vecc.schedule.auto.rules import Situation
 
 Name = Expr | str
+Placement = Literal["inside", "around each row", "around all rows"]
+"""Of an update's ordered loops."""
 
 _SCAN_BYTES = 4096
 """How much of each row a block takes through an update that runs down columns."""
-_MOST_UNROLLED = 32
+_SHORT_AXIS = 32
 
 
 def tile_loop(x: Expr) -> str:
@@ -37,6 +40,7 @@ class BlockLoops(Struct):
     x: Expr
     situation: Situation
     choice: ChosenLoops
+    placement: Placement = "inside"
 
     def add(self, lanes: int, copied: Expr | None, count: int, tile: TileSize | None, in_lanes: bool) -> None:
         """From the outside in: blocks, the loops within a block, `x`, `count` values of `copied`, lanes, channels."""
@@ -54,6 +58,14 @@ class BlockLoops(Struct):
         self._order([*blocks, *within, self.x], copies, lane, in_lanes)
         if self.situation.is_root:
             self._on_blocks(blocks)
+
+    def _loops_around_row(self) -> int | None:
+        """Only these can go on blocks, each of which would otherwise work out again what a row's points share."""
+        stage, shared = self.stage, []
+        for n, level in enumerate(stage.nest if stage.by_rows else ()):
+            if isinstance(level, Binding) and outermost_reductions([level.value]):
+                shared.append(len(stage.pure) + sum(isinstance(each, Loop) for each in stage.nest[:n]))
+        return min([*row_starts(stage), *shared], default=None)
 
     def _is_y(self, variable: Expr) -> bool:
         return variable is self.loops.outer[-1]
@@ -74,14 +86,24 @@ class BlockLoops(Struct):
         if tile:
             self.choice.add("split", x, tile_loop(x), x, tile[1])
             return [tile_loop(x)], [*around]
-        if row_starts(self.stage):
+        if (count := self._loops_around_row()) is not None:
             loops = [*(variable for variable, _ in self.stage.pure), *(loop.variable for loop in self.stage.loops)]
-            count = min(loops.index(each) for each in (*around, loops[row_starts(self.stage)[0]]))
+            count = min([count, *map(loops.index, around)])
             return [*loops[:count]], [*loops[count : loops.index(x)]]
+        if self.placement == "around all rows":
+            return self._around_rows(outer, around)
         if self.situation.is_root and (chunk := self._chunk()):
             self.choice.add("split", x, part_of(x, "chunk"), x, chunk)
             return [*outer, part_of(x, "chunk")], [*around]
         return [*outer], [*around]
+
+    def _around_rows(self, outer: Sequence[Expr], around: Sequence[Name]) -> tuple[list[Name], list[Name]]:
+        """Each core takes a share of the rows, and goes through all the steps for that share."""
+        *others, y = outer
+        body = self.situation.features.body(self.stage)
+        rows = -(-body.extents[body.variables.index(y)] // self.situation.target.cores)
+        self.choice.add("split", y, part_of(y, "chunk"), y, min(rows, ROW_CHUNK))
+        return [*others, part_of(y, "chunk")], [*around, y]
 
     def _split_off(self, variable: Expr, part: str, factor: int, **options: str) -> list[Name]:
         """The new inner loop, unless the factor is too small to make one."""
@@ -116,18 +138,16 @@ class BlockLoops(Struct):
         return chunk if is_local and self.loops.extents.get(self.x, inf) > chunk else None
 
     def _loops_around(self) -> list[Loop]:
-        """An update's ordered loops go around the row if they walk down columns, and not inside each vector."""
-        stage, parallel = self.stage, (*self.loops.outer, self.x, self.loops.channel)
-        ordered = [loop for loop in stage.loops if loop.variable not in parallel]
-        if stage.by_rows:
-            return ordered
-        is_plain = all(map(is_formula_loop, ordered)) and list(stage.nest[: len(stage.loops)]) == stage.loops
-        moving = {variable for call in reads_along(stage.calls(), self.x) for variable in variables(*call.args[:-1])}
-        from_data = any(index.level >= DATA_LEVEL for index in stage.assignments[0].indices)
-        walks_down = any(loop.variable in moving and (constant_count(loop) or inf) > _MOST_UNROLLED for loop in ordered)
-        return ordered if is_plain and walks_down and not from_data else []
+        return ordered_loops(self.stage, self.loops) if self.placement != "inside" or self.stage.by_rows else []
+
+
+def ordered_loops(stage: Stage, loops: ParallelLoops) -> list[Loop]:
+    """Those of an update, if they can go around its rows."""
+    ordered = [loop for loop in stage.loops if loop.variable not in (*loops.outer, loops.x, loops.channel)]
+    is_plain = all(map(is_formula_loop, ordered)) and list(stage.nest[: len(stage.loops)]) == stage.loops
+    return ordered if is_plain or stage.by_rows else []
 
 
 def is_whole_in_tile(loops: ParallelLoops, variable: Expr) -> bool:
     """Whether it is so short that each tile has all its values, as it has all of an image's planes."""
-    return loops.extents.get(variable, inf) <= _MOST_UNROLLED
+    return loops.extents.get(variable, inf) <= _SHORT_AXIS

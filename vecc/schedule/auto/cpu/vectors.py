@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from math import gcd, inf, lcm
+from math import gcd, inf, lcm, prod
 from typing import NamedTuple
 
 from vecc.analysis.index.period import period
@@ -12,7 +12,7 @@ from vecc.analysis.stages.reads import free_variables, reads_along, row_axis, un
 from vecc.ir.expr import Expr, Op, variables, walk
 from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops
-from vecc.schedule.auto.cpu.blocks import BlockLoops
+from vecc.schedule.auto.cpu.blocks import BlockLoops, Placement, ordered_loops
 from vecc.schedule.auto.cpu.generators import generator_loops
 from vecc.schedule.auto.cpu.predict.prices import price_of
 from vecc.schedule.auto.cpu.predict.widths import usual_bytes
@@ -20,6 +20,7 @@ from vecc.schedule.auto.cpu.roles import MOST_NODES, USUAL_NODES, ParallelLoops,
 from vecc.schedule.auto.cpu.updates import takes_atomics
 from vecc.schedule.auto.features.bodies import Body
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.merges import possible_merges
 
 _MOST_LANES = 128
 _MOST_PLANES = 16
@@ -35,10 +36,12 @@ class Shape(NamedTuple):
     lanes: int
     copied: Expr | None = None
     copies: int = 1
+    placement: Placement = "inside"
 
     @property
     def label(self) -> str:
-        return f"{self.lanes} lanes" + (f", {self.copies} of {self.copied.symbol.name}" if self.copied else "")
+        copies = f", {self.copies} of {self.copied.symbol.name}" if self.copied else ""
+        return f"{self.lanes} lanes{copies}" + f", steps {self.placement}" * (self.placement != "inside")
 
 
 def vectors_along_rows(stage: Stage, situation: Situation) -> Iterator[Candidate]:
@@ -55,7 +58,7 @@ def vectors_along_rows(stage: Stage, situation: Situation) -> Iterator[Candidate
         tile = _TRANSPOSE_TILE if shapes.transposed else _GATHER_TILE
     for shape in found:
         choice = ChosenLoops(stage.name, reason=None if in_lanes else STRIDED)
-        BlockLoops(stage, loops, loops.x, situation, choice).add(*shape, tile, in_lanes)
+        BlockLoops(stage, loops, loops.x, situation, choice, shape.placement).add(*shape[:3], tile, in_lanes)
         copied = [each for each in (loops.x, loops.channel, shape.copied) if each]
         generators = generator_loops(stage, situation, copied, shape.lanes * shape.copies * loops.channels)
         yield Candidate(shape.label, (choice, *generators))
@@ -82,7 +85,10 @@ class _Shapes:
         if self.transposed and (side := self._square()) > 1:
             return [Shape(side, self.y, side)]
         widths = self._lane_counts()
-        found = [Shape(lanes) for lanes in widths]
+        placements: list[Placement] = ["inside"]
+        if ordered_loops(self.stage, self.loops) and not self.stage.by_rows:
+            placements += ["around each row", "around all rows"] if self.y else ["around each row"]
+        found = [Shape(lanes, placement=each) for lanes in widths for each in placements]
         for variable, copies, most_nodes in self._copies():
             fitting = [n for n in widths if n * copies * self.loops.channels <= MAX_LANES]
             found += [
@@ -113,7 +119,8 @@ class _Shapes:
     @cached_property
     def _shortest_row(self) -> float:
         """A typical size stands for those down to half of it, and a row that is shorter than a vector is scalars."""
-        return self.loops.extents.get(self.x) or max(self.typical[self.x] // 2, 1)
+        merged = prod(self.typical[each] for each in (self.x, *possible_merges(self.stage)))
+        return self.loops.extents.get(self.x) or max(merged // 2, 1)
 
     def _copies(self) -> Iterator[tuple[Expr, int, int]]:
         """Each outer variable that is worth unrolling, by how much, and the most operations that this may make."""

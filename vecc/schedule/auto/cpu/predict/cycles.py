@@ -128,6 +128,8 @@ class _TripCycles:
 
     def _is_transposed(self, access: Access, pieces: float) -> bool:
         along = _moved_by(access.motions[-1:])
+        if self.stage.recurrence:
+            return pieces > 1 and self.stage.loops[-1].variable in along
         return pieces > 1 and any(self.nesting.copies.get(variable, 1) >= pieces for variable in along)
 
     def _accumulators(self) -> float:
@@ -159,6 +161,9 @@ class _TripCycles:
             is_slow = self.body.reductions[0].type.is_float
             return in_turn * (_LATENCY_CYCLES if is_slow else 1) * any(loop.reduces for loop in innermost)
         roots = tuple(self.stage.expressions())
+        if recurrence := self.stage.recurrence:
+            carries = recurrence.carries
+            return _chain_cycles(tuple(each.following for each in carries), tuple(each.variable for each in carries))
         if any(loop.leaf.axis.ordered for loop in innermost):
             in_turn = prod(loop.extent for loop in nesting.unrolled if loop.leaf.kind is LoopKind.UNROLL)
             return in_turn * _chain_cycles(roots, tuple(running_reads(*roots))) + _THROUGH_MEMORY_CYCLES

@@ -33,8 +33,8 @@ def scalar_columns(placed: Placed, nesting: Nesting) -> float:
 
 
 def _usual_rest(lanes: int) -> float:
-    """Rows are often a whole number of vectors."""
-    return (lanes - 1) / 8
+    """Rows are often a whole number of vectors, and otherwise end in a few short ones."""
+    return (lanes - 1) / 32
 
 
 def _margin(placed: Placed) -> float:

@@ -15,7 +15,7 @@ from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
 _USABLE = 0.6
 """The share of a cache that a loop can count on."""
 _KERNELS_IN_A_CALL = 2
-_STREAM_START_BYTES = 192
+_STREAM_START_BYTES = 384
 """Until the prefetcher follows a new stretch of memory, the core waits as long as it takes to bring in this much."""
 
 

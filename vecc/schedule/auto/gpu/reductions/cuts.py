@@ -34,7 +34,7 @@ def _cuts(node: Expr, stage: Stage, features: Features, threads: int, most: int,
     if not is_long(node):
         return ()
     layout = layout_of(node, stage, features)
-    kept = _part_of_group(layout) if by_channel else None
+    kept = part_of_group(layout) if by_channel else None
     terms = [each for each in layout.terms if each is not kept]
     if (by_channel and not kept) or not all(is_formula_loop(each.loop) for each in layout.terms):
         return ()
@@ -53,7 +53,7 @@ def _cuts(node: Expr, stage: Stage, features: Features, threads: int, most: int,
     return tuple(sorted(cuts))
 
 
-def _part_of_group(layout: Layout) -> Walk | None:
+def part_of_group(layout: Layout) -> Walk | None:
     """In `x[p, g * 10 + k]`, a row holds a few terms of each of many results. Summed over `p` alone, it is columns."""
     first, *others = layout.walks
     if not first.is_term or len(layout.terms) < 2 or others[0].is_term:
