@@ -7,6 +7,7 @@ import pytest
 import vecc
 from tests.support import PIPELINES, assert_agrees, check_everywhere
 from vecc.driver import compile_source
+from vecc.ir.dump import show_block
 from vecc.sources import TextSource
 from vecc.targets import Options, gpu_target
 
@@ -39,6 +40,29 @@ ONE_KERNEL = {
     "a row in place": (
         "a: InOut[i32, H, W]\npicked: Out[i32, H]\ntop[y] = max(a[y, k] for k in range(W))\n"
         "picked[y] = a[y, W // 2] - top[y] if W > 0 else 0\na[y, x] -= top[y]\n",
+        WIDTHS,
+    ),
+    "a statistic in a loop": (
+        ROWS.replace("max(a[y, k] for k in range(W))", "1\nfor k in range(W):\n    top[y] = max(top[y], a[y, k])")
+        + "out[y, x] = a[y, x] - top[y]\n",
+        WIDTHS,
+    ),
+    "a row of three": (
+        "a: InOut[i32, H, 3]\ntop: Out[i32, H]\ntop[y] = max(a[y, k] for k in range(3))\na[y, x] -= top[y]\n",
+        [{"H": 1}, {"H": 77}],
+    ),
+    "rows across memory": (
+        "a: InOut[i32, K, H]\ntop: Out[i32, H]\ntop[x] = max(a[k, x] for k in range(K))\na[y, x] -= top[x]\n",
+        [{"H": 70, "K": 0}, {"H": 3, "K": 100}, {"H": 70, "K": 13}],
+    ),
+    "halves in two loops": (
+        "a: InOut[i32, H, 2 * W]\nold = a\nfor d in range(W):\n    a[y, d] -= old[y, d + W]\n"
+        "for k in range(W):\n    a[y, W + k] += old[y, k]\n",
+        WIDTHS,
+    ),
+    "neighbours in two loops": (
+        "a: InOut[i32, H, 2 * W]\nold = a\nfor d in range(W):\n    a[y, 2 * d] = old[y, 2 * d + 1]\n"
+        "for d in range(W):\n    a[y, 2 * d + 1] = -old[y, 2 * d]\n",
         WIDTHS,
     ),
     "heads": (
@@ -96,8 +120,8 @@ def scheduled_for(text, sizes, target=None):
     return compile_source(text, "test.vp", Options(target or gpu_target("cuda"), sizes=sizes))
 
 
-def aligned_loops(program):
-    return [each for each in program.dump("loops").split("# ") if ", aligned\n" in each]
+def aligned_kernels(program):
+    return [show_block(program.kernel(step, "aligned").body) for step in program.plan.steps]
 
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
@@ -116,7 +140,7 @@ def test_one_kernel_and_no_scratch(name):
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_the_printed_schedule_gives_the_same_kernel(name):
     chosen = scheduled_for(text := ONE_KERNEL[name][0], LARGE)
-    assert aligned_loops(scheduled_for(text + chosen.schedule_text(), LARGE)) == aligned_loops(chosen)
+    assert aligned_kernels(scheduled_for(text + chosen.schedule_text(), LARGE)) == aligned_kernels(chosen)
 
 
 COLUMNS = """a: In[i32, {rows}, W]\nb: InOut[i32, {rows}, W]\ntotal: Out[i64, W]\nlow: Out[i32, W]
@@ -138,7 +162,7 @@ def test_columns_are_reduced_in_the_kernel_of_the_rows(text):
     typical = (("B", 2), ("H", 16384), ("W", 512))
     chosen = scheduled_for(text, typical)
     assert [step.name for step in chosen.plan.steps] == ["b_update0", "total", "low"]
-    assert aligned_loops(scheduled_for(text + chosen.schedule_text(), typical)) == aligned_loops(chosen)
+    assert aligned_kernels(scheduled_for(text + chosen.schedule_text(), typical)) == aligned_kernels(chosen)
     pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=typical))
     for height, width, layout in (
         (0, 9, "aligned"),
@@ -167,6 +191,20 @@ def test_the_last_element_of_an_odd_row_has_a_kernel_of_its_own():
     check_everywhere(text, WIDTHS, ["dense"])
     plan = scheduled_for(text.rpartition("a[y, x] +=")[0], LARGE).plan
     assert (len(plan.steps), plan.scratch) == (2, ())
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("a[y, d] = old[y, d + 1]", "a[y, d + 1] = old[y, d]"),
+        ("a[y, d] = old[y, d + W]", "a[y, d + W] = between[y, d]"),
+    ],
+)
+def test_updates_that_meet_keep_their_own_loops(first, second):
+    text = "a: InOut[i32, H, 2 * W]\nold = a\nfor d in range(W):\n    {}\nbetween = a\nfor d in range(W):\n    {}\n"
+    check_everywhere(text.format(first, second), WIDTHS[3:4], ["dense"])
+    with pytest.raises(vecc.Error, match="cannot run by rows"):
+        vecc.loads(text.format(first, second) + "a.update(0).compute_with(a.update(1), d)\n")
 
 
 def test_a_shifted_row_still_needs_a_copy():

@@ -23,7 +23,7 @@ def _holds(stmt: Stmt, loop: For) -> bool:
 
 
 def _before_first(block: Block, first: For, last: For, context: Context) -> Block:
-    for n, stmt in enumerate(block):
+    for n, stmt in enumerate(block if any(_holds(stmt, last) for stmt in block) else ()):
         if _holds(stmt, first):
             if not _holds(stmt, last):
                 return (*block[:n], *_early_reads(block[n:], last, context), *block[n:])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from math import prod
 
@@ -23,8 +23,9 @@ from vecc.schedule.schedule import Schedule
 from vecc.transform.fusion import is_pointwise
 from vecc.transform.old_values import keep_old_values
 from vecc.transform.rows.columns import MOST_ROWS, column_reductions
-from vecc.transform.rows.groups import Columns, Group, with_columns
+from vecc.transform.rows.groups import Columns, Group, with_columns, with_one_loop
 from vecc.transform.rows.join import Joined
+from vecc.transform.rows.loop_forms import as_own_kernel, as_statistic, has_parallel_loops
 from vecc.transform.rows.requests import follow_requests
 from vecc.transform.rows.tiers import CannotJoin
 from vecc.transform.shared_generators import share_generators
@@ -40,21 +41,48 @@ _POINTS_AT_ONCE = 1 << 20
 
 def fuse_rows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Carry out each `by_rows()` and `compute_with(g, v)`, and choose for the stages that have no schedule."""
-    program = follow_requests(program, schedule)
+    program = _with_partner_loops(follow_requests(program, schedule), schedule)
+    statistics = _statistics_in_loops(program, schedule)
+    program = program.map_roots(lambda stage: statistics.get(stage, stage))
     free = _unscheduled(program, schedule)
     if any(_is_statistic(stage) or _reads_own_neighbours(stage) for stage in free):
         for name in [stage.name for stage in reversed(free)]:
             program = _choose(name, program, schedule)
+    originals = {new: old for old, new in statistics.items()}
+    return program.map_roots(lambda stage: originals.get(stage) or as_own_kernel(stage))
+
+
+def _with_partner_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    """Join an array's updates where each overwrites what the others read."""
+    looped = _unscheduled(program, schedule, lambda stage: bool(stage.loops))
+    for array in dict.fromkeys(stage.array for stage in looped):
+        updates = [stage for stage in looped if stage.array is array and has_parallel_loops(stage)]
+        with suppress(CannotJoin):
+            if 1 < len(updates) <= _MOST_MEMBERS and any(call.ref.func is array for s in updates for call in s.calls()):
+                *others, leader = updates
+                where = (leader.name, leader.loops[-1].variable.symbol.name)
+                chosen = (*program.chosen, *(Directive(each.name, "compute_with", where) for each in others))
+                program = replace(with_one_loop(updates, leader, program, schedule), chosen=chosen)
     return program
 
 
-def _unscheduled(program: StagedProgram, schedule: Schedule) -> list[Stage]:
+def _statistics_in_loops(program: StagedProgram, schedule: Schedule) -> dict[Stage, Stage]:
+    """The updates that accumulate what a row's points then read, each as a pointwise stage."""
+    looped = _unscheduled(program, schedule, lambda stage: bool(stage.loops))
+    readers = _unscheduled(program, schedule) if looped else []
+    by_rows = {call.ref.func for stage in readers for call in stage.calls() if len(call.args) < len(stage.pure)}
+    return {stage: new for stage in looped if stage.array in by_rows and (new := as_statistic(stage))}
+
+
+def _unscheduled(
+    program: StagedProgram, schedule: Schedule, has_form: Callable[[Stage], bool] = is_pointwise
+) -> list[Stage]:
     def is_free(stage: Stage) -> bool:
         is_own = stage.name.func in schedule.functions and schedule.may_rewrite(stage, program)
         return is_own and not any(node.reduction.name in schedule.written for node in _reductions(stage))
 
     alone = (stage for stage, *others in program.kernels if not others)
-    return [stage for stage in alone if stage.pure and is_pointwise(stage) and is_free(stage)]
+    return [stage for stage in alone if (stage.pure or stage.nest) and has_form(stage) and is_free(stage)]
 
 
 def _reductions(stage: Stage) -> list[Expr]:
@@ -66,7 +94,7 @@ def _is_statistic(stage: Stage) -> bool:
     known, calls = Knowledge(), stage.calls()
     steps = (step for call in calls for index in call.args[-1:] for _, step in known.poly(index).terms)
     is_written_out = len(calls) >= _FEWEST_IN_GROUP and max(steps, default=0) >= _FEWEST_IN_GROUP
-    has_fewer_axes = sum(len(call.args) > len(stage.pure) for call in calls) >= _FEWEST_IN_GROUP
+    has_fewer_axes = len({call.args for call in calls if len(call.args) > len(stage.pure)}) > 1
     return is_written_out or has_fewer_axes or bool(_reductions(stage))
 
 
@@ -139,7 +167,8 @@ def _chunk_sizes(leader: Stage, schedule: Schedule) -> list[int]:
 def _seconds(program: StagedProgram, others: set[StageName], schedule: Schedule) -> float:
     """Of all but the `others`, with the copies and the second passes that later rewrites will give them."""
     kernels = tuple(kernel for kernel in keep_old_values(program, schedule).kernels if kernel[0].name not in others)
-    return schedule.seconds(split_reductions(share_generators(replace(program, kernels=kernels), schedule), schedule))
+    program = replace(program, kernels=kernels).map_roots(as_own_kernel)
+    return schedule.seconds(split_reductions(share_generators(program, schedule), schedule))
 
 
 def _largest_group(last: Stage, earlier: Sequence[Stage], program: StagedProgram, schedule: Schedule) -> Group | None:
@@ -167,19 +196,21 @@ def _trials(members: list[Stage], earlier: Sequence[Stage]) -> Iterator[list[Sta
 
 
 def _is_sensible(joined: Joined, schedule: Schedule) -> bool:
-    """Whether rows run along memory and are not tiny, and each reduction runs once for each of its values."""
+    """Whether each reduction runs once for each of its values, and groups are not tiny."""
     stage, tiers = joined.stage, joined.layout.tiers
     if len(walk(stage.expressions())) > _MOST_NODES:
         return False
     if len(tiers) == 1:
         return True
-    if tiers[0].grain.get(max(tiers[-1].grain)) is ONE or outermost_reductions([a.value for a in stage.assignments]):
+    if outermost_reductions([each.value for each in stage.assignments]):
         return False
-    outer = {loop.variable for loop in tiers[0].loops}
-    reductions = outermost_reductions(without_names(stage).expressions())
+    reductions, outer = outermost_reductions(without_names(stage).expressions()), tiers[0]
+    if outer.grain.get(max(tiers[-1].grain)) is ONE and not (reductions and schedule.target.has_threads):
+        return False  # The rows run across memory, which only a GPU's threads make up for.
+    if reductions:
+        return all({loop.variable for loop in outer.loops} <= set(free_variables(node)) for node in reductions)
     points = prod(schedule.sizes.count(loop) for tier in tiers[1:] for loop in tier.loops)
-    is_own = (outer <= set(free_variables(node)) for node in reductions)
-    return all(is_own) if reductions else points >= _FEWEST_IN_GROUP
+    return points >= _FEWEST_IN_GROUP or all(size is ONE for size in outer.grain.values())
 
 
 def _gains(members: Sequence[Stage], joined: Joined) -> bool:

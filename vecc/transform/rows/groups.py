@@ -16,6 +16,7 @@ from vecc.ir.staged import Roots, StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.rows.columns import in_chunks, with_stored_terms
 from vecc.transform.rows.join import Joined, Setting, join_rows
+from vecc.transform.rows.loop_forms import join_updates
 from vecc.transform.rows.tiers import CannotJoin, region_of
 
 Columns = Mapping[Stage, Sequence[Expr]]
@@ -32,7 +33,7 @@ class Group(Struct, frozen=True):
     @staticmethod
     def of(members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule) -> Group:
         """Raises `CannotJoin`."""
-        return Group(program, members, _join(members, leader, program, schedule))
+        return Group(program, members, join_rows(members, leader, _setting(members, program, schedule)))
 
     def loop_of(self, member: Stage) -> str:
         """The loop that has one iteration for each of its values."""
@@ -67,7 +68,12 @@ def with_columns(
     return group.applied().map_roots(lambda stage: new.get(stage, stage)), group
 
 
-def _join(members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule) -> Joined:
+def with_one_loop(members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    """For updates with loops of their own. Raises `CannotJoin`."""
+    return _in_place_of(members, join_updates(members, leader, _setting(members, program, schedule)), program)
+
+
+def _setting(members: Sequence[Stage], program: StagedProgram, schedule: Schedule) -> Setting:
     roots = program.roots
     place = roots.index(members[-1])
     before, after = [stage for stage in roots[:place] if stage not in members], roots[place + 1 :]
@@ -82,7 +88,7 @@ def _join(members: Sequence[Stage], leader: Stage, program: StagedProgram, sched
     needed |= {
         item for item in versions.items() if item[0].buffer or item[0] in updated or item[0].name in schedule.traced
     }
-    return join_rows(members, leader, Setting(held, needed, _with_plain_extents(members, schedule.declared)))
+    return Setting(held, needed, _with_plain_extents(members, schedule.declared))
 
 
 def _with_plain_extents(members: Sequence[Stage], declared: Knowledge) -> Knowledge:
@@ -103,12 +109,16 @@ def _are_independent(stage: Stage, others: Sequence[Stage], program: StagedProgr
     return written.isdisjoint(used_by_others) and written_by_others.isdisjoint(used)
 
 
+def _in_place_of(members: Sequence[Stage], stage: Stage, program: StagedProgram) -> StagedProgram:
+    kernels = [(stage,) if members[-1] in k else k for k in program.kernels if k[0] not in members[:-1]]
+    return replace(program, kernels=tuple(kernels))
+
+
 def _with(joined: Joined, members: Sequence[Stage], program: StagedProgram) -> StagedProgram:
-    kernels = [(joined.stage,) if members[-1] in k else k for k in program.kernels if k[0] not in members[:-1]]
-    program = replace(program, kernels=tuple(kernels))
+    program = _in_place_of(members, joined.stage, program)
     if not joined.before:
         return program
-    place = kernels.index((joined.stage,))
+    place = program.kernels.index((joined.stage,))
     program = _with_later_versions(
         program, {each.target.func: each.target.version for each in joined.before.assignments}
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Directive, StageName
@@ -12,7 +12,8 @@ from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.fusion import is_pointwise, row_requests
 from vecc.transform.rows.columns import MOST_ROWS, column_reductions
-from vecc.transform.rows.groups import Columns, Group, with_columns
+from vecc.transform.rows.groups import Columns, Group, with_columns, with_one_loop
+from vecc.transform.rows.loop_forms import as_statistic, has_parallel_loops
 from vecc.transform.rows.tiers import CannotJoin
 
 
@@ -30,12 +31,40 @@ def follow_requests(program: StagedProgram, schedule: Schedule) -> StagedProgram
 def _follow(
     name: StageName, requests: Sequence[Directive], program: StagedProgram, schedule: Schedule
 ) -> StagedProgram:
+    named = {each.stage for each in requests} - {name}
+    updates = [stage for stage, *others in program.kernels if stage.name in {name, *named} and not others]
+    if named and len(updates) > len(named) and all(has_parallel_loops(s) and not program.inside(s) for s in updates):
+        leader = next(stage for stage in updates if stage.name == name)
+        _check_no_loops(requests, {*schedule.written} - {name})
+        _check_loop_names(requests, lambda _: leader.loops[-1].variable.symbol.name)
+        return with_one_loop(updates, leader, program, schedule)
+    statistics = {
+        s.name: new for s in program.roots if s.name in named and not program.inside(s) and (new := as_statistic(s))
+    }
+    _check_no_loops(requests, {each for each in schedule.written if each.reduction is None} - {name, *statistics})
+    return _follow_rows(name, requests, program.map_roots(lambda stage: statistics.get(stage.name, stage)), schedule)
+
+
+def _check_no_loops(requests: Sequence[Directive], scheduled: Container[StageName]) -> None:
+    for request in (each for each in requests if each.stage in scheduled):
+        leader = next(show_stage(each) for each in request.arguments if isinstance(each, StageName))
+        message = f"{show_stage(request.stage)} runs in the loops of {leader}, and has none of its own"
+        raise Error(message, request.span, f"schedule {leader} alone")
+
+
+def _check_loop_names(requests: Sequence[Directive], loop_of: Callable[[Directive], str]) -> None:
+    for request in (each for each in requests if each.arguments and each.arguments[1] != loop_of(each)):
+        leader = next(show_stage(each) for each in request.arguments if isinstance(each, StageName))
+        message = f"{show_stage(request.stage)} has one value for each iteration of {loop_of(request)}"
+        raise Error(message, request.span, f"write compute_with({leader}, {loop_of(request)})")
+
+
+def _follow_rows(
+    name: StageName, requests: Sequence[Directive], program: StagedProgram, schedule: Schedule
+) -> StagedProgram:
     of_columns = [each for each in requests if each.stage.reduction is not None and each.arguments]
     leader = _stage_named(name, requests[0], program)
     stages = {each: _stage_named(each.stage, each, program) for each in requests if each not in of_columns}
-    for request in (each for each in stages if each.stage != name and each.stage in schedule.written):
-        message = f"{show_stage(request.stage)} runs in the loops of {show_stage(name)}, and has none of its own"
-        raise Error(message, request.span, f"schedule {show_stage(name)} alone")
     members = [stage for stage in program.roots if stage in (leader, *stages.values())]
     if of_columns:
         columns = _columns(of_columns, leader, members, program)
@@ -44,10 +73,7 @@ def _follow(
         program = group.applied()
     else:
         raise CannotJoin("nothing is shared along a row")
-    for request in (each for each in requests if each.arguments):
-        if request.arguments[1] != (loop := group.loop_of(stages.get(request, leader))):
-            message = f"{show_stage(request.stage)} has one value for each iteration of {loop}"
-            raise Error(message, request.span, f"write compute_with({show_stage(name)}, {loop})")
+    _check_loop_names(requests, lambda request: group.loop_of(stages.get(request, leader)))
     return program
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from math import prod
 
@@ -119,6 +120,10 @@ def kept_words(stage: Stage) -> float:
         needed = {arg for each in nodes[n:] for node in each if node not in done for arg in node.args}
         needed.update(term for each in standard[n:] for term in each.terms)
         most = max(most, sum(node.type.bytes for node in needed & done) / WORD_BYTES)
+    # Passes may reach the same elements by other indices, as those of a row and of its groups do.
+    arrays = Counter(array for each in nodes for array in {node.ref.func for node in each if node.op is Op.REF})
+    shared = [array.types[0] for array, count in arrays.items() if count > 1]
+    most = max(most, *(max(type.bytes / WORD_BYTES, type.is_float) for type in shared), 0)
     # Columns' totals stay from row to row, and the last pass's own rows are read ahead.
     in_hand = {node.ref.func for each in nodes[:-1] for node in each if node.op is Op.REF}
     later = {node.ref.func for each in nodes[-1:] for node in each if node.op is Op.REF and len(node.args) > 1}
@@ -128,4 +133,6 @@ def kept_words(stage: Stage) -> float:
 def _standard(term: Expr, of: Pass) -> Expr:
     """Other reductions become variables, so that their own terms keep their variables."""
     inner = {node: var("total", type=node.type, serial=node.order % 1000) for node in reductions_in(term)}
-    return without_spans(substitute(term, {**inner, of.along.variable: _ALONG}))
+    loops = [*filter(None, [of.channel]), *reversed(of.loops[:-1])]
+    others = {loop.variable: var("across", serial=n, phase=Phase.SCHEDULING) for n, loop in enumerate(loops)}
+    return without_spans(substitute(term, {**inner, **others, of.along.variable: _ALONG}))

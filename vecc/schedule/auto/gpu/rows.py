@@ -8,11 +8,12 @@ threads that few rows are in flight, and L1 or L2 still has it.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from math import gcd
 
 from msgspec import Struct
 
-from vecc.analysis.stages.reads import constant_count, reduction_loops, unrolled_trips
+from vecc.analysis.stages.reads import constant_count, reduction_loops, runs_along, unrolled_trips
 from vecc.analysis.stages.rows import column_totals
 from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.expr import LAUNCH_LEVEL
@@ -20,6 +21,7 @@ from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import (
     COALESCED,
     STRIDED,
+    USUAL_VECTOR_BYTES,
     WORD_BYTES,
     Candidate,
     ChosenLoops,
@@ -27,6 +29,7 @@ from vecc.schedule.auto.choice import (
     vector_bytes,
 )
 from vecc.schedule.auto.gpu.passes import Pass, Passes, kept_words, passes_of
+from vecc.schedule.auto.gpu.points.work import FEWER_LANES
 from vecc.schedule.auto.rules import Situation
 
 _ELEMENTS_KEPT = (16, 32, 8, 64)
@@ -38,6 +41,8 @@ _BLOCK_REGISTERS, _SPARE_REGISTERS = 65536, 30
 _MOST_OPERATIONS = 4000
 """In a thread's straight-line code, which bounds the time to compile it."""
 _IN_FLIGHT = 4
+_COLUMN_BLOCK_THREADS, _MOST_COLUMN_WORDS = 256, 72
+"""Down a column, each kept step also has an address of its own."""
 _FEWEST_PEELED = 1024
 """The ends of a shorter row would take too much of its time."""
 
@@ -59,9 +64,43 @@ class _Deal(Struct, frozen=True):
 
 
 def row_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
-    if passes := passes_of(stage):
+    if not (passes := passes_of(stage)):
+        return
+    if _runs_across_memory(stage, passes):
+        yield from _down_columns(stage, passes, situation)
+    else:
         rows = _Rows(stage, passes, situation)
         yield from (Candidate(str(deal), rows.loops(deal)) for deal in dict.fromkeys(rows.deals()))
+
+
+def _runs_across_memory(stage: Stage, passes: Passes) -> bool:
+    along_memory = partial(runs_along, stage.array, stage.last.indices)
+    return along_memory(passes.outer[-1].variable) and not along_memory(passes.storing.along.variable)
+
+
+def _down_columns(stage: Stage, passes: Passes, situation: Situation) -> Iterator[Candidate]:
+    """As for a norm over the channels of planar images: neighbouring threads have neighbouring rows."""
+    if not passes.reducing or any(len(each.loops) > 1 or each.channel for each in passes.all):
+        return
+    length, words = max(situation.sizes.count(each.along) for each in passes.all), kept_words(stage)
+    size_bytes, operations = stage.last.value.type.bytes, sum(len(each.nodes()) for each in passes.all)
+    widest = USUAL_VECTOR_BYTES // size_bytes if situation.variant in ("aligned", "static") else 1
+    for lanes in dict.fromkeys([widest, max(1, widest // 4)]):
+        most_threads = _COLUMN_BLOCK_THREADS * lanes * size_bytes // SECTOR_BYTES
+        counts = (min(most_threads, _power_of_two(length * lanes / elements)) for elements in (16, 32, 64))
+        for threads in dict.fromkeys(min(count, _COLUMN_BLOCK_THREADS // 2) for count in counts):
+            keep = -(-length // threads)
+            if keep * (lanes * words + 2) > _MOST_COLUMN_WORDS or keep * lanes * operations > _MOST_OPERATIONS:
+                continue
+            *reducing, storing = loops = [ChosenLoops(each.name) for each in passes.all]
+            if lanes > 1:
+                storing.add("vectorize", passes.outer[-1].variable, lanes, tail="spread")
+            else:
+                storing.reason = {"strided": STRIDED, "unaligned": COALESCED}.get(situation.variant, FEWER_LANES)
+            for choice, each in zip(reducing, passes.reducing, strict=True):
+                choice.add("gpu_threads", each.along.variable, threads=threads, keep=keep, axis="y")
+            storing.add("gpu_threads", passes.storing.along.variable, threads=threads, keep=keep)
+            yield Candidate(f"{threads} threads a column keep {keep}, of {lanes} side by side", loops)
 
 
 def _power_of_two(least: float) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from vecc.analysis.stages.dependence import independent_variables
 from vecc.analysis.stages.reads import constant_count, is_row_reduction, reads_along, reduction_loops, unrolled_trips
-from vecc.analysis.stages.rows import row_starts
+from vecc.analysis.stages.rows import chunk_loops
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.stage import Stage, outermost_reductions
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
@@ -27,7 +27,7 @@ def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate
     nodes = [node for node in walk(stage.expressions()) if node.op is Op.REDUCTION]
     if situation.program.inside(stage) or stage.name in situation.written or needs_atomics(stage):
         return
-    if (stage.independent and not stage.by_rows) or stage.draws_tickets or row_starts(stage):
+    if (stage.independent and not stage.by_rows) or stage.draws_tickets or chunk_loops(stage):
         return
     if not all(_is_plain_loop(node, situation) for node in nodes) or _walks_along_rows(stage):
         return

@@ -52,7 +52,7 @@ class PointAxes(Struct, dict=True):
     def of(stage: Stage, situation: Situation) -> PointAxes | None:
         """None if nothing runs in parallel."""
         looped = parallel_loop_variables(stage, independent_variables(stage), atomic=False)
-        outer, indices = [*(variable for variable, _ in stage.pure), *looped], stage.assignments[-1].indices
+        outer, indices = [*(variable for variable, _ in stage.pure), *looped], stage.last.indices
         if not outer or len({each.symbol.name for each in outer}) < len(outer):
             return None
         last = indices[-1]
