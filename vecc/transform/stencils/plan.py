@@ -53,7 +53,9 @@ def with_plan(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     directives = dict.fromkeys(each for group in plan for each in _directives(group, groups, unplaced))
     has_made_functions = any(each.array.name not in schedule.functions for each in problem.functions)
     left_open = _names(problem) if has_made_functions and any(group.tiles or group.roots[1:] for group in plan) else ()
-    return replace(program, chosen=(*program.chosen, *directives), patches=patches, left_open=frozenset(left_open))
+    return replace(
+        program, chosen=(*program.chosen, *directives), patches=patches, left_open=program.left_open.union(left_open)
+    )
 
 
 def _names(problem: Problem) -> Iterator[str]:
@@ -67,8 +69,9 @@ def _names(problem: Problem) -> Iterator[str]:
 def _problem(program: StagedProgram, schedule: Schedule) -> tuple[Problem, dict[Array, bool]]:
     """The functions whose readers are all of their own kind, and whether each other function is inlined."""
     decided, stages = settled_inlining(program, schedule), program.roots
-    named = {each.stage.func for each in schedule.directives if each.name not in ("inline", "compute_root")}
-    named |= {n.func for each in schedule.directives for n in each.arguments if isinstance(n, StageName)}
+    directives = (*schedule.directives, *program.chosen)
+    named = {each.stage.func for each in directives if each.name not in ("inline", "compute_root")}
+    named |= {n.func for each in directives for n in each.arguments if isinstance(n, StageName)}
     named |= {*schedule.traced}
     writers, by_price = Counter(stage.array for stage in stages), None
     stand_ins = {stage.array: replace(stage.array) for stage in stages if stage.name.update is not None}

@@ -1,8 +1,8 @@
 """Make long windows cost less than their length, however they are spelled.
 
-`spellings.py` turns chains and updates into windows. `searches.py` keeps a search over windows from storing them all,
-`factors.py` cuts long ones into shorter ones, and `storage.py` fits the functions that hold them. What is left is
-shared among each thread's lanes, in `vecc.lower.windows`.
+`spellings.py` turns chains and updates into windows. `searches.py` and `search_tiles.py` keep a search over windows from
+storing them all, `factors.py` cuts long ones into shorter ones, and `storage.py` fits the functions that hold them.
+What is left is shared among each thread's lanes, in `vecc.lower.windows`.
 """
 
 from __future__ import annotations
@@ -16,11 +16,13 @@ from vecc.transform.windows.spellings import find_windows
 
 def shorten_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     program = find_windows(program, schedule)
-    if any(windows_in(*stage.expressions()) for stage in program.roots):
-        from vecc.transform.windows.factors import factor_windows
-        from vecc.transform.windows.searches import rewrite_searches
-        from vecc.transform.windows.storage import narrow_storage
+    if not any(windows_in(*stage.expressions()) for stage in program.roots):
+        return program
+    from vecc.transform.windows import factors, search_tiles, searches, storage  # Most programs need none of them.
 
-        for step in (rewrite_searches, factor_windows, narrow_storage):
-            program = step(program, Functions(program, schedule))
-    return program
+    program = searches.rewrite_searches(program, Functions(program, schedule))
+    program, hosts = search_tiles.with_hosts_of_tiles(program, Functions(program, schedule))
+    program = storage.narrow_sums(program, Functions(program, schedule))
+    program = factors.factor_windows(program, Functions(program, schedule), hosts)
+    program = search_tiles.tile_searches(program, Functions(program, schedule), hosts) if hosts else program
+    return storage.narrow_storage(program, Functions(program, schedule))

@@ -12,7 +12,7 @@ serves floats, `min` and `max` too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, reduce
 from itertools import count
 from math import prod
@@ -26,17 +26,19 @@ from vecc.analysis.stages.reads import channels_of, free_variables, reduction_lo
 from vecc.analysis.stages.windows import LEAST_LONG, Side, is_window, make_window, moved, window_axes, windows_in
 from vecc.ir.build import add, all_of, binary, clamp, floordiv, le, lt, mod, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, walk
-from vecc.ir.pipeline import Loop, StageName
+from vecc.ir.pipeline import Directive, Loop, StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage, identity
 from vecc.ir.staged import StagedProgram
-from vecc.transform.windows.functions import Functions
+from vecc.schedule.schedule import Schedule
+from vecc.transform.windows.functions import Functions, has_written_tiles
 
 _IDEMPOTENT = (Op.MIN, Op.MAX, Op.AND, Op.OR)
 _MOST_LEVELS = 5
 _LEAST_TYPICAL = 31
 """A length that is given at launch is planned for at least this, since a short one is cheap anyway."""
-_LONGEST_KEPT_SIDE = 3
-"""A second side that is no longer stays in the thread."""
+SHORTEST_SPLIT_SIDE = 4
+"""A shorter second side stays in a GPU's thread."""
+_NARROWEST_TILE = 64
 
 Runs = Callable[[Expr], Expr]
 """The term, or the total of a run, that starts at each position."""
@@ -81,32 +83,64 @@ def _radices(length: int, is_exact: bool, overlaps: bool, prices: _Prices) -> tu
     return min(plans(()), key=cost)
 
 
-def factor_windows(program: StagedProgram, functions: Functions) -> StagedProgram:
+def factor_windows(program: StagedProgram, functions: Functions, hosts: Collection[StageName]) -> StagedProgram:
+    """A GPU leaves the windows of a search whole, unless its stage is among the `hosts` of tiles."""
     stages: list[Stage] = []
     made: list[str] = []
+    placed: list[Directive] = []
     for stage in program.roots:
-        factors = _Factors(stage, functions)
-        own = factors.rewritten() if windows_in(*stage.expressions()) else stage
+        if not windows_in(*stage.expressions()):
+            stages.append(stage)
+            continue
+        tile = _written_tile(stage, program, functions.schedule)
+        may_add = bool(tile) or not has_written_tiles(functions.schedule)
+        factors = _Factors(stage, functions, may_add, stage.name in hosts)
+        own = factors.rewritten()
         stages += [*factors.stages, own]
         made += [each.array.name for each in factors.stages]
-    return replace(program.with_roots(stages), must_store=program.must_store.union(made))
+        placed += [Directive(each.name, "compute_at", tile) for each in factors.stages if tile]
+    return replace(
+        program.with_roots(stages), must_store=program.must_store.union(made), chosen=(*program.chosen, *placed)
+    )
+
+
+def _written_tile(stage: Stage, program: StagedProgram, schedule: Schedule) -> tuple[StageName, str] | None:
+    """If a schedule for the CPU computes the stage in large tiles: their host and loop, where its new functions go."""
+    if schedule.target.has_threads or not schedule.directives:
+        return None
+    own = {each.name: each.arguments for each in schedule.directives if each.stage == stage.name}
+    if "inline" in own:
+        readers = [each for each in program.roots if any(call.ref.func is stage.array for call in each.calls())]
+        tiles = {_written_tile(each, program, schedule) for each in readers}
+        return tiles.pop() if len(tiles) == 1 else None
+    host, loop = own.get("compute_at", (stage.name, None))
+    splits = [each.arguments for each in schedule.directives if each.stage == host and each.name in ("tile", "split")]
+    if not splits or not isinstance(host, StageName) or not isinstance(width := splits[0][-1], int):
+        return None
+    outer = splits[0][len(splits[0]) // 2 - 1]
+    is_kept = any(each.name == "gpu_blocks" and each.arguments[-1:] == (outer,) for each in schedule.written[host])
+    return (host, str(outer)) if is_kept and loop in (None, outer) and width >= _NARROWEST_TILE else None
+
+
+def certain_nodes(value: Expr) -> Iterator[Expr]:
+    """Those that no condition and no reduction is around."""
+    seen, waiting = {value}, [value]
+    while waiting:
+        yield (node := waiting.pop())
+        if node.level >= DATA_LEVEL and node.op is not Op.REDUCTION:
+            certain = node.args[:1] if node.op in (Op.SELECT, Op.TABLE) else node.args
+            waiting += [arg for arg in certain if arg not in seen]
+            seen.update(certain)
 
 
 def _certain_windows(value: Expr, loops: Sequence[Loop]) -> Iterator[tuple[Expr, Sequence[Loop]]]:
     """The outermost windows that run at every point of some loops, and those loops."""
-    seen, waiting = {value}, [value]
-    while waiting:
-        node = waiting.pop()
+    for node in (each for each in certain_nodes(value) if each.op is Op.REDUCTION):
+        own = reduction_loops(node)
         if is_window(node):
             yield node, loops
-        elif node.op is Op.REDUCTION:
-            own = reduction_loops(node)
-            if all(is_formula_loop(k) and k.step == 1 for k in own) and all(each is TRUE for each in node.args[4::3]):
-                yield from _certain_windows(node.args[1], [*own, *loops])
-        elif node.level >= DATA_LEVEL:
-            certain = node.args[:1] if node.op in (Op.SELECT, Op.TABLE) else node.args
-            waiting += [arg for arg in certain if arg not in seen]
-            seen.update(certain)
+        elif all(is_formula_loop(k) and k.step == 1 for k in own) and all(each is TRUE for each in node.args[4::3]):
+            yield from _certain_windows(node.args[1], [*own, *loops])
 
 
 def _safe_everywhere(window: Expr) -> Expr | None:
@@ -129,7 +163,8 @@ def _safe_everywhere(window: Expr) -> Expr | None:
 class _Factors:
     """The new functions that one stage's windows need."""
 
-    def __init__(self, stage: Stage, functions: Functions) -> None:
+    def __init__(self, stage: Stage, functions: Functions, may_add: bool, is_host: bool) -> None:
+        self._may_add, self._is_host = may_add, is_host
         self._stage, self._functions, self._schedule = stage, functions, functions.schedule
         self.stages: list[Stage] = []
         self._names = count()
@@ -152,16 +187,11 @@ class _Factors:
         update = "" if name.update is None else f".update{name.update}"
         return f"{name.func.replace('#', '_')}{update}.window#{len(self.stages)}"
 
-    def _may_add_function(self) -> bool:
-        """A written schedule that computes functions inside loops must say where this one goes."""
-        has_tiles = any(each.name in ("compute_at", "stage_at", "pad_at") for each in self._schedule.directives)
-        return not has_tiles or self._next_name() in self._functions.named
-
     def _factored(self, window: Expr, loops: Sequence[Loop]) -> Expr:
         by_variable = {loop.variable: loop for loop in loops}
         sides = window_axes(window)
-        is_searched = len(loops) > len(self._stage.pure) and self._schedule.target.has_threads
-        if not self._may_add_function() or any(side.along not in by_variable or side.stride < 1 for side in sides):
+        is_searched = len(loops) > len(self._stage.pure) and self._schedule.target.has_threads and not self._is_host
+        if not self._may_add or any(side.along not in by_variable or side.stride < 1 for side in sides):
             return window
         if is_searched and all(side.length for side in sides):
             return window
@@ -174,7 +204,7 @@ class _Factors:
             )
         if len(sides) == 1:
             return self._in_digits(window, sides[0], by_variable)
-        if self._schedule.target.has_threads and min(side.length or LEAST_LONG for side in sides) <= _LONGEST_KEPT_SIDE:
+        if self._schedule.target.has_threads and min(side.length or LEAST_LONG for side in sides) < SHORTEST_SPLIT_SIDE:
             return window
         column = self._window(window, window.args[1], {sides[0].counter: sides[0].extent})
         return self._over_stored_terms(window, column, sides[1:], by_variable)
@@ -192,7 +222,7 @@ class _Factors:
         parts = {node: self._factored(node, around) for node, around in _certain_windows(value, [*positions.values()])}
         stored = self._stored(rewrite(value, Expr.with_args, parts), side.along, positions)
         row = self._window(window, stored(add(mul(side.stride, side.along), side.counter)), {side.counter: side.extent})
-        return self._in_digits(row, side, loops) if self._may_add_function() else row
+        return self._in_digits(row, side, loops)
 
     def _positions(self, side: Side, run: int, loops: Mapping[Expr, Loop]) -> dict[Expr, Loop]:
         """The loops, with the side's variable over each position where a run of that length starts inside a window."""

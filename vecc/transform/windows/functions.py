@@ -19,6 +19,10 @@ def named_stages(schedule: Schedule) -> set[StageName]:
     return {part._replace(reduction=None) for part in parts if isinstance(part, StageName)}
 
 
+def has_written_tiles(schedule: Schedule) -> bool:
+    return any(each.name in ("compute_at", "stage_at", "pad_at") for each in schedule.directives)
+
+
 class Functions:
     def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
         self.schedule, self.known = schedule, schedule.declared.copy()

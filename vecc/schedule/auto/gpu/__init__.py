@@ -10,6 +10,7 @@ from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
 from vecc.schedule.auto.gpu.reductions.cuts import CUTTERS
 from vecc.schedule.auto.gpu.rows import row_candidates
 from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
+from vecc.schedule.auto.gpu.searches import search_candidates
 from vecc.schedule.auto.gpu.tiles import tiles_in_shared_memory
 from vecc.schedule.auto.gpu.windows import window_candidates
 from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
@@ -17,6 +18,7 @@ from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
 FAMILIES: tuple[Family, ...] = (
     independent_points,
     window_candidates,
+    search_candidates,
     reductions_at_each_point,
     row_candidates,
     tiles_in_shared_memory,

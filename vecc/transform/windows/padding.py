@@ -1,0 +1,83 @@
+"""Copy what a search reads, with its edges filled in, so that none of its many passes over it meets a clamp."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.poly import Poly
+from vecc.analysis.stages.dependence import without_spans
+from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
+from vecc.analysis.stages.windows import is_window, linear_indices, moved, windows_in
+from vecc.ir.build import add, all_of, lt, select, sub
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make, substitute
+from vecc.ir.pipeline import Loop, StageName
+from vecc.ir.stage import Array, Assignment, Ref, Stage
+
+
+def with_padded_reads(stages: Sequence[Stage], points: Sequence[Expr]) -> tuple[list[Stage], list[Stage]]:
+    """The copies, and the stages as they read those. A copy has an axis for each of `points` that its read uses."""
+    copies: dict[object, Stage] = {}
+    changed = []
+    for stage in stages:
+        value = stage.assignments[0].value
+        loops = [
+            *stage.pure_loops(stage.array.region or ()),
+            *(k for w in windows_in(value) for k in reduction_loops(w)),
+        ]
+        reads: dict[Expr, Expr] = {}
+        for read in dict.fromkeys(_reads_in(value)):
+            name = f"{stage.array.name.replace('#', '_')}.padded{len(copies)}"
+            if found := _copy_of(read, points, {loop.variable: loop for loop in loops}, name):
+                (own,), position = found[0].assignments, found[1]
+                copy = copies.setdefault((without_spans(own.value), found[0].array.region), found[0])
+                reads[read] = make(Op.REF, read.type, position, copy.assignments[0].target)
+        changed.append(stage.map(lambda expr, reads=reads: substitute(expr, reads)))  # type: ignore[misc]
+    return list(copies.values()), changed
+
+
+def _reads_in(node: Expr) -> Iterator[Expr]:
+    """Those that always happen, each with the choice around it that gives it a constant edge."""
+    if node.op is Op.REF or (node.op is Op.SELECT and node.args[0].level < DATA_LEVEL and len(calls_in(node)) == 1):
+        if not windows_in(node):
+            yield node
+    elif node.level >= DATA_LEVEL and node.depth < _DEEPEST and (node.op is not Op.REDUCTION or is_window(node)):
+        for arg in node.args[:1] if node.op in (Op.SELECT, Op.TABLE) else node.args:
+            yield from _reads_in(arg)
+
+
+_DEEPEST = 20
+
+
+def _copy_of(
+    read: Expr, points: Sequence[Expr], loops: Mapping[Expr, Loop], name: str
+) -> tuple[Stage, tuple[Expr, ...]] | None:
+    """The copy and where to read it, if each other variable only moves one of `points`, by one element a step."""
+    known, free = Knowledge(), free_variables(read)
+    point, others = tuple(each for each in points if each in free), [each for each in free if each not in points]
+    indices = [known.poly(index) for index in linear_indices(read, known)]
+    positions = []
+    for variable in point:
+        index = next((each for each in indices if each.coefficient(variable) == 1), Poly.atom(variable))
+        positions.append(index.partition(lambda atoms, _: atoms[0].level > LAUNCH_LEVEL)[0])
+    terms = [term for position in positions for term in position.terms]
+    if sorted(atoms[0].order for atoms, _ in terms) != sorted(each.order for each in free):
+        return None
+    value, position = moved(read, dict.fromkeys(others, ZERO)), tuple(each.expr() for each in positions)
+    is_plain = len(point) > 1 and all(len(atoms) == 1 and abs(step) == 1 for atoms, step in terms)
+    if not is_plain or moved(value, dict(zip(point, position, strict=True))) is not moved(read, {}):
+        return None
+    is_needed = all_of(lt(loop.start, loop.stop) for loop in loops.values())
+    ends = [(_end(each, loops, -1), _end(each, loops, 1)) for each in positions]
+    region = tuple((low, select(is_needed, moved(add(sub(high, low), 1), {}), 0)) for low, high in ends)
+    span = calls_in(read)[0].ref.span
+    target = Ref(Array(name, (read.type,), span, region), 0, 1, span)
+    axes = tuple((variable, n) for n, variable in enumerate(point))
+    return Stage(StageName(name), axes, (), (Assignment(target, point, value),)), position
+
+
+def _end(position: Poly, loops: Mapping[Expr, Loop], direction: int) -> Expr:
+    steps = position.linear_terms()
+    return moved(
+        position.expr(), {v: sub(loops[v].stop, 1) if step == direction else loops[v].start for v, step in steps}
+    )

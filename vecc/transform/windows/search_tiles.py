@@ -1,0 +1,196 @@
+"""On a GPU, run a search over square windows tile by tile, with a few of its values at a time in shared memory.
+
+    for each tile of the result:
+        best = the identity
+        for d in range(0, 64, 4):
+            columns = the sums down the columns of the tile, for d to d + 3
+            best = min(best, the sums along the rows of those)
+
+A thread on its own would compute the columns of its neighbours again, and has too few registers to make up for that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from vecc.analysis.stages.dependence import is_formula_loop
+from vecc.analysis.stages.generators import reductions_in, term_space, with_variables
+from vecc.analysis.stages.reads import calls_in, channels_of, constant_count, reduction_loops
+from vecc.analysis.stages.windows import flattened, is_window, moved, window_axes, windows_in
+from vecc.ir.build import add, all_of, any_of, binary, cast, ceildiv, eq, lt, mul, ne, select
+from vecc.ir.expr import TRUE, ZERO, Expr, Op, Phase, const, make, rewrite, substitute, var
+from vecc.ir.pipeline import Directive, Loop, StageName
+from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, identity, iteration_count, outermost_reductions
+from vecc.ir.staged import StagedProgram
+from vecc.ir.types import I32, I64
+from vecc.schedule.auto.choice import part_of
+from vecc.schedule.auto.gpu.searches import LONGEST_SIDE, MOST_POINT_BYTES
+from vecc.transform.windows.factors import SHORTEST_SPLIT_SIDE, certain_nodes
+from vecc.transform.windows.functions import Functions, has_written_tiles
+from vecc.transform.windows.padding import with_padded_reads
+from vecc.transform.windows.storage import stored_type
+
+_MOST_FLOAT_TERMS = 64
+"""Of a float sum that may become a loop, and still keep its bound on the error."""
+_MOST_COLUMN_BYTES = 8
+"""For each point, over all the values that are searched at once."""
+
+
+def with_hosts_of_tiles(program: StagedProgram, functions: Functions) -> tuple[StagedProgram, set[StageName]]:
+    """The program as `tile_searches` wants it, and the stages that it is to put in tiles."""
+    schedule = functions.schedule
+    if not schedule.target.has_threads or has_written_tiles(schedule):
+        return program, set()
+    hosts = {stage: host for stage in program.roots if (host := _for_tiles(stage, functions))}
+    return program.map_roots(lambda stage: hosts.get(stage, stage)), {stage.name for stage in hosts}
+
+
+def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
+    """If its searches suit tiles: the stage with each window of windows as one with two sides."""
+    searches, pure = _searches(stage), [variable for variable, _ in stage.pure]
+    is_free = stage.array.name not in functions.named and (stage.array.buffer or stage.array in functions.plain)
+    if not searches or not is_free or stage.nest or len(pure) < 2 or not stage.array.region or channels_of(stage.array):
+        return None
+    certain = {node for each in stage.assignments for node in certain_nodes(each.value)}
+    if len(set(map(term_space, searches))) > 1 or not all(node in certain and _is_plain(node) for node in searches):
+        return None
+    outer = [window for node in searches for window in outermost_reductions(node.args)]
+    merged = {node: each for node in outer if len((each := flattened(node, functions.known)).args) > len(node.args)}
+    windows = [merged.get(node, node) for node in outer]
+    state_bytes = sum(each.type.bytes for node in searches for each in _start(node))
+    fits = state_bytes + max(_MOST_COLUMN_BYTES, 8 * len(windows)) <= MOST_POINT_BYTES
+    is_evaluated = set(outer) <= {node for each in searches for node in certain_nodes(each.args[1])}
+    if not (fits and is_evaluated and all(_is_square(window, pure[-2:]) for window in windows)):
+        return None
+    return stage.map(lambda expr: substitute(expr, merged))
+
+
+def _searches(stage: Stage) -> list[Expr]:
+    return [node for node in outermost_reductions(stage.expressions()) if not is_window(node) and windows_in(node)]
+
+
+def _is_plain(search: Expr) -> bool:
+    loops, inner = reduction_loops(search), reductions_in(*search.args)
+    is_exact = search.reduction.combine in (Op.MIN, Op.MAX) or not search.type.is_float
+    is_short = len(loops) == 1 and (constant_count(loops[0]) or _MOST_FLOAT_TERMS + 1) <= _MOST_FLOAT_TERMS
+    has_plain_loops = all(is_formula_loop(loop) and loop.step == 1 for loop in loops)
+    is_unguarded = all(condition is TRUE for condition in search.args[4::3])
+    return (is_exact or is_short) and has_plain_loops and is_unguarded and all(map(is_window, inner))
+
+
+def _is_square(window: Expr, axes: Sequence[Expr]) -> bool:
+    """Whether it has a side along each axis, with the last outermost if they are windows of their own."""
+    nodes = windows_in(window)
+    sides = [side for node in nodes for side in window_axes(node)]
+    along = [side.along for side in sides]
+    is_steady = all(side.stride == 1 and SHORTEST_SPLIT_SIDE <= (side.length or 0) <= LONGEST_SIDE for side in sides)
+    return is_steady and (along == list(axes) or (len(nodes) == 1 and along[::-1] == list(axes)))
+
+
+def _start(search: Expr) -> list[Expr]:
+    """Its value before any term and, for `argmin` and `argmax`, its position."""
+    position = const(-1, I32 if constant_count(reduction_loops(search)[0]) else I64)
+    return [identity(search.reduction.combine, search.args[1].type), *[position] * search.reduction.finds_position]
+
+
+def tile_searches(program: StagedProgram, functions: Functions, hosts: Collection[StageName]) -> StagedProgram:
+    """The windows of the hosts have been cut in two, so each comes after the functions that hold its columns."""
+    stages: list[Stage] = []
+    directives: list[Directive] = []
+    for stage in program.roots:
+        if stage.name not in hosts:
+            stages.append(stage)
+            continue
+        searches = _searches(stage)
+        searched = {variable for node in searches for variable in node.reduction.variables}
+        read = {call.ref.func for node in windows_in(*searches) for call in calls_in(node)}
+        columns = [each for each in stages if each.array in read and searched & {*dict(each.pure)}]
+        pads, padded = with_padded_reads(columns, [variable for variable, _ in stage.pure])
+        start, update, host = _Search(stage, searches, functions, columns).stages()
+        stages = [*(each for each in stages if each not in columns), *pads, *padded, start, update, host]
+        directives.append(Directive(start.name, "compute_at", (host.name, part_of(host.pure[-1][0], "tile"))))
+        step = update.loops[-1].variable.symbol.name
+        directives += [Directive(each.name, "compute_at", (update.name, step)) for each in padded]
+    made = {stage.array.name for stage in stages if stage not in program.roots}
+    return replace(
+        program.with_roots(stages),
+        must_store=program.must_store | made,
+        chosen=(*program.chosen, *directives),
+        left_open=program.left_open | made,
+    )
+
+
+class _Search:
+    """The searches of one stage, as one function with an update."""
+
+    def __init__(self, host: Stage, searches: Sequence[Expr], functions: Functions, columns: Sequence[Stage]) -> None:
+        self._host, self._searches, self._functions = host, searches, functions
+        self._point = tuple(variable for variable, _ in host.pure)
+        types = tuple(each.type for node in searches for each in _start(node))
+        self._best = Array(f"{host.name.func.replace('#', '_')}.best", types, host.span, host.array.region)
+        column_bytes = sum(self._column_bytes(each) for each in columns)
+        self._at_once = max(_MOST_COLUMN_BYTES // max(column_bytes, 2), 1)
+
+    def _column_bytes(self, column: Stage) -> int:
+        value = column.assignments[0].value
+        return stored_type(value, self._functions).bytes
+
+    def _assignments(self, version: int, values: Sequence[Expr]) -> tuple[Assignment, ...]:
+        refs = (Ref(self._best, n, version, self._host.span) for n in count())
+        return tuple(Assignment(ref, self._point, value) for ref, value in zip(refs, values, strict=False))
+
+    def _states(self, version: int) -> Iterator[list[Expr]]:
+        numbers = count()
+        for node in self._searches:
+            refs = (Ref(self._best, n, version, self._host.span) for n in numbers)
+            yield [make(Op.REF, each.type, self._point, ref) for each, ref in zip(_start(node), refs, strict=False)]
+
+    def stages(self) -> tuple[Stage, Stage, Stage]:
+        """The definition, the update, and the host as it reads them."""
+        name, pure, first = StageName(self._best.name), self._host.pure, self._searches[0]
+        start = Stage(name, pure, (), self._assignments(1, [each for node in self._searches for each in _start(node)]))
+        *outer, last = reduction_loops(first)
+        step = var(part_of(last.variable, "step"), phase=Phase.SCHEDULING)
+        states = list(self._states(RUNNING))
+        for n in range(self._at_once):
+            at = add(add(last.start, mul(self._at_once, step)), n)
+            is_whole = not n or (constant_count(last) or 1) % self._at_once == 0
+            for node, state in zip(self._searches, states, strict=True):
+                term = moved(with_variables(node, first.reduction.variables).args[1], {last.variable: at})
+                taken = _with_term(node, state, self._without_narrowing(term), at)
+                state[:] = (
+                    taken if is_whole else [select(lt(at, last.stop), *pair) for pair in zip(taken, state, strict=True)]
+                )
+        loops = (*outer, Loop(step, ZERO, ceildiv(iteration_count(last), self._at_once)))
+        update = Stage(name._replace(update=0), pure, loops, self._assignments(2, [e for each in states for e in each]))
+        results = {
+            node: cast(state[-1], node.type) for node, state in zip(self._searches, self._states(2), strict=True)
+        }
+        return start, update, self._host.map(lambda expr: substitute(expr, results))
+
+    def _without_narrowing(self, term: Expr) -> Expr:
+        """Once the columns are in shared memory, nothing would show that a cast of their sum changes nothing."""
+
+        def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+            narrow = node.args[0] if node.op is Op.CAST else node
+            if narrow is not node and narrow.op is Op.CAST and narrow.type.is_int and narrow.args[0].type.is_int:
+                low, high = self._functions.range(narrow.args[0])
+                if narrow.type.min <= low and high <= narrow.type.max:
+                    return cast(done[narrow.args[0]], node.type)
+            return node.with_args(args)
+
+        done: dict[Expr, Expr] = {}
+        return rewrite(term, rule, done)
+
+
+def _with_term(search: Expr, state: Sequence[Expr], term: Expr, position: Expr) -> list[Expr]:
+    combine = search.reduction.combine
+    if not search.reduction.finds_position:
+        return [binary(combine, state[0], term)]
+    best, found = state
+    beats = [lt(found, 0), lt(term, best) if combine is Op.MIN else lt(best, term)]
+    beats += [all_of([ne(term, term), eq(best, best)])] * term.type.is_float
+    return [select(any_of(beats), term, best), select(any_of(beats), cast(position, found.type), found)]
