@@ -14,7 +14,7 @@ from vecc.analysis.index.ranges import unwrapped_range
 from vecc.ir.build import add, cast, mul
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make, walk
 from vecc.ir.stmt import Block, operands
-from vecc.ir.types import I32, U32
+from vecc.ir.types import I32, U16, U32
 from vecc.lower.context import Context
 from vecc.lower.equal_forms import with_equal_forms
 from vecc.lower.gpu.words import loaded_bytes
@@ -70,7 +70,10 @@ def _as_dot_products(total: Expr, uses: Counter[Expr], done: Mapping[Expr, Expr]
     words, others = _terms(total, uses, known)
     # A dot product pays where its word gives the sum about one and a half elements or more.
     elements = sum(map(len, words.values()))
-    if elements < 2 or 2 * len(words) > elements + 1 + elements // 3:
+    # So do two in a step of a running sum that is too wide to pack, `total + new - old`: they spare the integer pipe.
+    steps = sorted(weight for (_, size), each in words.items() if size == 2 for weight in each.values())
+    is_step = len(others) == 1 and elements == 2 and steps == [-1, 1] and known.range(total)[1] > U16.max
+    if not is_step and (elements < 2 or 2 * len(words) > elements + 1 + elements // 3):
         return None
     result = const(0, U32)
     for term, weight in others:

@@ -2,8 +2,8 @@
 
     for each tile of the result:
         best = the identity
-        for d in range(0, 64, 4):
-            columns = the sums down the columns of the tile, for d to d + 3
+        for d in range(0, 64, 8):
+            columns = the sums down the columns of the tile, for d to d + 7
             best = min(best, the sums along the rows of those)
 
 A thread on its own would compute the columns of its neighbours again, and has too few registers to make up for that.
@@ -27,7 +27,7 @@ from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, identity, iter
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I32, I64
 from vecc.schedule.auto.choice import part_of
-from vecc.schedule.auto.gpu.searches import LONGEST_SIDE, MOST_POINT_BYTES
+from vecc.schedule.auto.gpu.searches import COLUMN_BYTES, LONGEST_SIDE, MOST_POINT_BYTES, values_at_once
 from vecc.transform.windows.factors import SHORTEST_SPLIT_SIDE, certain_nodes
 from vecc.transform.windows.functions import Functions, has_written_tiles
 from vecc.transform.windows.padding import with_padded_reads
@@ -35,8 +35,6 @@ from vecc.transform.windows.storage import stored_type
 
 _MOST_FLOAT_TERMS = 64
 """Of a float sum that may become a loop, and still keep its bound on the error."""
-_MOST_COLUMN_BYTES = 8
-"""For each point, over all the values that are searched at once."""
 
 
 def with_hosts_of_tiles(program: StagedProgram, functions: Functions) -> tuple[StagedProgram, set[StageName]]:
@@ -61,7 +59,7 @@ def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
     merged = {node: each for node in outer if len((each := flattened(node, functions.known)).args) > len(node.args)}
     windows = [merged.get(node, node) for node in outer]
     state_bytes = sum(each.type.bytes for node in searches for each in _start(node))
-    fits = state_bytes + max(_MOST_COLUMN_BYTES, 8 * len(windows)) <= MOST_POINT_BYTES
+    fits = state_bytes + max(COLUMN_BYTES, 8 * len(windows)) <= MOST_POINT_BYTES
     is_evaluated = set(outer) <= {node for each in searches for node in certain_nodes(each.args[1])}
     if not (fits and is_evaluated and all(_is_square(window, pure[-2:]) for window in windows)):
         return None
@@ -112,6 +110,7 @@ def tile_searches(program: StagedProgram, functions: Functions, hosts: Collectio
         start, update, host = _Search(stage, searches, functions, columns).stages()
         stages = [*(each for each in stages if each not in columns), *pads, *padded, start, update, host]
         directives.append(Directive(start.name, "compute_at", (host.name, part_of(host.pure[-1][0], "tile"))))
+        directives += [Directive(each.name, "compute_with", (pads[0].name,)) for each in pads[1:]]
         step = update.loops[-1].variable.symbol.name
         directives += [Directive(each.name, "compute_at", (update.name, step)) for each in padded]
     made = {stage.array.name for stage in stages if stage not in program.roots}
@@ -131,12 +130,7 @@ class _Search:
         self._point = tuple(variable for variable, _ in host.pure)
         types = tuple(each.type for node in searches for each in _start(node))
         self._best = Array(f"{host.name.func.replace('#', '_')}.best", types, host.span, host.array.region)
-        column_bytes = sum(self._column_bytes(each) for each in columns)
-        self._at_once = max(_MOST_COLUMN_BYTES // max(column_bytes, 2), 1)
-
-    def _column_bytes(self, column: Stage) -> int:
-        value = column.assignments[0].value
-        return stored_type(value, self._functions).bytes
+        self._at_once = values_at_once(stored_type(each.assignments[0].value, functions) for each in columns)
 
     def _assignments(self, version: int, values: Sequence[Expr]) -> tuple[Assignment, ...]:
         refs = (Ref(self._best, n, version, self._host.span) for n in count())
