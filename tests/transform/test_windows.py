@@ -3,10 +3,11 @@
 import pytest
 
 import vecc
-from tests.support import assert_agrees
+from tests.support import PIPELINES, assert_agrees
 from vecc.driver import compile_source
+from vecc.ir.dump import show_block
 from vecc.sources import TextSource
-from vecc.targets import Options, gpu_target
+from vecc.targets import Options, cpu_target, gpu_target
 
 IMAGE = "src: In[{0}, H, W]\nout: Out[{1}, H, W]\nr: i32\nedge = clamp_edges(src)\n"
 BYTES, FLOATS = IMAGE.format("u8", "i32"), IMAGE.format("f32", "f32")
@@ -46,6 +47,17 @@ PROGRAMS = {
     + "cost[d, y, x] = sum(absd(edge[y + j, x + k], edge[y + j + 1, x + k - d]) // 64"
     + " for j in range(3) for k in range(7))\n"
     + "out[y, x] = i32(argmax(cost[d, y, x] for d in range(-2, r)))",
+    "tiled search": BYTES
+    + "cost[d, y, x] = sum(absd(edge[y + j, x + k], edge[y + j, x + k - d]) // 64 for j in range(5) for k in range(5))\n"
+    + "out[y, x] = i32(argmin(cost[d, y, x] for d in range(r)))",
+    "tiled search of floats": "src: In[f32, 2, H, W]\nout: Out[i32, 2, H, W]\nedge = constant_edges(src, 0)\n"
+    + "cols[d, z, y, x] = max(sqrt(edge[z, y + j, x - d] + 0.98) for j in range(7))\n"
+    + "cost[d, z, y, x] = max(cols[d, z, y, x + k] for k in range(-3, 4))\n"
+    + "out[z, y, x] = i32(argmax(cost[d, z, y, x] for d in range(6)))",
+    "tiled sums": BYTES
+    + "near[v, u, y, x] = sum(edge[y + j + v, x + k - u] for j in range(7) for k in range(4)) % 5\n"
+    + "total = sum(near[v, u, y, x] * edge[y, x + u] for v in range(2) for u in range(-2, 3))\n"
+    + "out[y, x] = i32(total - max(near[v, u, y, x] for v in range(2) for u in range(-2, 3)))",
 }
 SIZES = [{"H": 1, "W": 1, "r": 2}, {"H": 0, "W": 5, "r": 1}, {"H": 11, "W": 45, "r": -1}, {"H": 19, "W": 80, "r": 13}]
 
@@ -81,3 +93,22 @@ out.unroll(y, 4).vectorize(x, 8, tail="spread")
     assert_agrees(vecc.loads(program), {"H": 9, "W": 43})
     packed = kernels_of(program, gpu_target("cuda", "sm_90")).dump("pack").partition("edge")[0]
     assert packed.count("abs(") == (4 + 8) * 8 // 2
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name.startswith("tiled")])
+def test_a_search_stores_no_window_of_its_own(name):
+    scratch = [each.name for each in kernels_of(PROGRAMS[name], gpu_target("cuda", "sm_90")).plan.scratch]
+    assert scratch and all("padded" in each for each in scratch)
+
+
+@pytest.mark.parametrize("target", [gpu_target("cuda", "sm_90"), cpu_target("haswell", 32)], ids=["cuda", "cpu"])
+@pytest.mark.parametrize("name", ["box31", "stereo"])
+def test_a_printed_schedule_gives_the_same_kernels(name, target):
+    source = (PIPELINES.parent / "workloads" / "imaging" / f"{name}.vp").read_text()
+    chosen = kernels_of(source, target, H=1024, W=2048)
+    pasted = kernels_of(source + chosen.schedule_text(), target, H=1024, W=2048)
+    assert loops_of(pasted) == loops_of(chosen)
+
+
+def loops_of(program):
+    return [show_block(program.kernel(step, step.variants[0]).body) for step in program.plan.steps]

@@ -13,7 +13,7 @@ from functools import reduce
 from vecc.analysis.bounds.inference import Bounds
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.reads import calls_in, constant_count
-from vecc.analysis.stages.windows import as_window
+from vecc.analysis.stages.windows import as_window, has_windows_under, is_search
 from vecc.ir.build import add, all_of, binary, le, lt, mul, refold, select
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, substitute, variables, walk
 from vecc.ir.pipeline import Func, Guard, Loop, Pipeline, StageName, generator_nest
@@ -30,6 +30,7 @@ _SHORTEST_ROW = 32
 def stages_of(pipeline: Pipeline, bounds: Bounds, scheduled: Container[StageName]) -> StagedProgram:
     refs: dict[Func, Ref] = {}
     stages = []
+    with_windows: set[Array] = set()
     for func in _needed(pipeline):
         if func.previous:
             ref = refs[func.previous]._replace(version=refs[func.previous].version + 1, span=func.span)
@@ -51,7 +52,8 @@ def stages_of(pipeline: Pipeline, bounds: Bounds, scheduled: Container[StageName
             inside = (test for v, n in axes for test in (le(box[n].start, v), lt(v, add(*box[n]))))
             nest = (Guard(all_of(inside)), *nest)
         if assignments:
-            stages.append(_converted(Stage(name, tuple(axes), nest, assignments), refs, scheduled))
+            stages.append(_converted(Stage(name, tuple(axes), nest, assignments), refs, scheduled, with_windows))
+            with_windows.update([ref.func] if has_windows_under(stages[-1].expressions(), with_windows) else [])
     return StagedProgram(tuple((stage,) for stage in stages))
 
 
@@ -64,7 +66,10 @@ def _needed(pipeline: Pipeline) -> list[Func]:
     return [func for func in pipeline.funcs if func in needed]
 
 
-def _converted(stage: Stage, refs: Mapping[Func, Ref], scheduled: Container[StageName]) -> Stage:
+def _converted(
+    stage: Stage, refs: Mapping[Func, Ref], scheduled: Container[StageName], with_windows: Container[Array]
+) -> Stage:
+    """`with_windows` has the arrays that are computed from a window."""
     generators = [node for node in walk(stage.expressions()) if node.op is Op.GENERATOR]
     generators.sort(key=lambda node: node.generator.span)
     points = [*(variable for variable, _ in stage.pure), *(loop.variable for loop in stage.loops)]
@@ -87,7 +92,7 @@ def _converted(stage: Stage, refs: Mapping[Func, Ref], scheduled: Container[Stag
         whole = make(Op.REDUCTION, node.type, (TRUE, *args), reduction)
         if name in scheduled or _has_own_row(node, stage):
             return whole
-        return as_window(whole, points) or _written_out(node) or whole
+        return as_window(whole, points) or (not is_search(whole, with_windows) and _written_out(node)) or whole
 
     done: dict[Expr, Expr] = {}
     return stage.map(lambda expr: rewrite(expr, rule, done))

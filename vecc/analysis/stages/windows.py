@@ -7,7 +7,7 @@ no difference.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from functools import reduce
 from math import prod
 from typing import NamedTuple
@@ -16,15 +16,17 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify, simplify_node
 from vecc.analysis.stages.dependence import running_reads, without_spans
 from vecc.analysis.stages.generators import reductions_in
-from vecc.analysis.stages.reads import constant_count, free_variables, reduction_loops
+from vecc.analysis.stages.reads import calls_in, constant_count, free_variables, reduction_loops
 from vecc.ir.build import add, all_of, binary, le, lt, mul, select, sub
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, walk
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, variables, walk
 from vecc.ir.pipeline import Guard, Loop
-from vecc.ir.stage import Reduction, identity, iteration_count, reduction_levels
+from vecc.ir.stage import Array, Reduction, identity, iteration_count, reduction_levels
 from vecc.ir.types import I64
 
 LEAST_LONG = 7
 """A window with no side so long is written out, and is then a stencil like any other."""
+IDEMPOTENT = frozenset((Op.MIN, Op.MAX, Op.AND, Op.OR))
+"""Taking a term twice changes nothing."""
 _LONGEST_STRIDE, _MOST_WRITTEN_NODES = 4, 6000
 _MOST_FIXED_TERMS = 8
 """Of a loop that does not slide, such as one over channels, and is written out inside a window."""
@@ -51,6 +53,24 @@ def is_window(node: Expr) -> bool:
 
 def windows_in(*exprs: Expr) -> list[Expr]:
     return list(filter(is_window, reductions_in(*exprs)))
+
+
+def has_windows_under(exprs: Sequence[Expr], with_windows: Container[Array]) -> bool:
+    nodes = walk(exprs, lambda node: node.level < DATA_LEVEL)
+    return any(is_window(node) or (node.op is Op.REF and node.ref.func in with_windows) for node in nodes)
+
+
+def own_axes(call: Expr, counters: Collection[Expr]) -> list[int]:
+    """The axes of a read that these variables have to themselves, as `d` has the first of `cost[d, y, x]`."""
+    return [n for n, index in enumerate(call.args) if (used := variables(index)) and set(used) <= set(counters)]
+
+
+def is_search(node: Expr, with_windows: Container[Array]) -> bool:
+    """Whether a reduction has a window for each of its many terms, or a function of windows with an axis for them."""
+    calls = [call for call in calls_in(node) if call.ref.func in with_windows and len(call.args) > 2]
+    has_volume = any(0 < len(own_axes(call, node.reduction.variables)) <= len(call.args) - 2 for call in calls)
+    is_long = prod(constant_count(loop) or 1 for loop in reduction_loops(node)) > _MOST_FIXED_TERMS
+    return is_long and (has_volume or bool(windows_in(*node.args)))
 
 
 def window_axes(node: Expr) -> list[Side]:
@@ -96,7 +116,7 @@ def _sliding(term: Expr, counter: Expr, candidates: Collection[Expr]) -> tuple[E
     return None
 
 
-def as_window(node: Expr, points: Sequence[Expr]) -> Expr | None:
+def as_window(node: Expr, points: Sequence[Expr], least: int = LEAST_LONG) -> Expr | None:
     """The reduction in the form that `Reduction.is_window` describes, if it slides along some of `points`.
 
     It comes back written out if it is short, side by side, so that neighbours share the totals of its rows.
@@ -118,7 +138,7 @@ def as_window(node: Expr, points: Sequence[Expr]) -> Expr | None:
             term = _written_out(term, {counter: count}, node.reduction.combine)
         else:
             return None
-    if any(count.op is not Op.CONST or count.integer >= LEAST_LONG for count in sides.values()):
+    if any(count.op is not Op.CONST or count.integer >= least for count in sides.values()):
         return _nested(
             term, {counter: sides[counter] for counter in sorted(sides, key=axes.__getitem__)}, node.reduction
         )

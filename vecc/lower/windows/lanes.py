@@ -16,7 +16,7 @@ from msgspec import Struct, field
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.windows import linear_indices, total_range
+from vecc.analysis.stages.windows import IDEMPOTENT, linear_indices, total_range
 from vecc.ir.build import add, binary, cast, floordiv, le, mul, sub
 from vecc.ir.expr import DATA_LEVEL, ONE, TRUE, ZERO, Expr, Op, const
 from vecc.ir.stage import identity
@@ -24,7 +24,7 @@ from vecc.ir.stmt import Block, For, If, Marked
 from vecc.ir.types import F32, U16
 from vecc.lower.context import Context
 from vecc.lower.windows.kept import KeptRow, narrowest_type
-from vecc.lower.windows.runs import IDEMPOTENT, Terms, around_core, by_doubling, overlapping, running_sums, tree
+from vecc.lower.windows.runs import Terms, around_core, by_doubling, overlapping, running_sums, tree
 
 LONGEST_WRITTEN_OUT = 64
 """Along one side, on a GPU. A CPU's vectors need no alignment, so there a loop is as good, and compiles faster."""

@@ -20,7 +20,6 @@ from vecc.ir.expr import Expr, Op
 
 Terms = Callable[[int], Expr]
 """A sequence, as its term at each position."""
-IDEMPOTENT = frozenset((Op.MIN, Op.MAX, Op.AND, Op.OR))
 
 
 def tree(combine: Op, values: Sequence[Expr]) -> Expr:

@@ -23,7 +23,16 @@ from msgspec.structs import replace
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.reads import channels_of, free_variables, reduction_loops
-from vecc.analysis.stages.windows import LEAST_LONG, Side, is_window, make_window, moved, window_axes, windows_in
+from vecc.analysis.stages.windows import (
+    IDEMPOTENT,
+    LEAST_LONG,
+    Side,
+    is_window,
+    make_window,
+    moved,
+    window_axes,
+    windows_in,
+)
 from vecc.ir.build import add, all_of, binary, clamp, floordiv, le, lt, mod, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, walk
 from vecc.ir.pipeline import Directive, Loop, StageName
@@ -32,7 +41,6 @@ from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.windows.functions import Functions, has_written_tiles
 
-_IDEMPOTENT = (Op.MIN, Op.MAX, Op.AND, Op.OR)
 _MOST_LEVELS = 5
 _LEAST_TYPICAL = 31
 """A length that is given at launch is planned for at least this, since a short one is cheap anyway."""
@@ -256,7 +264,7 @@ class _Factors:
         typical = min(
             max(self._schedule.sizes.value(side.extent), _LEAST_TYPICAL), self._functions.known.range(side.extent)[1]
         )
-        overlaps = side.length is not None and combine in _IDEMPOTENT
+        overlaps = side.length is not None and combine in IDEMPOTENT
         radices = _radices(side.length or typical, side.length is not None, overlaps, prices)
         if not radices:
             return window

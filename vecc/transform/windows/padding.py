@@ -2,51 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.stages.dependence import without_spans
+from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
-from vecc.analysis.stages.windows import is_window, linear_indices, moved, windows_in
+from vecc.analysis.stages.windows import linear_indices, moved
 from vecc.ir.build import add, all_of, lt, select, sub
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make, substitute
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage
+from vecc.transform.windows.factors import certain_nodes
 
 
 def with_padded_reads(stages: Sequence[Stage], points: Sequence[Expr]) -> tuple[list[Stage], list[Stage]]:
-    """The copies, and the stages as they read those. A copy has an axis for each of `points` that its read uses."""
+    """The copies, and the stages with their reductions reading those. A copy's axes are some of `points`."""
     copies: dict[object, Stage] = {}
     changed = []
     for stage in stages:
-        value = stage.assignments[0].value
-        loops = [
-            *stage.pure_loops(stage.array.region or ()),
-            *(k for w in windows_in(value) for k in reduction_loops(w)),
-        ]
+        nodes = [node for each in stage.assignments for node in certain_nodes(each.value) if node.op is Op.REDUCTION]
+        loops = [*stage.pure_loops(stage.array.region or ()), *(k for n in nodes for k in reduction_loops(n))]
         reads: dict[Expr, Expr] = {}
-        for read in dict.fromkeys(_reads_in(value)):
+        for read in dict.fromkeys(read for node in nodes for read in _reads_in(node.args[1])):
             name = f"{stage.array.name.replace('#', '_')}.padded{len(copies)}"
             if found := _copy_of(read, points, {loop.variable: loop for loop in loops}, name):
                 (own,), position = found[0].assignments, found[1]
                 copy = copies.setdefault((without_spans(own.value), found[0].array.region), found[0])
                 reads[read] = make(Op.REF, read.type, position, copy.assignments[0].target)
-        changed.append(stage.map(lambda expr, reads=reads: substitute(expr, reads)))  # type: ignore[misc]
+        changed.append(stage.map(partial(substitute, replacements=reads)))
     return list(copies.values()), changed
 
 
-def _reads_in(node: Expr) -> Iterator[Expr]:
+def _reads_in(term: Expr) -> list[Expr]:
     """Those that always happen, each with the choice around it that gives it a constant edge."""
-    if node.op is Op.REF or (node.op is Op.SELECT and node.args[0].level < DATA_LEVEL and len(calls_in(node)) == 1):
-        if not windows_in(node):
-            yield node
-    elif node.level >= DATA_LEVEL and node.depth < _DEEPEST and (node.op is not Op.REDUCTION or is_window(node)):
-        for arg in node.args[:1] if node.op in (Op.SELECT, Op.TABLE) else node.args:
-            yield from _reads_in(arg)
 
+    def is_edge(node: Expr) -> bool:
+        return (
+            node.op is Op.SELECT
+            and node.args[0].level < DATA_LEVEL
+            and len(calls_in(node)) == 1
+            and not reductions_in(node)
+        )
 
-_DEEPEST = 20
+    return [node for node in certain_nodes(term) if node.op is Op.REF or is_edge(node)]
 
 
 def _copy_of(

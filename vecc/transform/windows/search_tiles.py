@@ -19,8 +19,8 @@ from msgspec.structs import replace
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.generators import reductions_in, term_space, with_variables
 from vecc.analysis.stages.reads import calls_in, channels_of, constant_count, reduction_loops
-from vecc.analysis.stages.windows import flattened, is_window, moved, window_axes, windows_in
-from vecc.ir.build import add, all_of, any_of, binary, cast, ceildiv, eq, lt, mul, ne, select
+from vecc.analysis.stages.windows import IDEMPOTENT, flattened, is_window, moved, window_axes, windows_in
+from vecc.ir.build import add, any_of, binary, cast, ceildiv, le, lt, minimum, mul, ne, select, sub
 from vecc.ir.expr import TRUE, ZERO, Expr, Op, Phase, const, make, rewrite, substitute, var
 from vecc.ir.pipeline import Directive, Loop, StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, identity, iteration_count, outermost_reductions
@@ -55,7 +55,10 @@ def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
     certain = {node for each in stage.assignments for node in certain_nodes(each.value)}
     if len(set(map(term_space, searches))) > 1 or not all(node in certain and _is_plain(node) for node in searches):
         return None
-    outer = [window for node in searches for window in outermost_reductions(node.args)]
+    # With the same variables, searches share the windows that they both have.
+    alike = {node: with_variables(node, searches[0].reduction.variables) for node in searches}
+    stage, searches = stage.map(lambda expr: substitute(expr, alike)), list(alike.values())
+    outer = outermost_reductions([node.args[1] for node in searches])
     merged = {node: each for node in outer if len((each := flattened(node, functions.known)).args) > len(node.args)}
     windows = [merged.get(node, node) for node in outer]
     state_bytes = sum(each.type.bytes for node in searches for each in _start(node))
@@ -90,7 +93,7 @@ def _is_square(window: Expr, axes: Sequence[Expr]) -> bool:
 
 def _start(search: Expr) -> list[Expr]:
     """Its value before any term and, for `argmin` and `argmax`, its position."""
-    position = const(-1, I32 if constant_count(reduction_loops(search)[0]) else I64)
+    position = const(0, I32 if constant_count(reduction_loops(search)[0]) else I64)
     return [identity(search.reduction.combine, search.args[1].type), *[position] * search.reduction.finds_position]
 
 
@@ -106,8 +109,8 @@ def tile_searches(program: StagedProgram, functions: Functions, hosts: Collectio
         searched = {variable for node in searches for variable in node.reduction.variables}
         read = {call.ref.func for node in windows_in(*searches) for call in calls_in(node)}
         columns = [each for each in stages if each.array in read and searched & {*dict(each.pure)}]
-        pads, padded = with_padded_reads(columns, [variable for variable, _ in stage.pure])
-        start, update, host = _Search(stage, searches, functions, columns).stages()
+        pads, (*padded, host) = with_padded_reads([*columns, stage], [variable for variable, _ in stage.pure])
+        start, update, host = _Search(host, _searches(host), functions, columns).stages()
         stages = [*(each for each in stages if each not in columns), *pads, *padded, start, update, host]
         directives.append(Directive(start.name, "compute_at", (host.name, part_of(host.pure[-1][0], "tile"))))
         directives += [Directive(each.name, "compute_with", (pads[0].name,)) for each in pads[1:]]
@@ -151,19 +154,29 @@ class _Search:
         states = list(self._states(RUNNING))
         for n in range(self._at_once):
             at = add(add(last.start, mul(self._at_once, step)), n)
-            is_whole = not n or (constant_count(last) or 1) % self._at_once == 0
+            is_inside = TRUE if not n or (constant_count(last) or 1) % self._at_once == 0 else lt(at, last.stop)
             for node, state in zip(self._searches, states, strict=True):
-                term = moved(with_variables(node, first.reduction.variables).args[1], {last.variable: at})
-                taken = _with_term(node, state, self._without_narrowing(term), at)
-                state[:] = (
-                    taken if is_whole else [select(lt(at, last.stop), *pair) for pair in zip(taken, state, strict=True)]
-                )
+                state[:] = self._with_value(node, state, at, is_inside)
         loops = (*outer, Loop(step, ZERO, ceildiv(iteration_count(last), self._at_once)))
         update = Stage(name._replace(update=0), pure, loops, self._assignments(2, [e for each in states for e in each]))
         results = {
-            node: cast(state[-1], node.type) for node, state in zip(self._searches, self._states(2), strict=True)
+            node: select(lt(0, last.stop), cast(state[1], I64), -1) if state[1:] else state[0]
+            for node, state in zip(self._searches, self._states(2), strict=True)
         }
         return start, update, self._host.map(lambda expr: substitute(expr, results))
+
+    def _with_value(self, search: Expr, state: Sequence[Expr], at: Expr, is_inside: Expr) -> list[Expr]:
+        """The state after one more value. Past the last, a search for an extreme can just take the last again."""
+        combine, last = search.reduction.combine, reduction_loops(search)[-1]
+        if combine in IDEMPOTENT and is_inside is not TRUE:
+            at, is_inside = minimum(at, sub(last.stop, 1)), TRUE
+        term = self._without_narrowing(moved(search.args[1], {last.variable: at}))
+        if not search.reduction.finds_position:
+            return [binary(combine, state[0], select(is_inside, term, identity(combine, term.type)))]
+        best, found = state
+        stays = le(best, term) if combine is Op.MIN else le(term, best)
+        stays = any_of([stays, ne(best, best)]) if term.type.is_float else stays
+        return [select(stays, best, term), select(stays, found, cast(at, found.type))]
 
     def _without_narrowing(self, term: Expr) -> Expr:
         """Once the columns are in shared memory, nothing would show that a cast of their sum changes nothing."""
@@ -178,13 +191,3 @@ class _Search:
 
         done: dict[Expr, Expr] = {}
         return rewrite(term, rule, done)
-
-
-def _with_term(search: Expr, state: Sequence[Expr], term: Expr, position: Expr) -> list[Expr]:
-    combine = search.reduction.combine
-    if not search.reduction.finds_position:
-        return [binary(combine, state[0], term)]
-    best, found = state
-    beats = [lt(found, 0), lt(term, best) if combine is Op.MIN else lt(best, term)]
-    beats += [all_of([ne(term, term), eq(best, best)])] * term.type.is_float
-    return [select(any_of(beats), term, best), select(any_of(beats), cast(position, found.type), found)]

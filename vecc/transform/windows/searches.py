@@ -12,9 +12,9 @@ from collections.abc import Collection, Sequence
 
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import calls_in, constant_count, reduction_loops
-from vecc.analysis.stages.windows import is_window, windows_in
+from vecc.analysis.stages.windows import is_window, own_axes, windows_in
 from vecc.ir.build import add, binary, cast, lt, mul, select, sub
-from vecc.ir.expr import TRUE, Expr, Op, make, rewrite, variables, walk
+from vecc.ir.expr import TRUE, Expr, Op, make, rewrite, walk
 from vecc.ir.stage import Array, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I32, I64
@@ -60,7 +60,7 @@ def _volumes(search: Expr, functions: Functions) -> set[Array]:
     while waiting:
         value, searched = waiting.pop()
         for call in calls_in(value):
-            axes = [n for n, index in enumerate(call.args) if (used := variables(index)) and searched.issuperset(used)]
+            axes = own_axes(call, searched)
             if axes and call.ref.func in functions.plain and call.ref.func not in found:
                 found.add(call.ref.func)
                 (own,) = functions.plain[call.ref.func].assignments

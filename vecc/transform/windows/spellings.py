@@ -20,21 +20,34 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import ASSOCIATIVE, without_spans
-from vecc.analysis.stages.windows import LEAST_LONG, as_window, linear_indices, make_window, moved, windows_in
+from vecc.analysis.stages.generators import reductions_in
+from vecc.analysis.stages.windows import (
+    LEAST_LONG,
+    as_window,
+    is_window,
+    linear_indices,
+    make_window,
+    moved,
+    own_axes,
+    windows_in,
+)
 from vecc.ir.build import add, binary
 from vecc.ir.expr import DATA_LEVEL, ZERO, Expr, Op, Phase, const, rewrite, substitute, var, walk
-from vecc.ir.stage import Reduction, Stage
+from vecc.ir.stage import Array, Reduction, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.accumulations import as_reduction
 from vecc.transform.windows.functions import named_stages
 
 _DEEPEST_TERM = 16
+_LEAST_SEARCHED = 5
+"""A search repeats its windows so often that even those with so short a side are worth sharing."""
 
 
 def find_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     named = named_stages(schedule)
     read = {(call.ref.func, call.ref.version) for stage in program.roots for call in stage.calls()}
+    searched = _searched_arrays(program)
     stages: list[Stage] = []
     for stage in program.roots:
         before = stages[-1] if stages and stages[-1].array is stage.array else None
@@ -42,8 +55,23 @@ def find_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
         if before and is_free and (merged := _with_update(before, stage)):
             stages[-1] = merged
         else:
-            stages.append(_Chains(stage).rewritten())
+            stages.append(_Chains(stage, _LEAST_SEARCHED if stage.array in searched else LEAST_LONG).rewritten())
     return program.with_roots(stages)
+
+
+def _searched_arrays(program: StagedProgram) -> set[Array]:
+    """Those that look for an extreme at each point of an image, and those that have an axis for such a search."""
+    found: dict[Array, list[int]] = {}
+    for stage in reversed(program.roots):
+        nodes = [node for node in reductions_in(*stage.expressions()) if node.reduction.combine in (Op.MIN, Op.MAX)]
+        counters = [
+            each for node in nodes if len(stage.pure) > 1 and not is_window(node) for each in node.reduction.variables
+        ]
+        counters += [variable for variable, axis in stage.pure if axis in found.get(stage.array, ())]
+        if counters:
+            found.setdefault(stage.array, [])
+            found.update((call.ref.func, axes) for call in stage.calls() if (axes := own_axes(call, counters)))
+    return set(found)
 
 
 def _with_update(definition: Stage, update: Stage) -> Stage | None:
@@ -62,7 +90,9 @@ def _with_update(definition: Stage, update: Stage) -> Stage | None:
 
 
 class _Chains:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, least: int) -> None:
+        """A window needs a side of `least` terms."""
+        self._least = least
         self._stage, self._known, self._numbers = stage, Knowledge(), count()
         self._points = [*(variable for variable, _ in stage.pure), *(loop.variable for loop in stage.loops)]
 
@@ -75,7 +105,7 @@ class _Chains:
         ]
         inner = {arg for node in links for arg in node.args if arg.op is node.op and uses[arg] == 1}
         chains = {
-            node: terms for node in links if node not in inner and len(terms := _terms(node, inner)) >= LEAST_LONG
+            node: terms for node in links if node not in inner and len(terms := _terms(node, inner)) >= self._least
         }
 
         def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -114,13 +144,13 @@ class _Chains:
 
     def _window(self, combine: Op, pattern: Expr, offsets: Sequence[dict[Expr, int]]) -> Expr | None:
         """If the offsets fill a box, each once."""
-        if len(offsets) < LEAST_LONG:
+        if len(offsets) < self._least:
             return None
         sides = {k: range(min(each[k] for each in offsets), max(each[k] for each in offsets) + 1) for k in offsets[0]}
         points = sorted(tuple(each[k] for k in sides) for each in offsets)
         lengths = [side.stop - side.start for side in sides.values()]
         if (
-            max(lengths, default=0) < LEAST_LONG
+            max(lengths, default=0) < self._least
             or max(lengths) > len(points)
             or points != list(product(*sides.values()))
         ):
@@ -130,7 +160,9 @@ class _Chains:
         name = self._stage.name._replace(func=f"{self._stage.name.func}.chain", reduction=next(self._numbers))
         counts = {counter: const(len(sides[k])) for k, counter in own.items()}
         return as_window(
-            make_window(term, counts, Reduction(combine, False, (), (), self._stage.span, name)), self._points
+            make_window(term, counts, Reduction(combine, False, (), (), self._stage.span, name)),
+            self._points,
+            self._least,
         )
 
 

@@ -1,7 +1,7 @@
 """The loops of a search that `transform/windows/search_tiles.py` has put in shared memory.
 
-A block is small, so that its barriers cost little. Each thread sums four columns of the tile from top to bottom, for
-half of the values that are searched at once. Then the threads share out the rows.
+A block is small, so that its barriers cost little. Each thread sums four columns of the tile for four of the values
+that are searched. Then the threads share out the rows.
 """
 
 from __future__ import annotations
@@ -16,9 +16,10 @@ from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops, part_of
 from vecc.schedule.auto.rules import Situation
 
 LONGEST_SIDE = 33
-COLUMN_BYTES, MOST_POINT_BYTES = 16, 30
+COLUMN_BYTES, MOST_POINT_BYTES = 16, 32
 """Of shared memory for each point of a tile: for the sums of its column, and with the best so far too."""
 _COLUMNS, _COLUMNS_IN_A_THREAD, _ROWS = 128, 4, (12, 6)
+_VALUES_IN_A_THREAD = 4
 _THREADS = 2 * _COLUMNS // _COLUMNS_IN_A_THREAD
 
 
@@ -65,8 +66,8 @@ def _down_columns(stage: Stage, points: Sequence[Expr], rows: int, at_once: int)
     searched = [variable for variable, _ in stage.pure if variable not in points][-1]
     others = [variable for variable, _ in stage.pure if variable not in (searched, y, x)]
     copies, lane = [part_of(searched, "copy"), part_of(y, "copy")], part_of(x, "lane")
-    loops.add("split", searched, searched, copies[0], max(at_once // 2, 1))
-    loops.add("split", y, y, copies[1], rows)
+    loops.add("split", searched, searched, copies[0], min(at_once, _VALUES_IN_A_THREAD))
+    loops.add("split", y, y, copies[1], rows if at_once > _VALUES_IN_A_THREAD else rows // 2)
     loops.add("split", x, x, lane, _COLUMNS_IN_A_THREAD)
     loops.add("reorder", *others, searched, y, x, *copies, lane)
     for each in copies:

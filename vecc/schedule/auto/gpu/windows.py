@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import gcd
 
+from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import channels_of
-from vecc.analysis.stages.windows import window_axes, windows_in
+from vecc.analysis.stages.windows import is_window, window_axes, windows_in
 from vecc.ir.expr import Expr
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import COALESCED, STRIDED, Candidate, ChosenLoops, vector_bytes
@@ -19,6 +20,8 @@ from vecc.schedule.auto.rules import Situation
 _MOST_POINTS = 128
 """Of a thread, with its channels. Each is written out, so this bounds the compile time."""
 _MOST_LANES = 32
+_MOST_POINTS_IN_A_SEARCH = 16
+"""What does not depend on the search stays in registers all through it."""
 
 
 def window_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
@@ -51,9 +54,9 @@ def _shapes(stage: Stage, situation: Situation, channels: int, across: bool, axe
     if situation.variant != "aligned":
         lanes = [*lanes[: 1 if situation.variant == "strided" else 2], 1]
     rows = ((1,), (4, 8) if across else (4, 8, 16), (2, 4))[axes_down]
-    shapes = [
-        (n, r) for n in lanes for r in rows if 0 < n <= _MOST_LANES and n * channels * r**axes_down <= _MOST_POINTS
-    ]
+    searches = any(not is_window(node) and windows_in(node) for node in reductions_in(*stage.expressions()))
+    most, lanes = (_MOST_POINTS_IN_A_SEARCH, [*lanes[:1], 4, 2]) if searches else (_MOST_POINTS, lanes)
+    shapes = [(n, r) for n in lanes for r in rows if 0 < n <= _MOST_LANES and n * channels * r**axes_down <= most]
     return list(dict.fromkeys(shapes))
 
 
