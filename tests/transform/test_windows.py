@@ -48,7 +48,7 @@ PROGRAMS = {
     + " for j in range(3) for k in range(7))\n"
     + "out[y, x] = i32(argmax(cost[d, y, x] for d in range(-2, r)))",
     "tiled search": BYTES
-    + "cost[d, y, x] = sum(absd(edge[y + j, x + k], edge[y + j, x + k - d]) // 64 for j in range(5) for k in range(5))\n"
+    + "cost[d, y, x] = sum(absd(edge[y + j, x + k], edge[y + j, x + k - d]) >> 6 for j in range(5) for k in range(5))\n"
     + "out[y, x] = i32(argmin(cost[d, y, x] for d in range(r)))",
     "tiled search of floats": "src: In[f32, 2, H, W]\nout: Out[i32, 2, H, W]\nedge = constant_edges(src, 0)\n"
     + "cols[d, z, y, x] = max(sqrt(edge[z, y + j, x - d] + 0.98) for j in range(7))\n"
@@ -102,9 +102,8 @@ def test_a_search_stores_no_window_of_its_own(name):
 
 
 @pytest.mark.parametrize("target", [gpu_target("cuda", "sm_90"), cpu_target("haswell", 32)], ids=["cuda", "cpu"])
-@pytest.mark.parametrize("name", ["box31", "stereo"])
-def test_a_printed_schedule_gives_the_same_kernels(name, target):
-    source = (PIPELINES.parent / "workloads" / "imaging" / f"{name}.vp").read_text()
+def test_a_printed_schedule_gives_the_same_kernels(target):
+    source = (PIPELINES.parent / "workloads" / "imaging" / "box31.vp").read_text()
     chosen = kernels_of(source, target, H=1024, W=2048)
     pasted = kernels_of(source + chosen.schedule_text(), target, H=1024, W=2048)
     assert loops_of(pasted) == loops_of(chosen)

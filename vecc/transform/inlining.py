@@ -180,7 +180,7 @@ def _overlap(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:
         points = prices.tile if side.along in _point_variables(user)[-1:] else _ROWS_OF_A_WINDOW
         return 1 + ((side.length or _USUAL_WINDOW) - 1) / points
 
-    return max((prod(map(times, window_axes(node))) for node in windows), default=1)
+    return max((prod(map(times, window_axes(node, user))) for node in windows), default=1)
 
 
 def _density(user: Stage, calls: Sequence[Expr]) -> float:

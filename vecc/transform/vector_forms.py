@@ -66,6 +66,7 @@ def _with_narrow_sums(stage: Stage) -> Stage:
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
         is_sum = node.op is Op.REDUCTION and node.reduction.combine is Op.ADD and node.type.is_int
+        is_sum = is_sum and not node.reduction.is_window  # `windows` has narrowed those, whatever their schedule.
         if is_sum and (type := _accumulator(node, used_bits[node], known)) and type.bits < node.type.bits:
             return cast(make(Op.REDUCTION, type, (args[0], cast(args[1], type), *args[2:]), node.reduction), node.type)
         return node.with_args(args)

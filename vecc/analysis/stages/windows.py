@@ -13,6 +13,7 @@ from math import prod
 from typing import NamedTuple
 
 from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify, simplify_node
 from vecc.analysis.stages.dependence import running_reads, without_spans
 from vecc.analysis.stages.generators import reductions_in
@@ -20,7 +21,7 @@ from vecc.analysis.stages.reads import calls_in, constant_count, free_variables,
 from vecc.ir.build import add, all_of, binary, le, lt, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, variables, walk
 from vecc.ir.pipeline import Guard, Loop
-from vecc.ir.stage import Array, Reduction, identity, iteration_count, reduction_levels
+from vecc.ir.stage import Array, Reduction, Stage, identity, iteration_count, reduction_levels
 from vecc.ir.types import I64
 
 LEAST_LONG = 7
@@ -73,8 +74,10 @@ def is_search(node: Expr, with_windows: Container[Array]) -> bool:
     return is_long and (has_volume or bool(windows_in(*node.args)))
 
 
-def window_axes(node: Expr) -> list[Side]:
-    free = free_variables(node)
+def window_axes(node: Expr, stage: Stage | None = None) -> list[Side]:
+    """In `a[x + k - d]` the loop slides along both `x` and `d`. The last of the `stage`'s own variables then counts."""
+    free, own = free_variables(node), [variable for variable, _ in stage.pure] if stage else []
+    free.sort(key=lambda variable: own.index(variable) if variable in own else -1)
     loops = reduction_loops(node)
     return [Side(k.variable, k.stop, *(_sliding(node.args[1], k.variable, free) or (None, 1))) for k in loops]
 
@@ -103,16 +106,14 @@ def linear_indices(term: Expr, known: Knowledge) -> list[Expr]:
     return list(dict.fromkeys(filter(is_linear, (term, *(arg for node in outside for arg in node.args)))))
 
 
-def _sliding(term: Expr, counter: Expr, candidates: Collection[Expr]) -> tuple[Expr, int] | None:
-    """A variable that the counter slides along, and the stride, which may be negative."""
+def _sliding(term: Expr, counter: Expr, candidates: Sequence[Expr]) -> tuple[Expr, int] | None:
+    """The last variable that the counter slides along, and the stride, which may be negative."""
     known, term = Knowledge(), without_spans(term)
-    index = next((each for each in map(known.poly, linear_indices(term, known)) if each.coefficient(counter)), None)
-    for variable, factor in index.linear_terms() if index else ():
-        assert index
-        stride, rest = divmod(factor, index.coefficient(counter))
-        if variable in candidates and not rest:
-            if moved(term, {variable: add(variable, 1)}) is moved(term, {counter: add(counter, stride)}):
-                return variable, stride
+    index = next((each for each in map(known.poly, linear_indices(term, known)) if each.coefficient(counter)), Poly())
+    for variable in (each for each in reversed(candidates) if index.coefficient(each)):
+        stride, rest = divmod(index.coefficient(variable), index.coefficient(counter))
+        if not rest and moved(term, {variable: add(variable, 1)}) is moved(term, {counter: add(counter, stride)}):
+            return variable, stride
     return None
 
 
@@ -124,7 +125,7 @@ def as_window(node: Expr, points: Sequence[Expr], least: int = LEAST_LONG) -> Ex
     counted = None if node.reduction.finds_position or running_reads(node) else _counted_from_zero(node)
     if counted is None:
         return None
-    (term, counts), free, sides = counted, set(points), dict[Expr, Expr]()
+    (term, counts), free, sides = counted, list(points), dict[Expr, Expr]()
     axes: dict[Expr, int] = {}
     for counter, count in counts.items():
         variable, stride = _sliding(term, counter, free) or (None, 0)

@@ -1,8 +1,8 @@
 """Make long windows cost less than their length, however they are spelled.
 
-`spellings.py` turns chains and updates into windows. `searches.py` and `search_tiles.py` keep a search over windows from
-storing them all, `factors.py` cuts long ones into shorter ones, and `storage.py` fits the functions that hold them.
-What is left is shared among each thread's lanes, in `vecc.lower.windows`.
+`spellings.py` turns chains and updates into windows. `searches.py` and `search_tiles.py` keep a search over windows
+from storing them all, `factors.py` cuts long ones into shorter ones, and `storage.py` fits the functions that hold
+them. What is left is shared among each thread's lanes, in `vecc.lower.windows`.
 """
 
 from __future__ import annotations

@@ -197,7 +197,7 @@ class _Factors:
 
     def _factored(self, window: Expr, loops: Sequence[Loop]) -> Expr:
         by_variable = {loop.variable: loop for loop in loops}
-        sides = window_axes(window)
+        sides = window_axes(window, self._stage)
         is_searched = len(loops) > len(self._stage.pure) and self._schedule.target.has_threads and not self._is_host
         if not self._may_add or any(side.along not in by_variable or side.stride < 1 for side in sides):
             return window

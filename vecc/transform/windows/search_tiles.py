@@ -48,9 +48,16 @@ def with_hosts_of_tiles(program: StagedProgram, functions: Functions) -> tuple[S
 
 def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
     """If its searches suit tiles: the stage with each window of windows as one with two sides."""
-    searches, pure = _searches(stage), [variable for variable, _ in stage.pure]
+    searches = _searches(stage)
     is_free = stage.array.name not in functions.named and (stage.array.buffer or stage.array in functions.plain)
-    if not searches or not is_free or stage.nest or len(pure) < 2 or not stage.array.region or channels_of(stage.array):
+    if (
+        not searches
+        or not is_free
+        or stage.nest
+        or len(stage.pure) < 2
+        or not stage.array.region
+        or channels_of(stage.array)
+    ):
         return None
     certain = {node for each in stage.assignments for node in certain_nodes(each.value)}
     if len(set(map(term_space, searches))) > 1 or not all(node in certain and _is_plain(node) for node in searches):
@@ -64,7 +71,7 @@ def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
     state_bytes = sum(each.type.bytes for node in searches for each in _start(node))
     fits = state_bytes + max(COLUMN_BYTES, 8 * len(windows)) <= MOST_POINT_BYTES
     is_evaluated = set(outer) <= {node for each in searches for node in certain_nodes(each.args[1])}
-    if not (fits and is_evaluated and all(_is_square(window, pure[-2:]) for window in windows)):
+    if not (fits and is_evaluated and all(_is_square(window, stage) for window in windows)):
         return None
     return stage.map(lambda expr: substitute(expr, merged))
 
@@ -82,13 +89,13 @@ def _is_plain(search: Expr) -> bool:
     return (is_exact or is_short) and has_plain_loops and is_unguarded and all(map(is_window, inner))
 
 
-def _is_square(window: Expr, axes: Sequence[Expr]) -> bool:
+def _is_square(window: Expr, stage: Stage) -> bool:
     """Whether it has a side along each axis, with the last outermost if they are windows of their own."""
-    nodes = windows_in(window)
-    sides = [side for node in nodes for side in window_axes(node)]
+    nodes, axes = windows_in(window), [variable for variable, _ in stage.pure[-2:]]
+    sides = [side for node in nodes for side in window_axes(node, stage)]
     along = [side.along for side in sides]
     is_steady = all(side.stride == 1 and SHORTEST_SPLIT_SIDE <= (side.length or 0) <= LONGEST_SIDE for side in sides)
-    return is_steady and (along == list(axes) or (len(nodes) == 1 and along[::-1] == list(axes)))
+    return is_steady and (along == axes or (len(nodes) == 1 and along[::-1] == axes))
 
 
 def _start(search: Expr) -> list[Expr]:

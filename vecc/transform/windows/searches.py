@@ -38,6 +38,7 @@ def rewrite_searches(program: StagedProgram, functions: Functions) -> StagedProg
         inlined = {array for node in searches if _fit_in_a_thread(volumes[node], functions) for array in volumes[node]}
     else:
         inlined = {array for node in searches for array in _read_once(node, stages) if array in volumes[node]}
+        inlined |= {each for node in searches for each in volumes[node] if not windows_in(*_values([each], functions))}
     decided = {stage.array: stage.array in inlined and stage.array.name not in functions.named for stage in stages}
     return program.with_roots(inline_functions(stages, decided, functions.schedule.rules.prices)[0])
 
@@ -102,4 +103,4 @@ def _by_key(search: Expr, args: tuple[Expr, ...], functions: Functions) -> Expr 
     least = make(
         Op.REDUCTION, type, (args[0], key, *args[2:]), reduction._replace(combine=Op.MIN, finds_position=False)
     )
-    return select(lt(0, count), cast(binary(Op.AND, least, scale - 1), I64), -1)
+    return binary(Op.OR, cast(binary(Op.AND, least, scale - 1), I64), select(lt(0, count), 0, -1))

@@ -12,16 +12,34 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.reads import row_axis
-from vecc.analysis.stages.windows import moved, window_axes, windows_in
+from vecc.analysis.stages.windows import is_window, moved, window_axes, windows_in
 from vecc.ir.build import add, cast, lt, maximum, mod, select, sub
 from vecc.ir.expr import ZERO, Expr, Op, make, rewrite
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import Array, Assignment, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I8, I16, I32, U8, U16, U32, Type
+from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
 from vecc.transform.windows.functions import Functions
 
 _ALIGN_ELEMENTS = 16
+
+
+def narrow_sums(program: StagedProgram, functions: Functions) -> StagedProgram:
+    """A sum that may be too large for the type that it is cast to might as well wrap in that type."""
+    least_bits = 32 if functions.schedule.target.has_threads else 16
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        window, type = args[0] if node.op is Op.CAST else node, node.type
+        if not (is_window(window) and window.reduction.combine is Op.ADD and window.type.is_int and type.is_int):
+            return node.with_args(args)
+        low, high = functions.range(node.args[0])
+        if not least_bits <= type.bits < window.type.bits or (type.min <= low and high <= type.max):
+            return node.with_args(args)
+        return make(window.op, type, (window.args[0], cast(window.args[1], type), *window.args[2:]), window.reduction)
+
+    done: dict[Expr, Expr] = {}
+    return program.map_roots(lambda stage: stage.map(lambda expr: rewrite(expr, rule, done)))
 
 
 def narrow_storage(program: StagedProgram, functions: Functions) -> StagedProgram:
@@ -30,7 +48,8 @@ def narrow_storage(program: StagedProgram, functions: Functions) -> StagedProgra
 
 def align_storage(program: StagedProgram, functions: Functions) -> StagedProgram:
     """On a GPU, once it is known which functions have a kernel to themselves, with no tiles in it."""
-    sharing = [each for each in program.chosen if each.name != "compute_root"]
+    directives = (*functions.schedule.directives, *program.chosen)
+    sharing = [each for each in directives if each.name != "compute_root" and each.name not in LOOP_DIRECTIVES]
     named = {name.func for each in sharing for name in (each.stage, *each.arguments) if isinstance(name, StageName)}
     return _refitted(
         program, functions, lambda stage, _: stage if stage.name.func in named else _aligned(stage, functions)
@@ -88,7 +107,7 @@ def _aligned(stage: Stage, functions: Functions) -> Stage:
     axis = row_axis(array)
     x, (start, size) = own.indices[axis], array.region[axis]
     extra = simplify(mod(start, _ALIGN_ELEMENTS), functions.known)
-    if extra is ZERO or any(side.along is x for node in windows_in(own.value) for side in window_axes(node)):
+    if extra is ZERO or any(side.along is x for node in windows_in(own.value) for side in window_axes(node, stage)):
         return stage
     region = list(array.region)
     region[axis] = sub(start, extra), select(lt(0, size), add(size, extra), 0)

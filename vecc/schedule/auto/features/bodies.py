@@ -128,7 +128,7 @@ class _Survey:
         self._accesses: dict[tuple[object, ...], list[Access]] = {}
 
         nodes = walk(stage.expressions(), lambda node: node.level <= LAUNCH_LEVEL)
-        self._generators = self._find_generators(nodes)
+        self._generators = self._find_generators(stage, nodes)
         for node in nodes:
             self._shifted[node] = self._shift(node)
         computed = self._computed(stage, nodes)
@@ -144,13 +144,13 @@ class _Survey:
         variables = tuple(loop.variable for loop in loops)
         return Body(name, variables, tuple(self.probe.extents[each] for each in variables))
 
-    def _find_generators(self, nodes: Sequence[Expr]) -> dict[StageName, Body]:
+    def _find_generators(self, stage: Stage, nodes: Sequence[Expr]) -> dict[StageName, Body]:
         found: dict[StageName, Body] = {}
         for node in (each for each in reversed(nodes) if each.op is Op.REDUCTION):
             if (name := node.reduction.name) not in found:
                 body = found[name] = self._body(name, reduction_loops(node))
                 body.free = frozenset(free_variables(node))
-                body.sides = window_axes(node) if node.reduction.is_window else ()
+                body.sides = window_axes(node, stage) if node.reduction.is_window else ()
                 self._innermost(body.free).inner.insert(0, body)
                 self._owners.update(dict.fromkeys(body.variables, body))
             found[name].reductions.append(node)

@@ -26,7 +26,7 @@ _MOST_POINTS_IN_A_SEARCH = 16
 
 def window_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     pure = [variable for variable, _ in stage.pure]
-    slid = {side.along for node in windows_in(*stage.expressions()) for side in window_axes(node)}
+    slid = {side.along for node in windows_in(*stage.expressions()) for side in window_axes(node, stage)}
     if stage.loops or slid.isdisjoint(pure) or situation.program.inside(stage):
         return
     channels = channels_of(stage.array) if len(pure) > 1 else None
