@@ -11,6 +11,7 @@ from vecc.api import cache
 from vecc.ir import codec
 from vecc.ir.code import Code
 from vecc.ir.collector import without_cycle_collection
+from vecc.ir.interning import forget_nodes_after
 from vecc.ir.pipeline import Pipeline
 from vecc.ir.plan import Interface, Launch, Plan, Step, Variant
 from vecc.runtime.arguments.binding import BoundArguments
@@ -34,6 +35,7 @@ class _Entries:
         self._entries: dict[tuple[object, ...], Any] = {}
         self._pipeline: Pipeline | None = None
         self._latest: Program | None = None
+        forget_nodes_after(self)
 
     @property
     def pipeline(self) -> Pipeline:

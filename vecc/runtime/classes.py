@@ -16,7 +16,7 @@ from vecc.ir.expr import Expr
 from vecc.ir.plan import ExtentSetter, Interface
 from vecc.runtime.arguments.binding import BoundArguments, make_checks
 from vecc.runtime.layouts import layouts_of_call
-from vecc.runtime.planning import LoweredPipeline
+from vecc.runtime.planning import LoweredPipeline, plan_launches
 from vecc.targets import Options
 
 _TINY_POINTS = 1024
@@ -36,11 +36,12 @@ def plan_for_call(
 
 
 def _first_that_fits(make: Callable[[Options], Planned], options: Options, bound: BoundArguments) -> Planned:
-    """Constants can take a written schedule past a limit, as on lanes. They must not refuse what ran without them."""
+    """Constants can take a schedule past a limit, as on lanes. They must not refuse what ran without them."""
     if options.constants:
         with suppress(Error):
             planned = make(options)
             if all(evaluate([check.condition for check in planned.plan.checks], bound.values)):
+                plan_launches(planned, bound.values)  # Some limits show only when a kernel is lowered.
                 return planned
     return make(replace(options, constants=()))
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vecc.analysis.stages.reads import reduction_loops, reductions_around
+from vecc.analysis.stages.reads import reduction_loops, reductions_around, unrolled_trips
 from vecc.ir.copies import through_copy
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.pipeline import Directive, StageName
@@ -119,6 +119,11 @@ class _NestBuilder:
         choices = {
             node.reduction.name: self._for_reduction(node, nodes, stage, variant, is_automatic) for node in nodes
         }
+        # Inlining makes copies of a generator, which share its loops. Some may have a constant length and others not.
+        for name in {node.reduction.name for node in nodes if unrolled_trips(node)}.difference(self.schedule.written):
+            is_unrolled = any(each.name == "unroll" for each in choices[name].directives)
+            if is_unrolled and not all(unrolled_trips(node) for node in nodes if node.reduction.name == name):
+                choices[name] = self.chosen[name] = ChosenLoops(name)
         orders = {node.reduction.name: reduction_order(node, choices[node.reduction.name].directives) for node in nodes}
         check_reductions(nodes, orders, stage)
         return choices, orders
