@@ -252,7 +252,9 @@ def _keep_order(draft, stage):
     """The calls for a scan or a scatter."""
     dice, calls = draft.dice, []
     if stage.kind == "scatter":
-        return dice.choice(("sort()", "sort(sparse=True)", "sort()" if stage.accumulates else "last_writer()"))
+        return dice.choice(
+            ("sort()", "sort(sparse=True)", "invert()", "sort()" if stage.accumulates else "last_writer()")
+        )
     step = stage.loops[0].name
     if dice.chance(0.2):
         return f"chunk({step}, {draft.name('v')}, {dice.choice((1, 5, 64))})"

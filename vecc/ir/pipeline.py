@@ -190,7 +190,7 @@ class Directive(Struct, frozen=True):
     span: Span | None = None
 
 
-ORDERED_DIRECTIVES = ("scan", "chunk", "sort", "last_writer")
+ORDERED_DIRECTIVES = ("scan", "chunk", "sort", "last_writer", "invert")
 DIRECTIVES = (
     *("split", "tile", "fuse", "reorder", "vectorize", "unroll", "gpu_blocks", "gpu_threads", "gpu_tile"),
     *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "pad_at"),

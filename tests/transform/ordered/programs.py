@@ -107,6 +107,44 @@ SCATTERS = {
 }
 
 
+def spread(shape, loops, update):
+    nest = "".join(f"{'  ' * n}for {name} in range({bounds}):\n" for n, (name, bounds) in enumerate(loops.items()))
+    return f"a: In[f32, M, N]\nout: InOut[f32, {shape}]\n{nest}{'  ' * len(loops)}{update}\n"
+
+
+LINEAR = {
+    "overlap-add": spread("3 * M + N", {"f": "M", "k": "N"}, "out[3 * f + k] += a[f, k]"),
+    "frames inside": spread("3 * M + N", {"k": "N", "f": "M"}, "out[3 * f + k] = out[3 * f + k] / 2 + a[f, k]"),
+    "falling": spread("2 * M + N + 2", {"f": "1, M", "k": "N"}, "out[2 * (M - f) + k + 1] -= a[f, k]"),
+    "diagonals": spread("M + N", {"f": "M", "k": "N"}, "out[M + k - f - 1] += a[f, k]"),
+    "transposed filter": spread(
+        "2 * M + 1, N + 2",
+        {"y": "M", "x": "N", "j": "3", "i": "3"},
+        "out[2 * y + j, x + i] += a[y, x] / (1 + 3 * j + i)",
+    ).replace("InOut[f32, 2 * M + 1, N + 2]", "Out[f32, 2 * M + 1, N + 2]\nout[p, q] = p"),
+    "with another loop": spread(
+        "M, N + 1", {"i": "2", "c": "3", "x": "N"}, "out[y, x + i] = out[y, x + i] / 2 + a[y, x] + c"
+    ),
+}
+GENERATORS = {
+    "prefix": rows("out[i, j] = sum(a[i, k] for k in range(j + 1))", "i16", "i64"),
+    "before": rows("out[i, j] = b[i, j] + max(a[k, j] for k in range(i) if b[k, j] > 0)"),
+    "suffix": rows("out[i, j] = min(a[i, k] for k in range(N - 1, j, -1))", "u8"),
+    "late start": rows("out[i, j] = sum(round(8 * a[i, k]) for k in range(2, j + 1))"),
+    "by key": "a: In[u8, M, N]\nout: Out[i64, 100, N]\nout[v, j] = sum(a[t, j] for t in range(M) if a[t, 0] == v)\n",
+    "counts": "a: In[u8, M, N]\nout: Out[i64, 99]\nout[v] = sum(a[y, x] == v for y in range(M) for x in range(N))\n",
+    "masked by key": "a: In[f32, M, N]\nout: Out[f32, M]\n"
+    "out[v] = sum(round(a[y, x]) if v == i64(a[y, x] * 9) else 0 for y in range(M) for x in range(N))\n",
+}
+STATES = """a: In[f32, M, N]
+out: Out[f32, M, N]
+h[i, j, n] = f32(n)
+for k in range(N):
+    h[i, k, n] = h[i, k - 1, n] / (n + 2) + a[i, k]
+out[i, j] = h[i, j, 0] - h[i, j, 1] * h[i, j, 2] + h[i, j, 3] / h[i, j, 4]
+"""
+
+
 def awkward_values(type, shape, rng):
     """With ties, NaN and both zeros, and with keys that repeat, come in runs, and fall outside."""
     values = random_values(type, shape, rng)

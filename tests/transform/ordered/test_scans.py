@@ -4,7 +4,7 @@ import pytest
 
 import vecc
 from tests.support import built, widths
-from tests.transform.ordered.programs import ASSOCIATIVE, IN_ORDER, check, compiled, each_row, planned, rows
+from tests.transform.ordered.programs import ASSOCIATIVE, IN_ORDER, STATES, check, compiled, each_row, planned, rows
 from vecc.driver import compile_source
 from vecc.targets import Options, gpu_target
 
@@ -23,6 +23,7 @@ def test_any_choice_of_the_search_gives_the_same_bits(number, name):
     pipeline = compiled(SCANS[name], TYPICAL[number % 3], seed=number)
     for sizes in SIZES:
         check(pipeline, sizes, "odd" if number % 4 == 3 else "aligned")
+    check(pipeline, SIZES[-1], device="cpu")
 
 
 @pytest.mark.parametrize("name", SCANS)
@@ -60,6 +61,12 @@ def test_written_forms(calls, device):
 def test_the_definition_and_the_readers_share_its_kernel(name):
     plan = planned(SCANS[name], TYPICAL[0]).plan
     assert (len(plan.steps), plan.scratch) == (1, ())
+
+
+def test_a_reader_of_a_short_axis_shares_its_kernel():
+    assert len(planned(STATES, {"M": 1 << 14, "N": 1024}).plan.steps) == 1
+    for sizes in SIZES:
+        check(compiled(STATES, {"M": 1 << 14, "N": 1024}), sizes)
 
 
 def test_a_reader_may_overwrite_the_input():
@@ -118,7 +125,7 @@ def test_each_form_compiles_for_amdgcn(calls):
         (IN_ORDER["sum"], "scan(k, 4, movers=32).vectorize(i, 2)", "go on blocks"),
         (IN_ORDER["sum"], "scan(k, 4, movers=32).gpu_threads(i)", "need constant extents"),
         (IN_ORDER["sum"], "scan(k, 1024, movers=256).gpu_tile(i, io, ii, 32)", "bytes of shared memory"),
-        (IN_ORDER["triangle"], "scan(k, 4, movers=32)", "differ in length"),
+        (IN_ORDER["triangle"], "gpu_tile(i, io, ii, 4).scan(k, 4, movers=32)", "differ in length"),
         (ASSOCIATIVE["masked"], "scan(k, 4, threads=48)", "a power of two"),
         (ASSOCIATIVE["masked"], "scan(k, 4, threads=512).gpu_tile(i, io, ii, 4)", "2,048 threads"),
         (ASSOCIATIVE["masked"], "chunk(k, i, 64)", "already has a loop i"),

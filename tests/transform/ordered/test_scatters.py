@@ -5,7 +5,7 @@ import pytest
 
 import vecc
 from tests.support import arguments_for
-from tests.transform.ordered.programs import IN_ORDER, SCATTERS, check, compiled, keys, planned
+from tests.transform.ordered.programs import IN_ORDER, LINEAR, SCATTERS, check, compiled, keys, planned
 
 SIZES = [{"M": m, "N": n, "V": v} for m, n, v in ((0, 3, 2), (3, 0, 0), (1, 1, 1), (150, 9, 3), (40, 5, 90))]
 TYPICAL = {"M": 8192, "N": 1024, "V": 8192}
@@ -31,12 +31,30 @@ def test_the_automatic_schedule_runs_the_sources_in_parallel(name):
         ("add", "sort(sparse=True)", "emulator"),
         ("if nearer", "sort(sparse=True)", "emulator"),
         ("overwrite in place", "sort()", "emulator"),
+        (
+            "average, backwards",
+            "sort().gpu_tile(j, jo, ji, 8).reorder(_0, jo, t, ji).scan(t, 16, movers=32)",
+            "emulator",
+        ),
         ("average, backwards", "sort()", "cpu"),
         ("overwrite", "last_writer()", "cpu"),
     ],
 )
 def test_written_forms(name, call, device):
     check_all_sizes(compiled(f"{SCATTERS[name]}out.update(0).{call}\n"), name, device)
+
+
+@pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.parametrize("typical", [{"M": 4096, "N": 8}, {"M": 2, "N": 4096}])
+def test_linear_indices_are_solved_for_their_sources(name, typical):
+    pipeline = compiled(f"{LINEAR[name]}out.update(0).invert()\n", typical)
+    for m, n in ((0, 3), (3, 0), (1, 1), (13, 22)):
+        check(pipeline, {"M": m, "N": n})
+
+
+def test_a_transposed_filter_becomes_one_kernel():
+    program = planned(LINEAR["transposed filter"], {"M": 1024, "N": 1024})
+    assert ".invert()" in program.schedule_text() and len(program.plan.steps) == 1
 
 
 def test_scatters_with_the_same_keys_share_their_last_writers():
@@ -77,6 +95,7 @@ def test_the_printed_schedule_gives_the_same_kernels(name):
         (SCATTERS["add"], "sort().atomic()", "only one of"),
         (SCATTERS["add"], "sort(t)", "wrong arguments"),
         (SCATTERS["add"] + "out.sort()\n", "sort()", "is for an update"),
+        (SCATTERS["add"], "invert()", "each index must be a sum"),
         (IN_ORDER["sum"], "sort()", "only where it stores"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import gcd
 
 from vecc.analysis.index.assume import assuming
@@ -12,6 +12,7 @@ from vecc.analysis.stages.composition import depending_on
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, Role, substitute, var, variables, walk
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Assignment, Stage
+from vecc.ir.types import Type
 
 _SLOW = frozenset((Op.DIV, Op.SQRT, Op.MATH))
 _SLOW_NODES = 12
@@ -29,7 +30,12 @@ def in_memory_order(stage: Stage) -> list[Loop]:
     accesses += [(call.args, call.type) for call in stage.calls()]
     own = {loop.variable for loop in stage.loops}
     moving = [(indices, type) for indices, type in accesses if step in variables(*indices)]
-    indices, _ = max(moving or accesses, key=lambda each: (len(own.intersection(variables(*each[0]))), each[1].bytes))
+
+    def weight(access: tuple[tuple[Expr, ...], Type]) -> tuple[int, bool, int]:
+        runs_as_stored = variables(*access[0][-1:]) == variables(*accesses[0][0][-1:])
+        return len(own.intersection(variables(*access[0]))), runs_as_stored, access[1].bytes
+
+    indices, _ = max(moving or accesses, key=weight)
     axis_of = {variable: axis for axis, index in enumerate(indices) for variable in variables(index)}
     return sorted(
         stage.loops, key=lambda loop: axis_of.get(loop.variable, len(indices) if loop is stage.loops[-1] else -1)
@@ -61,10 +67,15 @@ def staged_terms(
     return [each for each in terms if names[each] not in needed], [each for each in terms if names[each] in needed]
 
 
+def size_of(nodes: Iterable[Expr]) -> int:
+    """About how many instructions they are."""
+    return sum(_SLOW_NODES if node.op in _SLOW else 1 for node in nodes)
+
+
 def group_steps(values: Sequence[Expr], carries: Sequence[Expr]) -> int:
     """How many steps to write out in a loop, so that its own cost is small and its code is too."""
     dependent = depending_on(carries, values)
-    size = sum(_SLOW_NODES if node.op in _SLOW else 1 for node in dependent) + len(terms_of(values, carries))
+    size = size_of(dependent) + len(terms_of(values, carries))
     return 32 if size <= 8 else 16 if size <= 24 else 8 if size <= 200 else 2
 
 

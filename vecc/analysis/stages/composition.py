@@ -29,21 +29,32 @@ _DEEPEST_STEP = 40
 Values = tuple[Expr, ...]
 
 
-def composition_of(carries: Sequence[Carry], safe: Callable[[Expr], Expr]) -> Composition | None:
-    """`safe` guards the reads of a term that the source evaluates only for some values of the carries."""
+class Setting(NamedTuple):
+    """What the analysis needs to know of the stage around the carries."""
+
+    safe: Callable[[Expr], Expr]
+    """Guards the reads of a term that the source evaluates only for some values of the carries."""
+    is_first_step: Callable[[Expr], bool]
+    """Whether a condition holds at the first step, and at no other."""
+    regroups_floats: bool = False
+    """The steps come from a generator, so their order is the compiler's."""
+
+
+def composition_of(carries: Sequence[Carry], setting: Setting) -> tuple[Sequence[Carry], Composition | None]:
+    """The carries may come back with other initial values, where the first step does not read those."""
     serials = count()
-    found = [_Group(group, safe, serials).composition() for group in _groups(carries)]
-    parts = [each for each in found if each]
-    if not parts or len(parts) < len(found):
-        return None
+    groups = [_Group(group, setting, serials) for group in _groups(carries)]
+    parts = [part for group in groups if (part := group.composition())]
+    if len(parts) < len(groups):
+        return carries, None
     applied = {
-        carry.variable: value
-        for group, part in zip(_groups(carries), parts, strict=True)
-        for carry, value in zip(group, part.applied, strict=True)
+        v: new for group, p in zip(groups, parts, strict=True) for v, new in zip(group.state, p.applied, strict=True)
     }
+    initial = {variable: value for group in groups for variable, value in group.initial.items()}
+    carries = [each._replace(initial=initial.get(each.variable, each.initial)) for each in carries]
     fields = zip(*((p.summary, p.nothing, p.first, p.second, p.combined) for p in parts), strict=True)
     summary, nothing, first, second, combined = (sum(each, ()) for each in fields)
-    return Composition(summary, nothing, first, second, combined, tuple(applied[each.variable] for each in carries))
+    return carries, Composition(summary, nothing, first, second, combined, tuple(applied[c.variable] for c in carries))
 
 
 def depending_on(sources: Sequence[Expr], roots: Sequence[Expr]) -> set[Expr]:
@@ -86,6 +97,8 @@ class _Operation(NamedTuple):
     is_neutral: bool
     """Whether applying `nothing` changes no carry."""
     replacing: Callable[[Values], _Effect] = lambda values: _Effect(TRUE, TRUE, values)
+    is_total: bool = False
+    """Whether applying terms to `nothing` gives those terms."""
 
 
 class _NotAssociative(Exception):
@@ -93,8 +106,9 @@ class _NotAssociative(Exception):
 
 
 class _Group:
-    def __init__(self, carries: Sequence[Carry], safe: Callable[[Expr], Expr], serials: Iterator[int]) -> None:
-        self.state, self.safe, self._serials = tuple(each.variable for each in carries), safe, serials
+    def __init__(self, carries: Sequence[Carry], setting: Setting, serials: Iterator[int]) -> None:
+        self.state, self.setting, self._serials = tuple(each.variable for each in carries), setting, serials
+        self.initial: dict[Expr, Expr] = {}
         self.values = tuple(each.following for each in carries)
         self.zeros = tuple(const(0, each.type) for each in self.state)
         self._cases = 0
@@ -120,9 +134,10 @@ class _Group:
         type = self.state[0].type
         yield _Operation(lambda _: None, lambda state, _: state, lambda first, _: first, self.zeros, True)
         for op in ASSOCIATIVE if len(self.state) == 1 else ():
-            if op in (Op.MIN, Op.MAX) or not type.is_float:
+            if op in (Op.MIN, Op.MAX) or not type.is_float or self.setting.regroups_floats:
                 pairwise = partial(lambda op, a, b: (binary(op, a[0], b[0]),), op)
-                yield _Operation(partial(self._accumulation, op), pairwise, pairwise, (identity(op, type),), True)
+                nothing = (const(-0.0, type) if type.is_float and op is Op.ADD else identity(op, type),)
+                yield _Operation(partial(self._accumulation, op), pairwise, pairwise, nothing, True, is_total=True)
         if len(self.state) == 1 and type.is_int and type is not BOOL:
             yield _Operation(
                 self._affine,
@@ -157,7 +172,7 @@ class _Group:
             sides = value.args
             if value.op is Op.SELECT and op in (Op.OR, Op.AND) and value.type is BOOL:
                 settled, other = sides[1:] if op is Op.OR else sides[:0:-1]
-                sides = (sides[0], self.safe(other)) if settled is const(op is Op.OR, BOOL) else ()
+                sides = (sides[0], self.setting.safe(other)) if settled is const(op is Op.OR, BOOL) else ()
             elif value.op is Op.SUB and op is Op.ADD and not self._reads_state(sides[1]):
                 sides = (sides[0], sub(0, sides[1]))
             elif value.op is not op:
@@ -220,7 +235,7 @@ class _Group:
         if self._takes not in (None, (comparison, wanted, taken)) or not _is_function_of(own, self.state):
             return None
         self._takes = comparison, wanted, taken
-        terms = tuple(map(self.safe, taken))
+        terms = tuple(map(self.setting.safe, taken))
         if not key.type.is_float:
             return _Effect(TRUE, FALSE, terms)
         # A comparison with NaN is false. So such a term is never taken or, if false takes it, always.
@@ -236,6 +251,11 @@ class _Group:
 
     def _composed(self, effect: _Effect, operation: _Operation) -> Composition:
         """A flag is part of the summary only if it can matter."""
+        if operation.is_total and self.setting.is_first_step(effect.replaces):
+            self.initial, effect = (
+                dict(zip(self.state, operation.nothing, strict=True)),
+                effect._replace(replaces=FALSE),
+            )
         has_flag = (not operation.is_neutral, effect.replaces is not FALSE)
         flags = tuple(flag for flag, is_kept in zip(effect[:2], has_flag, strict=True) if is_kept)
         summary = (*flags, *effect.terms)

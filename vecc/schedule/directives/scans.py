@@ -8,7 +8,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.ir.errors import Error
-from vecc.ir.expr import Op
+from vecc.ir.expr import Op, variables
 from vecc.ir.pipeline import Directive
 from vecc.ir.recurrence import Scan
 from vecc.ir.stage import Stage
@@ -64,8 +64,11 @@ def _check_cooperation(scan: Scan, directive: Directive, stage: Stage, order: Lo
     if scan.threads > 1 and not stage.recurrence.composition:
         message = f"threads cannot share the steps of {owner}: another grouping of them may change its result"
         raise Error(message, span, "use movers, which keep the order")
-    if not is_formula_loop(stage.loops[-1]):
-        raise Error(f"the chains of {owner} differ in length, so each needs a thread to itself", span, _USAGE)
+    in_bounds = variables(stage.loops[-1].start, stage.loops[-1].stop)
+    differing = [leaf for leaf in order.leaves if any(each.variable in in_bounds for each in order.sources[leaf.axis])]
+    is_shared = scan.threads > 1 or any(leaf.kind is LoopKind.THREAD for leaf in differing)
+    if is_shared and not is_formula_loop(stage.loops[-1]):
+        raise Error(f"the chains of {owner} differ in length, so they cannot share a block's tiles", span, _USAGE)
     kinds = [leaf.kind for leaf in order.leaves if leaf.axis is not order.roots[-1]]
     outside = kinds[: len(kinds) - kinds.count(LoopKind.THREAD)]
     if not set(outside) <= set(_OUTSIDE_THREADS):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import Array, Stage
+from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.readers import with_reader, without_stores_to
 from vecc.transform.ordered.recurrences import Refusal, can_be_folded
@@ -14,23 +15,27 @@ _MOST_STORES = 8
 
 
 class Folding:
-    def __init__(self, stages: Sequence[Stage], schedule: Schedule) -> None:
-        self.stages, self._written = list(stages), schedule.written
+    def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
+        self.stages, self._written = program.roots, schedule.written
         self.fixed = set(schedule.traced)
         """The functions that a directive or a trace needs in their written form."""
-        for each in schedule.directives:
+        self._joined: set[StageName] = set()
+        """The updates that share their kernel with another stage."""
+        for each in (*schedule.directives, *program.chosen):
             if each.name in ("compute_at", "stage_at", "pad_at", "compute_with"):
-                names = [each.stage] * (each.name not in ("stage_at", "pad_at")) + [*each.arguments]
-                self.fixed.update(name.func for name in names if isinstance(name, StageName))
+                parts = [each.stage] * (each.name not in ("stage_at", "pad_at")) + [*each.arguments]
+                names = [name._replace(reduction=None) for name in parts if isinstance(name, StageName)]
+                self.fixed.update(name.func for name in names if name.update is None)
+                self._joined.update(names)
 
     def is_free(self, stage: Stage) -> bool:
         """Whether the compiler may change its form."""
-        is_named = any(name._replace(reduction=None) == stage.name for name in self._written)
+        is_named = any(name._replace(reduction=None) == stage.name for name in (*self._written, *self._joined))
         return not is_named and stage.array.name not in self.fixed and not stage.independent
 
-    def require_free(self, stage: Stage) -> None:
-        """For a stage that a directive asks to have rewritten."""
-        if stage.array.name in self.fixed:
+    def require_free(self, stage: Stage, may_share: bool = False) -> None:
+        """For a stage that a directive asks to have rewritten, in a form that `may_share` its kernel or not."""
+        if stage.array.name in self.fixed or (stage.name in self._joined and not may_share):
             raise Refusal("a trace, compute_at, compute_with or stage_at needs it as it is written")
         if stage.independent:
             raise Refusal("after last_writer() it has no ordered loop")
@@ -60,16 +65,29 @@ class Folding:
         own, position = scan.assignments[0].target, self.stages.index(scan)
         passed: list[Stage] = []
         for stage in self.stages[position + 1 :]:
-            may_join = self.is_free(stage) and len(scan.assignments) < _MOST_STORES
+            # A definition does better in the kernel of its own function's scan.
+            starts_scan = stage.name.update is None and any(s.loops and s.array is stage.array for s in self.stages)
+            may_join = not starts_scan and self.is_free(stage) and len(scan.assignments) < _MOST_STORES
             joined = with_reader(scan, own.func, stage) if may_join and _may_pass(stage, scan, passed) else None
             scan, passed = (joined, passed) if joined else (scan, [*passed, stage])
         self.stages[position:] = [scan, *passed]
         is_updated = any(each.target.func is own.func for stage in passed for each in stage.assignments)
         has_others = any(each.target.func is not own.func for each in scan.assignments)
         is_needed = own.func.buffer or is_updated or self._is_read(own.func, own.version)
-        if has_others and not is_needed and all(call.ref.func is not own.func for call in scan.calls()):
+        if has_others and not is_needed:
             self.stages[position] = without_stores_to(scan, own.func)
         return self.stages[position]
+
+    def only_reader(self, scan: Stage) -> Stage | None:
+        """The one stage that needs what the scan stores, if it could move up to the scan."""
+        array, later = scan.array, self.stages[self.stages.index(scan) + 1 :]
+        users = [
+            s for s in later if array in (*(c.ref.func for c in s.calls()), *(a.target.func for a in s.assignments))
+        ]
+        is_private = not array.buffer and all(each.target.func is array for each in scan.assignments)
+        if is_private and len(users) == 1 and self.is_free(users[0]):
+            return users[0] if _may_pass(users[0], scan, later[: later.index(users[0])]) else None
+        return None
 
 
 def _may_pass(stage: Stage, scan: Stage, others: Sequence[Stage]) -> bool:

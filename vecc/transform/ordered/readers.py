@@ -2,33 +2,85 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 from msgspec.structs import replace
 
 from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.dependence import is_formula_loop
+from vecc.analysis.stages.laziness import always_evaluated
+from vecc.analysis.stages.reads import constant_count
 from vecc.ir.build import refold
-from vecc.ir.expr import TRUE, Expr, Op, make, rewrite, walk
+from vecc.ir.copies import redirect
+from vecc.ir.expr import TRUE, Expr, Op, Phase, Role, const, make, rewrite, var
+from vecc.ir.pipeline import Loop
+from vecc.ir.recurrence import Carry, Recurrence
 from vecc.ir.stage import RUNNING, Array, Assignment, Stage, outermost_reductions, span_of
 from vecc.transform.ordered.recurrences import inside, known_inside, whole_ranges
+
+_LONGEST_SHORT_AXIS = 32
 
 
 def with_reader(scan: Stage, array: Array, reader: Stage) -> Stage | None:
     """One stage that does both. `scan` must still store `array`."""
-    own = {each.target.element: each for each in scan.assignments if each.target.func is array}
-    point, calls = own[0].indices, [call for call in reader.calls() if call.ref.func is array]
-    variables = [variable for variable, _ in reader.pure]
+    point = next(each.indices for each in scan.assignments if each.target.func is array)
+    return _joined(scan, array, reader, range(len(point))) if _covers(scan, array, point) else None
+
+
+def with_reader_of_axis(scan: Stage, reader: Stage) -> Stage | None:
+    """For a reader such as `f[x, 0] + f[x, 1]`: one stage that has carries for each value of that axis, and no `f`."""
+    array, point = scan.array, scan.assignments[0].indices
+    calls = [call for call in reader.calls() if call.ref.func is array]
+    fixed = [axis for axis in range(len(point)) if all(call.args[axis].op is Op.CONST for call in calls)]
+    loop = next((each for each in scan.loops[:-1] if [each.variable] == [point[axis] for axis in fixed]), None)
+    if loop is None or not _covers(scan, array, point) or not is_formula_loop(scan.loops[-1]):
+        return None
+    values = sorted({call.args[fixed[0]].integer for call in calls})
+    if len(values) > _LONGEST_SHORT_AXIS or loop.start is not const(values[0]) or constant_count(loop) != len(values):
+        return None
+    joined = _joined(_unrolled(scan, loop, values), array, reader, [n for n in range(len(point)) if n not in fixed])
+    return joined and without_stores_to(joined, array)
+
+
+def _unrolled(scan: Stage, loop: Loop, values: Sequence[int]) -> Stage:
+    assert scan.recurrence
+    carries, assignments = list[Carry](), list[Assignment]()
+    for value in values:
+        done = {loop.variable: const(value)}
+        for n, (variable, *_) in enumerate(scan.recurrence.carries):
+            done[variable] = var(variable.symbol.name, Role.DATA, variable.type, len(carries) + n, Phase.SCHEDULING)
+        # The new variables may be old ones, so all are replaced at once.
+        copy = scan.map(partial(rewrite, rule=refold, done=done))
+        assert copy.recurrence
+        carries += [each._replace(variable=done[each.variable]) for each in copy.recurrence.carries]
+        assignments += copy.assignments
+    recurrence = Recurrence(tuple(carries), (TRUE,) * len(assignments), interior=scan.recurrence.interior)
+    loops = [each for each in scan.loops if each is not loop]
+    chains = tuple(each.variable for each in loops[:-1])
+    return replace(scan, nest=tuple(loops), assignments=tuple(assignments), independent=chains, recurrence=recurrence)
+
+
+def _joined(scan: Stage, array: Array, reader: Stage, axes: Sequence[int]) -> Stage | None:
+    """The reader's variables must be its indices into `array` on these axes. On any other, those are constants."""
+    own = [each for each in scan.assignments if each.target.func is array]
+    calls, variables = [call for call in reader.calls() if call.ref.func is array], [v for v, _ in reader.pure]
     is_plain = not reader.nest and not outermost_reductions(reader.expressions()) and reader.array is not array
-    if not (is_plain and calls and reader.assignments[0].indices == tuple(variables) and _covers(scan, array, point)):
+    if not (is_plain and calls and reader.assignments[0].indices == tuple(variables)):
         return None
-    read_at = calls[0].args
-    is_same = all(call.args == read_at and call.ref.version == own[0].target.version for call in calls)
-    is_one_to_one = len(read_at) == len(variables) and set(read_at) == set(variables)
+    moving = {calls[0].args[axis]: own[0].indices[axis] for axis in axes}
+    stored = {(each.target.element, each.target.version, each.indices): each.value for each in own}
+    values = {c: stored.get((c.ref.element, c.ref.version, tuple(moving.get(at, at) for at in c.args))) for c in calls}
+    is_one_to_one = len(axes) == len(variables) and moving.keys() == set(variables)
     # Only a read that always happens shows that the array has every point of the reader.
-    if not is_same or not is_one_to_one or not _always_reads(reader, calls):
+    is_certain = not always_evaluated(each.value for each in reader.assignments).isdisjoint(calls)
+    if not (is_one_to_one and is_certain and all(values.values())):
         return None
-    done = {**dict(zip(read_at, point, strict=True)), **{call: own[call.ref.element].value for call in calls}}
+    done = moving | {call: value for call, value in values.items() if value}
     moved = reader.map(lambda expr: rewrite(expr, refold, done))
     assert scan.recurrence
-    where = simplify(inside(reader.array.region, moved.assignments[0].indices), known_inside(scan.loops[: len(point)]))
+    around = [loop for loop in scan.loops if loop.variable in own[0].indices]
+    where = simplify(inside(reader.array.region, moved.assignments[0].indices), known_inside(around))
     recurrence = replace(scan.recurrence, stored_where=scan.recurrence.stored_where + (where,) * len(moved.assignments))
     joined = replace(scan, assignments=(*scan.assignments, *moved.assignments), recurrence=recurrence)
     return _in_place(joined, moved.assignments[0])
@@ -38,7 +90,11 @@ def without_stores_to(scan: Stage, array: Array) -> Stage:
     assert scan.recurrence
     pairs = zip(scan.assignments, scan.recurrence.stored_where, strict=True)
     assignments, where = zip(*((each, test) for each, test in pairs if each.target.func is not array), strict=True)
-    return replace(scan, assignments=assignments, recurrence=replace(scan.recurrence, stored_where=where))
+    old = next(each.target.version - 1 for each in scan.assignments if each.target.func is array)
+    scan = replace(scan, assignments=assignments, recurrence=replace(scan.recurrence, stored_where=where))
+    return redirect(
+        scan, lambda c: c.ref._replace(version=old) if (c.ref.func, c.ref.version) == (array, RUNNING) else c.ref
+    )
 
 
 def _covers(scan: Stage, array: Array, point: tuple[Expr, ...]) -> bool:
@@ -49,19 +105,6 @@ def _covers(scan: Stage, array: Array, point: tuple[Expr, ...]) -> bool:
     ranges = {loop.variable: tuple(simplify(end, known) for end in span_of(loop)) for loop in scan.loops}
     whole = [tuple(simplify(end, known) for end in ends) for ends in whole_ranges(array)]
     return [ranges.get(index) for index in point] == whole
-
-
-def _always_reads(reader: Stage, calls: list[Expr]) -> bool:
-    def is_choice(node: Expr) -> bool:
-        return node.op in (Op.SELECT, Op.TABLE)
-
-    waiting, seen = [each.value for each in reader.assignments], set[Expr]()
-    while waiting:
-        found = walk(waiting, lambda node: node in seen or is_choice(node))
-        choices = {node for node in (*waiting, *(arg for each in found for arg in each.args)) if is_choice(node)} - seen
-        seen.update(found, choices)
-        waiting = [node.args[0] for node in choices]
-    return not seen.isdisjoint(calls)
 
 
 def _in_place(stage: Stage, stored: Assignment) -> Stage | None:

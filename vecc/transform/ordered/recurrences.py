@@ -17,11 +17,13 @@ from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from vecc.analysis.index.assume import assuming, within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.composition import composition_of
+from vecc.analysis.stages.composition import Setting, composition_of
 from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
 from vecc.ir.build import add, all_of, eq, le, lt, maximum, minimum, mul, refold, select, sub
 from vecc.ir.errors import Error
@@ -39,6 +41,7 @@ from vecc.ir.expr import (
     const,
     make,
     rewrite,
+    substitute,
     var,
     walk,
 )
@@ -61,7 +64,7 @@ from vecc.schedule.auto.sizes import TypicalSizes
 
 _LONGEST_LAG = 16
 _NEAR_END = 64
-_LARGEST_OFFSET = 2**50
+_LARGEST_OFFSET = 2**45
 
 Point = tuple[Expr, ...]
 Contents = Callable[[Point, int], Expr]
@@ -145,24 +148,28 @@ def whole_ranges(array: Array) -> list[tuple[Expr, Expr]]:
     return [(start, simplify(add(start, size), Knowledge())) for (start, _), size in zip(region, sizes, strict=True)]
 
 
-def finished(stage: Stage, recurrence: Recurrence, sizes: TypicalSizes) -> Stage:
+def finished(stage: Stage, carries: Sequence[Carry], sizes: TypicalSizes, regroups_floats: bool) -> Stage:
     """`stage` with these carries, simplified, and with what analysis finds of them."""
     known, step = known_inside(stage.loops), stage.loops[-1]
-    carries = tuple(each._replace(following=simplify(each.following, known)) for each in recurrence.carries)
 
+    def is_first_step(condition: Expr) -> bool:
+        later = assuming(known, [lt(step.start, step.variable) if step.step > 0 else lt(step.variable, step.start)])
+        at_first = simplify(substitute(condition, {step.variable: step.start}), known)
+        return is_formula_loop(step) and at_first is TRUE and simplify(condition, later) is FALSE
+
+    carries = [each._replace(following=simplify(each.following, known)) for each in carries]
     interior = _interior([each.following for each in carries], step, known, sizes)
-    where = tuple(simplify(each, known) for each in recurrence.stored_where)
-    chains = tuple(loop.variable for loop in stage.loops[:-1])
-    result = Recurrence(
-        carries, where, recurrence.active, interior, composition_of(carries, partial(safely, known=known))
+    carries, composition = composition_of(
+        carries, Setting(partial(safely, known=known), is_first_step, regroups_floats)
     )
-    return Stage(stage.name, (), stage.nest, stage.assignments, independent=chains, recurrence=result)
+    recurrence = Recurrence(tuple(carries), (TRUE,) * len(stage.assignments), TRUE, interior, composition)
+    return replace(stage, independent=tuple(loop.variable for loop in stage.loops[:-1]), recurrence=recurrence)
 
 
 def _interior(values: Sequence[Expr], step: Loop, known: Knowledge, sizes: TypicalSizes) -> Expr:
     """The steps that lie beyond each comparison, such as `k > 0` or `k == N - 1`, that changes near an end."""
-    if not is_formula_loop(step):
-        return TRUE
+    if not is_formula_loop(step) or sizes.count(step) <= 2 * _NEAR_END:
+        return TRUE  # Too many steps would be at an edge.
     low, high = map(sizes.value, span_of(step))
     tests = []
     for node in walk(values):
@@ -245,7 +252,7 @@ class Walk:
         self._values[variable] = simplify(mul(sign, sub(position, offset.expr())), known)
         if loop is self.loop:
             self._direction *= sign
-        if loop is None or not is_formula_loop(loop) or not _is_small(span_of(loop), known):
+        if loop is None or not is_formula_loop(loop) or not is_small(span_of(loop), known):
             return _Axis(position, *whole, loop)
         low, high = span_of(loop) if sign > 0 else (sub(1, end) for end in span_of(loop)[::-1])
         return _Axis(position, add(low, offset.expr()), add(high, offset.expr()), loop)
@@ -316,7 +323,7 @@ class Walk:
     def _at(self, position: Expr) -> Point:
         return tuple(position if n == self.along else each for n, each in enumerate(self.point))
 
-    def recurrence(self, folded: Sequence[Stage]) -> Stage:
+    def recurrence(self, folded: Sequence[Stage], regroups_floats: bool = False) -> Stage:
         """`folded` has the stages before it that it is to replace, and is empty unless it `covers_most`."""
         old, types = contents_after(folded, self.stage), self.array.types
         lags = [max([1, *(lag for r, lag in self._lags.items() if r.ref.element == n)]) for n in range(len(types))]
@@ -344,7 +351,7 @@ class Walk:
             carries.append(Carry(variable, self._initial(old, n, lag, loops), following))
         assignments = [Assignment(a.target, self.point, variables[n, 1]) for n, a in enumerate(self.stage.assignments)]
         stage = Stage(self.stage.name, (), tuple(loops), tuple(assignments))
-        return finished(stage, Recurrence(tuple(carries), (TRUE,) * len(assignments)), self.sizes)
+        return finished(stage, carries, self.sizes, regroups_floats)
 
     def _initial(self, old: Contents, element: int, lag: int, loops: Sequence[Loop]) -> Expr:
         if self.along is None:
@@ -354,6 +361,6 @@ class Walk:
         return select(exists, old(point, element), const(0, self.array.types[element]))
 
 
-def _is_small(ends: Sequence[Expr], known: Knowledge) -> bool:
-    """Whether they can be moved by an offset without wrapping."""
+def is_small(ends: Sequence[Expr], known: Knowledge) -> bool:
+    """Whether they can be moved, or scaled a little, without wrapping."""
     return all(abs(limit) <= _LARGEST_OFFSET for end in ends for limit in known.range(end))

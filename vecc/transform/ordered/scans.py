@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from msgspec.structs import replace
@@ -14,11 +15,13 @@ from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
-from vecc.schedule.auto.features.scans import ScanFeatures
+from vecc.schedule.auto.features.scans import ScanFeatures, power_below
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.chunks import in_chunks, why_not_in_chunks
 from vecc.transform.ordered.folding import Folding
+from vecc.transform.ordered.generators import as_scan, replace_generators
+from vecc.transform.ordered.readers import with_reader_of_axis
 from vecc.transform.ordered.recurrences import Refusal, Walk
 
 _CHAINS_TO_FILL = 1024
@@ -28,16 +31,43 @@ _SHORTEST_CHUNK, _LONGEST_CHUNK = 256, 1 << 30
 
 
 def carry_scans(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    folding, chosen = Folding(program.roots, schedule), list(program.chosen)
-    for stage in program.roots:
-        if stage in folding.stages and (scan := _as_scan(stage, folding, schedule)):
-            stages, directives = _in_best_chunks(folding.with_readers(scan), schedule)
+    folding, chosen = Folding(program, schedule), list(program.chosen)
+    from_generators = replace_generators(folding, schedule, as_scan)
+    for stage in list(folding.stages):
+        if stage in folding.stages and (scan := _as_scan(stage, folding, schedule, stage.array in from_generators)):
+            scan = _with_short_axis(folding.with_readers(scan), folding, schedule)
+            stages, directives = _in_best_chunks(scan, schedule)
             folding.replace(stages[-1].name, stages)
             chosen += directives
     return replace(program.with_roots(folding.stages), chosen=tuple(chosen))
 
 
-def _as_scan(stage: Stage, folding: Folding, schedule: Schedule) -> Stage | None:
+def _seconds(stages: Sequence[Stage], schedule: Schedule) -> float:
+    return schedule.seconds(StagedProgram(()).with_roots(stages))
+
+
+def _with_short_axis(scan: Stage, folding: Folding, schedule: Schedule) -> Stage:
+    """A reader that combines all the values of a short axis can join the scan, if each thread runs all those chains."""
+    reader = folding.only_reader(scan)
+    if reader is None or (joined := with_reader_of_axis(scan, reader)) is None:
+        return scan
+    options = {"in a kernel of its own": [scan, reader], "in the scan": [joined]}
+    if written := schedule.written.get(scan.name):
+        # The axis has no loop in the joined stage, so a schedule that names it keeps the two apart.
+        gone = {each.variable.symbol.name for each in scan.loops if each not in joined.loops}
+        del options[
+            "in the scan" if any(gone.intersection(each.arguments) for each in written) else "in a kernel of its own"
+        ]
+    best = schedule.search.cheapest(
+        f"the place of {show_stage(reader.name)}", options, partial(_seconds, schedule=schedule)
+    )
+    if best == [joined]:
+        folding.replace(reader.name, [])
+        folding.replace(scan.name, best)
+    return best[0]
+
+
+def _as_scan(stage: Stage, folding: Folding, schedule: Schedule, is_generator: bool) -> Stage | None:
     """It takes the stage's place in `folding`."""
     if stage.recurrence:
         return stage
@@ -55,7 +85,7 @@ def _as_scan(stage: Stage, folding: Folding, schedule: Schedule) -> Stage | None
     if not asked and not schedule.target.has_threads and not _walks_along_rows(walk.recurrence([]), schedule):
         return None
     folded = folding.take_definition(stage) if walk.covers_most else []
-    folding.replace(stage.name, [scan := walk.recurrence(folded)])
+    folding.replace(stage.name, [scan := walk.recurrence(folded, regroups_floats=is_generator)])
     return scan
 
 
@@ -78,7 +108,7 @@ def _in_best_chunks(scan: Stage, schedule: Schedule) -> tuple[Sequence[Stage], l
     return schedule.search.cheapest(
         f"the passes of {show_stage(scan.name)}",
         options,
-        lambda option: schedule.seconds(StagedProgram(()).with_roots(option[0])),
+        lambda option: _seconds(option[0], schedule),
     )
 
 
@@ -87,9 +117,9 @@ def _chunk_lengths(scan: Stage, schedule: Schedule) -> list[int]:
     *chains, steps = map(schedule.sizes.count, scan.loops)
     if prod(chains) >= 8 * _CHAINS_TO_FILL or steps < 8 * _SHORTEST_CHUNK:
         return []
-    length = 1 << (steps * prod(chains) // _CHAINS_TO_FILL).bit_length() - 1
-    lengths = (min(max(each, _SHORTEST_CHUNK), steps // 4) for each in (length, length // 32, 4 * _SHORTEST_CHUNK))
-    return sorted({1 << each.bit_length() - 1 for each in lengths}, reverse=True)
+    length = power_below(steps * prod(chains) // _CHAINS_TO_FILL)
+    lengths = (min(max(each, _SHORTEST_CHUNK), steps // 4) for each in (length, length // 4, length // 32, 1024))
+    return sorted(set(map(power_below, lengths)), reverse=True)[:3]
 
 
 def _checked_chunks(directive: Directive, scan: Stage) -> tuple[str, int]:

@@ -1,9 +1,8 @@
-"""Choose how each scatter whose order matters runs: as it is written, by its last writers, or sorted by key."""
+"""Choose how each scatter runs: as it is written, inverted, by its last writers, or sorted by key."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from math import prod
 
 from msgspec import Struct, field
@@ -18,6 +17,8 @@ from vecc.ir.staged import StagedProgram
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.folding import Folding
+from vecc.transform.ordered.generators import as_scatter, replace_generators
+from vecc.transform.ordered.inverses import Inverse
 from vecc.transform.ordered.last_writers import find_last_writers, gathered_by, scattered_by
 from vecc.transform.ordered.recurrences import Refusal
 from vecc.transform.ordered.scans import carry_scans
@@ -26,6 +27,7 @@ from vecc.transform.ordered.sources import Scatter, Table
 
 _FEWEST_SOURCES = 8
 """Fewer take less time in turn than the launches that would order them."""
+_ENOUGH_THREADS = 1 << 17
 _SHORTEST_ROW_TO_SORT = 16
 """Atomics suit shorter rows, where they give the same result."""
 
@@ -43,20 +45,23 @@ def order_scatters(program: StagedProgram, schedule: Schedule) -> StagedProgram:
         if each.stage.update is None or each.stage.reduction is not None:
             raise Error(f"{each.name}() is for an update", each.span, f"call it on {each.stage.func}.update(0)")
     planner, chosen = _Planner(program, schedule), list(program.chosen)
-    for stage in program.roots:
+    replace_generators(planner.folding, schedule, as_scatter)
+    for stage in list(planner.folding.stages):
         chosen += planner.rewrite(stage)
     return replace(program.with_roots(planner.folding.stages), chosen=tuple(chosen))
 
 
 class _Planner:
     def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
-        self.folding, self.schedule = Folding(program.roots, schedule), schedule
+        self.folding, self.schedule = Folding(program, schedule), schedule
         self._last_writers: dict[object, Table] = {}
         """Scatters with the same keys, such as those of a cache's keys and values, share these."""
 
     def rewrite(self, stage: Stage) -> list[Directive]:
         """Gives what it chose."""
-        asked = [each for name in ("sort", "last_writer") if (each := self.schedule.directive(stage.name, name))]
+        asked = [
+            each for name in ("sort", "last_writer", "invert") if (each := self.schedule.directive(stage.name, name))
+        ]
         plan = self._as_asked(stage, *asked) if asked else self._cheapest(stage)
         if plan is None:
             return []
@@ -68,13 +73,15 @@ class _Planner:
     def _as_asked(self, stage: Stage, directive: Directive, *others: Directive) -> _Plan:
         owner, options = show_stage(stage.name), dict(directive.options)
         if directive.arguments or not options.keys() <= ({"sparse"} if directive.name == "sort" else set()):
-            usage = "write sort() or sort(sparse=True)" if directive.name == "sort" else "write last_writer()"
+            usage = "write sort() or sort(sparse=True)" if directive.name == "sort" else f"write {directive.name}()"
             raise Error(f"wrong arguments for {directive.name}", directive.span, usage)
         try:
             if others or self.schedule.directive(stage.name, "atomic"):
-                raise Refusal("it can have only one of sort(), last_writer() and atomic()")
-            self.folding.require_free(stage)
+                raise Refusal("it can have only one of sort(), last_writer(), invert() and atomic()")
+            self.folding.require_free(stage, may_share=directive.name != "sort")
             scatter = Scatter(stage)
+            if directive.name == "invert":
+                return self._inverted(Inverse(scatter, self.schedule.sizes))
             if directive.name == "last_writer" and not scatter.overwrites:
                 raise Refusal("earlier writers count too, since it reads itself or stores only part of a row")
         except Refusal as reason:
@@ -86,38 +93,44 @@ class _Planner:
     def _cheapest(self, stage: Stage) -> _Plan | None:
         if not (scatter := self._worth_trying(stage)):
             return None
-        definition = self._definition(scatter)
-        options: dict[str, Callable[[], _Plan]] = {"in turn": lambda: _Plan([stage], [], [])}
-        if scatter.overwrites:
-            options["by last writers"] = partial(self._by_last, scatter)
-        else:
-            is_sparse = not definition and self.schedule.sizes.value(scatter.count) < self.schedule.sizes.value(
-                scatter.keys
-            )
-            options["sorted"] = partial(self._sorted, scatter, is_sparse)
+        definition, sizes = self._definition(scatter), self.schedule.sizes
+        plans = {"in turn": _Plan([stage], [], [])}
+        with suppress(Refusal):
+            plans["inverted"] = self._inverted(Inverse(scatter, sizes))
+        needs_order = len(plans) == 1 and self._is_too_serial(scatter)
+        if needs_order and scatter.overwrites:
+            plans["by last writers"] = self._by_last(scatter)
+        elif needs_order:
+            is_sparse = not definition and sizes.value(scatter.count) < sizes.value(scatter.keys)
+            plans["sorted"] = self._sorted(scatter, is_sparse)
 
         def seconds(plan: _Plan) -> float:
             stages = [*(each for each in definition if each not in plan.folded), *plan.stages]
             return self.schedule.seconds(carry_scans(StagedProgram(()).with_roots(stages), self.schedule))
 
-        plans = {label: make() for label, make in options.items()}
         return self.schedule.search.cheapest(f"the order of {show_stage(stage.name)}", plans, seconds)
 
     def _worth_trying(self, stage: Stage) -> Scatter | None:
-        sizes, is_named = self.schedule.sizes, self.schedule.directive(stage.name, "chunk")
-        if not (self.schedule.target.has_threads and stage.loops and self.folding.is_free(stage)) or is_named:
-            return None
-        try:
-            scatter = Scatter(stage)
-        except Refusal:
-            return None
+        is_free = stage.loops and self.folding.is_free(stage) and not self.schedule.directive(stage.name, "chunk")
+        with suppress(Refusal):
+            return Scatter(stage) if is_free and not _stays_put(stage) else None
+        return None
+
+    def _is_too_serial(self, scatter: Scatter) -> bool:
+        """Whether neither its independent variables nor atomics would fill a GPU."""
+        sizes, independent = self.schedule.sizes, independent_variables(scatter.stage)
         row = prod(map(sizes.count, scatter.along_rows.values()))
-        moves = not _stays_put(stage)
-        is_short = row < _SHORTEST_ROW_TO_SORT and is_order_free(stage)
-        return scatter if moves and not is_short and sizes.value(scatter.count) >= _FEWEST_SOURCES else None
+        threads = row * prod(sizes.count(loop) for loop in scatter.loops if loop.variable in independent)
+        suits_atomics = row < _SHORTEST_ROW_TO_SORT and is_order_free(scatter.stage)
+        is_long = sizes.value(scatter.count) >= _FEWEST_SOURCES
+        return self.schedule.target.has_threads and is_long and threads < _ENOUGH_THREADS and not suits_atomics
 
     def _definition(self, scatter: Scatter) -> list[Stage]:
         return self.folding.definition_of(scatter.stage) if scatter.fills_rows else []
+
+    def _inverted(self, inverse: Inverse) -> _Plan:
+        folded = self._definition(inverse.scatter) if inverse.is_short else []
+        return _Plan([inverse.stage(folded)], folded, [Directive(inverse.scatter.stage.name, "invert")])
 
     def _by_last(self, scatter: Scatter) -> _Plan:
         folded, directives = self._definition(scatter), [Directive(scatter.stage.name, "last_writer")]

@@ -39,14 +39,15 @@ class Scatter:
         }
         """By axis, the loops over the elements of a row."""
         in_row = {loop.variable for loop in self.along_rows.values()}
-        self._loops = [loop for loop in loops if loop.variable not in in_row]
-        if all(loop.variable in independent for loop in self._loops):
+        self.loops = [loop for loop in loops if loop.variable not in in_row]
+        """Those over the sources."""
+        if all(loop.variable in independent for loop in self.loops):
             raise Refusal("no two of its iterations store at the same place")
         self.key_ranges = {axis: ends for axis, ends in enumerate(whole) if axis not in self.along_rows}
         self.fills_rows = all((loop.start, loop.stop) == whole[axis] for axis, loop in self.along_rows.items())
-        self.count = simplify(product(map(iteration_count, self._loops)), Knowledge())
+        self.count = simplify(product(map(iteration_count, self.loops)), Knowledge())
         self.keys = simplify(product(sub(high, low) for low, high in self.key_ranges.values()), Knowledge())
-        name = unused_name(self._loops[-1].variable.symbol.name, [each.symbol.name for each in in_row])
+        name = unused_name(self.loops[-1].variable.symbol.name, [each.symbol.name for each in in_row])
         self.source = var(name, phase=Phase.SCHEDULING)
         """Counts the sources from 0, in their order."""
         self.loop = Loop(self.source, ZERO, self.count)
@@ -82,7 +83,7 @@ class Scatter:
     def at(self, expr: Expr, source: Expr, others: dict[Expr, Expr] | None = None) -> Expr:
         """An expression of the stage, for the source with this number."""
         values = dict(others or {})
-        for n, loop in reversed(list(enumerate(self._loops))):
+        for n, loop in reversed(list(enumerate(self.loops))):
             count = iteration_count(loop)
             values[loop.variable] = add(loop.start, mul(loop.step, mod(source, count) if n else source))
             source = floordiv(source, count)

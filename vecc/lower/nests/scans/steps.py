@@ -145,7 +145,7 @@ class Steps:
     def is_interior(self, points: Sequence[Point], valid: Sequence[Expr] = ()) -> Expr:
         """Whether all these steps run and store, and are no special cases. `valid` says that their chains exist."""
         if not self.is_aligned:
-            return all_of(evaluated([self.active], points[-1]))  # Only the last step can be past the end.
+            return all_of([*valid, *evaluated([self.active], points[0]), *evaluated([self.active], points[-1])])
         usual = [part for each in self._usual for part in conjuncts(each) if part.level < DATA_LEVEL]
         needed = [self.active, *(each.where for each in self.at_each_step)]
         needed += [part for part in usual if self.variable in variables(part)]

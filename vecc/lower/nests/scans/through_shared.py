@@ -37,6 +37,8 @@ class _Pipeline:
     def __init__(self, steps: Steps, chains: BlockChains, scan: Scan) -> None:
         self.steps, self.chains, self.scan, self.context = steps, chains, scan, steps.context
         self.shape = [*chains.extents[: chains.outer], scan.steps, *chains.extents[chains.outer :]]
+        # Bounds that are not known at launch are the same for all of a block's chains.
+        self.bounds = steps.name_bounds(chains.at([ZERO] * len(chains.extents))[0])
         self.tiles, self.thread = steps.tiles(scan.steps), self.context.fresh("thread")
         self.walkers = chains.count + -chains.count % self.context.target.warp_threads
         self.rare, staged = staged_terms(
@@ -66,7 +68,7 @@ class _Pipeline:
         body = allocated(steps.registers, (*start, loop, *steps.finish(chain, walks)))
         threads = self.walkers + self.scan.movers
         return threads, allocated(
-            [*self.terms.values(), *self.results.values()], on_threads(self.thread, threads, body)
+            [*self.terms.values(), *self.results.values()], on_threads(self.thread, threads, (*self.bounds, *body))
         )
 
     def _walk(self, tile: Expr, own: Coordinates, chain: Point) -> Block:

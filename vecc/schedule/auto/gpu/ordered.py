@@ -5,42 +5,37 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import gcd, prod
 
-from vecc.analysis.stages.chains import tile_layout
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.reads import constant_count
+from vecc.ir.expr import variables
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage
 from vecc.ir.wording import plural
 from vecc.schedule.auto.choice import COALESCED, STRIDED, USUAL_VECTOR_BYTES, WORD_BYTES, Candidate, ChosenLoops
-from vecc.schedule.auto.features.scans import ScanFeatures
+from vecc.schedule.auto.features.scans import ScanFeatures, power_above, power_below
 from vecc.schedule.auto.rules import Situation
 
 _TILE_BYTES = 36 << 10
 """Both halves of all tiles. Five or six such blocks fit on an SM."""
-_MOST_TILE_ELEMENTS = 4096
-_LEAST_RUN_BYTES = 64
-"""DRAM moves no less at a time."""
+_MOST_TILE_ELEMENTS, _LONGEST_TILE = 4096, 1024
+_LEAST_RUN_BYTES = 32
+"""A sector."""
+_MOVER_OPERATIONS, _MOST_MOVERS = 128, 256
+"""What a mover does for each tile should take less time than its loads do."""
 _WORDS_IN_FLIGHT = 32
 _LEAST_THREADS = 128
+_SHARING_ROWS, _CHAINS_TO_SPARE = 4, 1 << 16
 
 
 def scan_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     family = _Family(stage, situation)
     yield from family.in_threads()
-    if is_formula_loop(stage.loops[-1]):
-        yield from family.through_shared()
-        if stage.recurrence and stage.recurrence.composition:
-            yield from family.across_threads()
-
-
-def _power_above(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
-
-
-def _power_below(count: int) -> int:
-    return 1 << max(count, 1).bit_length() - 1
+    yield from family.in_single_warps()
+    yield from family.through_shared()
+    if is_formula_loop(stage.loops[-1]) and stage.recurrence and stage.recurrence.composition:
+        yield from family.across_threads()
 
 
 class _Family:
@@ -48,6 +43,8 @@ class _Family:
         self.stage, self.situation, self.scan = stage, situation, ScanFeatures(stage, situation.features)
         self.step, self.is_aligned = stage.loops[-1].variable, situation.variant in ("aligned", "static")
         self.chains = [*self.scan.outer, *self.scan.inner]
+        self.in_bounds = variables(stage.loops[-1].start, stage.loops[-1].stop)
+        """Chains that differ in these differ in length, so they cannot take their steps together."""
 
     def _choice(self) -> ChosenLoops:
         reason = None if self.is_aligned else STRIDED if self.situation.variant == "strided" else COALESCED
@@ -55,24 +52,47 @@ class _Family:
 
     def in_threads(self) -> Iterator[Candidate]:
         """Threads that are neighbours in memory take vectors of chains. Any other takes whole sectors of its own."""
-        scan, size = self.scan, self.scan.element_bytes
-        channels = constant_count(scan.inner[-1]) if scan.inner else None
-        channels = channels if channels and channels <= MAX_CHANNELS else None
-        across = scan.inner[: -1 if channels else None]
-        sizes = (size, max(each.value.type.bytes for each in self.stage.assignments))
-        vectors = [USUAL_VECTOR_BYTES // gcd(USUAL_VECTOR_BYTES, (channels or 1) * each) for each in sizes]
-        for lanes in dict.fromkeys((*vectors, max(WORD_BYTES // size, 1))) if across and self.is_aligned else (1,):
-            choice, copies = self._choice(), lanes * (channels or 1)
-            if self.chains != self.stage.loops[:-1]:
-                choice.add("reorder", *(loop.variable for loop in self.chains))
-            if channels:
-                choice.add("vectorize", scan.inner[-1].variable)
-            if lanes > 1:
-                choice.add("vectorize", across[-1].variable, lanes, tail="spread")
-            words = max(copies * scan.loaded_bytes // WORD_BYTES, 1)
-            steps = min(_power_below(_WORDS_IN_FLIGHT // words), _power_above(scan.steps), scan.most_steps // copies)
-            choice.add("scan", self.step, _power_below(steps))
-            yield Candidate(f"{plural(copies, 'chain')} in each thread", [choice])
+        scan, channels = self.scan, self.scan.channels
+        across = [
+            loop for loop in scan.inner[: -1 if channels > 1 else None][-1:] if loop.variable not in self.in_bounds
+        ]
+        sizes = (scan.element_bytes, max(each.value.type.bytes for each in self.stage.assignments))
+        vectors = [USUAL_VECTOR_BYTES // gcd(USUAL_VECTOR_BYTES, channels * each) for each in sizes]
+        counts = (
+            [*vectors, max(WORD_BYTES // (channels * scan.element_bytes), 1)] if across and self.is_aligned else [1]
+        )
+        for lanes in dict.fromkeys(counts):
+            yield self._in_thread(across, lanes, None)
+        rows = [loop for loop in self.chains if loop not in scan.inner[-1 - (channels > 1) :]]
+        shared = [loop for loop in rows if scan.is_shared_along(loop) and loop.variable not in self.in_bounds]
+        if shared and scan.chains >= _CHAINS_TO_SPARE:
+            yield self._in_thread(across, counts[0], shared[-1])
+
+    def in_single_warps(self) -> Iterator[Candidate]:
+        """Few chains with long steps still reach every SM."""
+        scan, choice = self.scan, self._choice()
+        if scan.chains < _CHAINS_TO_SPARE and any(self._chains_on_threads(choice, self.situation.target.warp_threads)):
+            words = max(scan.loaded_bytes // WORD_BYTES, 1)
+            steps = min(_WORDS_IN_FLIGHT // words, power_above(scan.steps), scan.most_steps)
+            choice.add("scan", self.step, power_below(steps))
+            yield Candidate("one warp in each block", [choice])
+
+    def _in_thread(self, across: Sequence[Loop], lanes: int, row: Loop | None) -> Candidate:
+        """A thread takes several values of `row`, which share some of their reads."""
+        scan, choice = self.scan, self._choice()
+        if self.chains != self.stage.loops[:-1]:
+            choice.add("reorder", *(loop.variable for loop in self.chains))
+        if scan.channels > 1:
+            choice.add("vectorize", scan.inner[-1].variable)
+        if row:
+            choice.add("unroll", row.variable, _SHARING_ROWS)
+        if lanes > 1:
+            choice.add("vectorize", across[-1].variable, lanes, tail="spread")
+        words = max(lanes * scan.channels * scan.loaded_bytes // WORD_BYTES, 1)
+        copies = lanes * scan.channels * (_SHARING_ROWS if row else 1)
+        steps = min(_WORDS_IN_FLIGHT // words, power_above(scan.steps), scan.most_steps // copies)
+        choice.add("scan", self.step, power_below(steps))
+        return Candidate(f"{plural(copies, 'chain')} in each thread{', in rows' * bool(row)}", [choice])
 
     def _chains_on_threads(self, choice: ChosenLoops, wanted: int) -> tuple[list[int], list[int]]:
         """Gives a block about so many chains that are neighbours in memory.
@@ -83,12 +103,13 @@ class _Family:
         extents: dict[Loop, int] = {}
         taken, outside, count = [loop.variable.symbol.name for loop in self.stage.loops], [], 1
         for loop in reversed(self.chains):
-            name, whole, room = loop.variable.symbol.name, constant_count(loop), _power_below(wanted // count)
+            name, whole = loop.variable.symbol.name, constant_count(loop)
+            room = 1 if loop.variable in self.in_bounds else power_below(wanted // count)
             if whole and 1 < whole <= room:
                 names[loop], extents[loop], count = name, whole, count * whole
                 continue
             outside.append(name)
-            if (factor := min(room, _power_above(self.situation.sizes.count(loop)))) > 1:
+            if (factor := min(room, power_above(self.situation.sizes.count(loop)))) > 1:
                 names[loop], extents[loop], count = unused_name(f"{name}_thread", taken), factor, count * factor
                 choice.add("split", name, name, names[loop], factor)
         outer, inner = ([loop for loop in part if loop in names] for part in (self.scan.outer, self.scan.inner))
@@ -99,35 +120,38 @@ class _Family:
 
     def through_shared(self) -> Iterator[Candidate]:
         scan, warp = self.scan, self.situation.target.warp_threads
-        elements = min(_power_below(_TILE_BYTES // max(2 * scan.staged_bytes, 1)), _MOST_TILE_ELEMENTS)
-        fewest = min(_LEAST_RUN_BYTES // scan.element_bytes, 64) if scan.inner_chains > MAX_CHANNELS else 8
-        most = min(max(elements // _power_above(scan.steps), warp), 4 * warp)
-        for wanted in dict.fromkeys((max(most, fewest), max(warp // 2, fewest), fewest)):
+        elements = min(power_below(_TILE_BYTES // max(2 * scan.staged_bytes, 1)), _MOST_TILE_ELEMENTS)
+        fewest = max(_LEAST_RUN_BYTES // scan.element_bytes if scan.inner_chains > MAX_CHANNELS else 0, 8)
+        most = min(max(elements // power_above(scan.steps), warp), 4 * warp)
+        wanted = {max(most, fewest), max(warp // 2, fewest), 2 * fewest, fewest} if scan.staged else set()
+        for count in sorted(wanted, reverse=True):
             choice = self._choice()
-            outer, inner = self._chains_on_threads(choice, wanted)
+            outer, inner = self._chains_on_threads(choice, count * 2 if scan.channels == 3 else count)
             chains = prod((*outer, *inner))
-            steps = min(_power_below(elements // chains), max(_power_above(scan.steps), 8), 1024)
-            while steps and self._shared_bytes(outer, steps, inner) > self.situation.target.shared_bytes:
+            steps = min(power_below(elements // chains), max(power_above(scan.steps), 8), _LONGEST_TILE)
+            while steps and scan.shared_bytes(outer, steps, inner) > self.situation.target.shared_bytes:
                 steps //= 2
-            if not steps or not scan.staged:
-                continue
-            vectors = chains * steps * scan.element_bytes // USUAL_VECTOR_BYTES
-            movers = min(max(_power_below(vectors // 4), warp), 256)
-            width = {} if self.is_aligned else {"width": 1}
-            choice.add("scan", self.step, steps, movers=movers, **width)
-            yield Candidate(f"tiles of {steps} steps of {chains} chains, through shared memory", [choice])
+            if steps:
+                choice.add("scan", self.step, steps, **self._movers(chains * steps))
+                yield Candidate(f"tiles of {steps} steps of {chains} chains, through shared memory", [choice])
 
-    def _shared_bytes(self, outer: Sequence[int], steps: int, inner: Sequence[int]) -> int:
-        return sum(tile_layout([*outer, steps, *inner], len(outer), each.type.bytes)[1] for each in self.scan.staged)
+    def _movers(self, elements: int) -> dict[str, int]:
+        """How many there are, and their width if each has less than a whole vector of a tile."""
+        scan, warp = self.scan, self.situation.target.warp_threads
+        each = max(_MOVER_OPERATIONS // (scan.work_at_any_time + 3), 4)
+        movers = min(max(power_above(elements // each), warp), _MOST_MOVERS)
+        width = power_below(elements // scan.channels // movers * scan.element_bytes) if self.is_aligned else 1
+        return {"movers": movers, **({"width": width} if width < USUAL_VECTOR_BYTES else {})}
 
     def across_threads(self) -> Iterator[Candidate]:
-        scan = self.scan
+        """A thread with one vector stores whole sectors. One with more spends less on shuffles."""
+        scan, warp = self.scan, self.situation.target.warp_threads
         vector = max(USUAL_VECTOR_BYTES // scan.element_bytes, 2)
-        steps = vector if scan.stores_each_step and scan.chains * scan.steps > 1 << 18 else max(vector, 4)
-        enough = _power_above(-(-scan.steps // steps))
-        for threads in dict.fromkeys(min(enough, most) for most in (self.situation.target.warp_threads, 256, 1024)):
-            if threads > 1:
-                choice = self._choice()
-                self._chains_on_threads(choice, _LEAST_THREADS // threads)
-                choice.add("scan", self.step, steps, threads=threads)
-                yield Candidate(f"{threads} threads for each chain", [choice])
+        longer = max(min(16, power_below(scan.most_steps // 4)), vector)
+        shapes = [(vector, warp), (vector, 256), (max(vector, 4), 1024), (longer, warp), (longer, 256)]
+        fitted = ((steps, min(threads, power_above(-(-scan.steps // steps)))) for steps, threads in shapes)
+        for steps, threads in dict.fromkeys(each for each in fitted if each[1] > 1):
+            choice = self._choice()
+            self._chains_on_threads(choice, _LEAST_THREADS // threads)
+            choice.add("scan", self.step, steps, threads=threads)
+            yield Candidate(f"{threads} threads for each chain, {steps} steps at a time", [choice])

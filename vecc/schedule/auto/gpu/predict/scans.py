@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from math import ceil, log2, prod
+from collections.abc import Iterable, Mapping, Sequence
+from math import ceil, gcd, log2, prod
+from typing import NamedTuple
 
+from vecc.analysis.stages.chains import vector_shape
 from vecc.cost.machines import Machine
 from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS, Chain, Instructions, Resources, Traffic
 from vecc.cost.time import l2_hit_share
 from vecc.ir.expr import Expr, Op, walk
-from vecc.ir.stage import Nest, Split
+from vecc.ir.stage import Nest
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.features.bodies import Access, operation_of
 from vecc.schedule.auto.features.scans import ScanFeatures
@@ -23,6 +25,20 @@ _ISSUE_CYCLES = 1.6
 """Between independent instructions of a warp that runs alone."""
 _PROLOGUE, _EACH_GROUP, _EACH_TILE, _EACH_ACCESS = 40, 12, 40, 3
 """Instructions for indices, tests and addresses."""
+
+Counts = Mapping[Expr, int]
+"""How many values of each variable something covers. One, of any that is left out."""
+
+
+class _Form(NamedTuple):
+    blocks: int
+    threads: int
+    words: float
+    """The registers that a thread's data takes."""
+    cycles: float
+    waits: float
+    barriers: float = 0
+    shared_bytes: int = 0
 
 
 def scan_resources(nest: Nest, situation: Situation, gpu: Machine) -> Resources:
@@ -43,37 +59,28 @@ def _path_cycles(nodes: Sequence[Expr]) -> float:
     return max(ready.values(), default=0)
 
 
+def _warp_over(counts: Iterable[tuple[Expr, int]]) -> dict[Expr, int]:
+    """What neighbouring threads cover, if they go through these from the last."""
+    found, left = {}, WARP_THREADS
+    for variable, count in reversed(list(counts)):
+        found[variable] = min(count, left)
+        left = max(left // found[variable], 1)
+    return found
+
+
 class _ScanTally:
     def __init__(self, nest: Nest, situation: Situation, gpu: Machine) -> None:
         assert nest.loops.scan
-        self.nest, self.gpu, self.form = nest, gpu, nest.loops.scan
-        self.scan = ScanFeatures(nest.stage, situation.features)
-        self.situation = situation
-        self.tile = self._extents(LoopKind.THREAD)
-        self.lanes = prod(self._extents(LoopKind.VECTOR).values())
+        self.nest, self.situation, self.gpu, self.form = nest, situation, gpu, nest.loops.scan
+        self.scan = scan = ScanFeatures(nest.stage, situation.features)
+        self.step, self.tile = nest.stage.loops[-1].variable, scan.covered_by(nest.loops, [LoopKind.THREAD])
         self.pipes, self.issued, self.shuffles = [0.0] * len(Price._fields), 0.0, 0.0
         self.l1_cycles = self.l2_written = self.lines_written = 0.0
-        self.waits = 1 + max((each.waits for each in self.scan.streams if not each.is_write), default=-1)
+        self.waits = 1 + max((each.waits for each in scan.streams if not each.is_write), default=-1)
         """For loads in turn, in each group of steps."""
-        self.step_cycles = max(_path_cycles(self._loop_carried()), sum(_price(self.scan.in_order)) * _ISSUE_CYCLES)
-
-    def _loop_carried(self) -> list[Expr]:
-        """A slow function of the carries mostly overlaps with the steps that follow, so only their last links count."""
-        links = [node for node in self.scan.in_order if node.op is not Op.MATH]
-        return self.scan.in_order if len(self.scan.carries) == 1 else links
-
-    def _extents(self, kind: LoopKind) -> dict[Expr, int]:
-        """How many values of each variable the loops of one kind cover."""
-        loops, found = self.nest.loops, {}
-        source = dict(zip(loops.roots, (loop.variable for loop in self.nest.stage.loops), strict=True))
-        factors = {axis: self.scan.counts[variable] for axis, variable in source.items()}
-        for step in loops.transforms:
-            if isinstance(step, Split) and step.whole in source:
-                source[step.inner], factors[step.inner] = source[step.whole], step.factor
-        for leaf in loops.leaves:
-            if leaf.kind is kind and leaf.axis in source:
-                found[source[leaf.axis]] = factors[leaf.axis]
-        return found
+        # Where there are several carries, a slow function of one mostly overlaps with the next steps of the others.
+        links = [node for node in scan.in_order if node.op is not Op.MATH or len(scan.carries) == 1]
+        self.step_cycles = max(_path_cycles(links), sum(_price(scan.in_order)) * _ISSUE_CYCLES)
 
     def _blocks(self) -> int:
         chains = (loop.variable for loop in self.nest.stage.loops[:-1])
@@ -85,133 +92,136 @@ class _ScanTally:
         self.issued += (sum(price) + others) * warps
         return sum(price) + others
 
-    def _stream(self, access: Access, thread_elements: float, run_elements: float, steps: int) -> float:
-        """Each instruction of a warp moves runs of neighbouring elements. Gives the instructions for each element."""
-        size = access.type.bytes
-        each = (
-            min(thread_elements * size, _VECTOR_BYTES)
-            if self.situation.variant_of(access.array) in ("aligned", "static")
-            else size
-        )
-        is_gapless = thread_elements * size <= each
-        run = max(run_elements * size, each) if is_gapless else each
-        requests = self.scan.chains * steps * size / each / WARP_THREADS
-        apart = (
-            run
-            if is_gapless or run_elements <= thread_elements
-            else max(each, each * LINE_BYTES / thread_elements / size)
-        )
-        lines, sectors = (
-            WARP_THREADS * each / min(bytes, unit) for bytes, unit in ((apart, LINE_BYTES), (run, SECTOR_BYTES))
-        )
-        self.l1_cycles += requests * max(1, WARP_THREADS * each / LINE_BYTES, lines / self.gpu.l1_lines_per_cycle)
-        if access.is_write:
-            self.l2_written += requests * sectors * SECTOR_BYTES
-            self.lines_written += requests * max(lines, 1)
-        self.issued += requests * _EACH_ACCESS
-        return size / each * _EACH_ACCESS
+    def _run_bytes(self, access: Access, covered: Counts) -> int:
+        """How many of the bytes that these values of the variables touch lie side by side."""
+        run = access.type.bytes
+        for motion, extent in zip(access.motions[::-1], access.shape[::-1], strict=True):
+            count = max((covered.get(variable, 1) for variable, slope in motion.slopes if slope == 1), default=1)
+            run *= min(count, extent)
+            if count < extent:
+                break
+        return run
 
-    def _streams(self, thread_elements: float, run_elements: float) -> float:
-        """What some chains share, L1 gives them at no great cost."""
-        fullest = max((len(self.scan.moving(each)) for each in self.scan.streams), default=0)
-        main = [each for each in self.scan.streams if len(self.scan.moving(each)) == fullest]
-        return (
-            sum(self._stream(each, thread_elements, run_elements, self.scan.steps) for each in main)
-            + len(self.scan.streams)
-            - len(main)
-        )
+    def _access(self, access: Access, own: Counts, threads: Counts, warps: float) -> float:
+        """A thread covers `own` at once, and so many warps do. Gives the instructions of one."""
+        moving, size = self.scan.moving(access), access.type.bytes
+        run = self._run_bytes(access, own)
+        together = self._run_bytes(access, {each: own.get(each, 1) * threads.get(each, 1) for each in moving})
+        width = min(run, _VECTOR_BYTES) if self.situation.variant_of(access.array) in ("aligned", "static") else size
+        count, apart = prod(own.get(each, 1) for each in moving) * size / width, prod(threads.get(v, 1) for v in moving)
+        lines = max(apart * run / min(together, LINE_BYTES) if run < LINE_BYTES else apart, 1)
+        sectors = apart * (run / min(together, SECTOR_BYTES) if run < SECTOR_BYTES else 1)
+        passes = apart * max(width, gcd(run, LINE_BYTES) * (together > run)) / LINE_BYTES
+        self.l1_cycles += warps * count * max(1, passes, lines / self.gpu.l1_lines_per_cycle)
+        if access.is_write:
+            self.l2_written += warps * count * sectors * SECTOR_BYTES
+            self.lines_written += warps * count * lines
+        return self._run(Price(), warps, count * _EACH_ACCESS)
+
+    def _streams(self, own: Counts, threads: Counts, warps: float) -> float:
+        return sum(self._access(each, own, threads, warps) for each in self.scan.streams)
 
     def resources(self) -> Resources:
-        build = self._through_shared if self.form.movers else self._across if self.form.threads > 1 else self._in_thread
-        blocks, threads, words, shared_bytes, cycles, waits, barriers = build()
-        self._run(Price(alu=_PROLOGUE / 4), blocks * threads / WARP_THREADS, _PROLOGUE)
+        form = (self._through_shared if self.form.movers else self._across if self.form.threads > 1 else self._alone)()
+        self._run(Price(alu=_PROLOGUE / 4), form.blocks * form.threads / WARP_THREADS, _PROLOGUE)
         read, dram_read, dram_written = self._bytes()
         per_line = self.l2_written / self.lines_written if self.lines_written else LINE_BYTES
         floats, doubles, alu, imad, xu = self.pipes
-        cycles += _PROLOGUE * _RESULT_CYCLES + waits * self.gpu.l1_latency_cycles
+        cycles = form.cycles + _PROLOGUE * _RESULT_CYCLES + form.waits * self.gpu.l1_latency_cycles
         return Resources(
-            blocks,
-            threads,
-            min(round(24 + words), 255),
-            shared_bytes,
+            form.blocks,
+            form.threads,
+            min(round(24 + form.words), 255),
+            form.shared_bytes,
             Instructions(self.issued, floats, 0, doubles, alu, imad, xu, self.shuffles),
             Traffic(self.l1_cycles, read, self.l2_written, dram_read, dram_written, l2_write_bytes_per_line=per_line),
-            chain=Chain(cycles, waits, waits * min(1, 4 * dram_read / max(read, 1)), barriers),
+            chain=Chain(cycles, form.waits, form.waits * min(1, 4 * dram_read / max(read, 1)), form.barriers),
         )
 
     def _bytes(self) -> tuple[float, float, float]:
         """Read from L2, read from DRAM, and written to it."""
         totals = [0.0, 0.0, 0.0]
         for access in self.scan.accesses:
-            whole = prod(access.shape) * access.type.bytes
-            own = min(
-                whole, prod(self.scan.counts.get(each, 1) for each in self.scan.moving(access)) * access.type.bytes
-            )
-            totals[0] += own * (not access.is_write)
-            totals[1 + access.is_write] += own * (1 if access.array.buffer else 1 - l2_hit_share(2 * whole, self.gpu))
+            whole, counts = prod(access.shape), (self.scan.counts.get(each, 1) for each in self.scan.moving(access))
+            own, size = min(whole, prod(counts)), access.type.bytes
+            misses = 1 if access.array.buffer else 1 - l2_hit_share(2 * whole * size, self.gpu)
+            totals[0] += own * size * (not access.is_write)
+            totals[1 + access.is_write] += own * size * misses
         return totals[0], totals[1], totals[2]
 
-    def _in_thread(self) -> tuple[int, int, float, int, float, float, float]:
+    def _alone(self) -> _Form:
         scan, steps = self.scan, self.form.steps
-        threads = min(prod(self.tile.values()) if self.tile else _GRID_THREADS, ceil(scan.chains / self.lanes))
-        blocks, groups = ceil(scan.chains / self.lanes / threads), ceil(scan.steps / steps)
-        is_along = scan.inner_chains == self.lanes
-        moving = self._streams(self.lanes * (steps if is_along else 1), scan.inner_chains)
-        for access in (each for each in scan.accesses if each.is_write and each not in scan.streams):
-            self._stream(access, self.lanes, WARP_THREADS * self.lanes, 1)
+        own = scan.covered_by(self.nest.loops, [LoopKind.VECTOR, LoopKind.JAM])
+        counts = [(v.variable, ceil(scan.counts[v.variable] / own.get(v.variable, 1))) for v in scan.outer + scan.inner]
+        copies, in_all, across = prod(own.values()), prod(count for _, count in counts), _warp_over(counts)
+        threads = min(prod(self.tile.values()) if self.tile else _GRID_THREADS, in_all)
+        blocks, groups = ceil(in_all / threads), ceil(scan.steps / steps)
         warps = ceil(threads / WARP_THREADS) * blocks
-        each = self._run(_price([*scan.in_order, *scan.at_any_time]), warps * groups * steps * self.lanes)
-        self._run(Price(), warps * groups, _EACH_GROUP)
-        cycles = groups * (
-            steps * max(self.step_cycles, (each + moving) * self.lanes * _ISSUE_CYCLES) + 2 * _EACH_GROUP
-        )
-        words = self.lanes * (steps * scan.loaded_bytes / 4 + len(scan.carries))
-        return blocks, threads, words, 0, cycles, groups * self.waits, 0
+        for access in (each for each in scan.accesses if each not in scan.streams):
+            self._access(access, own, across, warps)
+        each = self._streams({**own, self.step: steps}, across, warps * groups)
+        each += self._run(Price(), warps * groups, _EACH_GROUP)
+        each += steps * copies * self._run(_price([*scan.in_order, *scan.at_any_time]), warps * groups * steps * copies)
+        cycles = groups * (max(steps * self.step_cycles, each * _ISSUE_CYCLES) + _EACH_GROUP)
+        lanes = prod(scan.covered_by(self.nest.loops, [LoopKind.VECTOR]).values())
+        words = lanes * steps * scan.loaded_bytes / 4 + copies * len(scan.carries)
+        return _Form(blocks, threads, words, cycles, groups * self.waits)
 
-    def _through_shared(self) -> tuple[int, int, float, int, float, float, float]:
+    def _move(self, tiles: float) -> float:
+        """For so many tiles in all. Gives the instructions of one mover for each."""
+        scan, form = self.scan, self.form
+        order = [*(each.variable for each in scan.outer), self.step, *(each.variable for each in scan.inner)]
+        shape = [{**self.tile, self.step: form.steps}.get(each, 1) for each in order]
+        lanes = vector_shape(shape, max(form.width_bytes // scan.element_bytes, 1))
+        across = _warp_over(zip(order, (a // b for a, b in zip(shape, lanes, strict=True)), strict=True))
+        elements, vectors = prod(shape) / WARP_THREADS, ceil(prod(shape) / prod(lanes) / form.movers)
+        each = self._streams(dict(zip(order, lanes, strict=True)), across, tiles * elements / prod(lanes))
+        staging = max(scan.staged_bytes / _VECTOR_BYTES, len(scan.staged) / prod(lanes))
+        each += prod(lanes) * self._run(_price(scan.at_any_time), tiles * elements, staging)
+        self.l1_cycles += tiles * elements * scan.staged_bytes / 4
+        return vectors * each
+
+    def _through_shared(self) -> _Form:
         scan, form, chains, blocks = self.scan, self.form, prod(self.tile.values()), self._blocks()
-        inner = prod(self.tile.get(loop.variable, 1) for loop in scan.inner)
         tiles, walkers = ceil(scan.steps / form.steps), ceil(chains / WARP_THREADS)
-        lanes = max(form.width_bytes // scan.element_bytes, 1)
-        moving = self._streams(lanes, inner * (form.steps if inner >= scan.inner_chains else 1))
-        vectors = scan.staged_bytes / _VECTOR_BYTES
-        of_walker = vectors if inner == 1 else len(scan.staged)
-        each = self._run(
-            _price(scan.in_order), blocks * walkers * scan.steps, of_walker + _EACH_GROUP / scan.group_steps
+        outer, inner = (
+            [self.tile[x.variable] for x in part if x.variable in self.tile] for part in (scan.outer, scan.inner)
         )
-        elements = blocks * chains * tiles * form.steps / WARP_THREADS
-        moving += self._run(_price(scan.at_any_time), elements, max(vectors, len(scan.staged) / lanes))
+        staging, steps = len(scan.staged) if inner else scan.staged_bytes / _VECTOR_BYTES, blocks * scan.steps
+        each = self._run(_price(scan.in_order), walkers * steps, staging + _EACH_GROUP / scan.group_steps)
+        self.l1_cycles += steps * max(walkers * staging, chains * scan.staged_bytes / LINE_BYTES)
         self._run(Price(alu=_EACH_TILE), blocks * (tiles + 2) * (walkers + form.movers / WARP_THREADS))
-        self.l1_cycles += elements * scan.staged_bytes / 4 + blocks * walkers * scan.steps * max(
-            of_walker, chains * scan.staged_bytes / walkers / LINE_BYTES
-        )
-        step_cycles = (
-            max(self.step_cycles, each * _ISSUE_CYCLES) + 2 * self.gpu.shared_latency_cycles / scan.group_steps
-        )
-        walk = min(form.steps, scan.steps) * step_cycles
-        move = (chains * form.steps / form.movers * moving + 2 * _EACH_TILE) * _ISSUE_CYCLES
+        waiting = 3 * self.gpu.shared_latency_cycles / scan.group_steps
+        walk = min(form.steps, scan.steps) * (max(self.step_cycles, each * _ISSUE_CYCLES) + waiting)
+        move = (self._move(blocks * tiles) + 2 * _EACH_TILE) * _ISSUE_CYCLES
         # Walking hides as much of the movers' waits as it outlasts their work.
         hidden = min(1, max(0, walk - move) / max(self.waits * self.gpu.dram_latency_cycles, 1))
-        cycles = (tiles - 1) * max(walk, move) + walk + move
-        shared_bytes = 2 * chains * (form.steps * scan.staged_bytes + _VECTOR_BYTES * len(scan.staged))
-        words = chains * form.steps / form.movers * scan.loaded_bytes / 4 + 16
-        waits = self.waits * (1 + (tiles - 1) * (1 - hidden))
-        return blocks, walkers * WARP_THREADS + form.movers, words, shared_bytes, cycles, waits, tiles + 2
+        return _Form(
+            blocks,
+            walkers * WARP_THREADS + form.movers,
+            chains * form.steps / form.movers * scan.loaded_bytes / 4 + 16,
+            (tiles - 1) * max(walk, move) + walk + move,
+            self.waits * (1 + (tiles - 1) * (1 - hidden)),
+            tiles + 2,
+            scan.shared_bytes(outer, form.steps, inner),
+        )
 
-    def _across(self) -> tuple[int, int, float, int, float, float, float]:
+    def _across(self) -> _Form:
         composition = self.nest.stage.recurrence and self.nest.stage.recurrence.composition
         assert composition
         scan, form, blocks = self.scan, self.form, self._blocks()
         threads = max(prod(self.tile.values()) * form.threads, WARP_THREADS)
-        tiles, warps = ceil(scan.steps / form.steps / form.threads), blocks * threads / WARP_THREADS
-        moving = self._streams(*((form.steps, form.steps * form.threads) if scan.inner_chains == 1 else (1, 1)))
+        tiles, rounds = ceil(scan.steps / form.steps / form.threads), log2(form.threads)
+        runs, across = (
+            tiles * blocks * threads / WARP_THREADS,
+            _warp_over([*self.tile.items(), (self.step, form.threads)]),
+        )
         combining, words = walk(composition.combined), sum(ceil(each.type.bytes / 4) for each in composition.summary)
-        rounds = log2(form.threads)
         joins = (2 if scan.stores_each_step else 1) * (form.steps + rounds)
-        each = joins * self._run(_price(combining), warps * tiles * joins) + form.steps * moving
-        each += form.steps * self._run(_price(scan.at_any_time), warps * tiles * form.steps)
-        each += self._run(Price(alu=_EACH_TILE / 2 + 2 * rounds * words), warps * tiles, rounds * words)
-        self.shuffles = warps * tiles * rounds * words
+        each = self._streams({self.step: form.steps}, across, runs) + joins * self._run(_price(combining), runs * joins)
+        each += form.steps * self._run(_price(scan.at_any_time), runs * form.steps)
+        each += self._run(Price(alu=_EACH_TILE / 2 + 2 * rounds * words), runs, rounds * words)
+        self.shuffles = runs * rounds * words
         path = (2 * form.steps + rounds) * _path_cycles(combining) + rounds * self.gpu.shared_latency_cycles
         barriers = tiles * (form.threads > WARP_THREADS)
-        return blocks, threads, form.steps * words + 8, 0, tiles * (path + each), tiles * self.waits, barriers
+        return _Form(blocks, threads, form.steps * words + 8, tiles * (path + each), tiles * self.waits, barriers)
