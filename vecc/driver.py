@@ -96,6 +96,8 @@ REWRITES: dict[str, Rewrite] = {
     "stencils": plan_stencils,
     "inline": choose_inlining,
     # These fold what is inlined into an update, before anything else takes its stages.
+    "bins": _unless_plain("transform.bins", "gather_bins"),
+    "accumulations": _unless_plain("transform.accumulations", "accumulations_as_reductions"),
     "scatters": _unless_plain("transform.ordered.scatters", "order_scatters"),
     "scans": _unless_plain("transform.ordered.scans", "carry_scans"),
     "attach": attach_to_loops,
@@ -103,8 +105,7 @@ REWRITES: dict[str, Rewrite] = {
     "rows": _unless_plain("transform.rows.choose", "fuse_rows"),
     # Only now is it known when each read happens.
     "old_values": keep_old_values,
-    # These two make and change reductions, so they come before those get kernels of their own.
-    "accumulations": _unless_plain("transform.accumulations", "accumulations_as_reductions"),
+    # It changes reductions, so it comes before those get kernels of their own.
     "vector_forms": _on_demand("transform.vector_forms", "choose_vector_forms"),
     # After all inlining, since it relies on where each stage runs.
     "shared_generators": _unless_plain("transform.shared_generators", "share_generators"),
@@ -166,7 +167,7 @@ class Recipe(NamedTuple):
         return rules
 
 
-_PLACE = ("inline", "scatters", "scans", "attach", "fuse", "rows", "old_values", "accumulations")
+_PLACE = ("inline", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
 _GPU_REWRITES = ("windows", "stencils", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
 _CPU_REWRITES = (
     "windows",
@@ -292,6 +293,8 @@ class Program:
             self._sources[name] = _Source(roots, stages, Variants(buffers, schedule.layouts.declared, schedule.layouts))
             return Step(name, ("static",))
         may_merge = len(roots) == 1 and schedule.is_automatic(last, staged) and not self.options.trace
+        # A GPU's block with a private copy takes a set number of rows, and so would have all of a merged one.
+        may_merge &= not (schedule.target.has_threads and self._scheduler.nests(roots, "aligned")[0].loops.privatized)
         merges = dense_merges(last, self.specialized) if may_merge and not last.recurrence else ()
         declared = schedule.layouts.knowledge_for(self._scheduler.nests(roots, "aligned"), merges)
         variants = Variants(buffers, declared, schedule.layouts, bool(merges))

@@ -212,7 +212,8 @@ class _Loops:
         blocks = [loop for loop in self.loops if loop.role == "blocks"]
         small = all(extent and extent.constant for extent in self._stage.source.shape)
         if self.is_atomic and self._stage.accumulates and blocks and small and dice.chance(0.7):
-            self.calls.append(f"privatize({blocks[-1].name})")
+            options = dice.choice(("", ", elements=3", ", elements=300, replicas=32", ", elements=1024, replicas=3"))
+            self.calls.append(f"privatize({blocks[-1].name}{options})")
 
     def sites(self):
         """The loops at which something of a bounded size can be computed, each with where that would be."""

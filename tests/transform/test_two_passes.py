@@ -35,7 +35,7 @@ KINDS = {
     ),
     "position": (IMAGE + "out: Out[i64, H]\nout[y] = argmax(a[y, k] % 7 for k in range(W))\n", {"H": 2, "W": 1 << 23}),
     "groups": (GROUPS, {"H": 1 << 19}),
-    "one after another": (CENTRED, {"H": 32, "W": 1 << 18}),
+    "one after another": (CENTRED, {"H": 8, "W": 1 << 20}),
 }
 
 

@@ -129,11 +129,15 @@ def is_formula(expr: Expr) -> bool:
     return expr.level <= LAUNCH_LEVEL and expr in formulas_among(walk([expr]))
 
 
-def formulas_among(nodes: Iterable[Expr]) -> set[Expr]:
-    """Those of which `is_formula` holds. `nodes` has all operands, each before its users."""
+def formulas_among(nodes: Iterable[Expr], through_floats: bool = False) -> set[Expr]:
+    """Those of which `is_formula` holds. `nodes` has all operands, each before its users.
+
+    `through_floats` also allows floats that are worked out from integers, but still no float argument.
+    """
     found: set[Expr] = set()
     for node in nodes:
-        is_early = node.level <= LAUNCH_LEVEL and not node.type.is_float and found.issuperset(node.args)
+        is_allowed = not node.type.is_float or (through_floats and node.op is not Op.VAR)
+        is_early = node.level <= LAUNCH_LEVEL and is_allowed and found.issuperset(node.args)
         if is_early and (not node.args or can_compute(node.op, node.type)):
             found.add(node)
     return found

@@ -248,6 +248,16 @@ class Producer(NamedTuple):
     span: Span | None
 
 
+class Private(NamedTuple):
+    """The copy of an atomic update's array that each block of a loop has."""
+
+    at: Axis
+    elements: int = 0
+    """The most that it holds. A launch that needs more goes without it. With 0, there is no limit."""
+    replicas: int = 1
+    """Of each element, among which the threads are dealt out."""
+
+
 class Loops(Struct, frozen=True):
     roots: tuple[Axis, ...]
     """One for each pure variable, then one for each loop."""
@@ -256,7 +266,7 @@ class Loops(Struct, frozen=True):
     """Outermost first."""
     combines: tuple[Op, ...] = ()
     """If the update is atomic, how each assignment's value meets what is there."""
-    privatized: Axis | None = None
+    privatized: Private | None = None
     producers: tuple[Producer, ...] = ()
     """Each after those that it reads."""
     reason: Blocker | None = None

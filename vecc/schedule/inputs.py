@@ -65,7 +65,7 @@ class ScheduleInputs:
 
     def is_atomic(self, stage: Stage, program: StagedProgram) -> bool:
         asked = any(directive.name == "atomic" for directive in self.written.get(stage.name, ()))
-        return asked or (self.is_automatic(stage, program) and self.rules.wants_atomics(stage))
+        return asked or (self.is_automatic(stage, program) and self.rules.wants_atomics(stage, self.features))
 
     def choose_for_reduction(self, node: Expr, stage: Stage, variant: Variant, may_split: bool) -> ChosenLoops:
         """`may_split` allows a second pass."""

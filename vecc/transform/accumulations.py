@@ -1,27 +1,52 @@
 """Turn an update that only accumulates into its own point into a reduction, which threads can share.
 
-    for k in range(N):          becomes          f[y] += sum(a[y, k] for k in range(N))
+    f[y] = 0                    becomes          f[y] = 0 + sum(a[y, k] for k in range(N))
+    for k in range(N):
         f[y] += a[y, k]
 
-This needs an operation whose order does not matter, so float sums stay as they are written.
+This needs an operation whose order does not matter, so float sums stay as they are written. An update that keeps the
+best of its values, with whatever goes with that, becomes an `argmin` or `argmax`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from vecc.analysis.stages.dependence import as_accumulation, is_formula_loop, is_order_free
+from vecc.analysis.stages.dependence import as_accumulation, is_formula_loop, is_order_free, running_reads
 from vecc.analysis.stages.windows import as_window
-from vecc.ir.build import all_of, lt, select
-from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, make
-from vecc.ir.pipeline import Guard, Loop
+from vecc.ir.build import all_of, lt, refold, select
+from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, make, rewrite
+from vecc.ir.pipeline import Binding, Guard, Loop
 from vecc.ir.stage import Reduction, Stage, iteration_count
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
+from vecc.transform.best_values import as_extreme, as_search, best_value_of
+from vecc.transform.ordered.folding import Folding
 
 
 def accumulations_as_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    return program.map_roots(lambda stage: (schedule.may_rewrite(stage, program) and as_reduction(stage)) or stage)
+    folding = Folding(program, schedule)
+    for original in (each for each in program.roots if each.loops and folding.is_free(each)):
+        if any(each.stage == original.name for each in schedule.directives):
+            continue
+        best = best_value_of(original)
+        stage = (best and as_extreme(best)) or original
+        if not _loops_over_one_element(stage):
+            folding.replace(original.name, [stage])
+        elif stages := [total] if (total := as_reduction(stage)) else best and as_search(best, _runs(stage)):
+            *before, own = stages
+            definition = folding.definition_of(original) if _is_at_each_point(own) else []
+            if len(definition) == 1:
+                own = _with_definition(own, *folding.take_definition(original))
+            folding.replace(original.name, [*before, own])
+    return program.with_roots(folding.stages)
+
+
+def _runs(stage: Stage) -> Expr:
+    """If a loop is empty the bounds checks cover nothing, not even the element written, so the stage must not run."""
+    return all_of(lt(0, iteration_count(loop)) for loop in stage.loops)
 
 
 def as_reduction(stage: Stage) -> Stage | None:
@@ -37,17 +62,16 @@ def as_reduction(stage: Stage) -> Stage | None:
         total = make(Op.REDUCTION, new.type, (TRUE, new, *bounds), reduction)
         total = as_window(total, [variable for variable, _ in stage.pure]) or total
         assignments.append(replace(each, value=each.value.with_args((old, total))))
-    # If a loop is empty the bounds checks cover nothing, not even the element written, so the stage must not run.
-    runs = Guard(all_of(lt(0, iteration_count(loop)) for loop in stage.loops))
-    return Stage(name, stage.pure, (runs,), tuple(assignments))
+    return Stage(name, stage.pure, (Guard(_runs(stage)),), tuple(assignments))
 
 
 def _loops_over_one_element(stage: Stage) -> bool:
     """Whether it has loops, with bounds known at launch, and none of them changes which element is written."""
     pure = [variable for variable, _ in stage.pure]
     stays_put = all(index in pure or index.level <= LAUNCH_LEVEL for index in stage.assignments[0].indices)
-    starts_with_loop = bool(stage.nest) and isinstance(stage.nest[0], Loop)
-    return stays_put and starts_with_loop and all(map(is_formula_loop, stage.loops))
+    starts_with_loop = any(isinstance(level, Loop) for level in stage.nest[:1])
+    is_plain = starts_with_loop and not any(isinstance(level, Binding) for level in stage.nest)
+    return stays_put and is_plain and all(map(is_formula_loop, stage.loops))
 
 
 def _loop_operands(stage: Stage) -> list[Expr]:
@@ -59,3 +83,21 @@ def _loop_operands(stage: Stage) -> list[Expr]:
         elif isinstance(level, Guard):
             operands[-1] = select(operands[-1], level.condition, FALSE)
     return operands
+
+
+def _is_at_each_point(stage: Stage) -> bool:
+    point = tuple(variable for variable, _ in stage.pure)
+    return stage.assignments[0].indices == point and all(c.args == point for c in running_reads(*stage.expressions()))
+
+
+def _with_definition(update: Stage, definition: Stage) -> Stage:
+    """One stage in place of both, which saves a launch and a trip through memory."""
+    at = dict(zip(definition.assignments[0].indices, update.assignments[0].indices, strict=True))
+    first: Sequence[Expr] = [rewrite(each.value, refold, at) for each in definition.assignments]
+    known = {call: first[call.ref.element] for call in running_reads(*update.expressions())}
+    runs = all_of(level.condition for level in update.nest if isinstance(level, Guard))
+    values = (
+        select(runs, rewrite(each.value, refold, known), first[each.target.element]) for each in update.assignments
+    )
+    assignments = (replace(each, value=value) for each, value in zip(update.assignments, values, strict=True))
+    return replace(update, nest=(), assignments=tuple(assignments))

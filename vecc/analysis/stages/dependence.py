@@ -17,6 +17,7 @@ from vecc.ir.stage import RUNNING, Assignment, Stage, level_expressions
 from vecc.ir.stmt import OVERWRITE
 
 _NOWHERE = Span("", 0)
+LARGEST_SMALL_COUNT = 255
 ASSOCIATIVE = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
 
 
@@ -119,6 +120,12 @@ def _as_associative_step(value: Expr) -> tuple[Op, Expr, Expr] | None:
         return None
     carried, term = sorted(sides, key=lambda side: not running_reads(side))
     return (op, carried, term) if running_reads(carried) and not running_reads(term) else None
+
+
+def is_small_count(combine: Op, term: Expr, known: Knowledge) -> bool:
+    """Whether it is a 64-bit sum of terms so small that a block's share of it fits a word."""
+    is_wide_sum = combine is Op.ADD and term.type.is_int and term.type.bits == 64
+    return is_wide_sum and max(map(abs, known.range(term))) <= LARGEST_SMALL_COUNT
 
 
 def is_order_free(stage: Stage) -> bool:

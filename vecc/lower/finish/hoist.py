@@ -18,9 +18,9 @@ _MOST_DERIVED = 200
 
 def hoist_invariants(block: Block, context: Context) -> Block:
     roots = all_operands(block)
-    nodes = walk(roots)
-    formulas = formulas_among(nodes)
-    used = dict.fromkeys([*roots, *(arg for node in nodes if node not in formulas for arg in node.args)])
+    # An index that is found through floats, such as where a resampled function starts, moves too.
+    formulas = {node for node in formulas_among(walk(roots), through_floats=True) if not node.type.is_float}
+    used = dict.fromkeys([*roots, *(arg for node in walk(roots, formulas.__contains__) for arg in node.args)])
     moved = [node for node in used if node.args and node in formulas and not _is_wide_factor(node)]
     return substitute_in(block, {node: _argument_for(node, context) for node in moved[:_MOST_DERIVED]})
 

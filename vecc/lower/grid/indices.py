@@ -124,7 +124,8 @@ class _GridMapper:
         if isinstance(stmt, Marked) and stmt.unguarded:
             return (stmt,)
         if not isinstance(stmt, For) or stmt.kind not in _PARALLEL:
-            return (map_blocks(stmt, lambda body: self._map_block(body, idle)),)
+            mapped = map_blocks(stmt, lambda body: self._map_block(body, idle))
+            return self._as_asked(mapped) if isinstance(mapped, For) else (mapped,)
         if stmt.kind is not LoopKind.BLOCK:
             own = range(3) if stmt.kind is LoopKind.ALL_THREADS else [depth_of(stmt.body, ON_THREADS)]
             idle = [axis for axis in idle if axis not in own]
@@ -158,19 +159,28 @@ class _GridMapper:
     def _striding(self, loop: For, index: Expr, count: Expr) -> Block:
         """The loop for the thread `index` of `count`, which takes every `count`th iteration."""
         if count is ONE or not has_collectives(loop.body):
-            own = replace(loop, start=add(loop.start, index), step=count, kind=LoopKind.SERIAL)
-            unrolls = loop.team.unroll > 1 and self.context.target.has_threads and not has_collectives(loop.body)
-            return self._unrolled(own, loop.team.unroll) if unrolls else (own,)
+            return self._as_asked(replace(loop, start=add(loop.start, index), step=count, kind=LoopKind.SERIAL))
         # Every thread makes the same number of trips, so that all meet at the barriers.
         base = self.context.fresh("base")
         return (For(base, loop.start, loop.stop, count, _once(replace(loop, start=base, tests_itself=False), index)),)
 
+    def _as_asked(self, loop: For) -> Block:
+        unrolls = loop.team.unroll > 1 and self.context.target.has_threads and not has_collectives(loop.body)
+        return self._unrolled(loop, loop.team.unroll) if unrolls else (loop,)
+
     def _unrolled(self, loop: For, copies: int) -> Block:
-        """So many iterations at a time, interleaved as lanes are, and then the few that are left."""
+        """So many iterations at a time, interleaved as lanes are. Those past the end are masked off.
+
+        A masked lane cannot rely on the facts of an interior. Where those matter, a loop takes the last few instead.
+        """
         base, copy = self.context.fresh(loop.variable.symbol.name), self.context.fresh("copy")
         stride, stop = mul(copies, loop.step), sub(loop.stop, mul(copies - 1, loop.step))
         body = substitute_in(loop.body, {loop.variable: add(base, mul(copy, loop.step))})
+        if _can_be_masked(loop.body):
+            stop, body = loop.stop, (If(lt(add(base, mul(copy, loop.step)), loop.stop), body),)
         together = For(base, loop.start, stop, stride, (For(copy, ZERO, const(copies), ONE, body, LoopKind.JAM),))
+        if stop is loop.stop:
+            return (together,)
         done = mul(stride, maximum(ceildiv(sub(stop, loop.start), stride), 0))
         return together, replace(loop, start=add(loop.start, done))
 
@@ -187,6 +197,13 @@ class _GridMapper:
             reason = Blocker("tail", f"this is the part of a row past the {steps} vectors that each thread keeps")
             rest = (Marked("edge", (reason,), rest),)
         return For(step, ZERO, const(steps), ONE, (first,), LoopKind.CACHED), *rest
+
+
+def _can_be_masked(body: Block) -> bool:
+    """Whether its vectors stay whole without a test for the interior, or the facts that come of one."""
+    has_facts = any(isinstance(stmt, Marked) and len(stmt.facts) > 1 for stmt in body)
+    tests = (stmt.condition for stmt in statements(body) if isinstance(stmt, If) and stmt.otherwise)
+    return not has_facts and all(each.level <= LAUNCH_LEVEL for each in tests)
 
 
 def _once(loop: For, index: Expr) -> Block:

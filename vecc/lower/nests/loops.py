@@ -39,6 +39,7 @@ from vecc.ir.stage import (
 from vecc.ir.stmt import Block, For, If, Let, LoopKind, Storage
 from vecc.lower.context import Context
 from vecc.lower.edges.spread import Vectors, spread
+from vecc.lower.grid.indices import has_collectives
 from vecc.lower.nests.axes import Axes, shown_name
 from vecc.lower.nests.forms import LoopForms
 from vecc.lower.nests.predicates import predicate_reads
@@ -63,6 +64,9 @@ class Surroundings(Struct, frozen=True):
     """A block may run it again, so shared memory needs a barrier before it is reused."""
     copies: int = 1
     """How many times lanes and unrolling will write it out."""
+
+
+Around = Callable[[Block, Surroundings], Block]
 
 
 class Contents(Protocol):
@@ -288,7 +292,7 @@ class LoopNest:
         self,
         exprs: Sequence[Expr],
         finish: Callable[[list[Expr]], Block],
-        around: Mapping[int, Wrapper] | None = None,
+        around: Mapping[int, Around] | None = None,
     ) -> Block:
         """`finish` makes the body from the values of `exprs`; `around` adds to the code at a position."""
         body = finish(self._without_reductions([self._resolved(expr) for expr in exprs], len(self.leaves) - 1))
@@ -302,7 +306,7 @@ class LoopNest:
                 body = self._loop(n, extents[n], body, outside[n])
         return self._unless_empty(body) if self.results else body
 
-    def _with_code_at(self, n: int, body: Block, surroundings: Surroundings, around: Wrapper | None) -> Block:
+    def _with_code_at(self, n: int, body: Block, surroundings: Surroundings, around: Around | None) -> Block:
         """From the outside in: tail guards, `around`, producers, and then the source's guards, names and reductions."""
         for wrapper in reversed(self.wrappers[n]):
             body = wrapper(body, surroundings)
@@ -310,7 +314,7 @@ class LoopNest:
             if self._at(producer.at) == n:
                 body = self.contents.produce(producer, body, surroundings)
         if around:
-            body = around(body)
+            body = around(body, surroundings)
         for guard in self.tail_guards[n]:
             body = (If(guard, body),)
         return body
@@ -418,10 +422,13 @@ class LoopNest:
                 loop, variable=vectors.number, start=parts.first, stop=parts.stop, body=parts.interior
             ), edges
         self.context.define(self.axes.spread_extent, add(parts.stop, parts.edge_count))
-        edge = (
+        edge: Block = (
             Let(parts.edge_number, sub(iteration, parts.stop)),
             If(lt(parts.edge_number, parts.edge_count), parts.edge),
         )
+        if has_collectives(parts.edge):
+            # Every thread would go through its barriers, even where the rows have no edges.
+            edge = (If(lt(0, parts.edge_count), edge),)
         choice = If(lt(vectors.number, parts.stop), (If(le(parts.first, vectors.number), parts.interior),), edge)
         return (replace(loop, body=(Let(vectors.number, iteration), choice), tests_itself=iteration is loop.variable),)
 

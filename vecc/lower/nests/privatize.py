@@ -1,56 +1,194 @@
 """Give each block its own copy, in shared memory, of what an atomic update writes.
 
 The block sets the copy to the operation's identity, runs its updates on it, and then merges it into the array with one
-atomic for each element.
+atomic for each element. The copy has only the box that the block can reach, such as one tile's histogram.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from functools import reduce
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.dependence import LARGEST_SMALL_COUNT, is_small_count
 from vecc.ir.access import Blocker
-from vecc.ir.build import bitcast, floordiv, mod, ne
-from vecc.ir.expr import ONE, ZERO, Expr, Op, const
-from vecc.ir.stage import Stage, identity
-from vecc.ir.stmt import Allocate, Barrier, Block, For, If, LoopKind, Marked, Site, Storage, Together, Write
-from vecc.ir.types import type_of
+from vecc.ir.build import (
+    add,
+    all_of,
+    binary,
+    bitcast,
+    cast,
+    clamp,
+    floordiv,
+    le,
+    lt,
+    maximum,
+    minimum,
+    mod,
+    mul,
+    ne,
+    product,
+    sub,
+)
+from vecc.ir.expr import FALSE, LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, const
+from vecc.ir.plan import LINEAR_THREAD
+from vecc.ir.stage import Private, Region, Stage, identity
+from vecc.ir.stmt import (
+    Allocate,
+    Barrier,
+    Block,
+    For,
+    If,
+    LoopKind,
+    Marked,
+    Site,
+    Stmt,
+    Storage,
+    Together,
+    Write,
+    blocks_of,
+    map_blocks,
+    statements,
+)
+from vecc.ir.types import I32, type_of
 from vecc.lower.context import Context
-from vecc.lower.nests.regions import map_writes
+from vecc.lower.nests.regions import box_of_loops
 from vecc.lower.storage import local_storage, read
 
+_LONGEST_AXIS = 1 << 16
+"""An index that is bounded only by its type says less than the extent of its axis."""
+_MANY = I32.max // LARGEST_SMALL_COUNT
 _ONCE = Blocker("slower", "a block clears and merges its private copy once, an element for each thread")
 
 
-def privatize(body: Block, targets: Sequence[Storage], combines: Sequence[Op], stage: Stage, context: Context) -> Block:
+class _Copy(Struct, frozen=True):
+    """Of one element of the array's tuple. Its replicas lie side by side, and so in different banks."""
+
+    target: Storage
+    storage: Storage
+    combine: Op
+    replicas: int
+
+    @property
+    def nothing(self) -> Expr:
+        type = self.storage.type
+        return const(-0.0, type) if type.is_float and self.combine is Op.ADD else identity(self.combine, type)
+
+    def place(self, element: Expr, replica: Expr) -> tuple[Expr]:
+        return (add(mul(element, self.replicas), mod(replica, self.replicas)) if self.replicas > 1 else element,)
+
+
+def privatize(
+    body: Block,
+    targets: Sequence[Storage],
+    combines: Sequence[Op],
+    private: Private,
+    stage: Stage,
+    known: Knowledge,
+    context: Context,
+) -> Block:
+    span, writes = stage.span, [stmt for stmt in statements(body) if isinstance(stmt, Write)]
+    box = _reached(body, [each for each in writes if each.site.storage is targets[0]], targets[0], known)
+    count = simplify(product(size for _, size in box), known)
+    most = max(known.range(count)[1], 1) if known.fits(known.poly(count)) else 2**63
+    fits = simplify(le(count, private.elements), known) if private.elements else TRUE
+    # Shared memory has no 64-bit atomic addition. Counts take words, in launches where those cannot overflow.
+    in_words = {each.site.storage for each in writes if private.elements and each.combine}
+    in_words -= {
+        each.site.storage for each in writes if not each.combine or not is_small_count(each.combine, each.value, known)
+    }
+    fits = all_of([fits, *(lt(_most_updates(body, each, known), _MANY) for each in targets if each in in_words)])
+    if fits is FALSE:
+        return body
+    room, replicas = min(most, private.elements or most), private.replicas if context.target.has_threads else 1
+    copies = []
     for target, combine in zip(targets, combines, strict=True):
-        shape = [max(context.known.range(extent)[1], 1) for extent in target.shape]
-        copy, what = local_storage(target.name, target.type, shape, True), f"at its largest, a copy of {target.name}"
-        advice = "bound its size with assume(), or leave out privatize()"
-        context.reserve_shared(max(copy.size_bytes, prod(shape)), what, stage.span, advice)
-        body = _with_copy(body, target, copy, combine, stage, context)
+        storage = local_storage(
+            target.name, I32 if target in in_words else target.type, [min(room, 2**40) * replicas], shared=True
+        )
+        advice = "give privatize() a number of elements, or leave it out"
+        context.reserve_shared(storage.size_bytes, f"at its largest, a copy of {target.name}", span, advice)
+        copies.append(_Copy(target, storage, combine, replicas))
+
+    def for_each(number: Expr, count: Expr, block: Block) -> Stmt:
+        return If(fits, (Marked("main", (_ONCE,), (For(number, ZERO, count, ONE, block, LoopKind.ALL_THREADS),)),))
+
+    word, element = context.fresh("word"), context.fresh("element")
+    clear = Together(tuple(Write(Site(each.storage, span), (word,), each.nothing) for each in copies))
+    merges = tuple(_merge(each, element, box, stage) for each in copies)
+    body = _redirected(body, {each.target: each for each in copies}, box, fits)
+    body = (for_each(word, mul(count, replicas), (clear,)), Barrier(), *body, Barrier())
+    body += (for_each(element, count, merges), Barrier())
+    for each in copies:
+        body = (Allocate(each.storage, body),)
     return body
 
 
-def _with_copy(body: Block, target: Storage, copy: Storage, combine: Op, stage: Stage, context: Context) -> Block:
-    shape = [extent.integer for extent in copy.shape]
-    number = context.fresh("element")
-    point: tuple[Expr, ...] = tuple(mod(floordiv(number, prod(shape[n + 1 :])), shape[n]) for n in range(len(shape)))
-    site, nothing = Site(copy, stage.span), identity(combine, target.type)
-    if target.type.is_float and combine is Op.ADD:
-        nothing = const(-0.0, target.type)
-    value = read(copy, point, stage.span)
+def _most_updates(block: Block, target: Storage, known: Knowledge) -> Expr:
+    """A launch formula that bounds how often the block writes the target, or else is `_MANY`."""
+    total = ZERO
+    for stmt in block:
+        inside = [_most_updates(body, target, known) for body in blocks_of(stmt)]
+        times = reduce(add, inside, const(isinstance(stmt, Write) and stmt.site.storage is target))
+        if isinstance(stmt, For):
+            trips = sub(stmt.stop, stmt.start)
+            times = mul(times, clamp(trips if trips.level <= LAUNCH_LEVEL else known.range(trips)[1], 0, _MANY))
+        total = minimum(add(total, times), _MANY)
+    return total
+
+
+def _reached(body: Block, writes: Sequence[Write], target: Storage, known: Knowledge) -> Region:
+    """Along each axis, what the writes can reach if a constant bounds that, and else the whole."""
+    loops, box = box_of_loops(body, known), []
+    for axis, extent in enumerate(target.shape):
+        reach = loops.footprint(write.indices[axis] for write in writes) if writes else None
+        if reach and reach.size and reach.size < min(known.range(extent)[1], _LONGEST_AXIS):
+            left = maximum(sub(extent, reach.low), 0) if reach.low.level <= LAUNCH_LEVEL else reach.size
+            box.append((reach.low, minimum(reach.size, left)))
+        else:
+            box.append((ZERO, maximum(extent, 0)))
+    return tuple(box)
+
+
+def _redirected(block: Block, copies: dict[Storage, _Copy], box: Region, fits: Expr) -> Block:
+    """Where the copy is too small for this launch's array, the updates go to the array itself."""
+
+    def to_copy(write: Write) -> Write:
+        element, copy = ZERO, copies[write.site.storage]
+        for index, (start, size) in zip(write.indices, box, strict=True):
+            element = add(mul(element, size), sub(index, start))
+        site, value = Site(copy.storage, write.site.span), cast(write.value, copy.storage.type)
+        return replace(write, site=site, indices=copy.place(element, LINEAR_THREAD), value=value)
+
+    def visit(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, Together) or stmt.writes[0].site.storage not in copies:
+            return map_blocks(stmt, lambda body: tuple(map(visit, body)))
+        private = replace(stmt, writes=tuple(map(to_copy, stmt.writes)))
+        return private if fits is TRUE else If(fits, (private,), (stmt,))
+
+    return tuple(map(visit, block))
+
+
+def _merge(copy: _Copy, element: Expr, box: Region, stage: Stage) -> Stmt:
+    point, rest = [], element
+    for n, (start, size) in reversed(list(enumerate(box))):
+        point.append(add(start, mod(rest, size) if n else rest))
+        rest = floordiv(rest, size)
+    # Each thread starts at another replica, so that a warp's reads fall in different banks.
+    values = [read(copy.storage, copy.place(element, add(element, n)), stage.span) for n in range(copy.replicas)]
+    while len(values) > 1:
+        values = [*values[2:], binary(copy.combine, *values[:2])]
     # An element that nothing reached is skipped, which also keeps the merge inside the array's true extent.
     # Bits are compared, since terms that add up to +0 must still replace a -0.
-    word = type_of("u", target.type.bits, 1)
-    was_reached = ne(bitcast(value, word), bitcast(nothing, word)) if target.type.is_float else ne(value, nothing)
-    merge = If(was_reached, (Together((Write(Site(target, stage.span), point, value, combine=combine),)),))
-
-    def for_each(stmt: If | Together) -> Marked:
-        return Marked("main", (_ONCE,), (For(number, ZERO, const(prod(shape)), ONE, (stmt,), LoopKind.ALL_THREADS),))
-
-    body = map_writes(body, lambda write: replace(write, site=site) if write.site.storage is target else write)
-    clear = Together((Write(site, point, nothing),))
-    return (Allocate(copy, (for_each(clear), Barrier(), *body, Barrier(), for_each(merge), Barrier())),)
+    value, word = values[0], type_of("u", copy.storage.type.bits, 1)
+    was_reached = (
+        ne(bitcast(value, word), bitcast(copy.nothing, word)) if value.type.is_float else ne(value, copy.nothing)
+    )
+    write = Write(
+        Site(copy.target, stage.span), tuple(reversed(point)), cast(value, copy.target.type), combine=copy.combine
+    )
+    return If(was_reached, (Together((write,)),))

@@ -13,7 +13,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import without_spans
 from vecc.analysis.stages.generators import with_variables
 from vecc.ir.build import all_of, any_of, binary, cast, eq, lt, ne, negate, select
-from vecc.ir.expr import TRUE, Expr, Op, Role, const
+from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, Role, const
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import identity, reduction_levels
 from vecc.ir.stmt import Allocate, Block, If, Let, LoopKind, Marked, Site, Storage, Together, Write
@@ -130,7 +130,13 @@ class _Siblings:
         self.members, self.context = sorted(members, key=lambda each: not each.is_long_sum), context
         self.start = [value for each in self.members for value in each.start]
         self.registers = [register for each in self.members for register in each.registers]
-        self.share_condition = len({without_spans(_last_condition(each.node)) for each in members}) == 1
+        conditions = {without_spans(_last_condition(each.node)) for each in members}
+        # Lanes that a condition masks off would each need their own three steps to find a position.
+        is_masked_search = (
+            any(len(each.start) > 1 for each in members) and max(c.level for c in conditions) >= DATA_LEVEL
+        )
+        self.share_condition = len(conditions) == 1 and not is_masked_search
+        """Otherwise each term is the identity where its own condition fails."""
 
     def _parts(self, state: State) -> Iterator[State]:
         rest = iter(state)

@@ -33,6 +33,16 @@ from vecc.ir.stmt import (
 _LONGEST_AXIS = 1 << 20
 
 
+def box_of_loops(block: Block, known: Knowledge) -> Box:
+    levels: list[Level] = []
+    for stmt in statements(block):
+        if isinstance(stmt, For):
+            levels.append(Loop(stmt.variable, stmt.start, stmt.stop))
+        elif isinstance(stmt, Let):
+            levels.append(Binding(stmt.variable, stmt.value))
+    return Box(known, levels)
+
+
 def needed_region(
     producer: Producer, storages: Sequence[Storage], consumer: Block, known: Knowledge, unbounded_axes: Container[int]
 ) -> Region | None:
@@ -40,14 +50,7 @@ def needed_region(
     reads = [node for node in walk(all_operands(consumer)) if node.op is Op.READ and node.site.storage in storages]
     if not reads:
         return None
-    levels: list[Level] = []
-    for stmt in statements(consumer):
-        if isinstance(stmt, For):
-            levels.append(Loop(stmt.variable, stmt.start, stmt.stop))
-        elif isinstance(stmt, Let):
-            levels.append(Binding(stmt.variable, stmt.value))
-    box = Box(known, levels)
-
+    box = box_of_loops(consumer, known)
     array, region = producer.nests[0].stage.array, []
     for axis in range(len(reads[0].args) - 1):
         choices = []

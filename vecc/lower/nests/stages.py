@@ -37,7 +37,7 @@ from vecc.ir.stmt import (
 )
 from vecc.lower.context import Context
 from vecc.lower.nests.forms import LoopForms
-from vecc.lower.nests.loops import Domain, Effect, LoopNest, Surroundings, Wrapper
+from vecc.lower.nests.loops import Around, Domain, Effect, LoopNest, Surroundings, Wrapper
 from vecc.lower.nests.privatize import privatize
 from vecc.lower.nests.regions import is_read_by_column, needed_region, relocate
 from vecc.lower.nests.registers import accumulate_in_registers
@@ -128,19 +128,19 @@ class _StageBuilder:
         if stage.draws_tickets:
             ticket, counter = stage.assignments
             exprs = [*ticket.indices, *counter.indices, counter.value.args[1]]
-        around: dict[int, Wrapper] = {}
+        around: dict[int, Around] = {}
         if (tile := self.whole.tiles.get(stage.array)) and tile.guard is not TRUE:
             exprs.append(tile.guard)
             domain = replace(domain, hoists=False)
-            around[len(loops.leaves) - 1] = lambda body: filled_unless(self._guard, body, self._writes, tile.fill)
-        elif loops.privatized:
-            position = next(n for n, leaf in enumerate(loops.leaves) if leaf.axis is loops.privatized)
+            around[len(loops.leaves) - 1] = lambda body, _: filled_unless(self._guard, body, self._writes, tile.fill)
+        elif private := loops.privatized:
+            position = next(n for n, leaf in enumerate(loops.leaves) if leaf.axis is private.at)
             on_grid = loops.leaves[position].kind is LoopKind.GRID
-            around[-1 if on_grid else position] = lambda body: privatize(
-                body, self.changing, loops.combines, stage, self.context
+            around[-1 if on_grid else position] = lambda body, there: privatize(
+                body, self.changing, loops.combines, private, stage, there.known, self.context
             )
         elif (outside := self._accumulating_position()) is not None:
-            around[outside] = lambda body: accumulate_in_registers(body, self._writes)
+            around[outside] = lambda body, _: accumulate_in_registers(body, self._writes)
         body = LoopNest(domain, surroundings, self, self.context).build(
             list(map(self._with_reads, exprs)),
             self._draw_ticket if stage.draws_tickets else partial(self._store, innermost),

@@ -8,7 +8,14 @@ from math import prod
 
 from msgspec import Struct
 
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, is_order_free
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.stages.dependence import (
+    as_accumulation,
+    independent_variables,
+    is_formula_loop,
+    is_order_free,
+    is_small_count,
+)
 from vecc.analysis.stages.reads import calls_in, constant_count, free_variables, reads_along, reduction_loops
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.layout import MAX_CHANNELS
@@ -52,6 +59,13 @@ def needs_atomics(stage: Stage) -> bool:
 def split_off_blocks(choice: ChosenLoops, variable: Expr, chunk: int) -> None:
     choice.add("split", variable, part_of(variable, "chunk"), variable, chunk)
     choice.add("gpu_blocks", part_of(variable, "chunk"))
+
+
+def private_element_bytes(stage: Stage) -> int:
+    """Of one point in a private copy that has a set number of them."""
+    values = [each.value for each in (as_accumulation(stage) or (stage,))[0].assignments]
+    are_counts = (each.op is Op.ADD and is_small_count(each.op, each.args[1], Knowledge()) for each in values)
+    return sum(max(WORD_BYTES, 0 if is_count else v.type.bytes) for v, is_count in zip(values, are_counts, strict=True))
 
 
 def private_bytes(stage: Stage) -> float:

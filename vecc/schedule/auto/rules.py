@@ -75,7 +75,7 @@ class Cutter(Protocol):
 class Rules(Struct, frozen=True):
     prices: Prices
     """For deciding what to inline."""
-    wants_atomics: Callable[[Stage], bool]
+    wants_atomics: Callable[[Stage, Features], bool]
     choose_for_reduction: Callable[[Expr, Stage, Variant, Target, bool], ChosenLoops]
     """The last argument allows a second pass."""
     choose_for_stage: Callable[[Stage, Situation], ChosenLoops]

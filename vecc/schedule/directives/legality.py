@@ -35,6 +35,8 @@ def reduction_order(node: Expr, directives: Sequence[Directive]) -> LoopOrder:
             raise Error(f"a generator needs no {directive.name}()", directive.span, "remove it")
         order.apply(directive)
     order.check_tails()
+    # One thread has no totals to combine, and needs no axis of the block.
+    order.leaves = [leaf._replace(kind=LoopKind.SERIAL) if leaf.team.threads == 1 else leaf for leaf in order.leaves]
     threads = [leaf for leaf in order.leaves if leaf.kind is LoopKind.THREAD]
     if len(threads) > 1 and any(leaf.team.on_y for leaf in threads):
         raise Error('with axis="y", only one loop of a generator can be on threads', threads[-1].span, "fuse them")

@@ -20,13 +20,13 @@ from vecc.ir.errors import Error, Span
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, var, variables
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive, Loop
-from vecc.ir.stage import Axis, Fuse, Leaf, Split, Tail, iteration_count
+from vecc.ir.stage import Axis, Fuse, Leaf, Private, Split, Tail, iteration_count
 from vecc.ir.stmt import LoopKind, Team
 
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
 _INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
 _MOST_FACTOR = 2**30
-_THREAD_OPTIONS = {"steps", "threads", "unroll", "axis", "keep"}
+_OPTIONS = {"gpu_threads": {"steps", "threads", "unroll", "axis", "keep"}, "privatize": {"elements", "replicas"}}
 
 
 class Freedom(Struct, frozen=True):
@@ -57,7 +57,7 @@ class LoopOrder:
         self.freedom, self.span = freedom, cast("Span | None", None)
         self.leaves: list[Leaf] = []
         self.transforms: list[Split | Fuse] = []
-        self.privatized: Axis | None = None
+        self.privatized: Private | None = None
         self.sources: dict[Axis, list[Loop]] = {}
         """The source loops that each axis is made of."""
         self.significance: dict[Axis, tuple[int, ...]] = {}
@@ -208,10 +208,10 @@ class LoopOrder:
         if kind in _GPU_KINDS and sum(leaf.kind is kind for leaf in self.leaves) > 3:
             raise Error(f"at most three loops can run on {kind}s", self.span, "fuse two of them")
 
-    def _count(self, options: Options, name: str, default: int) -> int:
+    def _count(self, options: Options, name: str, default: int, most: int = 1024) -> int:
         count = options.get(name, 1)
-        if not isinstance(count, int) or not 1 <= count <= 1024:
-            raise Error(f"{name} is {count!r}, and must be a whole number from 1 to 1024", self.span)
+        if not isinstance(count, int) or not 1 <= count <= most:
+            raise Error(f"{name} is {count!r}, and must be a whole number from 1 to {most}", self.span)
         return count if name in options else default
 
     def _team(self, options: Options) -> Team:
@@ -289,8 +289,9 @@ class LoopOrder:
             name = inner
         self.mark(name, kind)
 
-    def _privatize(self, name: str) -> None:
-        self.privatized = self.leaves[self.position(name)].axis
+    def _privatize(self, name: str, options: Options) -> None:
+        counts = self._count(options, "elements", 0, _MOST_FACTOR), self._count(options, "replicas", 1, 64)
+        self.privatized = Private(self.leaves[self.position(name)].axis, *counts)
 
 
 def _check_usage(directive: Directive) -> None:
@@ -298,7 +299,7 @@ def _check_usage(directive: Directive) -> None:
     shape = "".join("v" if isinstance(a, str) else "n" if isinstance(a, int) else "?" for a in directive.arguments)
     if not any(shape == form or (form == "v+" and set(shape) == {"v"}) for form in _FORMS[directive.name]):
         raise Error(f"wrong arguments for {directive.name}", directive.span, usage)
-    allowed = _THREAD_OPTIONS if directive.name == "gpu_threads" else {"tail"} if "n" in shape else set()
+    allowed = _OPTIONS.get(directive.name, {"tail"} if "n" in shape else set())
     if unknown := sorted(dict(directive.options).keys() - allowed):
         raise Error(f"{directive.name} has no option {unknown[0]} here", directive.span, usage)
 
@@ -320,7 +321,7 @@ _ACTIONS: dict[str, Callable[[LoopOrder, list[str], list[int], Options], object]
     "slide": lambda order, v, n, options: order._lanes(v[0], n, options, LoopKind.SLIDE),
     "gpu_blocks": lambda order, v, n, options: order._mark_all(v, LoopKind.BLOCK),
     "gpu_threads": lambda order, v, n, options: order._mark_all(v, LoopKind.THREAD, options),
-    "privatize": lambda order, v, n, options: order._privatize(v[0]),
+    "privatize": lambda order, v, n, options: order._privatize(v[0], options),
 }
 LOOP_DIRECTIVES = frozenset(_ACTIONS)
 # The arguments that each directive takes: v is a loop's name, v+ any number of those, and n a factor.
@@ -345,5 +346,5 @@ _USAGE = {
     "slide": 'slide(y) or slide(y, 16, tail="guard")',
     "gpu_blocks": "gpu_blocks(y, x)",
     "gpu_threads": "gpu_threads(y, x), gpu_threads(x, steps=4) or gpu_threads(x, threads=128, unroll=4)",
-    "privatize": "privatize(xo)",
+    "privatize": "privatize(xo) or privatize(xo, elements=256, replicas=32)",
 }

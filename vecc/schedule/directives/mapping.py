@@ -34,7 +34,7 @@ def map_outer_loops(order: LoopOrder, hosts: Collection[Axis], target: Target) -
         count = _move_outwards(order, _grid_candidates(order, hosts, target), hosts, target)
         _put_on_grid(order, count, LoopKind.BLOCK if has_fixed_threads else LoopKind.GRID, hosts)
     if order.privatized:
-        _check_privatized(order)
+        _check_privatized(order, order.privatized.at)
 
 
 def _grid_candidates(order: LoopOrder, hosts: Collection[Axis], target: Target) -> list[Leaf]:
@@ -61,7 +61,8 @@ def _move_outwards(order: LoopOrder, chosen: list[Leaf], hosts: Collection[Axis]
 
 def _put_on_grid(order: LoopOrder, count: int, kind: LoopKind, hosts: Collection[Axis]) -> None:
     """A grid has three axes, so any more of the `count` outermost loops are fused, unless a directive names them."""
-    while count > 3 and not {leaf.axis for leaf in order.leaves[:2]} & {*hosts, order.privatized}:
+    named = {*hosts, order.privatized and order.privatized.at}
+    while count > 3 and not {leaf.axis for leaf in order.leaves[:2]} & named:
         _fuse_outermost(order)
         count -= 1
     steps = _PRIVATE_STEPS if order.privatized and kind is LoopKind.GRID else 1
@@ -69,11 +70,11 @@ def _put_on_grid(order: LoopOrder, count: int, kind: LoopKind, hosts: Collection
     order.leaves[:count] = [leaf._replace(kind=kind, steps=steps) for leaf in order.leaves[:count]]
 
 
-def _check_privatized(order: LoopOrder) -> None:
+def _check_privatized(order: LoopOrder, at: Axis) -> None:
     kinds = []
     for leaf in order.leaves:
         kinds.append(leaf.kind)
-        if leaf.axis is order.privatized:
+        if leaf.axis is at:
             break
     else:
         kinds.append(LoopKind.SERIAL)

@@ -60,7 +60,7 @@ def build_scan(
     if threads > context.target.max_threads:
         message = f"this scan needs {threads:,} threads in a block, and the limit is {context.target.max_threads:,}"
         raise Error(message, stage.span, "give a block fewer chains or threads")
-    return nest.build([], lambda _: (), {first - 1: lambda _: body})
+    return nest.build([], lambda _: (), {first - 1: lambda *_: body})
 
 
 def _in_one_thread(steps: Steps, chain: dict[Expr, Expr], count: int) -> Block:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from vecc.ir.stage import Nest
-from vecc.schedule.auto.common import needs_atomics
+from vecc.schedule.auto.gpu.atomics import atomic_updates, wants_atomics
+from vecc.schedule.auto.gpu.cells import cells_in_blocks
 from vecc.schedule.auto.gpu.ordered import scan_candidates
 from vecc.schedule.auto.gpu.points import independent_points
 from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
@@ -22,6 +23,8 @@ FAMILIES: tuple[Family, ...] = (
     reductions_at_each_point,
     row_candidates,
     tiles_in_shared_memory,
+    atomic_updates,
+    cells_in_blocks,
 )
 
 
@@ -33,7 +36,7 @@ def _seconds(nest: Nest, situation: Situation) -> float:
 
 RULES = Rules(
     Prices(stored_byte=16, index=1 / 4, tile=4),
-    needs_atomics,
+    wants_atomics,
     choose_for_reduction,
     choose_for_stage,
     families=FAMILIES,

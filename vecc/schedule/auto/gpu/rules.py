@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import gcd
 
-from vecc.analysis.stages.dependence import independent_variables, running_reads
+from vecc.analysis.stages.dependence import independent_variables
 from vecc.analysis.stages.reads import (
     free_variables,
     is_row_reduction,
@@ -17,17 +17,14 @@ from vecc.ir.expr import Expr
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.plan import Variant
 from vecc.ir.stage import Stage
-from vecc.schedule.auto.choice import COALESCED, STRIDED, ChosenLoops, part_of, vector_bytes
+from vecc.schedule.auto.choice import COALESCED, STRIDED, ChosenLoops, vector_bytes
 from vecc.schedule.auto.common import (
     RowReduction,
     constant_extents,
     parallel_loop_variables,
-    private_bytes,
 )
 from vecc.schedule.auto.rules import Situation
 from vecc.targets import Target
-
-_MOST_PRIVATE_BYTES = 32 << 10
 
 
 def choose_for_reduction(node: Expr, stage: Stage, variant: Variant, target: Target, may_split: bool) -> ChosenLoops:
@@ -54,15 +51,11 @@ def _share_rows(choice: ChosenLoops, node: Expr, variant: Variant, target: Targe
 
 
 def choose_for_stage(stage: Stage, situation: Situation) -> ChosenLoops:
-    choice, atomic, independent = ChosenLoops(stage.name), situation.atomic, independent_variables(stage)
-    looped = parallel_loop_variables(stage, independent, atomic)
+    choice, independent = ChosenLoops(stage.name), independent_variables(stage)
+    looped = parallel_loop_variables(stage, independent, atomic=False)
     parallel = [*(variable for variable, _ in stage.pure), *looped]
-    is_in_order = bool(stage.loops) and not atomic and stage.loops[-1].variable not in independent
-    if atomic:
-        choice.add("atomic")
+    is_in_order = bool(stage.loops) and stage.loops[-1].variable not in independent
     _add_one_vector(stage, choice, parallel, is_in_order, situation)
-    if atomic and looped and len(parallel) <= 3:
-        _privatize_if_small(choice, stage, looped[0])
     return choice
 
 
@@ -72,19 +65,19 @@ def _add_one_vector(
     """Gives a thread one vector, if the innermost parallel variable that is not a channel runs along rows."""
     short = {variable: count for variable, count in constant_extents(stage).items() if 0 < count <= MAX_CHANNELS}
     outer, channel, variant = list(parallel), None, situation.variant
-    if len(outer) > 1 and outer[-1] in short and (situation.atomic or outer[-1] is stage.assignments[0].indices[-1]):
+    if len(outer) > 1 and outer[-1] in short and outer[-1] is stage.assignments[0].indices[-1]:
         channel = outer.pop()
     if not outer or not _suits_lanes(x := outer.pop(), stage, is_in_order, situation):
         return
     reads, values = reads_along(stage.calls(), x), [each.value for each in stage.assignments]
-    size = max(each.type.bytes for each in (reads if situation.atomic else values))
+    size = max(each.type.bytes for each in values)
     width, is_narrow = vector_bytes(variant, situation.target), any(each.type.bytes < 4 for each in (*reads, *values))
     if variant == "strided" or (variant == "unaligned" and not is_narrow):
         choice.reason = STRIDED if variant == "strided" else COALESCED
     else:
         if channel:
             choice.add("vectorize", channel)
-        peels = variant == "unaligned" and (situation.atomic or stage.array.buffer is not None)
+        peels = variant == "unaligned" and stage.array.buffer is not None
         lanes = width // gcd(width, size * (short[channel] if channel else 1))
         choice.add("vectorize", x, lanes, tail="peel" if peels else "spread")
     if situation.shared_reductions:
@@ -98,12 +91,4 @@ def _suits_lanes(x: Expr, stage: Stage, is_in_order: bool, situation: Situation)
         return False
     if any(x in free_variables(node) for node in situation.shared_reductions):
         return False
-    if situation.atomic:
-        return bool(reads_along(stage.calls(), x))
     return runs_along(stage.array, stage.assignments[0].indices, x)
-
-
-def _privatize_if_small(choice: ChosenLoops, stage: Stage, outermost: Expr) -> None:
-    if running_reads(*stage.expressions()) and private_bytes(stage) <= _MOST_PRIVATE_BYTES:
-        chunk = part_of(outermost, "chunk")
-        choice.add("privatize", chunk if chunk in choice.names() else outermost)

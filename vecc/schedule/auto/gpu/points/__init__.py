@@ -14,7 +14,7 @@ from vecc.analysis.stages.rows import chunk_loops
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.stage import Stage, outermost_reductions
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
-from vecc.schedule.auto.common import needs_atomics
+from vecc.schedule.auto.gpu.atomics import wants_atomics
 from vecc.schedule.auto.gpu.points.axes import PointAxes
 from vecc.schedule.auto.gpu.points.rows import along_rows
 from vecc.schedule.auto.gpu.points.transposes import across_rows
@@ -25,7 +25,7 @@ _MOST_UNROLLED_TAPS = 16
 
 def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     nodes = [node for node in walk(stage.expressions()) if node.op is Op.REDUCTION]
-    if situation.program.inside(stage) or stage.name in situation.written or needs_atomics(stage):
+    if situation.program.inside(stage) or stage.name in situation.written or wants_atomics(stage, situation.features):
         return
     if (stage.independent and not stage.by_rows) or stage.draws_tickets or chunk_loops(stage):
         return

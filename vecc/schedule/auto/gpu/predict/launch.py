@@ -109,9 +109,9 @@ class PredictedLaunch:
                 # All threads run all their kept steps, with masks.
                 lanes += move(threads, loop.leaf.team.keep)
                 continue
-            if (copies := loop.leaf.team.unroll if turns >= loop.leaf.team.unroll else 1) > 1:
+            if (copies := min(turns, loop.leaf.team.unroll)) > 1:
                 lanes += move(threads, copies)
-                turns = sum(divmod(turns, copies))
+                turns = -(-turns // copies)
             trips, own_trips = trips * turns, own_trips * (turns if loop.leaf.axis in own else 1)
             mean_trips *= max(1, loop.extent / threads / copies)
         warps = min(self.warps, max(-(-busy_threads // WARP_THREADS), self._rows_of_warps(placed)))

@@ -23,9 +23,10 @@ from vecc.cost.resources import (
 )
 from vecc.cost.time import blocks_sharing_an_sm
 from vecc.ir.expr import Op
-from vecc.ir.stage import Array
+from vecc.ir.stage import Array, Private, Stage
+from vecc.schedule.auto.common import private_element_bytes
 from vecc.schedule.auto.features.bodies import Access
-from vecc.schedule.auto.features.footprints import values_of
+from vecc.schedule.auto.features.footprints import box_of, byte_runs, units_touched, values_of
 from vecc.schedule.auto.features.placed import PlacedKernel
 from vecc.schedule.auto.gpu.passes import kept_words
 from vecc.schedule.auto.gpu.predict import accesses
@@ -50,6 +51,12 @@ _KEPT_PASS = 30
 """Instructions that mask a pass's kept steps, and find that the row has no more."""
 _COMBINING_STEP = 5
 """Instructions for each halving of the threads that share a generator."""
+
+
+def _in_long_loops(share: Share, loaded: float, results: float) -> float:
+    """The further words that a generator's loop keeps: all that it has in flight, its counters, and a sum's carries."""
+    is_long = share.own_trips > 1 and any(leaf.team.unroll > 1 for leaf in share.placed.loops.leaves)
+    return 24 + loaded / 2 + 2 * results if share.placed.body.reductions and is_long and not share.is_kept else 0
 
 
 class Tally:
@@ -90,7 +97,7 @@ class Tally:
             words += _WORDS_BESIDE_KEPT_ROW
             self._add_instructions(Price(alu=_KEPT_PASS / 2), share.warp_runs, share.trips, _KEPT_PASS / 2)
         results = sum(each.type.bytes / 4 for each in body.reductions) * prod(tile.get(v, 1) for v in body.free)
-        self._words = max(self._words, words + results)
+        self._words = max(self._words, words + results + _in_long_loops(share, words, results))
         if share.row_threads > 1:
             self._add_combining(share, max(1, results))
         if not body.reductions and share.placed.nest.stage.array in self._shared:
@@ -144,24 +151,45 @@ class Tally:
         return code.words * (0.5 if access.is_write else 1)
 
     def _add_atomics(self, access: Access, share: Share) -> float:
-        lanes, elements = prod(each.values for each in share.lanes), prod(access.shape)
-        updates = lanes * share.warp_runs
+        lanes, private = prod(each.values for each in share.lanes), share.placed.loops.privatized
+        updates, lines = lanes * share.warp_runs, max(1, prod(access.shape) * access.type.bytes / LINE_BYTES)
         self._add_instructions(Price(alu=2 * lanes), share.warp_runs, share.trips, lanes)
-        lines = max(1, elements * access.type.bytes / LINE_BYTES)
-        if not share.placed.loops.privatized and access.array not in self._shared:
-            self._counts["atomic_sectors"] += updates * WARP_THREADS
-            self._counts["hottest"] += updates * WARP_THREADS / lines
+        if not private and access.array not in self._shared:
+            # Threads that update neighbouring elements share sectors, and those that update one element take turns.
+            across = byte_runs(access, share.warp, with_offsets=False)
+            is_plain = across and access.motions[-1].is_plain
+            sectors = units_touched(across, access.type.bytes, SECTOR_BYTES) if is_plain else WARP_THREADS
+            sectors *= max(1, WARP_THREADS / prod(run.values for run in across)) if is_plain else 1
+            self._counts["atomic_sectors"] += updates * sectors
+            self._counts["hottest"] += updates * sectors / lines
             return 0
-        turns = updates * max(accesses.RANDOM_CONFLICTS, WARP_THREADS / elements)
+        elements, replicas = prod(box_of(access, share.block)), private.replicas if private else 1
+        if private and not all(each.is_plain or each.scattered_by for each in access.motions):
+            elements = min(prod(access.shape), private.elements or elements)
+        rivals = WARP_THREADS / replicas
+        turns = updates * max(1, min(accesses.RANDOM_CONFLICTS, rivals), rivals / elements)
         self._counts["shared_turns"] += turns
         self._counts["l1_cycles"] += turns
-        if share.placed.loops.privatized:
-            self._shared_bytes += elements * max(4, access.type.bytes)
-            self._add_instructions(Price(alu=12 * elements / self._launch.threads), self._launch.warps, 1)
-            self._counts["atomic_sectors"] += lines * LINE_BYTES / SECTOR_BYTES
-            self._counts["hottest"] += 1
-            self._counts["barriers"] += 2
+        if private:
+            self._add_private_copy(access, share.placed.nest.stage, elements, private, lines)
         return 0
+
+    def _add_private_copy(
+        self, access: Access, stage: Stage, elements: int, private: Private, array_lines: float
+    ) -> None:
+        """It is cleared, and at the end merged into the array."""
+        words, sectors = elements * private.replicas, elements * max(4, access.type.bytes) / SECTOR_BYTES
+        self._shared_bytes += (
+            min(elements, private.elements or elements)
+            * private.replicas
+            * private_element_bytes(stage)
+            // len(stage.assignments)
+        )
+        self._add_instructions(Price(alu=(8 * elements + 6 * words) / self._launch.threads), self._launch.warps, 1)
+        self._counts["l1_cycles"] += 2 * words / WARP_THREADS
+        self._counts["atomic_sectors"] += sectors
+        self._counts["hottest"] += sectors / array_lines
+        self._counts["barriers"] += 2
 
     def resources(self) -> Resources:
         counts, blocks = self._counts, self._launch.blocks

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from math import prod
 
 from vecc.analysis.stages.reads import constant_count
-from vecc.cost.resources import SECTOR_BYTES
+from vecc.cost.resources import SECTOR_BYTES, WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import COALESCED, STRIDED, Candidate, ChosenLoops, vector_bytes
@@ -14,19 +15,19 @@ from vecc.schedule.auto.gpu.reductions.layout import (
     FILLING_THREADS,
     IN_FLIGHT,
     Layout,
-    Walk,
+    ReductionLayout,
     in_flight,
     power_of_two_above,
 )
 from vecc.schedule.auto.rules import Situation
 
-_SHORTEST_PEELED = 16
+SHORTEST_PEELED = 16
 """Vectors. In a shorter row the edges would be much of the work."""
 _MOST_SHARING = 8
 """Results that one thread takes because they read the same elements."""
 
 
-def along_rows(stage: Stage, layouts: Sequence[Layout], situation: Situation) -> Iterator[Candidate]:
+def along_rows(stage: Stage, layouts: Sequence[ReductionLayout], situation: Situation) -> Iterator[Candidate]:
     own, copies = _result_loops(stage, layouts[0], situation)
     if written := [
         situation.written[name] for each in layouts if (name := each.node.reduction.name) in situation.written
@@ -41,7 +42,7 @@ def along_rows(stage: Stage, layouts: Sequence[Layout], situation: Situation) ->
         )
 
 
-def _result_loops(stage: Stage, layout: Layout, situation: Situation) -> tuple[ChosenLoops, int]:
+def _result_loops(stage: Stage, layout: ReductionLayout, situation: Situation) -> tuple[ChosenLoops, int]:
     """With how many results each thread has."""
     choice, copies = ChosenLoops(stage.name), 1
     for walk in layout.results if not layout.node.reduction.is_second_pass else ():
@@ -59,7 +60,7 @@ def _team_sizes(row: _Row, results: int, situation: Situation) -> list[int]:
     in_line = power_of_two_above(4 * SECTOR_BYTES / min(4 * SECTOR_BYTES, row.lanes * row.along.stride_bytes))
     fewest = min(in_line, power_of_two_above(vectors / IN_FLIGHT))
     usual = min(most, max(fewest, power_of_two_above(FILLING_THREADS / results), power_of_two_above(vectors / 32)))
-    if row.layout.is_reused and results >= FILLING_THREADS and row.vectors < _SHORTEST_PEELED:
+    if row.layout.is_reused and results >= FILLING_THREADS and row.vectors < SHORTEST_PEELED:
         return []
     return list(dict.fromkeys(min(most, max(fewest, each)) for each in (usual, 2 * usual, usual // 4)))
 
@@ -67,7 +68,7 @@ def _team_sizes(row: _Row, results: int, situation: Situation) -> list[int]:
 class _Row:
     """The loops of one reduction, by the part that each plays."""
 
-    def __init__(self, layout: Layout, situation: Situation) -> None:
+    def __init__(self, layout: ReductionLayout, situation: Situation) -> None:
         self.layout, self.variant = layout, situation.variant
         terms = layout.terms
         self.channel = layout.channel if layout.is_along_rows and len(terms) > 1 and layout.walks[1].is_term else None
@@ -88,16 +89,14 @@ class _Row:
         if self.variant == "strided" or self.along.loop.start.level >= DATA_LEVEL:
             return 1, False
         aligned = 1 if self.variant == "unaligned" else self.layout.aligned_lanes(self.along, lanes)
-        peels = aligned < lanes and self.along.extent >= _SHORTEST_PEELED * lanes and not self.layout.result_channel
+        peels = aligned < lanes and self.along.extent >= SHORTEST_PEELED * lanes and not self.layout.result_channel
         return (lanes, True) if peels else (aligned, False)
 
-    def loops(self, threads: int, layouts: Sequence[Layout], copies: int) -> ChosenLoops:
+    def loops(self, threads: int, layouts: Sequence[ReductionLayout], copies: int) -> ChosenLoops:
         choice, along = ChosenLoops(self.layout.node.reduction.name), self.along
-        side_by_side = min(threads, power_of_two_above(self.vectors)) if self.others else threads
-        rows = self._across_rows(threads // side_by_side)
-        order = [*(each for each in reversed(self.others) if each is not rows), rows, along, self.channel]
-        if [each.loop.variable for each in order if each] != [*self.layout.node.reduction.variables] and self.others:
-            choice.add("reorder", *(each.name for each in order if each))
+        order = [each for each in (*reversed(self.others), along, self.channel) if each]
+        if self.others and [each.loop.variable for each in order] != [*self.layout.node.reduction.variables]:
+            choice.add("reorder", *(each.name for each in order))
         if self.channel:
             choice.add("vectorize", self.channel.name)
         if self.lanes > 1:
@@ -105,16 +104,27 @@ class _Row:
         elif self.variant in ("strided", "unaligned"):
             choice.reason = STRIDED if self.variant == "strided" else COALESCED
         copies *= self.lanes * (self.channel.extent if self.channel else 1)
-        steps = -(-self.vectors // side_by_side)
-        if rows and (steps == 1 or threads > side_by_side):
-            unroll = 1 if self.peels else in_flight(layouts, copies, -(-rows.extent * side_by_side // threads))
-            share(choice, rows.name, threads // side_by_side, unroll)
-        share(choice, along.name, side_by_side, in_flight(layouts, copies, steps))
+        extents = {along.name: self.vectors} | {each.name: each.extent for each in self.others}
+        share_out(choice, extents, threads, layouts, copies, self.peels)
         return choice
 
-    def _across_rows(self, threads: int) -> Walk | None:
-        """The loop that so many more threads share: the nearest in memory that is long enough for them."""
-        return max(self.others, key=lambda each: min(each.extent, threads * IN_FLIGHT), default=None)
+
+def share_out(
+    choice: ChosenLoops, extents: Mapping[str, int], threads: int, layouts: Sequence[Layout], copies: int, peels: bool
+) -> None:
+    """Deal the threads out to up to three loops, the nearest in memory first, and unroll the one that can best be."""
+    teams: list[tuple[str, int, int]] = []
+    for n, (name, extent) in enumerate(islice(extents.items(), 3), 1):
+        wanted = max(extent / IN_FLIGHT, min(extent, WARP_THREADS)) if peels and not teams else extent
+        count = threads if n == min(3, len(extents)) else min(threads, power_of_two_above(wanted))
+        # Each peeled row has bounds of its own, so those cannot be interleaved.
+        teams.append((name, count, 1 if peels and teams else in_flight(layouts, copies, -(-extent // count))))
+        threads //= count
+    unrolled = max(teams, key=lambda each: each[2])
+    for team in reversed(teams):
+        name, count, unroll = team
+        if team is teams[0] or count > 1 or (team is unrolled and unroll > 1):
+            share(choice, name, count, unroll if team is unrolled else 1)
 
 
 def share(choice: ChosenLoops, loop: str, threads: int, unroll: int, **options: str) -> None:

@@ -15,7 +15,7 @@ from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.reductions.layout import (
     BLOCK_THREADS,
     FILLING_THREADS,
-    Layout,
+    ReductionLayout,
     Walk,
     is_long,
     layout_of,
@@ -53,7 +53,7 @@ def _cuts(node: Expr, stage: Stage, features: Features, threads: int, most: int,
     return tuple(sorted(cuts))
 
 
-def part_of_group(layout: Layout) -> Walk | None:
+def part_of_group(layout: ReductionLayout) -> Walk | None:
     """In `x[p, g * 10 + k]`, a row holds a few terms of each of many results. Summed over `p` alone, it is columns."""
     first, *others = layout.walks
     if not first.is_term or len(layout.terms) < 2 or others[0].is_term:

@@ -12,7 +12,7 @@ from vecc.schedule.auto.gpu.reductions.layout import (
     BLOCK_THREADS,
     FILLING_THREADS,
     IN_FLIGHT,
-    Layout,
+    ReductionLayout,
     in_flight,
     power_of_two_above,
     power_of_two_below,
@@ -23,7 +23,7 @@ _MOST_STATE_BYTES = 144
 """Of a thread's totals, which go through shared memory."""
 
 
-def down_columns(stage: Stage, layouts: Sequence[Layout], situation: Situation) -> Iterator[Candidate]:
+def down_columns(stage: Stage, layouts: Sequence[ReductionLayout], situation: Situation) -> Iterator[Candidate]:
     columns = Columns(layouts, situation.variant)
     if layouts[0].is_reused and columns.threads >= FILLING_THREADS:
         return
@@ -32,7 +32,7 @@ def down_columns(stage: Stage, layouts: Sequence[Layout], situation: Situation) 
         situation.written[name] for each in layouts if (name := each.node.reduction.name) in situation.written
     ]:
         teams = [dict(directive.options) for directive in written[0] if directive.name == "gpu_threads"]
-        if all(options.get("axis") == "y" for options in teams):
+        if all(options.get("axis") == "y" or options.get("threads") == 1 for options in teams):
             yield Candidate("as written", [own])
         return
     for rows in columns.team_sizes():
@@ -43,7 +43,7 @@ def down_columns(stage: Stage, layouts: Sequence[Layout], situation: Situation) 
 class Columns:
     """How the results are dealt out."""
 
-    def __init__(self, layouts: Sequence[Layout], variant: str) -> None:
+    def __init__(self, layouts: Sequence[ReductionLayout], variant: str) -> None:
         layout = self._layout = layouts[0]
         self._variant, self._is_second_pass = variant, layout.node.reduction.is_second_pass
         state_bytes = sum(_state_bytes(each) for each in layouts)
@@ -86,22 +86,26 @@ class Columns:
         return list(dict.fromkeys(min(most, max(fewest, each)) for each in (usual, 2 * usual, 8 * usual, usual // 2)))
 
 
-def _state_bytes(layout: Layout) -> int:
+def _state_bytes(layout: ReductionLayout) -> int:
     node = layout.node
     return max(WORD_BYTES, node.args[1].type.bytes) + node.type.bytes * node.reduction.finds_position
 
 
-def _term_loops(layout: Layout, layouts: Sequence[Layout], rows: int, copies: int) -> ChosenLoops:
+def _term_loops(layout: ReductionLayout, layouts: Sequence[ReductionLayout], rows: int, copies: int) -> ChosenLoops:
     choice, terms, order = ChosenLoops(layout.node.reduction.name), layout.terms, layout.node.reduction.variables
     # The nearest loop in memory that is long enough for the threads.
     down = max(terms, key=lambda each: min(each.extent, rows * IN_FLIGHT))
     if layout.keeps_order:
         down = next(each for each in terms if each.loop.variable is order[-1])
-    if down.loop.variable is not order[-1]:
-        choice.add("reorder", *(each.name for each in reversed(terms) if each is not down), down.name)
+    others = [each for each in terms if each is not down and not layout.keeps_order]
     unroll = in_flight(layouts, copies, -(-down.extent // rows))
-    if rows > 1:
-        share(choice, down.name, rows, unroll, axis="y")
-    elif unroll > 1:
-        choice.add("unroll", down.name, unroll)
+    # If the threads take a step or two of that loop, the loads in flight come from another.
+    inner = [each for each in others if in_flight(layouts, copies, each.extent) > unroll][:1]
+    wanted = [*(each for each in reversed(others) if each not in inner), down, *inner]
+    if others and [each.loop.variable for each in wanted] != [*order]:
+        choice.add("reorder", *(each.name for each in wanted))
+    if rows > 1 or (unroll > 1 and not inner):
+        share(choice, down.name, rows, 1 if inner else unroll, **({"axis": "y"} if rows > 1 else {}))
+    for each in inner:
+        share(choice, each.name, 1, in_flight(layouts, copies, each.extent))
     return choice

@@ -1,16 +1,18 @@
-"""How a reduction's variables move through the array that it reads most of."""
+"""How the variables of a reduction, or of an update, move through the array that it reads most of."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import gcd, inf, prod
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
-from vecc.analysis.stages.dependence import running_reads
+from vecc.analysis.stages.dependence import independent_variables, running_reads
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import (
     calls_in,
@@ -25,6 +27,7 @@ from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.features.bodies import Access, Body, Features
+from vecc.schedule.directives.legality import stage_order
 from vecc.schedule.directives.partials import loop_names
 
 BLOCK_THREADS = 256
@@ -45,7 +48,9 @@ class Walk(Struct, frozen=True):
     stride_bytes: float
     """Infinite if it does not move the reads, or scatters them."""
     is_term: bool
-    """It is the reduction's, and not the stage's."""
+    """Its values meet in one result."""
+    position: int
+    """Among the loops as they are written."""
 
     @property
     def is_channel(self) -> bool:
@@ -53,7 +58,8 @@ class Walk(Struct, frozen=True):
 
 
 class Layout(Struct, frozen=True, dict=True):
-    node: Expr
+    exprs: Sequence[Expr]
+    """What one term evaluates."""
     walks: list[Walk]
     """With the shortest stride first."""
     indices: tuple[Expr, ...]
@@ -88,23 +94,11 @@ class Layout(Struct, frozen=True, dict=True):
         first, second = self.walks[0], self.walks[min(1, len(self.walks) - 1)]
         return first if first.is_channel and second.stride_bytes == first.stride_bytes * first.extent else None
 
-    @property
-    def result_channel(self) -> Walk | None:
-        """As in the mean of each colour. A thread can then take whole pixels along a row."""
-        is_alone = self.channel and not self.is_along_rows and self.walks[1].is_term
-        return self.channel if is_alone and not self.node.reduction.is_second_pass else None
-
-    @property
-    def keeps_order(self) -> bool:
-        """Whether the bounds of one of its loops need another's variable."""
-        bounds = (bound for each in self.terms for bound in (each.loop.start, each.loop.stop))
-        return not set(self.node.reduction.variables).isdisjoint(variables(*bounds))
-
     @cached_property
     def nodes(self) -> int:
         """The operations for one term."""
-        moving = set(self.node.reduction.variables)
-        for node in walk(self.node.args):
+        moving = {each.loop.variable for each in self.terms}
+        for node in walk(self.exprs):
             if not moving.isdisjoint(node.args):
                 moving.add(node)
         return sum((unrolled_trips(node) or 1) * 4 if node.op is Op.REDUCTION else 1 for node in moving)
@@ -127,6 +121,22 @@ class Layout(Struct, frozen=True, dict=True):
         return min(power_of_two_below(lanes), power_of_two_below(along.extent), 2 * vector_bytes)
 
 
+class ReductionLayout(Layout, frozen=True):
+    node: Expr
+
+    @property
+    def result_channel(self) -> Walk | None:
+        """As in the mean of each colour. A thread can then take whole pixels along a row."""
+        is_alone = self.channel and not self.is_along_rows and self.walks[1].is_term
+        return self.channel if is_alone and not self.node.reduction.is_second_pass else None
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the bounds of one of its loops need another's variable."""
+        bounds = (bound for each in self.terms for bound in (each.loop.start, each.loop.stop))
+        return not set(self.node.reduction.variables).isdisjoint(variables(*bounds))
+
+
 def in_flight(layouts: Sequence[Layout], lanes: int, steps: int) -> int:
     """How many of its steps a thread should take at once, as far as the code's size allows."""
     room = _NODE_BUDGET // (lanes * sum(each.nodes for each in layouts))
@@ -141,12 +151,13 @@ def power_of_two_above(count: float) -> int:
     return 1 << (max(1, -int(-count // 1)) - 1).bit_length()
 
 
-def layouts_of(stage: Stage, features: Features) -> list[Layout]:
+def layouts_of(stage: Stage, features: Features) -> list[ReductionLayout]:
     """Of each reduction that threads could share, the largest first. None unless each has a value for each point."""
     if not all(isinstance(each, Guard) and each.condition.level <= LAUNCH_LEVEL for each in stage.nest):
         return []
     nodes = reductions_in(*stage.expressions())
     long = [node for node in nodes if is_long(node) and not reductions_around(node, nodes)]
+    long = long or [node for node in nodes if node.reduction.is_second_pass]
     layouts = [layout_of(node, stage, features) for node in long]
     results = {variable for variable, axis in stage.pure if features.sizes.shape(stage.array)[axis] > 1} if long else ()
     if any(running_reads(node) or not set(free_variables(node)).issuperset(results) for node in long):
@@ -158,26 +169,47 @@ def is_long(node: Expr) -> bool:
     return not (unrolled_trips(node) or node.reduction.block_loops or node.reduction.is_window)
 
 
-def layout_of(node: Expr, stage: Stage, features: Features) -> Layout:
-    root = features.body(stage)
+def layout_of(node: Expr, stage: Stage, features: Features) -> ReductionLayout:
+    root, free = features.body(stage), free_variables(node)
     body = next(each for each in _bodies(root) if node in each.reductions)
-    extents = {v: n for each in _bodies(root) for v, n in zip(each.variables, each.extents, strict=True)}
-    reads = [access for each in _bodies(body) for access in each.accesses]
-    main = max(reads, key=lambda each: each.type.bytes * prod(extents.get(v, 1) for v in _moving(each)), default=None)
-    strides, free = _strides(main) if main else {}, free_variables(node)
     pure = [loop for loop in stage.pure_loops(stage.array.region or ()) if loop.variable in free]
-    walks = [
-        Walk(loop, loop.variable.symbol.name, extents[loop.variable], strides.get(loop.variable, inf), False)
-        for loop in pure
-    ]
+    loops = [_Named(loop, loop.variable.symbol.name, loop.variable, False) for loop in pure]
     # Copies of one generator share a body, which has the variables of the first.
-    for loop, name, variable in zip(reduction_loops(node), loop_names(node), body.variables, strict=True):
-        walks.append(Walk(loop, name, extents[variable], strides.get(variable, inf), True))
-    walks.reverse()  # Of two that tie, the inner comes first.
-    walks.sort(key=lambda each: (each.extent == 1, each.stride_bytes))
+    loops += [_Named(*each, True) for each in zip(reduction_loops(node), loop_names(node), body.variables, strict=True)]
+    reads = [access for each in _bodies(body) for access in each.accesses]
+    return ReductionLayout(**asdict(_layout(node.args, loops, reads, root)), node=node)
+
+
+def layout_of_update(stage: Stage, features: Features) -> Layout:
+    root, independent = features.body(stage), independent_variables(stage)
+    own = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
+    names = [axis.name for axis in stage_order(stage, (), "root")[1].roots]
+    loops = [
+        _Named(each, name, each.variable, each.variable not in independent)
+        for each, name in zip(own, names, strict=True)
+    ]
+    return _layout(stage.expressions(), loops, [each for each in root.accesses if each.array is not stage.array], root)
+
+
+class _Named(NamedTuple):
+    loop: Loop
+    name: str
+    in_features: Expr
+    is_term: bool
+
+
+def _layout(exprs: Sequence[Expr], loops: Sequence[_Named], reads: Sequence[Access], root: Body) -> Layout:
+    extents = {v: n for each in _bodies(root) for v, n in zip(each.variables, each.extents, strict=True)}
+    main = max(reads, key=lambda each: each.type.bytes * prod(extents.get(v, 1) for v in _moving(each)), default=None)
+    strides = _strides(main) if main else {}
+    walks = [
+        Walk(loop, name, extents[variable], strides.get(variable, inf), is_term, position)
+        for position, (loop, name, variable, is_term) in enumerate(loops)
+    ]
+    walks.sort(key=lambda each: (each.extent == 1, each.stride_bytes, -each.position))
     points, read = prod(each.extent for each in walks), prod(main.shape) if main else inf
-    calls = [call for call in calls_in(*node.args) if main and call.ref.func is main.array]
-    return Layout(node, walks, calls[0].args if calls else (), main.type.bytes if main else 4, points > 2 * read)
+    calls = [call for call in calls_in(*exprs) if main and call.ref.func is main.array]
+    return Layout(exprs, walks, calls[0].args if calls else (), main.type.bytes if main else 4, points > 2 * read)
 
 
 def _bodies(body: Body) -> Iterator[Body]:

@@ -1,0 +1,87 @@
+"""Histograms and other updates whose order is free run in parallel in every spelling, and are right at every size."""
+
+import numpy as np
+import pytest
+
+import vecc
+from tests.support import assert_agrees, built
+from vecc.driver import compile_source
+from vecc.sources import TextSource
+from vecc.targets import Options, gpu_target
+
+LARGE = Options(gpu_target("cuda", "sm_80"), sizes=(("H", 2048), ("W", 4096), ("B", 100)))
+SHAPES = [{"H": h, "W": w, "B": b} for h, w, b in ((0, 3, 5), (1, 1, 1), (70, 133, 5000), (3, 1100, 7))]
+PIXELS = "for y in range(H):\n  for x in range(W):\n    "
+
+
+def counting(out, update, source="u8, H, W", loops=PIXELS):
+    point = ", ".join("ijk"[: out.count(",")])
+    return f"a: In[{source}]\nout: Out[{out}]\nout[{point}] = 0\n{loops}{update}\n"
+
+
+HISTOGRAMS = {
+    "wide counts": counting("i64, 256", "out[a[y, x]] += 1"),
+    "run-time bins": counting("i32, B", "out[min(a[y, x], B - 1)] += 1", "u16, H, W"),
+    "colours": counting("u32, 3, 256", "out[c, a[y, x, c]] += 1", "u8, H, W, 3"),
+    "rows": counting("u32, H, 256", "out[y, a[y, x]] += 1", loops="for x in range(W):\n  "),
+    "tiles": counting("u16, H // 64 + 1, W // 64 + 1, 16", "out[y // 64, x // 64, a[y, x] >> 4] += 1"),
+    "too many bins": counting("u32, 65536", "out[a[y, x]] += 1", "u16, H, W"),
+    "best by if": counting("i32, 256", "if i32(x) > out[a[y, x]]:\n      out[a[y, x]] = i32(x)"),
+    "generator": "a: In[u8, H, W]\nout: Out[i64, 200]\n"
+    "out[i] = sum(x for y in range(H) for x in range(W) if a[y, x] == i and x != 2)\n",
+}
+
+
+def check(text, shapes=SHAPES):
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), LARGE)
+    for shape in shapes:
+        assert_agrees(pipeline, shape, "odd" if shape["W"] > 1000 else "aligned")
+    return pipeline
+
+
+@pytest.mark.parametrize("name", HISTOGRAMS)
+def test_a_histogram_is_counted_in_shared_memory(name):
+    check(HISTOGRAMS[name])
+    assert "shared " in compile_source(HISTOGRAMS[name], "test.vp", LARGE).dump("loops")
+
+
+def test_counts_go_to_the_array_where_a_word_might_overflow():
+    text = "W: i32\n" + counting(
+        "i64, 4", "out[a[0] & 3] += 255", "u8, 1", "for y in range(2):\n  for x in range(W):\n    "
+    )
+    text += "out.update(0).atomic().gpu_blocks(y).gpu_threads(x, threads=64).privatize(y, elements=4)\n"
+    assert "shared out.2: i32[4]" in built(text).program.dump("loops")
+    assert vecc.loads(text)(a=np.uint8([2]), W=9_000_000, device="cpu")[2] == 2 * 255 * 9_000_000
+
+
+def test_cells_with_a_few_bins_are_updated_in_order_and_stored_once():
+    text = """a: In[f32, H, W]
+out: Out[f32, H // 2, W // 2, 5, 2]
+out[y, x, z, c] = f32(z)
+for j in range(2):
+  for i in range(2):
+    v = a[2 * y + j, 2 * x + i]
+    out[y, x, clamp(i32(v * 3), 0, 4), c] += v if c == 0 else 1
+out[y, x, 0, c] *= out[y, x, 4, c]
+"""
+    check(text)
+    assert len(compile_source(text, "test.vp", LARGE).plan.steps) == 1
+
+
+BEST = {
+    "first": "best[()] = (a[y, x], i32(y * W + x)) if a[y, x] > best[()][0] else best[()]",
+    "last": "if x != 1:\n      if a[y, x] <= best[()][0]:\n        best[()] = (a[y, x], i32(y * W + x))",
+}
+
+
+@pytest.mark.parametrize("device", ["emulator", "cpu"])
+@pytest.mark.parametrize("name", BEST)
+def test_a_loop_that_keeps_the_best_value_is_a_search(name, device):
+    text = "a: In[f32, H, W]\nstart: f32 = 0.0\nout: Out[i32, 2]\nbest[()] = (start, i32(-7))\n"
+    text += f"{PIXELS}{BEST[name]}\nout[i] = bitcast(i32, best[()][0]) if i == 0 else best[()][1]\n"
+    assert "arg" in compile_source(text, "test.vp", LARGE).dump("accumulations")
+    pipeline, rng = vecc.loads(text), np.random.default_rng(0)
+    for values in ([np.nan], [-0.0, 0.0, np.nan], [-1, 1, np.nan, np.inf, -np.inf]):
+        for shape, start in (((0, 2), 0.0), ((9, 60), 0.0), ((9, 60), -np.inf), ((9, 60), np.inf)):
+            given = {"a": rng.choice(np.float32(values), shape)}
+            assert_agrees(pipeline, {"H": shape[0], "W": shape[1], "start": start}, device=device, given=given)

@@ -1,0 +1,99 @@
+"""A generator that picks its terms by comparing them with the point, as a scatter that visits each term once.
+
+    hist[i] = sum(1 for k in range(N) if a[k] == i)        becomes        bins[i] = 0
+                                                                          for k in range(N):
+                                                                              bins[a[k]] += 1
+
+Not for a float sum, whose order must be the same in every run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.dependence import is_formula_loop
+from vecc.analysis.stages.laziness import always_evaluated
+from vecc.analysis.stages.reads import free_variables, reduction_loops
+from vecc.ir.build import add, all_of, binary, conjuncts, le, lt, refold
+from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, substitute
+from vecc.ir.pipeline import Guard, StageName
+from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, identity, outermost_reductions, reduction_levels
+from vecc.ir.types import BOOL
+from vecc.schedule.schedule import Schedule
+
+_FEWEST_BINS = 16
+"""For fewer, the comparisons cost no more than atomics."""
+
+
+class _Match(NamedTuple):
+    variable: Expr
+    key: Expr
+    test: Expr
+
+
+def count_in_one_pass(stage: Stage, schedule: Schedule) -> list[Stage]:
+    """The stage, after those that now compute its generators."""
+    before: list[Stage] = []
+    nodes = [] if stage.nest or not stage.array.region else outermost_reductions(stage.expressions())
+    for node in (each for each in nodes if _is_order_free(each) and each in always_evaluated(stage.expressions())):
+        matches = list(_matches(node, stage))
+        extents = {variable: schedule.sizes.shape(stage.array)[axis] for variable, axis in stage.pure}
+        is_named = node.reduction.name in schedule.partials or node.reduction.name in schedule.written
+        if matches and not is_named and extents[matches[0].variable] >= _FEWEST_BINS:
+            stages, call = _as_scatter(node, matches[0], stage, f"{stage.name.func}.bins{len(before) // 2}")
+            before += stages
+            stage = stage.map(partial(substitute, replacements={node: call}))
+    return [*before, stage]
+
+
+def _is_order_free(node: Expr) -> bool:
+    reduction = node.reduction
+    is_exact = not node.type.is_float or reduction.combine in (Op.MIN, Op.MAX)
+    is_plain = not reduction.finds_position and not reduction.is_window and not outermost_reductions(node.args)
+    return is_exact and is_plain and all(map(is_formula_loop, reduction_loops(node)))
+
+
+def _matches(node: Expr, stage: Stage) -> Iterator[_Match]:
+    """Tests of the form `key == variable` that every iteration makes, and without which its term changes nothing."""
+    conditions, term, pure = node.args[4::3], node.args[1], dict(stage.pure)
+    if any(each is not TRUE for each in conditions[:-1]):
+        return
+    certain = always_evaluated([term if conditions[-1] is TRUE else conditions[-1]])
+    nothing = identity(node.reduction.combine, node.type)
+    for test in (each for each in sorted(certain, key=lambda each: each.order) if each.op is Op.EQ):
+        falsified = {test: const(False, BOOL)}
+        is_needed = test in conjuncts(conditions[-1]) or rewrite(term, refold, falsified) is nothing
+        for variable, key in (test.args, test.args[::-1]) if is_needed else ():
+            if variable in pure and key.level >= DATA_LEVEL and variable not in free_variables(key):
+                yield _Match(variable, key, test)
+
+
+def _as_scatter(node: Expr, match: _Match, stage: Stage, name: str) -> tuple[list[Stage], Expr]:
+    assert stage.array.region is not None
+    axes = {each: stage.array.region[axis] for each, axis in stage.pure if each in free_variables(node)}
+    array, point, span = Array(name, (node.type,), stage.span, tuple(axes.values())), tuple(axes), stage.span
+    pure = tuple((variable, n) for n, variable in enumerate(point))
+    nothing = identity(node.reduction.combine, node.type)
+    definition = Stage(StageName(name), pure, (), (Assignment(Ref(array, 0, 1, span), point, nothing),))
+
+    at, (start, size) = {match.test: TRUE, match.variable: match.key}, axes[match.variable]
+    *levels, _ = reduction_levels(node)
+    runs = all_of(lt(0, stage.array.region[axis][1]) for _, axis in stage.pure)
+    guards = [
+        Guard(simplify(all_of([le(start, match.key), lt(match.key, add(start, size))]), Knowledge())),
+        Guard(rewrite(node.args[-1], refold, at)),
+    ]
+    indices = tuple(match.key if each is match.variable else each for each in point)
+    old = make(Op.REF, node.type, indices, Ref(array, 0, RUNNING, span))
+    value = binary(node.reduction.combine, old, rewrite(node.args[1], refold, at))
+    update = Stage(
+        StageName(name, 0),
+        tuple(each for each in pure if each[0] is not match.variable),
+        tuple(each for each in (*levels, *guards, Guard(runs)) if each != Guard(TRUE)),
+        (Assignment(Ref(array, 0, 2, span), indices, value),),
+    )
+    return [definition, update], make(Op.REF, node.type, point, Ref(array, 0, 2, span))
