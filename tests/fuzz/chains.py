@@ -28,6 +28,9 @@ def random_chain(dice):
         value = " + ".join(taps) if dice.random() < 0.8 else f"{taps[0]} if {taps[1]} > 1 else {' - '.join(taps)}"
         if dice.random() < 0.25:
             value = _window(dice, "f0" if n == 1 else source, axes, type)
+        if n > 1 and dice.random() < 0.25:
+            lines += [f"p{n}[{point}] = {value}", f"q{n}[{point}] = {' * '.join(taps[:2])}"]
+            value = " + ".join(tap + " - " + tap.replace("p", "q") for tap in _taps(dice, f"p{n}", axes))
         lines.append(f"f{n}[{point}] = {value}")
     for n in range(dice.choice((1, 1, 2))):
         lines += [f"out{n}: Out[{type}, {shape}]", f"out{n}[{point}] = f{count}[{point}] * {n + 1}"]

@@ -73,6 +73,38 @@ f.compute_at(out, xo)
     assert planned(program).kernels()[0].launch.shared_bytes == 8 * 36 * 3 * 4
 
 
+PAIR = """
+src: In[u8, H, W]
+out: Out[f32, H, W]
+e = mirror_edges(src)
+total[y, x] = u16(e[y - 1, x]) + e[y + 1, x]
+product[j, i] = f32(e[j - 1, i]) * e[j + 1, i]
+out[y, x] = total[y, x - 1] * product[y, x + 1] + total[y, x + 1] * product[y, x - 1]
+out.gpu_tile(y, x, yo, xo, yi, xi, 8, 32)
+total.compute_at(out, xo).compute_with(product)
+product.compute_at(out, xo).vectorize(i, 4, tail="round_up")
+"""
+
+
+def test_joined_tiles_share_their_reads():
+    assert_agrees(check_everywhere(PAIR, SIZES, ["odd"]), SIZES[0], device="cpu")
+    apart = PAIR.replace(".compute_with(product)", '.vectorize(x, 4, tail="round_up")')
+    assert 2 * len(widths(built(PAIR), "src", "load")) == len(widths(built(apart), "src", "load"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("total[y, x + 1]", "total[y, x + 2]", "needed at different points"),
+        ("f32(e[j - 1, i])", "f32(total[j, i])", "product needs total before"),
+        ("out.gpu_tile", "product.compute_with(total)\nout.gpu_tile", "no updates, traces or other partners"),
+    ],
+)
+def test_tiles_that_cannot_be_joined(old, new, message):
+    with pytest.raises(vecc.Error, match=message):
+        planned(PAIR.replace(old, new))
+
+
 def test_siblings_share_a_kernel_and_its_tiles():
     assert len(planned(GUIDED).plan.steps) == 2
 

@@ -26,6 +26,11 @@ class Patches(NamedTuple):
     threads: tuple[int, ...] = ()
     """For the stage whose tiles the others are computed in."""
 
+    def sides(self, channels: int | None) -> list[int]:
+        """Of the host's tile. In a patch with fewer than all `channels`, the lanes count elements and not pixels."""
+        sides = [count * threads for count, threads in zip(self.points, self.threads, strict=True)]
+        return [*sides[:-2], sides[-2] * sides[-1] // channels, channels] if channels else sides
+
 
 class Attachment(Struct, frozen=True):
     """The stages of an array that is computed inside the loop `loop` of `host`."""

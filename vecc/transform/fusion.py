@@ -20,6 +20,7 @@ from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.stage import RUNNING, Stage, outermost_reductions
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
+from vecc.transform.joined_tiles import tile_joins
 
 _MOST_ASSIGNMENTS = 16
 
@@ -27,8 +28,9 @@ _MOST_ASSIGNMENTS = 16
 def fuse_kernels(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Carry out each `compute_with`, and then join the neighbouring outputs that have no schedule."""
     fusion = _Fusion(program, schedule)
-    for request in (each for each in (*schedule.directives, *program.chosen) if each.name == "compute_with"):
-        if len(request.arguments) == 1:
+    directives = (*schedule.directives, *program.chosen)
+    for request in (each for each in directives if each.name == "compute_with"):
+        if len(request.arguments) == 1 and request not in tile_joins(directives):
             fusion.follow(request)
     chosen = [*fusion.join_outputs(schedule.functions), *fusion.join_siblings(schedule.functions)]
     return replace(program, kernels=tuple(map(tuple, fusion.kernels)), chosen=(*program.chosen, *chosen))

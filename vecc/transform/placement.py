@@ -18,6 +18,8 @@ from vecc.ir.staged import Attachment, StagedProgram
 from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
+from vecc.transform.joined_tiles import tile_joins, with_tiles_joined
+from vecc.transform.padded_copies import with_padded_copy
 
 _PLACEMENTS = ("inline", "compute_root", "compute_at")
 _ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2, "pad_at": 2}
@@ -46,6 +48,8 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
     settled, stages = _placements(program, schedule), program.roots
     directives = (*schedule.directives, *program.chosen)
     attached = {name: directive for name, directive in settled.items() if directive.name == "compute_at"}
+    for directive in tile_joins(directives):
+        stages = with_tiles_joined(directive, stages, schedule.traced)
     for directive in (each for each in schedule.directives if each.name == "stage_at"):
         stages, name = _with_staged_copy(directive, stages)
         attached[name] = directive
@@ -191,7 +195,6 @@ def _with_padded_copy(
         for s in stages
         if s.name.func in inside or (s.name.func == host.func and host.update in (None, s.name.update))
     ]
-    from vecc.transform.padded_copies import with_padded_copy
 
     if (found := with_padded_copy(source, host.func, users, schedule)) is None:
         return _with_staged_copy(directive, stages)

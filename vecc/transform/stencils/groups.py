@@ -18,7 +18,7 @@ from vecc.transform.stencils.graph import Function, row_axis
 from vecc.transform.stencils.kernels import Layout, Pricer, Tile
 from vecc.transform.stencils.units import Reach, Reaches, Unit, hull, own_reaches
 
-_MOST_COPIES = 4
+_MOST_COPIES, _MOST_PARTNERS = 4, 5
 
 
 class Group(NamedTuple):
@@ -59,22 +59,46 @@ class Groups:
         return self._layouts[group]
 
     def _tiled(self, group: Group, host: Unit) -> Layout:
-        needed, tiles = dict(host.sources), list[Tile]()
-        for function in group.tiles:
-            reaches = needed.pop(function.array)
-            if (borders := _borders(function.array, reaches, host.root)) is None:
-                return Layout(inf)
-            unit = self.unit([function], group.inlined, _evaluated_at(borders, "wrap"))
-            tiles.append(Tile(unit, function.array, _margins(reaches, borders, host.root)))
+        apart = self._tiles(group, host, joins=False)
+        joined = self._tiles(group, host, joins=True) if apart and len(group.tiles) > 1 else None
+        layouts = [Layout(inf)]
+        for tiles, needed in (each for each in (apart, joined) if each and (each is apart or each != apart)):
+            x = row_axis(host.root.array, len(host.root.shape))
+            long = [axis for axis in range(x + 1) if axis not in short_axes(host.root.array)]
+            overlapping = {r.axis for each in needed.values() for r in each if r and r.high - r.low >= 1}
+            is_deep = len(long) > 2 and long[-3] in overlapping
+            copies = [copy for array, reaches in needed.items() if (copy := self._copy(array, reaches, host.root))]
+            options = [tiles, [*tiles, *copies]] if 0 < len(copies) <= _MOST_COPIES else [tiles]
+            layouts += [self._pricer.tiled(host, each, is_deep) for each in options]
+        return min(layouts, key=lambda layout: layout.seconds)
+
+    def _tiles(self, group: Group, host: Unit, joins: bool) -> tuple[list[Tile], dict[Array, Reaches]] | None:
+        """With what they and the host read of global memory. None if a function can have no tile."""
+        needed, tiles, left = dict(host.sources), list[Tile](), list(group.tiles)
+        while left:
+            first = left.pop(0)
+            reaches = needed.pop(first.array)
+            if (borders := _borders(first.array, reaches, host.root)) is None:
+                return None
+            alike = [each for each in left if needed.get(each.array) == reaches] if joins else []
+            is_filled = any(border and border.kind == "fill" for border in borders)
+            roots = [first, *(self._partners(first, alike, left, group) if not is_filled else ())]
+            for partner in roots[1:]:
+                left.remove(partner)
+                del needed[partner.array]
+            unit = self.unit(roots, group.inlined, _evaluated_at(borders, "wrap"))
+            tiles.append(Tile(unit, tuple(each.array for each in roots), _margins(reaches, borders, host.root)))
             for array, own in unit.sources.items():
                 needed[array] = hull(needed.get(array), tuple(_composed(each, reaches) for each in own))
-        x = row_axis(host.root.array, len(host.root.shape))
-        long = [axis for axis in range(x + 1) if axis not in short_axes(host.root.array)]
-        overlapping = {r.axis for each in needed.values() for r in each if r and r.high - r.low >= 1}
-        is_deep = len(long) > 2 and long[-3] in overlapping
-        copies = [copy for array, reaches in needed.items() if (copy := self._copy(array, reaches, host.root))]
-        options = [tiles, [*tiles, *copies]] if 0 < len(copies) <= _MOST_COPIES else [tiles]
-        return min((self._pricer.tiled(host, each, is_deep) for each in options), key=lambda layout: layout.seconds)
+        return tiles, needed
+
+    def _partners(self, first: Function, alike: list[Function], left: list[Function], group: Group) -> list[Function]:
+        """Those of `alike` that can be computed with it, if that shares any reads. `left` has all earlier tiles."""
+        sources = {each: self.unit([each], group.inlined).sources for each in (first, *left)} if alike else {}
+        free = [each for each in alike if not any(each.array in read for read in sources.values())]
+        found = [each for each in free if each.array.region == first.array.region][:_MOST_PARTNERS]
+        reads = [array for each in (first, *found) for array in sources.get(each, ())]
+        return found if len(set(reads)) < len(reads) else []
 
     def _copy(self, array: Array, reaches: Reaches, host: Function) -> Tile | None:
         """A tile of an array in global memory, if its points are read several times."""
@@ -86,7 +110,7 @@ class Groups:
             stage = copy_stage(source, source._replace(func=replace(array, buffer=None)), len(reaches))
             self._copies[array] = Function.of(stage, -1, self._sizes, {})
         unit = self.unit([self._copies[array]], (), _evaluated_at(borders, "wrap", "clamp"))
-        return Tile(unit, array, (0,) * len(reaches))
+        return Tile(unit, (array,), (0,) * len(reaches))
 
 
 def _borders(array: Array, reaches: Reaches, host: Function) -> list[Border | None] | None:

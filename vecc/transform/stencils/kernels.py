@@ -6,7 +6,8 @@ The counts come from the group's units, and `vecc.cost.time` turns them into sec
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import product
 from math import ceil, floor, inf, prod
 from typing import NamedTuple
@@ -16,9 +17,10 @@ from msgspec import Struct, field
 from vecc.analysis.memory.slots import Slots
 from vecc.analysis.stages.reads import channels_of, short_axes
 from vecc.cost.machines import Machine
-from vecc.cost.resources import SECTOR_BYTES, WARP_THREADS, Chain, Instructions, Resources, Traffic
+from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS, Chain, Instructions, Resources, Traffic
 from vecc.cost.time import l2_hit_share, time_launch
 from vecc.ir.stage import MAX_LANES, Array
+from vecc.ir.staged import Patches
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.transform.stencils.graph import array_bytes, point_bytes, row_axis
 from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Work
@@ -26,7 +28,7 @@ from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Wo
 _MOST_NODES, _MOST_EVALUATIONS = 6000, 10000
 """In a patch's straight-line code, and in all its points before they share any. They bound the time to compile."""
 _MOST_TILED_NODES, _MOST_NODES_ALONE = 3500, 1500
-_MOST_REGISTERS, _MOST_TILED_REGISTERS = 200, 128
+_MOST_REGISTERS = 200
 _ROWS, _TILED_ROWS, _PLANES = (4, 2, 1), (8, 4, 2, 1), (2, 1)
 _FLAT_THREADS = ((1, 16, 16), (1, 8, 32), (1, 8, 16), (1, 16, 8), (1, 2, 128))
 _DEEP_THREADS = ((4, 8, 8), (4, 4, 16), (8, 4, 8))
@@ -44,22 +46,22 @@ _SPARE_BYTES = 1024
 Box = list[tuple[int, int]]
 
 
+class Tile(NamedTuple):
+    unit: Unit
+    arrays: tuple[Array, ...]
+    """Those of its roots, or the one that it is a copy of."""
+    margins: tuple[int, ...]
+    """On each axis, the points that its border may add."""
+
+
 class Layout(NamedTuple):
     """How a kernel is cut up."""
 
     seconds: float
     threads: tuple[int, ...] = ()
     """Along each axis of the host."""
-    patches: Mapping[Array, Patch] = {}
-    """For the host, each tile, and each array that a tile copies."""
-
-
-class Tile(NamedTuple):
-    unit: Unit
-    array: Array
-    """Its own, or the one that it is a copy of."""
-    margins: tuple[int, ...]
-    """On each axis, the points that its border may add."""
+    patch: Patch = ()
+    tiles: tuple[tuple[Tile, Patch], ...] = ()
 
 
 class _Block(Struct):
@@ -101,58 +103,70 @@ class Pricer:
         if (unit, is_tiled) not in self._patches:
             alone = unit.work((1,) * len(unit.root.shape))
             most_nodes = _MOST_TILED_NODES if is_tiled else _MOST_NODES
-            most_registers = _MOST_TILED_REGISTERS if is_tiled else _MOST_REGISTERS
             shapes = [each for each in _patch_shapes(unit, is_tiled) if prod(each) * alone.nodes <= _MOST_EVALUATIONS]
             works = {patch: unit.work(patch) for patch in shapes}
-            works = {p: w for p, w in works.items() if w.nodes <= most_nodes and _registers(w) <= most_registers}
+            works = {p: w for p, w in works.items() if w.nodes <= most_nodes and _registers(w) <= _MOST_REGISTERS}
             if not works and alone.nodes <= _MOST_NODES_ALONE + sum(each.nodes for each in unit.roots):
                 works = {(1,) * len(unit.root.shape): alone}
-            found = [(patch, _warp_cycles(work) * (1 + _registers(work) / 512)) for patch, work in works.items()]
+            found = [(patch, _warp_cycles(work) * (1 + _registers(work) / 256)) for patch, work in works.items()]
             self._patches[unit, is_tiled] = sorted(found, key=lambda each: each[1] / prod(each[0]))
         return self._patches[unit, is_tiled]
 
     def _layout(self, host: Unit, tiles: Sequence[Tile], patch: Patch, threads: tuple[int, ...]) -> Layout:
-        size = [a * b for a, b in zip(patch, threads, strict=True)]
+        size = Patches(patch, threads).sides(channels_of(host.root.array))
         grid = [-(-extent // side) for extent, side in zip(host.root.shape, size, strict=True)]
-        block, patches = _Block(prod(threads)), dict.fromkeys((each.array for each in host.roots), patch)
-        in_shared = {tile.array for tile in tiles}
+        block, patches = _Block(prod(threads)), []
+        in_shared = {array for tile in tiles for array in tile.arrays}
         edge_share = min(1, 2 / grid[row_axis(host.root.array, len(grid))]) if tiles else 0
-        self._add(block, host, patch, [(0, side - 1) for side in size], in_shared, edge_share)
+        self._add(block, host, patch, [(0, side - 1) for side in size], threads, in_shared, edge_share)
         slots, last_steps = Slots(), dict.fromkeys(host.sources, 0)
-        for step, (unit, array, margins) in enumerate(tiles, 1):
-            wanted = block.boxes.pop(array)
+        for step, (unit, arrays, margins) in enumerate(tiles, 1):
+            wanted = reduce(_hull, map(block.boxes.pop, arrays))
             extents = [high - low + 1 + margin for (low, high), margin in zip(wanted, margins, strict=True)]
-            in_shared.remove(array)
+            in_shared.difference_update(arrays)
             if not (own := self._tile_patch(unit, extents, block.threads, not in_shared.issuperset(unit.sources))):
                 return Layout(inf)
-            patches[array] = own
+            patches.append(own)
             extents = [extent + -extent % count for extent, count in zip(extents, own, strict=True)]
-            for type in array.types:
-                slots.take(_tile_bytes(array, extents, type.bytes), -step, -last_steps[array])
+            for type in (type for array in arrays for type in array.types):
+                slots.take(
+                    _tile_bytes(arrays[0], extents, type.bytes), -step, -min(map(last_steps.__getitem__, arrays))
+                )
             box = [(low, low + extent - 1) for (low, _), extent in zip(wanted, extents, strict=True)]
-            self._add(block, unit, own, box, in_shared, edge_share)
+            counts = [extent // count for extent, count in zip(extents, own, strict=True)]
+            self._add(block, unit, own, box, counts, in_shared, edge_share)
             last_steps = dict.fromkeys(unit.sources, step) | last_steps
         if sum(slots.sizes_bytes) > self._shared_bytes:
             return Layout(inf)
         resources = self._resources(block, prod(grid), host, host.work(patch), sum(slots.sizes_bytes), len(tiles))
-        return Layout(time_launch(resources, self._gpu).seconds, threads, patches)
+        return Layout(
+            time_launch(resources, self._gpu).seconds, threads, patch, tuple(zip(tiles, patches, strict=True))
+        )
 
     def _tile_patch(self, unit: Unit, extents: Sequence[int], threads: int, waits: bool) -> Patch | None:
         """With `waits`, each patch that a thread takes in turn waits for global memory."""
         found = {}
-        for patch, cycles in self._patches_of(unit, True):
+        for patch, cycles in (each for each in self._patches_of(unit, True) if not unit.merges_channels(each[0])):
             items = prod(-(-extent // count) for extent, count in zip(extents, patch, strict=True))
             found[patch] = -(-items // WARP_THREADS) * cycles + waits * -(-items // threads) * _WAIT_CYCLES
         return min(found, key=found.__getitem__, default=None)
 
-    def _add(self, block: _Block, unit: Unit, patch: Patch, box: Box, in_shared: set[Array], edge_share: float) -> None:
-        work, items = (
-            unit.work(patch),
-            prod(-(-(high - low + 1) // n) for (low, high), n in zip(box, patch, strict=True)),
-        )
+    def _add(
+        self,
+        block: _Block,
+        unit: Unit,
+        patch: Patch,
+        box: Box,
+        counts: Sequence[int],
+        in_shared: set[Array],
+        edge_share: float,
+    ) -> None:
+        """`counts` has the patches in the box, along each axis."""
+        work, items = unit.work(patch), prod(counts)
+        across = counts[row_axis(unit.root.array, len(counts))] if counts else 1
         in_memory = [array for array in unit.sources if array not in in_shared]
         issued = _instructions(work) + sum(work.loads[a].rows * _index_instructions(unit, a) for a in in_memory)
-        l1_cycles, edge_cost = _l1_cycles(work), 0.0
+        l1_cycles, edge_cost = _l1_cycles(work, across), 0.0
         if edge_share and any(_meets_edge(unit, array) for array in in_memory):
             alone = unit.work((1,) * len(patch))
             indices = sum(alone.loads[a].instructions * _index_instructions(unit, a) for a in in_memory)
@@ -166,8 +180,7 @@ class Pricer:
         block.registers = max(block.registers, _registers(work))
         for array, reaches in unit.sources.items():
             found = self._box_read(array, reaches, box)
-            before = block.boxes.get(array, found)
-            block.boxes[array] = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(before, found, strict=True)]
+            block.boxes[array] = _hull(block.boxes.get(array, found), found)
 
     def _box_read(self, array: Array, reaches: Reaches, box: Box) -> Box:
         found = []
@@ -207,6 +220,10 @@ class Pricer:
         )
 
 
+def _hull(first: Box, second: Box) -> Box:
+    return [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(first, second, strict=True)]
+
+
 def _patch_shapes(unit: Unit, is_tiled: bool) -> Iterator[Patch]:
     """Whole vectors along the row, with all their channels, in a few rows and planes."""
     array, shape = unit.root.array, unit.root.shape
@@ -222,7 +239,7 @@ def _patch_shapes(unit: Unit, is_tiled: bool) -> Iterator[Patch]:
     lanes = [n for n in (full, full // 2, full // 4) if n >= fewest] + [2 * full] * (has_windows or not long)
     rows = (16, *_TILED_ROWS) if has_windows else _TILED_ROWS if is_tiled else _ROWS
     counts[x] = [n for n in lanes if n < 2 * shape[x]] or [1]
-    counts[x + 1 :] = [(extent,) for extent in shape[x + 1 :]]
+    counts[x + 1 :] = [(extent, 1) if unit.can_merge_channels else (extent,) for extent in shape[x + 1 :]]
     for axis, options in zip(reversed(long), (rows, _PLANES) if is_tiled or has_windows else (rows,), strict=False):
         is_shared = any(r and r.axis == axis and r.high > r.low for each in unit.sources.values() for r in each)
         counts[axis] = [n for n in options if n <= shape[axis]] if is_shared or axis == long[-1] else (1,)
@@ -242,6 +259,9 @@ def _threads(host: Unit, patch: Patch, wanted: tuple[int, ...]) -> tuple[int, ..
         share = left if axis == axes[0] else max(1, left // prod(shares))
         threads[axis] = min(share, 1 << (-(-host.root.shape[axis] // patch[axis]) - 1).bit_length())
         left //= threads[axis]
+    if host.merges_channels(patch):  # Three threads then take what one would have, so the block has fewer rows.
+        threads[x] *= host.root.shape[-1]
+        threads[axes[0]] = max(1, threads[axes[0]] // 2) if axes[0] != x else threads[x]
     return tuple(threads)
 
 
@@ -277,8 +297,10 @@ def _instructions(work: Work) -> float:
     return _ITEM_INSTRUCTIONS + sum(work.price) + sum(each.instructions for each in moves)
 
 
-def _l1_cycles(work: Work) -> float:
-    return sum(each.l1_cycles for each in (*work.loads.values(), *work.stores))
+def _l1_cycles(work: Work, across: int = WARP_THREADS) -> float:
+    """With only so many threads `across` a row, a warp's rows meet in the same banks unless each fills them all."""
+    moves = (*work.loads.values(), *work.stores)
+    return sum(each.l1_cycles * max(1, min(4, LINE_BYTES / (across * each.width_bytes))) for each in moves)
 
 
 def _warp_cycles(work: Work) -> float:
@@ -288,5 +310,5 @@ def _warp_cycles(work: Work) -> float:
 
 def _registers(work: Work) -> float:
     loaded = sum(each.words for each in work.loads.values())
-    words = max(loaded, work.live_words) + sum(each.words for each in work.stores) / 2
+    words = max(loaded, work.live_words) + sum(each.words for each in work.stores) / 2 + work.live_words / 2
     return 18 + 0.7 * min(words, 96) + 0.35 * max(0, words - 96)

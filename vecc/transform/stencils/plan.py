@@ -151,16 +151,16 @@ def _has_steady_tiles(
 
 
 def _copied(group: Group, groups: Groups) -> list[Array]:
-    own = {each.array for each in (*group.roots, *group.tiles)}
-    return [array for array in groups.layout(group).patches if array not in own] if group.tiles else []
+    tiles = groups.layout(group).tiles if group.tiles else ()
+    return [tile.arrays[0] for tile, _ in tiles if tile.unit.root not in group.tiles]
 
 
 def _patches(group: Group, groups: Groups) -> Iterator[tuple[StageName, Patches]]:
-    layout, host = groups.layout(group), group.roots[0].array
-    names = {each.array: each.stage.name for each in (*group.roots, *group.tiles)}
-    for array, patch in layout.patches.items():
-        name = names.get(array) or StageName(f"{array.name}@{host.name}")
-        yield name, Patches(patch, layout.threads if array is host else ())
+    layout, host = groups.layout(group), group.roots[0]
+    yield host.stage.name, Patches(layout.patch, layout.threads)
+    for (unit, arrays, _), patch in layout.tiles:
+        is_copy = unit.root not in group.tiles
+        yield StageName(f"{arrays[0].name}@{host.array.name}") if is_copy else unit.root.stage.name, Patches(patch)
 
 
 def _directives(group: Group, groups: Groups, unplaced: set[Function]) -> Iterator[Directive]:
@@ -170,5 +170,8 @@ def _directives(group: Group, groups: Groups, unplaced: set[Function]) -> Iterat
     yield from (Directive(each.stage.name, "compute_with", (host.name,)) for each in group.roots[1:])
     place = (host.name, tile_loop(host)) if group.tiles else ()
     yield from (Directive(each.stage.name, "compute_at", place) for each in group.tiles)
+    for tile, _ in groups.layout(group).tiles if group.tiles else ():
+        leader, *partners = (each.stage.name for each in tile.unit.roots)
+        yield from (Directive(each, "compute_with", (leader,)) for each in partners)
     for array in _copied(group, groups):
         yield Directive(StageName(array.name), "pad_at", place)

@@ -7,6 +7,7 @@ a small box of the roots' points, its "patch", and so shares the inlined values 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from math import ceil, gcd, prod
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from msgspec import Struct
 
 from vecc.analysis.stages.borders import Border
 from vecc.analysis.stages.reads import channels_of
+from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.stage import Array
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price
@@ -67,8 +69,10 @@ class Loads(NamedTuple):
     instructions: float
     rows: float
     words: float
+    """The registers that it takes. Bytes are computed on two to a register at best."""
     l1_cycles: float
     """For a warp."""
+    width_bytes: int = VECTOR_BYTES
     sector_share: float = 1
     """How much of each sector that an instruction touches it moves."""
 
@@ -104,6 +108,21 @@ class Unit:
         self._works: dict[Patch, Work] = {}
         self._serials: dict[Hashable, int] = {}
 
+    @cached_property
+    def can_merge_channels(self) -> bool:
+        """Whether its three channels and its columns only ever make an offset in a row together."""
+        rank = len(self.root.shape)
+        for array, reaches in self.reaches.items():
+            followed = [each and (each.axis, each.scale) for each in reaches]
+            is_pixel = channels_of(array) == 3 and followed[-2:] == [(rank - 2, 1), (rank - 1, 1)]
+            if any(each is None or each[0] in (rank - 2, rank - 1) for each in followed[: -2 if is_pixel else None]):
+                return False
+        return channels_of(self.root.array) == 3
+
+    def merges_channels(self, patch: Patch) -> bool:
+        """A patch of one channel stands for lanes that run across the channels, as elements of a row."""
+        return self.can_merge_channels and patch[-1] == 1
+
     def work(self, patch: Patch) -> Work:
         if patch not in self._works:
             self._works[patch] = self._work(patch)
@@ -113,21 +132,23 @@ class Unit:
         coordinates = {each.array: [set(range(count)) for count in patch] for each in self.roots}
         counts: dict[Array, float] = {each.array: prod(patch) for each in self.roots}
         price, nodes, live_words = [0.0] * len(Price._fields), 0.0, 0.0
+        merges = self.merges_channels(patch)
         for reader in self.members:
             own = coordinates[reader.array]
             box = prod(map(len, own))
             count = min(counts[reader.array], box)
-            nodes, live_words = nodes + count * reader.nodes, max(live_words, count * point_bytes(reader.array) / 4)
+            nodes += count * reader.nodes
+            live_words = max(live_words, count * point_bytes(reader.array) / 4 * (reader not in self.roots))
             self._add_price(price, reader, own, count / box)
             for taps in reader.taps:
-                found = [self._coordinates(taps, axis, own) for axis in range(len(taps.indices))]
+                found = [self._coordinates(taps, axis, own, merges) for axis in range(len(taps.indices))]
                 counts[taps.array] = counts.get(taps.array, 0) + min(prod(map(len, found)), count * taps.points)
                 before = coordinates.setdefault(taps.array, found)
                 coordinates[taps.array] = [a | b for a, b in zip(before, found, strict=True)]
         loads = {array: self._loads(array, coordinates[array], counts[array], patch) for array in self.sources}
         stores = [self._loads(each.array, [set(range(n)) for n in patch], prod(patch), patch) for each in self.roots]
         moves = [*loads.items(), *zip((each.array for each in self.roots), stores, strict=True)]
-        narrow = sum(each.words * 4 / array.types[0].bytes for array, each in moves if array.types[0].bytes < 4)
+        narrow = sum(each.words * 2 for array, each in moves if array.types[0].bytes < 4)
         price[Price._fields.index("alu")] += _UNPACKING * narrow
         return Work(Price(*price), loads, stores, nodes, live_words)
 
@@ -140,8 +161,10 @@ class Unit:
             for pipe, each in enumerate(body_price(body, tile)):
                 total[pipe] += each * share
 
-    def _coordinates(self, taps: Taps, axis: int, own: Sequence[set[int]]) -> set[int]:
+    def _coordinates(self, taps: Taps, axis: int, own: Sequence[set[int]], merges: bool) -> set[int]:
         index, offsets = taps.indices[axis], taps.offsets[axis]
+        if merges and channels_of(taps.array) and axis == len(taps.indices) - 2:
+            offsets = {3 * offset for offset in offsets}
         if index.irregular:
             first = self._far(index.irregular)
             return set(range(first, first + _APART * prod(len(own[n]) for n in index.axes), _APART))
@@ -158,7 +181,10 @@ class Unit:
 
     def _loads(self, array: Array, coordinates: Sequence[set[int]], count: float, patch: Patch) -> Loads:
         count, size, parts = min(count, prod(map(len, coordinates))), array.types[0].bytes, len(array.types)
-        axis, channels = row_axis(array, len(coordinates)), channels_of(array) or 1
+        axis, channels = (
+            row_axis(array, len(coordinates)),
+            1 if self.merges_channels(patch) else channels_of(array) or 1,
+        )
         reach = self.reaches[array][axis] if coordinates else None
         lanes_axis = row_axis(self.root.array, len(patch))
         if reach is None or reach.axis != lanes_axis:
@@ -174,8 +200,8 @@ class Unit:
         instructions = rows * vectors * parts
         # A warp's threads are `step_bytes` apart, and meet in the same banks if that is an even number of vectors.
         turns = max(1, gcd(step_bytes, 128) / 4)
-        words = count * parts * size / 4
-        return Loads(instructions, rows * parts, words, instructions * turns, width / min(step_bytes, max(32, width)))
+        share = width / min(step_bytes, SECTOR_BYTES)
+        return Loads(instructions, rows * parts, count * parts * max(size, 2) / 4, instructions * turns, width, share)
 
 
 def _reach(index: Index, offsets: set[int], reader: Reaches) -> Reach | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from vecc.analysis.stages.reads import row_axis
+from vecc.analysis.stages.reads import channels_of, row_axis
 from vecc.ir.stage import Stage
 from vecc.ir.staged import Patches
 from vecc.schedule.auto.choice import COALESCED, STRIDED, Candidate, ChosenLoops, part_of
@@ -30,19 +30,19 @@ def tiles_in_shared_memory(stage: Stage, situation: Situation) -> Iterator[Candi
         is_wide = situation.variant in ("aligned", "static") or not any(a.target.func.buffer for a in stage.assignments)
         host = _host(stage, own) if is_wide and situation.variant != "strided" else _scalar_host(stage, own, situation)
         tiles = [_tile(each.stages[0], program.patches[each.stages[0].name], situation) for each in inside]
-        sides = " x ".join(str(a * b) for a, b in zip(own.points, own.threads, strict=True))
+        sides = " x ".join(map(str, own.sides(channels_of(stage.array))))
         yield Candidate(f"tiles of {sides} in shared memory", [host, *tiles])
 
 
 def _split_off_tiles(choice: ChosenLoops, stage: Stage, patches: Patches) -> list[str]:
     """Gives the loops over tiles. A variable then runs within one, if it has several values there."""
     outer = []
-    for (variable, axis), points, threads in zip(stage.pure, patches.points, patches.threads, strict=True):
+    for (variable, axis), side in zip(stage.pure, patches.sides(channels_of(stage.array)), strict=True):
         if axis <= len(stage.pure) + row_axis(stage.array):
-            is_split = points * threads > 1 or part_of(variable, "tile") == tile_loop(stage)
+            is_split = side > 1 or part_of(variable, "tile") == tile_loop(stage)
             outer.append(part_of(variable, "tile") if is_split else variable.symbol.name)
             if is_split:
-                choice.add("split", variable, outer[-1], variable, points * threads)
+                choice.add("split", variable, outer[-1], variable, side)
     return outer
 
 
@@ -62,11 +62,13 @@ def _counts(stage: Stage, counts: tuple[int, ...]) -> list[tuple[str, int]]:
 def _add_patch(choice: ChosenLoops, stage: Stage, points: tuple[int, ...], outer: list[str], tail: str) -> None:
     """The vector comes outermost, so that at an image's edge all of the patch is one small loop."""
     x, parts = len(points) + row_axis(stage.array), {}
+    channels = [name for name, _ in _counts(stage, points)[x + 1 :]]
+    if channels and points[-1] != channels_of(stage.array):
+        choice.add("fuse", stage.pure[x][0], channels.pop(), stage.pure[x][0])
     for axis, (name, count) in enumerate(_counts(stage, points)):
         if axis == x or (axis < x and count > 1):
             parts[axis] = f"{name}_{'lane' if axis == x else 'copy'}"
             choice.add("split", name, name, parts[axis], count, **({} if tail == "guard" else {"tail": tail}))
-    channels = [name for name, _ in _counts(stage, points)[x + 1 :]]
     lane = parts.pop(x)
     choice.add("reorder", *outer, lane, *parts.values(), *channels)
     if choice.reason is None:
@@ -79,7 +81,7 @@ def _add_patch(choice: ChosenLoops, stage: Stage, points: tuple[int, ...], outer
 def _scalar_host(stage: Stage, patches: Patches, situation: Situation) -> ChosenLoops:
     """Neighbouring threads store neighbouring elements, and each takes a column of the tile."""
     choice = ChosenLoops(stage.name, reason=STRIDED if situation.variant == "strided" else COALESCED)
-    outer, sides = _split_off_tiles(choice, stage, patches), [a * b for a, b in zip(*patches, strict=True)]
+    outer, sides = _split_off_tiles(choice, stage, patches), patches.sides(channels_of(stage.array))
     *above, (x, width) = _counts(stage, tuple(sides))[: len(outer)]
     on_threads, serial, left = [x], [name for name, side in above if side > 1], prod(patches.threads)
     if width > left:
