@@ -64,6 +64,10 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
             raise Error(f"{name} cannot be stored: nothing bounds where it is read", array.span, "clamp its indices")
         elif not array.buffer and name not in settled:
             chosen.append(Directive(StageName(name), "compute_root"))
+    # A whole tile's copy comes first, so that the block's loads are under way early.
+    copies = [each for each in directives if each.name == "pad_at" and each.stage.func not in attached]
+    first = {each: n for n, each in enumerate(copies) if _is_whole_tile(each, schedule)}
+    attachments.sort(key=lambda each: first.get(each.directive, len(copies)))
     program = program.with_roots(stage for stage in stages if stage.array.name not in attached)
     program = replace(program, attachments=tuple(attachments), chosen=tuple(chosen))
     _check_attachments(program)

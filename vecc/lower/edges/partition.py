@@ -18,8 +18,8 @@ from vecc.analysis.index.simplify import nonnegative, simplify
 from vecc.analysis.memory.blockers import multiple_of
 from vecc.ir.access import Blocker, Multiple
 from vecc.ir.build import all_of
-from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE
-from vecc.ir.stmt import Block, For, If, LoopKind, Marked, Stmt, map_blocks
+from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Op, walk
+from vecc.ir.stmt import Block, For, If, LoopKind, Marked, Stmt, Write, all_operands, map_blocks, statements
 from vecc.lower.context import Context
 from vecc.lower.edges.interior import LANE_KINDS, find_interior, tightest
 from vecc.lower.edges.seams import AT_SEAM
@@ -35,7 +35,8 @@ def split_interior_from_edges(block: Block, context: Context) -> Block:
             return (stmt,)  # It has no interior, and masked lanes have all their loads in flight at once.
         if not isinstance(stmt, For) or stmt.kind not in LANE_KINDS or involves_other_threads(stmt.body):
             return (context.map_bodies(stmt, known, visit),)
-        interior = find_interior((stmt,), known)
+        fills_tile = any(isinstance(s, Write) and s.site.storage.space == "shared" for s in statements((stmt,)))
+        interior = find_interior((stmt,), known, realigns=fills_tile and context.options.specialize)
         in_tails = context.assuming(known, *(nonnegative(poly, known) for poly in tightest(interior.tails)))
         tests = [nonnegative(poly, known) for poly in tightest(interior.worth_testing(in_tails, context.target))]
         condition = simplify(all_of([*tests, *interior.others]), known)
@@ -44,7 +45,9 @@ def split_interior_from_edges(block: Block, context: Context) -> Block:
         # At the edge of a vector loop all is scalar. At the edge of unrolled rows, each row can still have vectors.
         looped: Block = (replace(stmt, kind=LoopKind.SERIAL),)
         outside = context.assuming(known, condition, holds=False)
-        looped = as_scalars(looped) if stmt.kind is LoopKind.VECTOR else visit(looped, outside)
+        # The rest of its block waits for a thread at the edge of a tile, so a copy's rows are loaded together.
+        keeps_rows = fills_tile and sum(node.op is Op.READ for node in walk(all_operands(looped))) == 1
+        looped = as_scalars(looped, keeps_rows) if stmt.kind is LoopKind.VECTOR else visit(looped, outside)
         message = "this path takes the groups of lanes that are partial, shifted inwards or at an edge"
         edge = Marked("edge", (Blocker("tail", message, _without_tails(interior.tails)),), looped)
         return (edge if condition is FALSE else If(condition, (stmt,), (edge,)),)

@@ -13,6 +13,7 @@ from vecc.analysis.stages.reads import short_axes
 from vecc.ir.copies import copy_stage
 from vecc.ir.stage import Array, Ref
 from vecc.schedule.auto.gpu.predict import gpu_for
+from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.schedule import Schedule
 from vecc.transform.stencils.graph import Function, row_axis
 from vecc.transform.stencils.kernels import Layout, Pricer, Tile
@@ -35,7 +36,8 @@ class Groups:
 
     def __init__(self, schedule: Schedule, can_copy: Container[Array]) -> None:
         self._features, self._sizes, self._can_copy = schedule.features, schedule.sizes, can_copy
-        self._pricer = Pricer(schedule.sizes, gpu_for(schedule.options), schedule.target.shared_bytes)
+        is_aligned = schedule.typical_variant in ("aligned", "static")
+        self._pricer = Pricer(schedule.sizes, gpu_for(schedule.options), schedule.target.shared_bytes, is_aligned)
         self._units: dict[tuple[object, ...], Unit] = {}
         self._layouts: dict[Group, Layout] = {}
         self._copies: dict[Array, Function] = {}
@@ -87,7 +89,9 @@ class Groups:
                 left.remove(partner)
                 del needed[partner.array]
             unit = self.unit(roots, group.inlined, _evaluated_at(borders, "wrap"))
-            tiles.append(Tile(unit, tuple(each.array for each in roots), _margins(reaches, borders, host.root)))
+            tiles.append(
+                Tile(unit, tuple(each.array for each in roots), _margins(reaches, borders, host.root, self._sizes))
+            )
             for array, own in unit.sources.items():
                 needed[array] = hull(needed.get(array), tuple(_composed(each, reaches) for each in own))
         return tiles, needed
@@ -110,7 +114,8 @@ class Groups:
             stage = copy_stage(source, source._replace(func=replace(array, buffer=None)), len(reaches))
             self._copies[array] = Function.of(stage, -1, self._sizes, {})
         unit = self.unit([self._copies[array]], (), _evaluated_at(borders, "wrap", "clamp"))
-        return Tile(unit, (array,), (0,) * len(reaches))
+        mirrors = [border if border and border.kind == "mirror" else None for border in borders]
+        return Tile(unit, (array,), _margins(reaches, mirrors, host, self._sizes))
 
 
 def _borders(array: Array, reaches: Reaches, host: Function) -> list[Border | None] | None:
@@ -152,16 +157,23 @@ def _composed(inner: Reach | None, outer: Reaches) -> Reach | None:
     return inner._replace(axis=around.axis, scale=inner.scale * around.scale, low=low, high=high)
 
 
-def _margins(reaches: Reaches, borders: Sequence[Border | None], host: Function) -> tuple[int, ...]:
+def _margins(
+    reaches: Reaches, borders: Sequence[Border | None], host: Function, sizes: TypicalSizes
+) -> tuple[int, ...]:
     """The most that lowering adds to a tile on each axis, so that it holds the points that its border repeats."""
     found = []
     for reach, border in zip(reaches, borders, strict=True):
-        if reach is None or reach.axis is None or border is None or border.kind in ("wrap", "fill"):
-            found.append(int(reach is not None and reach.scale != ceil(reach.scale)))
-        elif reach.scale == 1 and reach.low == -reach.high and _is_edge_of(border, host, reach.axis):
-            found.append(0)
-        else:
-            found.append(2 * ceil(abs(reach.low) + abs(reach.high) + 1))
+        margin = int(reach is not None and reach.scale != ceil(reach.scale))
+        if reach and reach.axis is not None and border and border.kind in ("clamp", "mirror") and host.array.region:
+            first = sizes.value(host.array.region[reach.axis][0])
+            low, high = (reach.scale * at for at in (first, first + host.shape[reach.axis] - 1))
+            before = sizes.value(border.low) - low if border.low else 0
+            after = high - sizes.value(border.high) if border.high else 0
+            past = max(0, before) + max(0, after) + abs(reach.low) + abs(reach.high) + 2 * (reach.scale != 1)
+            is_centred = reach.scale == 1 and reach.low <= 0 <= reach.high and _is_edge_of(border, host, reach.axis)
+            if not is_centred or (border.kind == "mirror" and reach.low != -reach.high):
+                margin += ceil(past) * (1 + (border.kind == "mirror"))
+        found.append(margin)
     return tuple(found)
 
 

@@ -40,6 +40,8 @@ _WAIT_CYCLES = 120
 """What an SM loses while one of its few blocks waits for memory."""
 _DIVIDING_INSTRUCTIONS = 25
 """For a mirrored or wrapped index."""
+_LOOSE_SECTORS = 1.5
+"""That a warp's scalar store touches, for each one that it could fill."""
 _SPARE_BYTES = 1024
 """Of shared memory, for what this count of a tile's size may miss."""
 
@@ -61,6 +63,7 @@ class Layout(NamedTuple):
     threads: tuple[int, ...] = ()
     """Along each axis of the host."""
     patch: Patch = ()
+    shared_bytes: int = 0
     tiles: tuple[tuple[Tile, Patch], ...] = ()
 
 
@@ -78,7 +81,9 @@ class _Block(Struct):
 
 
 class Pricer:
-    def __init__(self, sizes: TypicalSizes, gpu: Machine, shared_bytes: int) -> None:
+    def __init__(self, sizes: TypicalSizes, gpu: Machine, shared_bytes: int, is_aligned: bool) -> None:
+        """`is_aligned` is for the rows of the pipeline's buffers."""
+        self._is_aligned = is_aligned
         self._sizes, self._gpu, self._shared_bytes = sizes, gpu, shared_bytes - _SPARE_BYTES
         self._patches: dict[tuple[Unit, bool], list[tuple[Patch, float]]] = {}
         self._bytes: dict[Array, int] = {}
@@ -102,8 +107,13 @@ class Pricer:
             return []
         if (unit, is_tiled) not in self._patches:
             alone = unit.work((1,) * len(unit.root.shape))
+            is_loose = not self._is_aligned and unit.root.array.buffer is not None
             most_nodes = _MOST_TILED_NODES if is_tiled else _MOST_NODES
-            shapes = [each for each in _patch_shapes(unit, is_tiled) if prod(each) * alone.nodes <= _MOST_EVALUATIONS]
+            shapes = [
+                each
+                for each in _patch_shapes(unit, is_tiled, is_loose)
+                if prod(each) * alone.nodes <= _MOST_EVALUATIONS
+            ]
             works = {patch: unit.work(patch) for patch in shapes}
             works = {p: w for p, w in works.items() if w.nodes <= most_nodes and _registers(w) <= _MOST_REGISTERS}
             if not works and alone.nodes <= _MOST_NODES_ALONE + sum(each.nodes for each in unit.roots):
@@ -138,9 +148,13 @@ class Pricer:
             last_steps = dict.fromkeys(unit.sources, step) | last_steps
         if sum(slots.sizes_bytes) > self._shared_bytes:
             return Layout(inf)
-        resources = self._resources(block, prod(grid), host, host.work(patch), sum(slots.sizes_bytes), len(tiles))
+        resources = self._resources(block, prod(grid), host, patch, sum(slots.sizes_bytes), len(tiles))
         return Layout(
-            time_launch(resources, self._gpu).seconds, threads, patch, tuple(zip(tiles, patches, strict=True))
+            time_launch(resources, self._gpu).seconds,
+            threads,
+            patch,
+            resources.shared_bytes,
+            tuple(zip(tiles, patches, strict=True)),
         )
 
     def _tile_patch(self, unit: Unit, extents: Sequence[int], threads: int, waits: bool) -> Patch | None:
@@ -198,7 +212,7 @@ class Pricer:
         return self._bytes[array]
 
     def _resources(
-        self, block: _Block, blocks: int, host: Unit, work: Work, shared_bytes: int, tiles: int
+        self, block: _Block, blocks: int, host: Unit, patch: Patch, shared_bytes: int, tiles: int
     ) -> Resources:
         l2_read = dram_read = 0.0
         for array, box in block.boxes.items():
@@ -207,7 +221,11 @@ class Pricer:
             l2_read += read
             dram_read += min(read, size_bytes) * (1 - (0 if array.buffer else l2_hit_share(2 * size_bytes, self._gpu)))
         written = [self._size_bytes(each.array) for each in host.roots]
-        l2_written = sum(size / stores.sector_share for size, stores in zip(written, work.stores, strict=True))
+        l2_written = sum(
+            size / stores.sector_share for size, stores in zip(written, host.work(patch).stores, strict=True)
+        )
+        if tiles and not self._is_aligned and host.root.array.buffer:
+            l2_written = sum(written) * _LOOSE_SECTORS * prod(patch[row_axis(host.root.array, len(patch)) :])
         floats, doubles, alu, imad, xu = (count * blocks for count in block.pipes)
         return Resources(
             blocks,
@@ -224,8 +242,12 @@ def _hull(first: Box, second: Box) -> Box:
     return [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(first, second, strict=True)]
 
 
-def _patch_shapes(unit: Unit, is_tiled: bool) -> Iterator[Patch]:
-    """Whole vectors along the row, with all their channels, in a few rows and planes."""
+def _patch_shapes(unit: Unit, is_tiled: bool, is_loose: bool) -> Iterator[Patch]:
+    """Whole vectors along the row, with all their channels, in a few rows and planes.
+
+    With `is_loose`, the rows that it stores start anywhere. A tiled kernel then stores scalars, and any other peels
+    each row of narrow elements by itself.
+    """
     array, shape = unit.root.array, unit.root.shape
     if not shape:
         return
@@ -237,7 +259,9 @@ def _patch_shapes(unit: Unit, is_tiled: bool) -> Iterator[Patch]:
     counts: list[Sequence[int]] = [(1,)] * len(shape)
     has_windows = any(each.has_windows for each in unit.members)
     lanes = [n for n in (full, full // 2, full // 4) if n >= fewest] + [2 * full] * (has_windows or not long)
-    rows = (16, *_TILED_ROWS) if has_windows else _TILED_ROWS if is_tiled else _ROWS
+    rows: Sequence[int] = (16, *_TILED_ROWS) if has_windows else _TILED_ROWS if is_tiled else _ROWS
+    if is_loose:
+        lanes, rows = ([4, 2, 1], rows) if is_tiled or full <= 4 else (lanes, (1,))
     counts[x] = [n for n in lanes if n < 2 * shape[x]] or [1]
     counts[x + 1 :] = [(extent, 1) if unit.can_merge_channels else (extent,) for extent in shape[x + 1 :]]
     for axis, options in zip(reversed(long), (rows, _PLANES) if is_tiled or has_windows else (rows,), strict=False):

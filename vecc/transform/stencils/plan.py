@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from vecc.analysis.stages.reads import short_axes
-from vecc.analysis.stages.whole_tiles import WholeTiles, can_be_whole
+from vecc.analysis.stages.whole_tiles import WholeTile, WholeTiles, can_be_whole
 from vecc.ir.copies import through_copy, with_reads_from
 from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.stage import Array, Stage
@@ -139,15 +139,25 @@ def _has_steady_tiles(
     for group in (each for each in plan if each.tiles):
         kernel = [stages[each.stage.name] for each in (*group.roots, *group.tiles)]
         tiles = kernel[len(group.roots) :]
+        margins = {array.name: tile.margins for tile, _ in groups.layout(group).tiles for array in tile.arrays}
         for array in _copied(group, groups):
             reads = [call for stage in kernel for call in stage.calls() if call.ref.func is array]
             tiles += [through_copy(kernel[0], array.name, reads)[1]] if reads else []
             kernel = [with_reads_from(stage, tiles[-1].array, reads) for stage in kernel]
         tiles[: len(group.tiles)] = kernel[len(group.roots) :]
         whole = WholeTiles([*kernel[: len(group.roots)], *tiles], tiles[::-1]).tiles
-        if any(len({*tile.steady_axes, *short_axes(a)}) < len(a.region or ()) for a, tile in whole.items()):
+        if not all(_is_as_planned(array, tile, margins[array.name]) for array, tile in whole.items()):
             return False
     return True
+
+
+def _is_as_planned(array: Array, tile: WholeTile, margins: Sequence[int]) -> bool:
+    """A tile that was given no margin is centred on its host, and needs none."""
+    needed = {
+        n: (each.before + each.after) * (1 + (each.border.kind == "mirror")) for n, each in tile.overhangs.items()
+    }
+    has_room = all(not margins[axis] or margin <= margins[axis] for axis, margin in needed.items())
+    return has_room and len({*tile.steady_axes, *short_axes(array)}) == len(margins)
 
 
 def _copied(group: Group, groups: Groups) -> list[Array]:
@@ -173,5 +183,5 @@ def _directives(group: Group, groups: Groups, unplaced: set[Function]) -> Iterat
     for tile, _ in groups.layout(group).tiles if group.tiles else ():
         leader, *partners = (each.stage.name for each in tile.unit.roots)
         yield from (Directive(each, "compute_with", (leader,)) for each in partners)
-    for array in _copied(group, groups):
+    for array in reversed(_copied(group, groups)):
         yield Directive(StageName(array.name), "pad_at", place)

@@ -132,7 +132,6 @@ class Unit:
         coordinates = {each.array: [set(range(count)) for count in patch] for each in self.roots}
         counts: dict[Array, float] = {each.array: prod(patch) for each in self.roots}
         price, nodes, live_words = [0.0] * len(Price._fields), 0.0, 0.0
-        merges = self.merges_channels(patch)
         for reader in self.members:
             own = coordinates[reader.array]
             box = prod(map(len, own))
@@ -141,7 +140,7 @@ class Unit:
             live_words = max(live_words, count * point_bytes(reader.array) / 4 * (reader not in self.roots))
             self._add_price(price, reader, own, count / box)
             for taps in reader.taps:
-                found = [self._coordinates(taps, axis, own, merges) for axis in range(len(taps.indices))]
+                found = [self._coordinates(taps, axis, own, patch) for axis in range(len(taps.indices))]
                 counts[taps.array] = counts.get(taps.array, 0) + min(prod(map(len, found)), count * taps.points)
                 before = coordinates.setdefault(taps.array, found)
                 coordinates[taps.array] = [a | b for a, b in zip(before, found, strict=True)]
@@ -161,18 +160,22 @@ class Unit:
             for pipe, each in enumerate(body_price(body, tile)):
                 total[pipe] += each * share
 
-    def _coordinates(self, taps: Taps, axis: int, own: Sequence[set[int]], merges: bool) -> set[int]:
+    def _coordinates(self, taps: Taps, axis: int, own: Sequence[set[int]], patch: Patch) -> set[int]:
         index, offsets = taps.indices[axis], taps.offsets[axis]
-        if merges and channels_of(taps.array) and axis == len(taps.indices) - 2:
+        if self.merges_channels(patch) and channels_of(taps.array) and axis == len(taps.indices) - 2:
             offsets = {3 * offset for offset in offsets}
         if index.irregular:
             first = self._far(index.irregular)
             return set(range(first, first + _APART * prod(len(own[n]) for n in index.axes), _APART))
         found = offsets
         if index.axes:
-            found = {(index.times * at + offset) // index.over for at in own[index.axes[0]] for offset in offsets}
-        # Along a row, the interior drops the border. Down a column, `clamp(y + 1) - 1` is not known to be `y`.
-        if index.border and taps.array in self._own and axis != row_axis(taps.array, len(taps.indices)):
+            found = {index.times * at + offset for at in own[index.axes[0]] for offset in offsets}
+        reach = self.reaches[taps.array][axis]
+        step = reach.scale * patch[reach.axis] if reach and reach.axis is not None else 1 / 2
+        if index.over > 1:  # `(y + 1) // 2` and `y // 2` are known to be equal only if each thread's `y` is even.
+            found = {at // index.over if step == ceil(step) else at * _APART for at in found}
+        # Among lanes, the interior drops the border. Down a column, `clamp(y + 1) - 1` is not known to be `y`.
+        if index.border and taps.array in self._own and (axis != row_axis(taps.array, len(taps.indices)) or step == 1):
             return {at * _APART + self._far(index.border) for at in found}
         return {at + self._far(index.rest) for at in found} if index.rest else found
 

@@ -1,13 +1,14 @@
 """The loops of a kernel whose functions `transform/stencils/` put in tiles of shared memory.
 
-That search has already chosen the tile, and the patch that a thread computes of each function, so there is one
-candidate. Every variant has the same tiles.
+That search has already chosen the tile, and the patch that a thread computes of each function, so aligned rows
+have one candidate. Every variant has the same tiles.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import prod
+from itertools import product
+from math import gcd, prod
 
 from vecc.analysis.stages.reads import channels_of, row_axis
 from vecc.ir.stage import Stage
@@ -26,83 +27,85 @@ def tile_loop(host: Stage) -> str:
 def tiles_in_shared_memory(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     program = situation.program
     own = program.patches.get(stage.name)
-    if own and own.threads and (inside := program.inside(stage)):
-        is_wide = situation.variant in ("aligned", "static") or not any(a.target.func.buffer for a in stage.assignments)
-        host = _host(stage, own) if is_wide and situation.variant != "strided" else _scalar_host(stage, own, situation)
-        tiles = [_tile(each.stages[0], program.patches[each.stages[0].name], situation) for each in inside]
-        sides = " x ".join(map(str, own.sides(channels_of(stage.array))))
-        yield Candidate(f"tiles of {sides} in shared memory", [host, *tiles])
+    if not own or not own.threads or not (inside := program.inside(stage)):
+        return
+    tiles = [_tile(each.stages[0], program.patches[each.stages[0].name], situation) for each in inside]
+    sides = own.sides(channels_of(stage.array))
+    outputs = [each.target.func for each in stage.assignments if each.target.func.buffer]
+    layouts = {situation.variant_of(array) for array in outputs} - {"aligned", "static"}
+    reason = STRIDED if "strided" in layouts else COALESCED if layouts else None
+    for patches in _with_few_lanes(stage, own, sides, reason is STRIDED) if reason else [own]:
+        label = f"tiles of {' x '.join(map(str, sides))} in patches of {' x '.join(map(str, patches.points))}"
+        yield Candidate(label, [_host(ChosenLoops(stage.name, reason=reason), stage, sides, patches), *tiles])
 
 
-def _split_off_tiles(choice: ChosenLoops, stage: Stage, patches: Patches) -> list[str]:
-    """Gives the loops over tiles. A variable then runs within one, if it has several values there."""
-    outer = []
-    for (variable, axis), side in zip(stage.pure, patches.sides(channels_of(stage.array)), strict=True):
-        if axis <= len(stage.pure) + row_axis(stage.array):
-            is_split = side > 1 or part_of(variable, "tile") == tile_loop(stage)
-            outer.append(part_of(variable, "tile") if is_split else variable.symbol.name)
-            if is_split:
-                choice.add("split", variable, outer[-1], variable, side)
-    return outer
+def _with_few_lanes(stage: Stage, own: Patches, sides: list[int], is_strided: bool) -> Iterator[Patches]:
+    """For rows that start anywhere, where each store is a scalar. More lanes share more reads, and waste sectors."""
+    x, channels = len(sides) + row_axis(stage.array), channels_of(stage.array)
+    y = max((axis for axis in range(x) if sides[axis] > 1), default=None)
+    for lanes, pixel in product(
+        (1,) if is_strided else (1, 2, 4), dict.fromkeys((1, channels)) if channels else [None]
+    ):
+        points, threads = [1] * len(sides), [1] * len(sides)
+        points[x:] = [lanes, pixel] if pixel else [lanes]
+        threads[x] = min(-(-prod(sides[x:]) // prod(points)), prod(own.threads))
+        if y is not None:
+            room = prod(own.threads) // threads[x]
+            points[y] = 1 if is_strided else min(_SCALAR_ROWS, -(-sides[y] // room))
+            points[y] = gcd(points[y], sides[y])
+            threads[y] = min(room, sides[y] // points[y])
+        if sides[x] % lanes == 0 and (lanes == 1 or prod(points) <= 2 * prod(own.points)):
+            yield Patches(tuple(points), tuple(threads))
 
 
-def _host(stage: Stage, patches: Patches) -> ChosenLoops:
-    choice = ChosenLoops(stage.name)
-    outer = _split_off_tiles(choice, stage, patches)
-    threads = [variable.symbol.name for variable, _ in stage.pure[: len(outer)] if variable.symbol.name not in outer]
-    _add_patch(choice, stage, patches.points, [*outer, *threads], "guard")
-    choice.add("gpu_threads", *([name for name, count in _counts(stage, patches.threads) if count > 1] or threads[-1:]))
-    return choice
-
-
-def _counts(stage: Stage, counts: tuple[int, ...]) -> list[tuple[str, int]]:
-    return [(variable.symbol.name, count) for (variable, _), count in zip(stage.pure, counts, strict=True)]
-
-
-def _add_patch(choice: ChosenLoops, stage: Stage, points: tuple[int, ...], outer: list[str], tail: str) -> None:
-    """The vector comes outermost, so that at an image's edge all of the patch is one small loop."""
-    x, parts = len(points) + row_axis(stage.array), {}
-    channels = [name for name, _ in _counts(stage, points)[x + 1 :]]
-    if channels and points[-1] != channels_of(stage.array):
-        choice.add("fuse", stage.pure[x][0], channels.pop(), stage.pure[x][0])
-    for axis, (name, count) in enumerate(_counts(stage, points)):
-        if axis == x or (axis < x and count > 1):
-            parts[axis] = f"{name}_{'lane' if axis == x else 'copy'}"
-            choice.add("split", name, name, parts[axis], count, **({} if tail == "guard" else {"tail": tail}))
-    lane = parts.pop(x)
-    choice.add("reorder", *outer, lane, *parts.values(), *channels)
-    if choice.reason is None:
-        for name in (lane, *channels):
-            choice.add("vectorize", name)
-        for name in parts.values():
-            choice.add("unroll", name)
-
-
-def _scalar_host(stage: Stage, patches: Patches, situation: Situation) -> ChosenLoops:
-    """Neighbouring threads store neighbouring elements, and each takes a column of the tile."""
-    choice = ChosenLoops(stage.name, reason=STRIDED if situation.variant == "strided" else COALESCED)
-    outer, sides = _split_off_tiles(choice, stage, patches), patches.sides(channels_of(stage.array))
-    *above, (x, width) = _counts(stage, tuple(sides))[: len(outer)]
-    on_threads, serial, left = [x], [name for name, side in above if side > 1], prod(patches.threads)
-    if width > left:
-        choice.add("split", x, f"{x}_step", x, left)
-        serial.append(f"{x}_step")
-    elif serial and (side := dict(above)[y := serial[-1]]) > 1:
-        rows = -(-side // min(side, left // width))
-        choice.add("split", y, f"{y}_thread", y, rows)
-        on_threads.insert(0, f"{y}_thread")
-    choice.add("reorder", *outer, *on_threads, *serial)
-    choice.add("gpu_threads", *on_threads)
-    if situation.variant != "strided":
-        for name, _ in _counts(stage, patches.points)[len(outer) :]:
-            choice.add("unroll", name)
-        if len(on_threads) > 1:
-            choice.add("unroll", serial[-1], min(rows, _SCALAR_ROWS))
+def _host(choice: ChosenLoops, stage: Stage, sides: list[int], patches: Patches) -> ChosenLoops:
+    """Where a tile has more patches than threads, each thread takes several in turn."""
+    x, outer, steps, inner = len(sides) + row_axis(stage.array), [], [], []
+    names = [variable.symbol.name for variable, _ in stage.pure]
+    for axis, (variable, _) in enumerate(stage.pure[: x + 1]):
+        is_split = sides[axis] > 1 or axis == x
+        outer.append(part_of(variable, "tile") if is_split else names[axis])
+        if is_split:
+            choice.add("split", variable, outer[-1], variable, sides[axis])
+            inner.append(axis)
+    patch = _split_off_patch(choice, stage, patches.points, "guard")
+    for axis in inner:
+        counts = (sides[axis], patches.points[axis]) if axis < x else (prod(sides[x:]), prod(patches.points[x:]))
+        if counts[0] > counts[1] * patches.threads[axis]:
+            steps.append(f"{names[axis]}_step")
+            choice.add("split", names[axis], steps[-1], names[axis], patches.threads[axis])
+    _order_patch(choice, [*outer, *(names[axis] for axis in inner), *steps], patch)
+    choice.add("gpu_threads", *([names[axis] for axis in inner if patches.threads[axis] > 1] or [names[x]]))
     return choice
 
 
 def _tile(stage: Stage, patches: Patches, situation: Situation) -> ChosenLoops:
     choice = ChosenLoops(stage.name, reason=STRIDED if situation.variant == "strided" else None)
     outer = [variable.symbol.name for variable, _ in stage.pure[: len(stage.pure) + row_axis(stage.array) + 1]]
-    _add_patch(choice, stage, patches.points, outer, "round_up")
+    _order_patch(choice, outer, _split_off_patch(choice, stage, patches.points, "round_up"))
     return choice
+
+
+def _split_off_patch(choice: ChosenLoops, stage: Stage, points: tuple[int, ...], tail: str) -> dict[str, str]:
+    """Gives the patch's loops, each with the directive that writes it out.
+
+    The vector comes outermost, so that at an image's edge all of the patch is one small loop.
+    """
+    x, options = len(points) + row_axis(stage.array), {} if tail == "guard" else {"tail": tail}
+    (*rows, along), channels = ([v for v, _ in part] for part in (stage.pure[: x + 1], stage.pure[x + 1 :]))
+    if channels and points[-1] != channels_of(stage.array):
+        choice.add("fuse", along, channels.pop(), along)
+    choice.add("split", along, along, part_of(along, "lane"), points[x], **options)
+    patch = {part_of(along, "lane"): "vectorize"}
+    for variable, count in zip(rows, points, strict=False):
+        if count > 1:
+            choice.add("split", variable, variable, part_of(variable, "copy"), count, **options)
+            patch[part_of(variable, "copy")] = "unroll"
+    return patch | {variable.symbol.name: "vectorize" for variable in channels}
+
+
+def _order_patch(choice: ChosenLoops, outer: list[str], patch: dict[str, str]) -> None:
+    """With any strides the patch stays loops, which keeps that variant small."""
+    choice.add("reorder", *outer, *patch)
+    for name, directive in patch.items() if choice.reason is not STRIDED else ():
+        choice.add(directive, name)

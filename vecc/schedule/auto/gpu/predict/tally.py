@@ -8,6 +8,7 @@ from math import ceil, log2, prod
 
 from msgspec.structs import replace
 
+from vecc.analysis.memory.slots import Slots, life_of
 from vecc.analysis.stages.rows import column_totals
 from vecc.cost.machines import Machine
 from vecc.cost.resources import (
@@ -59,6 +60,17 @@ def _in_long_loops(share: Share, loaded: float, results: float) -> float:
     return 24 + loaded / 2 + 2 * results if share.placed.body.reductions and is_long and not share.is_kept else 0
 
 
+def _shared_bytes(kernel: PlacedKernel, shared: set[Array]) -> int:
+    """Tiles at one loop of the kernel's own stage take each other's memory, as in `lower/nests/shared_tiles.py`."""
+    host, slots, left = kernel.bodies[0].nest, defaultdict[object, Slots](Slots), set(shared)
+    for producer in reversed(host.loops.producers if len(shared) > 2 else ()):
+        if (array := producer.nests[0].stage.array) in left:
+            left.remove(array)
+            for type in array.types:
+                slots[producer.at].take(prod(kernel.tiles[array].shape) * type.bytes, *life_of(producer, host))
+    return sum(sum(each.sizes_bytes) for each in slots.values()) + sum(kernel.tiles[array].size_bytes for array in left)
+
+
 class Tally:
     def __init__(self, kernel: PlacedKernel, situation: Situation, gpu: Machine) -> None:
         self._kernel, self._situation, self._gpu = kernel, situation, gpu
@@ -70,7 +82,7 @@ class Tally:
         self._shared = {
             array for array, tile in kernel.tiles.items() if not any(x.leaf.kind in ON_THREADS for x in tile.around)
         }
-        self._shared_bytes = sum(kernel.tiles[array].size_bytes for array in self._shared)
+        self._shared_bytes = _shared_bytes(kernel, self._shared)
         self._add_instructions(Price(alu=_PROLOGUE / 4), self._launch.warps, 1, _PROLOGUE)
         self._kept: set[object] = set()
         """The arrays and the slow functions that some pass over a row has in registers for the others."""
