@@ -33,6 +33,8 @@ _MOST_WHOLE, _LONGEST_PERIOD = 32, 8
 SHARED, MUCH_SHARED = 0.85, 0.65
 """Several values of a variable share work if they take less than this much of what they would apart."""
 _LONG_OPERATIONS = {Op.MATH: 15, Op.DIV: 8, Op.SQRT: 8}
+_MOST_IN_LANES = {Op.SELECT: 0, Op.MOD: 0, Op.MIN: 1, Op.MAX: 1, Op.LIKELY: 3}
+"""How far past an end of its row a vector can still read: through a wrap or mirror, a clamp, or a constant edge."""
 _PRICE_OF_ELEMENT = 3
 """Of reading one, in operations."""
 
@@ -103,10 +105,14 @@ class PointAxes(Struct, dict=True):
         return not self.has_loops and any(each.level >= DATA_LEVEL and self.x in variables(each) for each in guards)
 
     @cached_property
-    def reach(self) -> int:
-        """How far along a row the taps of a stencil lie from its middle."""
+    def edge_points(self) -> int:
+        """How many at each end of a row reach past it, if that keeps them out of vectors."""
         columns = [{point[row_axis(each.array)] for point in each.points} for each in self.streams]
-        return max(((max(each) - min(each) + 1) // 2 for each in columns), default=0)
+        reach = max(((max(each) - min(each) + 1) // 2 for each in columns), default=0)
+        indices = walk(index for node in self.nodes if node.op is Op.REF for index in node.args)
+        tests = [node for node in self.nodes if node.op is Op.LIKELY]
+        kinds = {node.op for node in (*indices, *tests) if node.op in _MOST_IN_LANES and self.x in variables(node)}
+        return reach if any(reach > _MOST_IN_LANES[kind] for kind in kinds) else 0
 
     @property
     def has_loops(self) -> bool:

@@ -102,7 +102,7 @@ def _suits_row(axes: PointAxes, work: ThreadWork) -> bool:
     """Its code must fit, and the row must be long enough that most of it is in vectors and not at their edges."""
     tile = work.tile(axes)
     lanes, row = tile[axes.x], axes.row_points
-    edges = 2 * max(lanes, axes.reach) if axes.reach > 1 else 0
+    edges = 2 * max(lanes, axes.edge_points) if axes.edge_points else 0
     if axes.x in axes.constants:
         edges += row % lanes
     return fits(axes, tile) and 3 * edges <= row
