@@ -1,16 +1,18 @@
 """Shifts and multiplies in place of integer divisions, where ranges allow.
 
-`x // 8` becomes `x >> 3`, and `x // 3` of a byte becomes `x * 21846 >> 16`. Any other division of values that cannot be
+`x // 8` becomes `x >> 3`, and `x // 3` of a byte becomes `x * 21846 >> 16`. On a GPU, a division by a size
+becomes a multiply by a reciprocal that the launcher works out. Any other division of values that cannot be
 negative becomes an unsigned one, which needs no correction to round down.
 """
 
 from __future__ import annotations
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.ir.build import binary, cast, mul, sub
-from vecc.ir.expr import Expr, Op, make
+from vecc.ir.arithmetic import is_formula
+from vecc.ir.build import add, binary, cast, ceildiv, eq, floordiv, le, maximum, minimum, mul, select, sub
+from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, make
 from vecc.ir.stmt import Block
-from vecc.ir.types import U32, U64
+from vecc.ir.types import I64, U32, U64
 from vecc.lower.context import Context
 from vecc.lower.equal_forms import with_equal_forms
 
@@ -20,11 +22,34 @@ _DIVISIONS = frozenset((Op.FLOORDIV, Op.MOD))
 def reduce_strength(block: Block, context: Context) -> Block:
     def change(block: Block, known: Knowledge) -> Block:
         def cheaper(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
-            return _division(node, args, known) if node.op in _DIVISIONS and node.type.is_int else None
+            if node.op not in _DIVISIONS or not node.type.is_int:
+                return None
+            has_slow_division = not context.target.has_vector_registers
+            return (_by_reciprocal(node, args, known) if has_slow_division else None) or _division(node, args, known)
 
         return with_equal_forms(block, cheaper, known, {})
 
     return context.map_straight_code(block, change)
+
+
+def _by_reciprocal(node: Expr, args: tuple[Expr, ...], known: Knowledge) -> Expr | None:
+    """For a divisor that the launcher knows, and so can invert. A GPU's own division takes twenty instructions."""
+    (low, high), (least, greatest) = known.range(node.args[0]), known.range(node.args[1])
+    if args[1].level != LAUNCH_LEVEL or not is_formula(args[1]) or not 0 <= least < greatest:
+        return None
+    if max(high, 0) - min(low, 0) + greatest > U32.max:
+        return None
+    divisor = maximum(cast(args[1], I64), 1)
+    # Whole multiples of the divisor bring the dividend up to 0 or more, and leave its remainder as it was.
+    turns = ceildiv(-low, divisor) if low < 0 else ZERO
+    dividend, word = add(cast(args[0], U32), cast(mul(turns, divisor), U32)), cast(divisor, U32)
+    # The reciprocal is short by at most 2^-32, so this quotient is short by at most one.
+    quotient = cast(binary(Op.SHR, mul(cast(dividend, I64), floordiv(U32.max, divisor)), 32), U32)
+    rest = sub(dividend, mul(quotient, word))
+    if node.op is Op.MOD:
+        return cast(minimum(rest, sub(rest, word)), node.type)  # If it is already below, the difference wraps.
+    exact = sub(cast(add(quotient, cast(le(word, rest), U32)), I64), turns)
+    return cast(exact if least else select(eq(args[1], 0), 0, exact), node.type)
 
 
 def _division(node: Expr, args: tuple[Expr, ...], known: Knowledge) -> Expr | None:
