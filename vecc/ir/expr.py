@@ -97,6 +97,7 @@ class Op(IntEnum):
     # and of the other kind; else the thread's own. A machine may also give every thread of a warp its own
     TRADE = auto()
     QUOTIENTS = auto()  # f32 (vector, scalar, 1 / that scalar): each lane divided by the scalar
+    EXCESS = auto()  # f16x2 (a, b): max(a - b, 0), of operands from 0 to 1
     ADD_ERROR = auto()  # f32 (a, b): what rounding takes from a + b, exactly if |a| >= |b|; 0 if the sum is not finite
     ALL = auto()  # (vector of bools); whether every lane is true
 

@@ -12,7 +12,7 @@ from vecc.ir.expr import COMPARISONS, MATH_FUNCTIONS, Expr, Op, Symbol
 from vecc.ir.pipeline import Call, Current, Generator
 from vecc.ir.stage import Reduction, Ref
 from vecc.ir.stmt import Site
-from vecc.ir.types import BOOL, F32, F64, I64, U32, Type
+from vecc.ir.types import BOOL, F16, F32, F64, I64, U32, Type
 from vecc.verify.forms import BrokenInvariant, Form, between
 
 Test = Callable[[Expr], object]
@@ -179,6 +179,7 @@ RULES = (
     ),
     # What the language has no name for.
     Rule((Op.ADD_ERROR,), _of(F32), _own(2), forms=between(Form.LANES)),
+    Rule((Op.EXCESS,), _of(F16), _own(2), forms=_MACHINE),
     Rule((Op.TRADE,), _of(U32), lambda n: [n.type, BOOL], forms=_MACHINE),
     Rule((Op.QUOTIENTS,), _of(F32), lambda n: [n.type, F32, F32], forms=_MACHINE),
     Rule((Op.VECTOR,), lambda n: n.type.lanes > 1, lambda n: [n.type.element] * n.type.lanes, forms=_MACHINE),

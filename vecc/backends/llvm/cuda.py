@@ -67,6 +67,11 @@ class Cuda(Gpu):
         every_lane, last_lane = word.like(-1), word.like(31)
         return word.code.call("llvm.nvvm.shfl.sync.bfly.i32", U32, every_lane, word, word.like(distance), last_lane)
 
+    def excess(self, a: Value, b: Value) -> Value:
+        operands = f"{a.bitcast(U32)}, {b.bitcast(U32)}"
+        call = f'call i32 asm "sub.rn.sat.f16x2 $0, $1, $2;", "=r,r,r"({operands}) nounwind memory(none)'
+        return a.code.value(U32, call).bitcast(a.type)
+
     def trade(self, words: Value, is_second: Value) -> Value:
         """Only whole warps trade: ptxas puts several instructions around each shuffle whose mask is no constant."""
         code = words.code

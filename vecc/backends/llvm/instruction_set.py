@@ -42,6 +42,9 @@ class InstructionSet(ABC):
         """C's `fmod`, which is exact."""
         return a.binary("frem", b)
 
+    def excess(self, a: Value, b: Value) -> Value:
+        return self.extreme(Op.MAX, a - b, a.like(0))
+
     def trade(self, words: Value, is_second: Value) -> Value:
         """`Op.TRADE`, on a machine where no other lane is known to be running."""
         return words

@@ -31,6 +31,8 @@ def compute(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value
             return first.code.vector(args)
         case Op.EXTRACT:
             return first.lane(node.lane)
+        case Op.EXCESS:
+            return machine.excess(first, args[1])
         case Op.TRADE:
             return machine.trade(first, args[1])
         case Op.QUOTIENTS:

@@ -14,7 +14,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.ranges import distance_operands, unwrapped_range
 from vecc.ir.build import binary, bitcast, cast, fold, refold, select
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, make, rewrite
-from vecc.ir.stmt import Block, Stmt, Store
+from vecc.ir.stmt import Block, Stmt, Store, map_operands
 from vecc.ir.types import F16, F32, U16, U32
 from vecc.lower.context import Context
 from vecc.lower.gpu.words import ZERO_BYTE, Byte, byte_of, gather, loaded_bytes
@@ -25,7 +25,8 @@ _BITWISE = (Op.AND, Op.OR, Op.XOR)
 _FLOAT_PAIRS = (Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.MIN, Op.MAX, Op.NEG, Op.ABS)
 _DEEPEST = 150
 """The search recurses, so deeper expressions are left alone."""
-_GREATEST_FINITE_HALF = 0x7BFF
+_GREATEST_FINITE_HALF, _EVENLY_SPACED_HALVES = 0x7BFF, 0x800
+_FEWEST_EXCHANGES = 16
 _GREATEST_EVEN_HALF = 0x7FF
 """Up to these bits, each `f16` is the same step above the one before, so they subtract as integers do."""
 
@@ -36,9 +37,33 @@ def pack_lanes(block: Block, context: Context) -> Block:
         for stmt in block:
             if isinstance(stmt, Store) and stmt.value.op is Op.VECTOR:
                 packer.find_pairs(stmt.value.args)
-        return tuple(map(packer.store_words, block))
+        return _sharing_the_load(tuple(map(packer.store_words, block)), packer.small_extremes)
 
     return context.map_straight_code(block, change)
+
+
+def _sharing_the_load(block: Block, extremes: list[Expr]) -> Block:
+    """A sorting network takes the `min` and `max` of the same operands, on a unit that has half the rate of arithmetic.
+
+    With `d = max(a - b, 0)` they are `a - d` and `b + d`. That is one more instruction, but all three run on the float
+    unit, which is idle, so two exchanges in five go there. Then neither unit waits for the other.
+    """
+    made = set(extremes)
+    exchanges = [
+        each for each in dict.fromkeys(extremes) if each.op is Op.MIN and make(Op.MAX, each.type, each.args) in made
+    ]
+    if len(exchanges) < _FEWEST_EXCHANGES:
+        return block
+    moved = {each.args for each in (*exchanges[1::5], *exchanges[3::5])}
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        if node not in made or node.args not in moved:
+            return node.with_args(args)
+        excess = make(Op.EXCESS, node.type, args)
+        return binary(Op.SUB, args[0], excess) if node.op is Op.MIN else binary(Op.ADD, args[1], excess)
+
+    done: dict[Expr, Expr] = {}
+    return tuple(map_operands(s, lambda expr: rewrite(expr, rule, done)) if isinstance(s, Store) else s for s in block)
 
 
 class _PairPacker:
@@ -50,6 +75,8 @@ class _PairPacker:
         """For each value that is already half of some word, where its low byte is."""
         self._seen: set[tuple[Expr, Expr]] = set()
         self._replaced: dict[Expr, Expr] = {}
+        self.small_extremes: list[Expr] = []
+        """Each paired `min` and `max` of integers so small that `f16` also adds and subtracts their bits exactly."""
 
     def find_pairs(self, lanes: tuple[Expr, ...]) -> None:
         """Pair neighbouring lanes, and then their operands in turn, until a pair is cheaper to compute together."""
@@ -173,7 +200,10 @@ class _PairPacker:
             # Small integers keep their order when their bits are read as f16, and more GPUs have a paired f16 min
             # and max than an integer one.
             type = (a.type if a.type.is_float else F16).vector(2)
-            return bitcast(make(a.op, type, tuple(bitcast(self._word(*pair), type) for pair in pairs)), U32)
+            both = make(a.op, type, tuple(bitcast(self._word(*pair), type) for pair in pairs))
+            if a.type.is_int and all(self.known.range(arg)[1] < _EVENLY_SPACED_HALVES for arg in (*a.args, *b.args)):
+                self.small_extremes.append(both)
+            return bitcast(both, U32)
         if a.op is Op.CAST:
             word = self._word(*pairs[0])
         elif a.op in (Op.MUL, Op.SHL, Op.SHR):
