@@ -16,7 +16,7 @@ LINE_BYTES = 64
 _LEAST_SHARED_SECONDS = 100e-6
 """A shorter launch stays on the calling thread."""
 _EXPOSED_SHARE = 0.25
-"""Of the time to bring data in from beyond a core's own caches, the part that no arithmetic hides."""
+"""Of the time to bring data in from the shared cache, the part that no arithmetic hides. From memory, it is all."""
 _CORES_THAT_FILL_MEMORY = 4
 
 
@@ -26,7 +26,7 @@ class Processor(Struct, frozen=True):
     cores: int
     cache_bytes: tuple[int, ...]
     """Of each level. The last is shared by all cores."""
-    bytes_per_cycle: tuple[float, ...] = (48, 30, 22)
+    bytes_per_cycle: tuple[float, ...] = (48, 30, 20)
     """That one core can bring in from beyond each level."""
     hertz: float = 4e9
     operations_per_cycle: float = 3
@@ -56,7 +56,7 @@ class Demand(Struct, frozen=True):
 def time_demand(demand: Demand, machine: Processor) -> float:
     """In seconds."""
     waits = [size / rate for size, rate in zip(demand.missed_bytes, machine.bytes_per_cycle, strict=True)]
-    alone = (hypot(demand.cycles, *waits) + _EXPOSED_SHARE * sum(waits[1:])) / machine.hertz
+    alone = (hypot(demand.cycles, *waits[:2]) + _EXPOSED_SHARE * waits[1] + waits[2]) / machine.hertz
     if alone < _LEAST_SHARED_SECONDS or machine.cores == 1:
         return alone + machine.launch_seconds
     # On average, the last core to finish does so half a block after the others.

@@ -188,7 +188,7 @@ class Gather(Struct, frozen=True):
     """On a CPU: each lane of a load is `scale * indices[lane]` bytes past the load's own offset."""
 
     indices: Expr
-    """A vector of i32 or i64."""
+    """A vector of i32, u32 or i64."""
     scale: int
     mask: Expr
     """`TRUE`, or a vector that says which lanes are read. The others are 0."""

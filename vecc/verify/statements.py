@@ -126,7 +126,7 @@ def _check_gather(load: Load, target: Target) -> None:
     if gather := load.gather:
         type = load.variable.type
         require(target.has_vector_registers, "only a CPU gathers", load)
-        require(gather.indices.type in (I32.vector(type.lanes), I64.vector(type.lanes)), "each lane has an index", load)
+        require(gather.indices.type.is_int and gather.indices.type.lanes == type.lanes, "each lane has an index", load)
         require(gather.mask.type in (BOOL, BOOL.vector(type.lanes)), "a condition is a bool", load)
         require(0 < gather.span_bytes <= type.element.bytes, "a lane holds all that it gathers", load)
 

@@ -133,6 +133,13 @@ def test_rows_of_any_length_are_right_at_their_ends_and_seams(name):
         assert_agrees(pipeline, {"H": 3, "W": width, "S": 77 - width // 2}, "odd", device="cpu")
 
 
+@pytest.mark.parametrize(("type", "value"), [("u8", 255), ("i8", -128), ("u16", 65535)])
+def test_narrow_partial_sums_are_carried_before_they_overflow(type, value):
+    pipeline = vecc.loads(f"a: In[{type}, W]\nout: Out[i64]\nout[()] = sum(a[k] for k in range(W))", device="cpu")
+    count = 2**22 + 77
+    assert pipeline(a=np.full(count, value, type.replace("u", "uint").replace("i8", "int8"))) == count * value
+
+
 @needs_x86
 def test_both_sides_of_a_seam_are_vectors():
     assert {each.partition("x")[2] for each in main_path(ENDS["joined"], Load)} == {"16"}

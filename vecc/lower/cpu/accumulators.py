@@ -9,6 +9,7 @@ from vecc.ir.expr import ONE, ZERO, Expr, const
 from vecc.ir.stmt import Allocate, Block, For, LoopKind, Site, Together, Write
 from vecc.ir.types import F32
 from vecc.lower.context import Context
+from vecc.lower.cpu.partial_sums import with_narrow_partials
 from vecc.lower.nests.forms import LaneReduction, State
 from vecc.lower.storage import local_storage, read
 
@@ -37,9 +38,10 @@ def reduce_in_lanes(reduction: LaneReduction, context: Context) -> Block:
         """Of the first `left` lanes, combine the upper half into the lower."""
         return for_lanes(left // 2, lambda n: assign(n, combine(state(n), state(add(n, (left + 1) // 2)))))
 
+    loops = reduction.over_terms(lambda found: assign(lane, combine(state(lane), widened(found))))
     block: Block = (
         for_lanes(count, lambda number: assign(number, widened(start))),
-        *reduction.over_terms(lambda found: assign(lane, combine(state(lane), widened(found)))),
+        *with_narrow_partials(loops, registers, context),
         *(fold(-(-count >> halvings)) for halvings in range((count - 1).bit_length())),
         reduction.finish([cast(each, first.type) for each, first in zip(state(ZERO), start, strict=True)]),
     )

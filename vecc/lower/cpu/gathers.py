@@ -85,14 +85,16 @@ class Gatherer:
         lows, highs = zip(*map(self._known.range, offsets.indices), strict=True)
         predicates = tuple(run.first.predicate for run in runs)
         mask = TRUE if set(predicates) == {TRUE} else self._pack(predicates, BOOL)
-        is_short, has_room = I32.min <= min(lows) and max(highs) <= I32.max, min(lows) >= 0
-        if not is_short and simplify(has_short_offsets(first.storage), self._known) is TRUE:
+        low, high = min(lows), max(highs)
+        type, has_room = next(each for each in (I32, U32, I64) if each.min <= low and high <= each.max), low >= 0
+        if type is I64 and simplify(has_short_offsets(first.storage), self._known) is TRUE:
             whole = (add(offsets.shared, mul(offsets.scale, index)) for index in offsets.indices)
-            offsets, is_short, has_room = _Offsets(ZERO, 1, tuple(whole)), True, True
-        indices, shared = self._pack(offsets.indices, I32 if is_short else I64), add(offsets.shared, start)
-        table_bytes = max(highs) * offsets.scale + span_bytes
-        is_table = mask is TRUE and min(lows) >= 0 and self._can_read(first, shared, table_bytes)
-        is_ordered = mask is TRUE and _moves_along_row(offsets.indices[0])
+            offsets, type, has_room = _Offsets(ZERO, 1, tuple(whole)), I32, True
+        indices, shared = self._pack(offsets.indices, type), add(offsets.shared, start)
+        table_bytes = high * offsets.scale + span_bytes
+        is_table = mask is TRUE and low >= 0 and self._can_read(first, shared, table_bytes)
+        # Lanes that are far apart must not seem close because their difference wraps.
+        is_ordered = mask is TRUE and high - low < U32.max - _MOST_TABLE_BYTES and _moves_along_row(offsets.indices[0])
         gather = Gather(indices, offsets.scale, mask, span_bytes, table_bytes * is_table, is_ordered, has_room)
         variable = self._context.fresh(first.storage.name, Role.DATA, word)
         last.gathers.append(

@@ -44,7 +44,7 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
     known.ranges[counter] = (0, most)
     interior = substitute_in(vectors.body, {counter: ZERO, vectors.shift: mul(step, counter)})
 
-    found = find_interior(interior, known, whole=_inside_stored_row(interior, known))
+    found = find_interior(interior, known, whole=_inside_stored_row(interior, known), any_offset=True)
     whole = known.poly(simplify(sub(extent, add(mul(step, counter), lanes)), known))
     inequalities = [whole, *found.tails, *found.edges, *found.masks, *found.clamps]
     limits = tightest([inequality for inequality in inequalities if _is_linear_in(counter, inequality)])

@@ -80,12 +80,15 @@ class Interior(Struct):
         return [*self.tails, *self.edges, *masks, *(poly for poly in self.clamps if known.least(poly) < -1)]
 
 
-def find_interior(block: Block, known: Knowledge, realigns: bool = False, whole: Poly | None = None) -> Interior:
+def find_interior(
+    block: Block, known: Knowledge, realigns: bool = False, whole: Poly | None = None, any_offset: bool = False
+) -> Interior:
     """With `realigns`, the interior also leaves margins in which to cover misaligned reads with aligned loads.
 
     `whole` is 0 or more where no lane is past the row's end. It tells a test of that end from one inside the row.
+    With `any_offset`, a clamp to a whole row is an edge even where its index is shifted by a formula of the sizes.
     """
-    return _InteriorSearch(block, known, whole).run(realigns)
+    return _InteriorSearch(block, known, whole, any_offset).run(realigns)
 
 
 class Lanes:
@@ -149,9 +152,9 @@ def _jumps(index: Expr) -> bool:
 
 
 class _InteriorSearch(Lanes):
-    def __init__(self, block: Block, known: Knowledge, whole: Poly | None) -> None:
+    def __init__(self, block: Block, known: Knowledge, whole: Poly | None, any_offset: bool) -> None:
         super().__init__(block, known)
-        self.block, self.found = block, Interior()
+        self.block, self.found, self.any_offset = block, Interior(), any_offset
         self.in_row = self.known.given((whole,)) if whole else None
 
     def run(self, realigns: bool) -> Interior:
@@ -213,8 +216,11 @@ class _InteriorSearch(Lanes):
         if clamp.level >= DATA_LEVEL:
             return clamp
         moving, limit = sorted(clamp.args, key=self.varies, reverse=True)
+        if any(node.type.is_float and self.varies(node) for node in walk([moving])):
+            return clamp  # Nothing says where such an index meets its limit.
         within = le(moving, limit) if clamp.op is Op.MIN else le(limit, moving)
         is_edge = not self.varies(limit) and self._is_boundary(within, at_any_distance=limit is ZERO)
+        is_edge |= self.any_offset and self.varies(moving) and (limit is ZERO or limit.level == LAUNCH_LEVEL)
         return moving if is_edge and self._require(within, self.found.clamps) else clamp
 
     def _unwrapped(self, remainder: Expr) -> Expr:

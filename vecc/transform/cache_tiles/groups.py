@@ -55,22 +55,30 @@ class TileGroup(Struct):
         return box_read(array, users, moving, self.schedule.declared, self.schedule.sizes)
 
     def sizes(self) -> list[TileSize]:
-        """For a few widths, the widest first, the tallest tile that stays in the cache. Then a lower one."""
+        """For a few widths, the tallest tile that stays in the cache. Then a lower one, so that each core has some."""
         found: list[TileSize] = []
         for size in self._fitting():
             if not found or (size[0] > found[-1][0] and self.repeated(size) < 0.97 * self.repeated(found[-1])):
                 found.append(size)
         found = sorted(found, key=self.repeated)[:_MOST_SIZES]
-        lower = [(rows // 4, columns) for rows, columns in found if rows // 4 in _HEIGHTS]
+        cores = self.schedule.target.cores
+        most_rows = self._typical(self.y) // (2 * cores) if self.y and cores > 1 else _HEIGHTS[0]
+        lower = [
+            (max(min(rows // 4, most_rows), _HEIGHTS[-1]), columns) for rows, columns in found if rows > _HEIGHTS[-2]
+        ]
+        lower = [(1 << rows.bit_length() - 1, columns) for rows, columns in lower]
         return [*found, *sorted(lower, key=self.repeated)[:1]]
 
+    def _typical(self, variable: Expr) -> int:
+        body = self.schedule.features.body(self.host)
+        return body.extents[body.variables.index(variable)]
+
     def _fitting(self) -> Iterator[TileSize]:
-        body, target = self.schedule.features.body(self.host), self.schedule.target
-        typical = dict(zip(body.variables, body.extents, strict=True))
+        target = self.schedule.target
         most_bytes = _SHARE_OF_CACHE * min(target.cache_bytes[1], target.shared_bytes)
-        heights = [n for n in _HEIGHTS if n < 2 * max(typical[self.y], _HEIGHTS[-1])] if self.y else [1]
+        heights = [n for n in _HEIGHTS if n < 2 * max(self._typical(self.y), _HEIGHTS[-1])] if self.y else [1]
         arrays = {stage.array: box for stage, box in list(self.boxes.items())[1:]}
-        for columns in (n for n in _WIDTHS if n < 2 * max(typical[self.x], _WIDTHS[-1])):
+        for columns in (n for n in _WIDTHS if n < 2 * max(self._typical(self.x), _WIDTHS[-1])):
             for rows in heights:
                 sizes = (
                     self._points(box, (rows, columns)) * sum(t.bytes for t in a.types) for a, box in arrays.items()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vecc.backends.llvm.builder import Builder, Value, mangled, select
 from vecc.backends.llvm.cpu.avx512 import joined, parts
 from vecc.backends.llvm.machine import GatherOperands
-from vecc.ir.types import BOOL, I64, U8, U32, U64, Type
+from vecc.ir.types import BOOL, I32, I64, U8, U32, U64, Type
 from vecc.targets import Processor
 
 _REGISTER = U8.vector(64)
@@ -41,7 +41,7 @@ class _GatherWriter(NamedTuple):
         if spare_bytes := word.bytes - gather.form.span_bytes:
             base = code.value(U32, f"ptrtoint {gather.pointer} to i32").broadcast(lanes)
             back = (base + indices.to(U32) * gather.form.scale & word.bytes - 1).at_most(spare_bytes)
-            is_short = indices.type.bits == 32 and gather.form.scale == 1 and gather.form.has_room
+            is_short = indices.type.element is I32 and gather.form.scale == 1 and gather.form.has_room
             offsets = (indices - back).to(I64) if is_short else offsets - back.to(I64)
         pointers, type = f"<{lanes} x ptr>", word.vector(lanes)
         places = code.define(f"getelementptr i8, {gather.pointer}, {offsets}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import inf
+from math import inf, prod
 from typing import Literal
 
 from msgspec import Struct
@@ -27,6 +27,7 @@ Placement = Literal["inside", "around each row", "around all rows"]
 _SCAN_BYTES = 4096
 """How much of each row a block takes through an update that runs down columns."""
 _SHORT_AXIS = 32
+_BLOCKS_PER_CORE, _SHORTEST_CHUNK = 4, 256
 
 
 def tile_loop(x: Expr) -> str:
@@ -134,8 +135,19 @@ class BlockLoops(Struct):
         """How much of a long row one block takes. None where each chunk would repeat a reduction of its whole row."""
         reductions = outermost_reductions(self.stage.expressions())
         chunk = _SCAN_BYTES // self.stage.array.types[0].bytes if self._loops_around() or reductions else ROW_CHUNK
+        chunk = min(chunk, self._chunk_for_cores())
         is_local = all(self.x in free_variables(node) for node in reductions)
         return chunk if is_local and self.loops.extents.get(self.x, inf) > chunk else None
+
+    def _chunk_for_cores(self) -> int:
+        """Where a few short rows are much work, so that each core still has several blocks."""
+        body, cores = self.situation.features.body(self.stage), self.situation.target.cores
+        typical = dict(zip(body.variables, body.extents, strict=True))
+        points = prod(typical[each] for each in (*self.loops.outer, self.x))
+        has_loops = bool(body.inner) or len(typical) > len(self.loops.outer) + 1 + bool(self.loops.channel)
+        if cores == 1 or not has_loops:
+            return ROW_CHUNK
+        return max(1 << (points // (_BLOCKS_PER_CORE * cores)).bit_length() >> 1, _SHORTEST_CHUNK)
 
     def _loops_around(self) -> list[Loop]:
         return ordered_loops(self.stage, self.loops) if self.placement != "inside" or self.stage.by_rows else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import inf, prod
 
+from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.reads import (
     constant_count,
     free_variables,
@@ -18,6 +19,7 @@ from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import StageName
 from vecc.ir.plan import Variant
 from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
+from vecc.ir.types import U16
 from vecc.ir.wording import plural
 from vecc.schedule.auto.choice import STRIDED, WORD_BYTES, Candidate, ChosenLoops
 from vecc.schedule.auto.common import RowReduction
@@ -110,7 +112,10 @@ def _in_lanes(
     if variant == "strided":
         choice.reason = STRIDED
     elif row.reads and row.channels <= most_lanes:
-        lanes = registers * target.vector_bytes // max(node.args[1].type.bytes, WORD_BYTES) // (2 if row.channel else 1)
+        term = node.args[1]
+        is_small = term.type.is_int and max(map(abs, Knowledge().range(term))) <= U16.max
+        lane_bytes = WORD_BYTES if is_small else max(term.type.bytes, WORD_BYTES)
+        lanes = registers * target.vector_bytes // lane_bytes // (2 if row.channel else 1)
         if row.channel:
             choice.add("vectorize", row.channel.variable)
         size = len(walk(node.args[1:], lambda inner: inner.op is Op.REDUCTION)) * row.channels

@@ -90,7 +90,10 @@ class _Shapes:
             placements += ["around each row", "around all rows"] if self.y else ["around each row"]
         found = [Shape(lanes, placement=each) for lanes in widths for each in placements]
         for variable, copies, most_nodes in self._copies():
-            fitting = [n for n in widths if n * copies * self.loops.channels <= MAX_LANES]
+            # Rows are independent chains too, so only a generator's register tile gains from many lanes as well.
+            fitting = [n for n in widths if n * copies * self.loops.channels <= MAX_LANES][
+                : 3 if self.body.inner else 2
+            ]
             found += [
                 Shape(n, variable, copies) for n in fitting if n * copies * self._size_with(variable) <= most_nodes
             ]
@@ -106,7 +109,7 @@ class _Shapes:
             one = max(one, narrowest)
         least = affordable(one, self.size, self._shortest_row, MOST_NODES)
         more = [n for n in (2 * one, 4 * one, narrowest) if least < n <= min(_MOST_LANES, self._shortest_row)]
-        counts = sorted({least, *(n for n in more if n * self.size <= USUAL_NODES)})
+        counts = sorted({least, *(n for n in more if n * self.size <= 2 * USUAL_NODES)})
         if least < (whole := self.loops.extents.get(self.x, 0)) < 2 * counts[-1] and whole * self.size <= USUAL_NODES:
             counts.append(whole)
         repeat = period(self.stage.expressions(), self.x)
@@ -136,10 +139,8 @@ class _Shapes:
             elif variable is self.y and extent > _MOST_PLANES:
                 if period(choices, variable) == 2:
                     yield variable, 2, MOST_NODES
-                elif self._repeats_work(variable):
+                elif self._repeats_work(variable) or self._overlaps(variable):
                     yield from ((variable, n, MOST_NODES) for n in (2, 4))
-                elif self._overlaps(variable):
-                    yield from ((variable, n, USUAL_NODES) for n in (2, 4))
 
     def _size_with(self, variable: Expr) -> float:
         """The operations that each further value of the variable adds."""

@@ -98,6 +98,9 @@ class _TripCycles:
         shared = prod(run.values for axis in axes for run in runs_on_axis(access, axis, nesting.copy_pieces))
         count = min(alone, shared) * nesting.share_of_trips(used)
         cost = self._access_in_lanes(access, lanes) if (lanes := nesting.lanes_of(used)) > 1 else _Trip(loads=1)
+        # The taps that one unrolled row leaves for the next must wait in registers, or else on the stack.
+        if shared < alone and len(access.points) * cost.loads + _SPARE_REGISTERS > self.machine.registers:
+            trip.lane_cycles += (alone + shared) * cost.loads / self.machine.loads_per_cycle
         trip.operations += count * cost.operations
         trip.lane_cycles += count * cost.lane_cycles
         trip.loads += count * cost.loads * (not access.is_write)
@@ -184,6 +187,6 @@ def _chain_cycles(roots: tuple[Expr, ...], sources: tuple[Expr, ...]) -> float:
     for node in walk(roots, lambda node: node.level < DATA_LEVEL or node in sources or node.op is Op.REDUCTION):
         if (waits := [ready[arg] for arg in node.args if arg in ready]) or not sources:
             steps = {Op.MATH: 12, Op.DIV: 4, Op.SQRT: 5, Op.CAST: node.type.is_float}.get(node.op, 1)
-            is_slow = node.type.is_float or node.op in (Op.MUL, Op.REF)
-            ready[node] = max(waits, default=0) + steps * (_LATENCY_CYCLES if is_slow else 1.5)
+            is_slow = (node.type.is_float and node.op not in (Op.ADD, Op.SUB)) or node.op in (Op.MUL, Op.REF)
+            ready[node] = max(waits, default=0) + steps * (_LATENCY_CYCLES if is_slow else 2)
     return max(ready.values(), default=0)
