@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from math import inf, prod
 
 from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import (
+    channels_of,
     constant_count,
     free_variables,
     is_row_reduction,
@@ -18,12 +20,13 @@ from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import StageName
 from vecc.ir.plan import Variant
-from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
+from vecc.ir.stage import MAX_LANES, Stage
 from vecc.ir.types import U16
 from vecc.ir.wording import plural
 from vecc.schedule.auto.choice import STRIDED, WORD_BYTES, Candidate, ChosenLoops
 from vecc.schedule.auto.common import RowReduction
-from vecc.schedule.auto.cpu.roles import ParallelLoops, affordable, has_lanes, is_atomic
+from vecc.schedule.auto.cpu.roles import ParallelLoops, affordable, has_lanes
+from vecc.schedule.auto.cpu.updates import takes_atomics
 from vecc.schedule.auto.rules import Situation
 from vecc.targets import Target
 
@@ -42,23 +45,25 @@ def choose_for_reduction(node: Expr, stage: Stage, variant: Variant, target: Tar
 
 
 def generator_loops(
-    stage: Stage, situation: Situation, copied: Sequence[Expr] = (), copies: int = 1, registers: int = _ACCUMULATORS
+    stage: Stage, situation: Situation, copies: Mapping[Expr, int], x: Expr | None, registers: int = _ACCUMULATORS
 ) -> list[ChosenLoops]:
-    """For each generator of a stage whose lanes and unrolling make `copies` values of the variables `copied`."""
-    nodes = [node for node in walk(stage.expressions()) if node.op is Op.REDUCTION]
-    found: dict[StageName, ChosenLoops] = {}
-    for node in (
-        each for each in nodes if each.reduction.name not in situation.written and not each.reduction.is_window
-    ):
-        choice = ChosenLoops(node.reduction.name)
-        around = reductions_around(node, nodes)
-        is_copied = any(not set(copied).isdisjoint(free_variables(each)) for each in (node, *around))
-        room = MAX_LANES // (copies if is_copied or stage.loops else 1)
+    """For each generator of a stage whose lanes and unrolling take so many values of some variables.
+
+    A generator that differs from lane to lane of `x` has no lanes of its own.
+    """
+    nodes, found = reductions_in(*stage.expressions()), dict[StageName, ChosenLoops]()
+    for node in nodes:
+        if node.reduction.name in situation.written or node.reduction.is_window:
+            continue
+        choice, around = ChosenLoops(node.reduction.name), reductions_around(node, nodes)
+        free = {variable for each in (node, *around) for variable in free_variables(each)}
+        room = MAX_LANES // (prod(copies.values()) if stage.loops or not free.isdisjoint(copies) else 1)
         room //= prod(unrolled_trips(each) or 1 for each in around)
         if trips := unrolled_trips(node):
-            if trips <= room and not around and not stage.loops:
+            has_loops = any(not unrolled_trips(inner) for inner in reductions_in(*node.args))
+            if trips <= room and not (around or stage.loops or has_loops):
                 _unroll(choice, node)
-        elif is_row_reduction(node) and not any(map(_is_in_lanes, around)):
+        elif is_row_reduction(node) and x not in free and not any(map(_is_in_lanes, around)):
             # A typical size stands for those down to half of it.
             along = RowReduction.of(node).along
             shortest = constant_count(along) or situation.sizes.count(along) // 2
@@ -68,26 +73,37 @@ def generator_loops(
 
 
 def row_totals(stage: Stage, situation: Situation) -> Iterator[Candidate]:
-    """For a stage with no row of its own, each of whose points reduces one."""
-    loops = ParallelLoops.of(stage)
-    if loops.x is not None or not outermost_reductions(stage.expressions()) or is_atomic(stage, situation):
+    """For a stage each of whose points reduces a row. The lanes are the generators', and the stage has no more."""
+    loops, nodes = ParallelLoops.of(stage), reductions_in(*stage.expressions())
+    at_each_point = any(is_row_reduction(node) and loops.x in free_variables(node) for node in nodes)
+    if (
+        not nodes
+        or not (loops.x is None or at_each_point)
+        or takes_atomics(stage, situation)
+        or stage in situation.program.tiles
+    ):
         return
-    seen, last = [], [*loops.outer, *([loops.channel] if loops.channel else [])][-1:]
-    channels = [each for each in last if 1 < loops.extents.get(each, 0) <= MAX_CHANNELS and has_lanes(stage, situation)]
-    for together in ([], channels) if channels and not stage.nest else ([],):
+    seen: list[object] = []
+    for together in _channels(stage, loops) if has_lanes(stage, situation) else [{}]:
         own = ChosenLoops(stage.name)
         for each in together:
             own.add("vectorize", each)
         for registers in (_ACCUMULATORS, 2, 1):
-            chosen = (
-                own,
-                *generator_loops(stage, situation, together, prod(loops.extents[v] for v in together), registers),
-            )
+            chosen = own, *generator_loops(stage, situation, together, None, registers)
             if (directives := [each.directives for each in chosen]) not in seen:
                 seen.append(directives)
                 yield Candidate(
                     f"totals in {plural(registers, 'register')}" + ", all channels" * bool(together), chosen
                 )
+
+
+def _channels(stage: Stage, loops: ParallelLoops) -> Iterator[dict[Expr, int]]:
+    """No variable, and then the last one if it picks a channel of the pixels that are read."""
+    yield {}
+    for variable, _ in stage.pure[-1:] if not stage.nest else ():
+        is_channel = any(channels_of(call.ref.func) and call.args[-1] is variable for call in stage.calls())
+        if is_channel and 1 < loops.extents.get(variable, 0) <= MAX_CHANNELS:
+            yield {variable: loops.extents[variable]}
 
 
 def _is_in_lanes(node: Expr) -> bool:

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from vecc.analysis.stages.dependence import independent_variables
-from vecc.analysis.stages.reads import free_variables, is_row_reduction, runs_along
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, walk
+from vecc.analysis.stages.generators import reductions_in
+from vecc.analysis.stages.reads import calls_in, is_row_reduction, runs_along
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, variables, walk
 from vecc.ir.layout import MAX_CHANNELS
-from vecc.ir.stage import Stage, outermost_reductions
+from vecc.ir.stage import Stage
 from vecc.schedule.auto.common import constant_extents, parallel_loop_variables
 from vecc.schedule.auto.rules import Situation
 
@@ -38,14 +39,21 @@ class ParallelLoops(Struct, frozen=True):
         indices, channel, x = stage.assignments[0].indices, None, None
         if len(outer) > 1 and 0 < extents.get(outer[-1], 0) <= MAX_CHANNELS and (atomic or outer[-1] is indices[-1]):
             channel = outer.pop()
-        rows = [node for node in outermost_reductions(stage.expressions()) if is_row_reduction(node)]
-        if outer and not any(outer[-1] in free_variables(node) for node in rows):
+        if outer and not any(_reads_own_row(node, outer[-1]) for node in reductions_in(*stage.expressions())):
             x = outer.pop() if atomic or runs_along(stage.array, indices, outer[-1]) else None
         return ParallelLoops(outer, x, channel, extents)
 
     @property
     def channels(self) -> int:
         return self.extents[self.channel] if self.channel else 1
+
+
+def _reads_own_row(node: Expr, variable: Expr) -> bool:
+    """Whether each value of the variable reduces a row of its own, which lanes across those values would gather."""
+    moving = (variables(*call.args) for call in calls_in(*node.args))
+    return is_row_reduction(node) and any(
+        variable in each and set(node.reduction.variables) & set(each) for each in moving
+    )
 
 
 def has_lanes(stage: Stage, situation: Situation) -> bool:

@@ -59,8 +59,8 @@ def vectors_along_rows(stage: Stage, situation: Situation) -> Iterator[Candidate
     for shape in found:
         choice = ChosenLoops(stage.name, reason=None if in_lanes else STRIDED)
         BlockLoops(stage, loops, loops.x, situation, choice, shape.placement).add(*shape[:3], tile, in_lanes)
-        copied = [each for each in (loops.x, loops.channel, shape.copied) if each]
-        generators = generator_loops(stage, situation, copied, shape.lanes * shape.copies * loops.channels)
+        counts = {loops.x: shape.lanes, loops.channel: loops.channels, shape.copied: shape.copies}
+        generators = generator_loops(stage, situation, {v: n for v, n in counts.items() if v}, loops.x)
         yield Candidate(shape.label, (choice, *generators))
 
 
@@ -127,7 +127,7 @@ class _Shapes:
 
     def _copies(self) -> Iterator[tuple[Expr, int, int]]:
         """Each outer variable that is worth unrolling, by how much, and the most operations that this may make."""
-        if self.stage.nest:
+        if self.stage.nest or self.crosses_rows:
             return
         choices = [node.args[0] for node in self.nodes if node.op in (Op.SELECT, Op.TABLE)]
         for variable in self.loops.outer:
