@@ -242,9 +242,9 @@ class _StageBuilder:
         region = needed_region(producer, placeholders, consumer, surroundings.known, tile.steady_axes if tile else ())
         if region is None:
             return consumer
-        if tile:
-            region = whole_region(producer.nests[0], region, tile.overhangs, surroundings.known)
         shared = not surroundings.in_thread and self.context.target.has_threads
+        if tile or (shared and len(producer.nests) == 1):
+            region = whole_region(producer.nests[0], region, tile.overhangs if tile else {}, surroundings.known)
         shape = [size.integer for _, size in region]
         by_column = is_read_by_column(placeholders, region, consumer)
         storages = [local_storage(old.name, old.type, shape, shared, by_column) for old in placeholders]

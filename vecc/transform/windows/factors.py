@@ -141,14 +141,19 @@ def certain_nodes(value: Expr) -> Iterator[Expr]:
             seen.update(certain)
 
 
+def covers_a_box(reduction: Expr) -> bool:
+    """Whether it takes a term at every point between bounds that are known at launch."""
+    has_plain_loops = all(is_formula_loop(loop) and loop.step == 1 for loop in reduction_loops(reduction))
+    return has_plain_loops and all(condition is TRUE for condition in reduction.args[4::3])
+
+
 def _certain_windows(value: Expr, loops: Sequence[Loop]) -> Iterator[tuple[Expr, Sequence[Loop]]]:
     """The outermost windows that run at every point of some loops, and those loops."""
     for node in (each for each in certain_nodes(value) if each.op is Op.REDUCTION):
-        own = reduction_loops(node)
         if is_window(node):
             yield node, loops
-        elif all(is_formula_loop(k) and k.step == 1 for k in own) and all(each is TRUE for each in node.args[4::3]):
-            yield from _certain_windows(node.args[1], [*own, *loops])
+        elif covers_a_box(node):
+            yield from _certain_windows(node.args[1], [*reduction_loops(node), *loops])
 
 
 def _safe_everywhere(window: Expr) -> Expr | None:

@@ -11,28 +11,35 @@ from vecc.analysis.stages.dependence import without_spans
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
 from vecc.analysis.stages.windows import linear_indices, moved
-from vecc.ir.build import add, all_of, lt, select, sub
+from vecc.ir.build import add, all_of, clamp, lt, select, sub
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make, substitute
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage
-from vecc.transform.windows.factors import certain_nodes
+from vecc.transform.windows.factors import certain_nodes, covers_a_box
 
 
-def with_padded_reads(stages: Sequence[Stage], points: Sequence[Expr]) -> tuple[list[Stage], list[Stage]]:
-    """The copies, and the stages with their reductions reading those. A copy's axes are some of `points`."""
+def with_padded_reads(
+    stages: Sequence[Stage], points: Sequence[Expr], spare: Mapping[Expr, int]
+) -> tuple[list[Stage], list[Stage]]:
+    """The copies, and the stages with their reductions reading those. A copy's axes are some of `points`.
+
+    Each variable may then go past its loop's end by its `spare` count.
+    """
     copies: dict[object, Stage] = {}
     changed = []
     for stage in stages:
-        nodes = [node for each in stage.assignments for node in certain_nodes(each.value) if node.op is Op.REDUCTION]
-        loops = [*stage.pure_loops(stage.array.region or ()), *(k for n in nodes for k in reduction_loops(n))]
-        reads: dict[Expr, Expr] = {}
-        for read in dict.fromkeys(read for node in nodes for read in _reads_in(node.args[1])):
-            name = f"{stage.array.name.replace('#', '_')}.padded{len(copies)}"
-            if found := _copy_of(read, points, {loop.variable: loop for loop in loops}, name):
-                (own,), position = found[0].assignments, found[1]
-                copy = copies.setdefault((without_spans(own.value), found[0].array.region), found[0])
-                reads[read] = make(Op.REF, read.type, position, copy.assignments[0].target)
-        changed.append(stage.map(partial(substitute, replacements=reads)))
+        nodes: dict[Expr, Expr] = {}
+        for node in (n for each in stage.assignments for n in certain_nodes(each.value) if n.op is Op.REDUCTION):
+            loops = {k.variable: k for k in (*stage.pure_loops(stage.array.region or ()), *reduction_loops(node))}
+            reads: dict[Expr, Expr] = {}
+            for read in _reads_in(node.args[1]) if covers_a_box(node) else ():
+                name = f"{stage.array.name.replace('#', '_')}.padded{len(copies)}"
+                if found := _copy_of(read, points, loops, spare, name):
+                    (own,), position = found[0].assignments, found[1]
+                    copy = copies.setdefault((without_spans(own.value), found[0].array.region), found[0])
+                    reads[read] = make(Op.REF, read.type, position, copy.assignments[0].target)
+            nodes[node] = substitute(node, reads)
+        changed.append(stage.map(partial(substitute, replacements=nodes)))
     return list(copies.values()), changed
 
 
@@ -51,7 +58,7 @@ def _reads_in(term: Expr) -> list[Expr]:
 
 
 def _copy_of(
-    read: Expr, points: Sequence[Expr], loops: Mapping[Expr, Loop], name: str
+    read: Expr, points: Sequence[Expr], loops: Mapping[Expr, Loop], spare: Mapping[Expr, int], name: str
 ) -> tuple[Stage, tuple[Expr, ...]] | None:
     """The copy and where to read it, if each other variable only moves one of `points`, by one element a step."""
     known, free = Knowledge(), free_variables(read)
@@ -69,8 +76,11 @@ def _copy_of(
     if not is_plain or moved(value, dict(zip(point, position, strict=True))) is not moved(read, {}):
         return None
     is_needed = all_of(lt(loop.start, loop.stop) for loop in loops.values())
-    ends = [(_end(each, loops, -1), _end(each, loops, 1)) for each in positions]
-    region = tuple((low, select(is_needed, moved(add(sub(high, low), 1), {}), 0)) for low, high in ends)
+    longer = {v: Loop(v, loop.start, add(loop.stop, spare.get(v, 0))) for v, loop in loops.items()}
+    ends, widest = ([(_end(each, own, -1), _end(each, own, 1)) for each in positions] for own in (loops, longer))
+    region = tuple((low, select(is_needed, moved(add(sub(high, low), 1), {}), 0)) for low, high in widest)
+    # Bounds checks cover only what is read, so the spare points repeat the last of that.
+    value = moved(value, {v: clamp(v, *own) for v, own, wide in zip(point, ends, widest, strict=True) if own != wide})
     span = calls_in(read)[0].ref.span
     target = Ref(Array(name, (read.type,), span, region), 0, 1, span)
     axes = tuple((variable, n) for n, variable in enumerate(point))

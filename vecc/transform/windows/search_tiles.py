@@ -11,27 +11,44 @@ A thread on its own would compute the columns of its neighbours again, and has t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count
 
 from msgspec.structs import replace
 
-from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.generators import reductions_in, term_space, with_variables
 from vecc.analysis.stages.reads import calls_in, channels_of, constant_count, reduction_loops
 from vecc.analysis.stages.windows import IDEMPOTENT, flattened, is_window, moved, window_axes, windows_in
 from vecc.ir.build import add, any_of, binary, cast, ceildiv, le, lt, minimum, mul, ne, select, sub
+from vecc.ir.copies import redirect
 from vecc.ir.expr import TRUE, ZERO, Expr, Op, Phase, const, make, rewrite, substitute, var
 from vecc.ir.pipeline import Directive, Loop, StageName
-from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, identity, iteration_count, outermost_reductions
+from vecc.ir.stage import (
+    RUNNING,
+    Array,
+    Assignment,
+    Ref,
+    Region,
+    Stage,
+    identity,
+    iteration_count,
+    outermost_reductions,
+)
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I32, I64
 from vecc.schedule.auto.choice import part_of
-from vecc.schedule.auto.gpu.searches import COLUMN_BYTES, LONGEST_SIDE, MOST_POINT_BYTES, values_at_once
-from vecc.transform.windows.factors import SHORTEST_SPLIT_SIDE, certain_nodes
+from vecc.schedule.auto.gpu.searches import (
+    COLUMN_BYTES,
+    LONGEST_SIDE,
+    MOST_LANES,
+    MOST_POINT_BYTES,
+    ROWS,
+    values_at_once,
+)
+from vecc.transform.windows.factors import SHORTEST_SPLIT_SIDE, certain_nodes, covers_a_box
 from vecc.transform.windows.functions import Functions, has_written_tiles
 from vecc.transform.windows.padding import with_padded_reads
-from vecc.transform.windows.storage import stored_type
+from vecc.transform.windows.storage import as_stage_of, stored_type
 
 _MOST_FLOAT_TERMS = 64
 """Of a float sum that may become a loop, and still keep its bound on the error."""
@@ -84,9 +101,7 @@ def _is_plain(search: Expr) -> bool:
     loops, inner = reduction_loops(search), reductions_in(*search.args)
     is_exact = search.reduction.combine in (Op.MIN, Op.MAX) or not search.type.is_float
     is_short = len(loops) == 1 and (constant_count(loops[0]) or _MOST_FLOAT_TERMS + 1) <= _MOST_FLOAT_TERMS
-    has_plain_loops = all(is_formula_loop(loop) and loop.step == 1 for loop in loops)
-    is_unguarded = all(condition is TRUE for condition in search.args[4::3])
-    return (is_exact or is_short) and has_plain_loops and is_unguarded and all(map(is_window, inner))
+    return (is_exact or is_short) and covers_a_box(search) and all(map(is_window, inner))
 
 
 def _is_square(window: Expr, stage: Stage) -> bool:
@@ -116,8 +131,9 @@ def tile_searches(program: StagedProgram, functions: Functions, hosts: Collectio
         searched = {variable for node in searches for variable in node.reduction.variables}
         read = {call.ref.func for node in windows_in(*searches) for call in calls_in(node)}
         columns = [each for each in stages if each.array in read and searched & {*dict(each.pure)}]
-        pads, (*padded, host) = with_padded_reads([*columns, stage], [variable for variable, _ in stage.pure])
-        start, update, host = _Search(host, _searches(host), functions, columns).stages()
+        at_once = values_at_once(stored_type(each.assignments[0].value, functions) for each in columns)
+        pads, padded, host, region = _in_whole_patches(columns, _without_narrowing(stage, functions), at_once)
+        start, update, host = _Search(host, _searches(host), region, at_once).stages()
         stages = [*(each for each in stages if each not in columns), *pads, *padded, start, update, host]
         directives.append(Directive(start.name, "compute_at", (host.name, part_of(host.pure[-1][0], "tile"))))
         directives += [Directive(each.name, "compute_with", (pads[0].name,)) for each in pads[1:]]
@@ -132,15 +148,65 @@ def tile_searches(program: StagedProgram, functions: Functions, hosts: Collectio
     )
 
 
+def _without_narrowing(stage: Stage, functions: Functions) -> Stage:
+    """Once the columns are in shared memory, nothing would show that a cast of their sum changes nothing."""
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        narrow = node.args[0] if node.op is Op.CAST else node
+        if narrow is not node and narrow.op is Op.CAST and narrow.type.is_int and narrow.args[0].type.is_int:
+            low, high = functions.range(narrow.args[0])
+            if narrow.type.min <= low and high <= narrow.type.max:
+                return cast(done[narrow.args[0]], node.type)
+        return node.with_args(args)
+
+    done: dict[Expr, Expr] = {}
+    return stage.map(lambda expr: rewrite(expr, rule, done))
+
+
+def _in_whole_patches(
+    columns: Sequence[Stage], host: Stage, at_once: int
+) -> tuple[list[Stage], list[Stage], Stage, Region]:
+    """The padded copies, the columns and the host as they read those, and the region to search.
+
+    One thread with a partial patch would take it point by point, at every step, while its block waited. So if nothing
+    is read but the copies, which have room to spare, the regions are rounded up.
+    """
+    *_, y, x = points = [variable for variable, _ in host.pure]
+    searched, region = _searches(host)[0].reduction.variables[-1], host.array.region or ()
+    multiples = {searched: at_once, y: ROWS[0], x: MOST_LANES}
+    pads, (*columns, host) = with_padded_reads([*columns, host], points, {**multiples, x: 2 * MOST_LANES})
+    made = {each.array for each in (*pads, *columns)}
+    terms = [*(each.assignments[0].value for each in columns), *_searches(host)]
+    if not made.issuperset(call.ref.func for call in calls_in(*terms)):
+        return pads, columns, host, region
+
+    def rounded(stage: Stage, region: Region, multiples: Mapping[Expr, int], extra: int) -> Region:
+        sizes = [
+            (start, size, multiples.get(v, 1), extra * (v is x))
+            for (v, _), (start, size) in zip(stage.pure, region, strict=True)
+        ]
+        return tuple(
+            (start, select(lt(0, size), mul(ceildiv(add(size, more), n), n), 0) if n > 1 else size)
+            for start, size, n, more in sizes
+        )
+
+    arrays = {
+        e.array: replace(e.array, region=rounded(e, e.array.region or (), multiples, MOST_LANES)) for e in columns
+    }
+    columns = [as_stage_of(arrays[each.array], each, each.assignments[0].value) for each in columns]
+    host = redirect(host, lambda call: call.ref._replace(func=arrays.get(call.ref.func, call.ref.func)))
+    return pads, columns, host, rounded(host, region, {x: MOST_LANES}, 0)
+
+
 class _Search:
     """The searches of one stage, as one function with an update."""
 
-    def __init__(self, host: Stage, searches: Sequence[Expr], functions: Functions, columns: Sequence[Stage]) -> None:
-        self._host, self._searches, self._functions = host, searches, functions
+    def __init__(self, host: Stage, searches: Sequence[Expr], region: Region, at_once: int) -> None:
+        self._host, self._searches = host, searches
         self._point = tuple(variable for variable, _ in host.pure)
         types = tuple(each.type for node in searches for each in _start(node))
-        self._best = Array(f"{host.name.func.replace('#', '_')}.best", types, host.span, host.array.region)
-        self._at_once = values_at_once(stored_type(each.assignments[0].value, functions) for each in columns)
+        self._best = Array(f"{host.name.func.replace('#', '_')}.best", types, host.span, region)
+        self._at_once = at_once
 
     def _assignments(self, version: int, values: Sequence[Expr]) -> tuple[Assignment, ...]:
         refs = (Ref(self._best, n, version, self._host.span) for n in count())
@@ -177,24 +243,10 @@ class _Search:
         combine, last = search.reduction.combine, reduction_loops(search)[-1]
         if combine in IDEMPOTENT and is_inside is not TRUE:
             at, is_inside = minimum(at, sub(last.stop, 1)), TRUE
-        term = self._without_narrowing(moved(search.args[1], {last.variable: at}))
+        term = moved(search.args[1], {last.variable: at})
         if not search.reduction.finds_position:
             return [binary(combine, state[0], select(is_inside, term, identity(combine, term.type)))]
         best, found = state
         stays = le(best, term) if combine is Op.MIN else le(term, best)
         stays = any_of([stays, ne(best, best)]) if term.type.is_float else stays
         return [select(stays, best, term), select(stays, found, cast(at, found.type))]
-
-    def _without_narrowing(self, term: Expr) -> Expr:
-        """Once the columns are in shared memory, nothing would show that a cast of their sum changes nothing."""
-
-        def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
-            narrow = node.args[0] if node.op is Op.CAST else node
-            if narrow is not node and narrow.op is Op.CAST and narrow.type.is_int and narrow.args[0].type.is_int:
-                low, high = self._functions.range(narrow.args[0])
-                if narrow.type.min <= low and high <= narrow.type.max:
-                    return cast(done[narrow.args[0]], node.type)
-            return node.with_args(args)
-
-        done: dict[Expr, Expr] = {}
-        return rewrite(term, rule, done)

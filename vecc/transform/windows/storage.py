@@ -76,7 +76,7 @@ def _refitted(program: StagedProgram, functions: Functions, fit: Callable[[Stage
     return program.with_roots(stages)
 
 
-def _as_stage_of(array: Array, stage: Stage, value: Expr) -> Stage:
+def as_stage_of(array: Array, stage: Stage, value: Expr) -> Stage:
     (own,) = stage.assignments
     return replace(stage, assignments=(Assignment(own.target._replace(func=array), own.indices, value),))
 
@@ -96,7 +96,7 @@ def _narrowed(stage: Stage, functions: Functions) -> Stage:
         return stage
     (low, high), type = functions.range(value), stored_type(value, functions)
     array = replace(stage.array, types=(type,), values=(min(low, 0), max(high, 0)))
-    return _as_stage_of(array, stage, cast(value, type))
+    return as_stage_of(array, stage, cast(value, type))
 
 
 def _aligned(stage: Stage, functions: Functions) -> Stage:
@@ -111,4 +111,4 @@ def _aligned(stage: Stage, functions: Functions) -> Stage:
         return stage
     region = list(array.region)
     region[axis] = sub(start, extra), select(lt(0, size), add(size, extra), 0)
-    return _as_stage_of(replace(array, region=tuple(region)), stage, moved(own.value, {x: maximum(x, start)}))
+    return as_stage_of(replace(array, region=tuple(region)), stage, moved(own.value, {x: maximum(x, start)}))

@@ -18,7 +18,8 @@ from vecc.schedule.auto.rules import Situation
 LONGEST_SIDE = 33
 COLUMN_BYTES, MOST_POINT_BYTES = 16, 32
 """Of shared memory for each point of a tile: for the sums of its column, and with the best so far too."""
-_COLUMNS, _COLUMNS_IN_A_THREAD, _ROWS = 128, 4, (12, 6)
+ROWS, MOST_LANES = (12, 6), 8
+_COLUMNS, _COLUMNS_IN_A_THREAD = 128, 4
 _VALUES_IN_A_THREAD = 4
 _THREADS = 2 * _COLUMNS // _COLUMNS_IN_A_THREAD
 
@@ -38,8 +39,9 @@ def search_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]
     *planes, y, x = points = [variable for variable, _ in stage.pure]
     longest = max(side.length or 1 for node in windows_in(*update.expressions()) for side in window_axes(node))
     types = [each.array.types[0] for each in columns]
-    lanes, width = 8 if all(type.bytes <= 2 for type in types) else 4, (_COLUMNS - longest + 1) // 8 * 8
-    for rows in _ROWS:
+    lanes = MOST_LANES if all(type.bytes <= 2 for type in types) else MOST_LANES // 2
+    width = (_COLUMNS - longest + 1) // MOST_LANES * MOST_LANES
+    for rows in ROWS:
         host = ChosenLoops(stage.name, reason=STRIDED if situation.variant == "strided" else None)
         host.add("tile", y, x, part_of(y, "tile"), part_of(x, "tile"), y, x, rows, width)
         for plane in planes[1:]:
@@ -68,7 +70,7 @@ def _down_columns(stage: Stage, points: Sequence[Expr], rows: int, at_once: int)
     copies, lane = [part_of(searched, "copy"), part_of(y, "copy")], part_of(x, "lane")
     loops.add("split", searched, searched, copies[0], min(at_once, _VALUES_IN_A_THREAD))
     loops.add("split", y, y, copies[1], rows if at_once > _VALUES_IN_A_THREAD else rows // 2)
-    loops.add("split", x, x, lane, _COLUMNS_IN_A_THREAD)
+    loops.add("split", x, x, lane, _COLUMNS_IN_A_THREAD, tail="round_up")
     loops.add("reorder", *others, searched, y, x, *copies, lane)
     for each in copies:
         loops.add("unroll", each)
