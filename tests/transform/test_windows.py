@@ -58,6 +58,9 @@ PROGRAMS = {
     + "near[v, u, y, x] = sum(edge[y + j + v, x + k - u] for j in range(7) for k in range(4)) % 5\n"
     + "total = sum(near[v, u, y, x] * edge[y, x + u] for v in range(2) for u in range(-2, 3))\n"
     + "out[y, x] = i32(total - max(near[v, u, y, x] for v in range(2) for u in range(-2, 3)))",
+    "tiled search with no edges": "src: In[u8, H + 6, W + 16]\nout: Out[i32, H, W]\n"
+    + "cost[d, y, x] = sum(src[y + j, x + k + 10 - d] for j in range(7) for k in range(7))\n"
+    + "out[y, x] = i32(min(cost[d, y, x] for d in range(11)))",
 }
 SIZES = [{"H": 1, "W": 1, "r": 2}, {"H": 0, "W": 5, "r": 1}, {"H": 11, "W": 45, "r": -1}, {"H": 19, "W": 80, "r": 13}]
 

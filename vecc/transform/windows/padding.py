@@ -7,12 +7,13 @@ from functools import partial
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
+from vecc.analysis.stages.borders import fill_borders, through_border
 from vecc.analysis.stages.dependence import without_spans
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
 from vecc.analysis.stages.windows import linear_indices, moved
 from vecc.ir.build import add, all_of, clamp, lt, select, sub
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make, substitute
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make, substitute, variables
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage
 from vecc.transform.windows.factors import certain_nodes, covers_a_box
@@ -54,7 +55,7 @@ def _reads_in(term: Expr) -> list[Expr]:
             and not reductions_in(node)
         )
 
-    return [node for node in certain_nodes(term) if node.op is Op.REF or is_edge(node)]
+    return [node for node in certain_nodes(term) if (node.op is Op.REF and len(calls_in(node)) == 1) or is_edge(node)]
 
 
 def _copy_of(
@@ -80,11 +81,23 @@ def _copy_of(
     ends, widest = ([(_end(each, own, -1), _end(each, own, 1)) for each in positions] for own in (loops, longer))
     region = tuple((low, select(is_needed, moved(add(sub(high, low), 1), {}), 0)) for low, high in widest)
     # Bounds checks cover only what is read, so the spare points repeat the last of that.
-    value = moved(value, {v: clamp(v, *own) for v, own, wide in zip(point, ends, widest, strict=True) if own != wide})
+    clamps = {v: clamp(v, *own) for v, own, wide in zip(point, ends, widest, strict=True) if own != wide}
+    value = moved(value, {v: clamped for v, clamped in clamps.items() if not _stays_inside(value, v)})
     span = calls_in(read)[0].ref.span
     target = Ref(Array(name, (read.type,), span, region), 0, 1, span)
     axes = tuple((variable, n) for n, variable in enumerate(point))
     return Stage(StageName(name), axes, (), (Assignment(target, point, value),)), position
+
+
+def _stays_inside(read: Expr, variable: Expr) -> bool:
+    """Whether the read's own edges keep it in its array, at any value of the variable."""
+    (call,), known = calls_in(read), Knowledge()
+    borders = fill_borders(read) or [through_border(index)[1] for index in call.args]
+    for index, border, (start, size) in zip(call.args, borders, call.ref.func.region or (), strict=False):
+        limits = [known.poly(each) for each in border[1:] if each] if border else []
+        if variable in variables(index) and limits != [known.poly(start), known.poly(add(start, size)).shifted(-1)]:
+            return False
+    return call.ref.func.region is not None
 
 
 def _end(position: Poly, loops: Mapping[Expr, Loop], direction: int) -> Expr:
