@@ -50,7 +50,8 @@ class PredictedLaunch:
         for placed in kernel.bodies:
             named = [loop for loop in placed.path if loop.leaf.kind in (LoopKind.THREAD, LoopKind.GRID)]
             for depth, loop in enumerate(reversed(named)):
-                self._axes[loop] = min(2, max(depth, self._axes.get(loop, 0)))
+                self._axes[loop] = max(depth, self._axes.get(loop, 0))
+        self._axes = {loop: axis for loop, axis in self._axes.items() if axis < 3}  # Any others get no threads.
         self._shape = [1, 1, 1]
         self._on_y = any(loop.leaf.team.on_y for loop in self._axes)
         """The first two axes change places."""
