@@ -47,3 +47,9 @@ def test_a_sorting_network_shares_its_exchanges_with_the_float_unit_where_that_i
     text = "\n".join([*lines, "out[i] = v0 ^ v1 ^ v2 ^ v3 ^ v5", ""])
     assert ("sat.f16x2" in ptx_of(text)) == is_shared
     check_everywhere(text, [{"N": 4099}], ("aligned",))
+
+
+def test_lanes_share_a_division_of_64_bits():
+    text = "a: In[u8, H, S]\nout: Out[u8, H, T]\nout[y, x] = clamp_edges(a)[y, x * S // T] + u8((x + 3) * S % T)\n"
+    check_everywhere(text, [{"H": 1, "S": s, "T": t} for s, t in ((1, 70), (99, 33), (70001, 70003))], ("aligned",))
+    assert ptx_of(text).count("div.u64") < 8

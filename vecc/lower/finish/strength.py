@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.arithmetic import is_formula
-from vecc.ir.build import add, binary, cast, ceildiv, eq, floordiv, le, maximum, minimum, mul, select, sub
-from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, make
+from vecc.ir.build import add, binary, cast, ceildiv, eq, floordiv, le, maximum, minimum, mod, mul, select, sub
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make
 from vecc.ir.stmt import Block
-from vecc.ir.types import I64, U32, U64
+from vecc.ir.types import I32, I64, U32, U64
 from vecc.lower.context import Context
 from vecc.lower.equal_forms import with_equal_forms
 
@@ -25,7 +25,8 @@ def reduce_strength(block: Block, context: Context) -> Block:
             if node.op not in _DIVISIONS or not node.type.is_int:
                 return None
             has_slow_division = not context.target.has_vector_registers
-            return (_by_reciprocal(node, args, known) if has_slow_division else None) or _division(node, args, known)
+            quick = has_slow_division and (_by_reciprocal(node, args, known) or _from_first_lane(node, known))
+            return quick or _division(node, args, known)
 
         return with_equal_forms(block, cheaper, known, {})
 
@@ -50,6 +51,24 @@ def _by_reciprocal(node: Expr, args: tuple[Expr, ...], known: Knowledge) -> Expr
         return cast(minimum(rest, sub(rest, word)), node.type)  # If it is already below, the difference wraps.
     exact = sub(cast(add(quotient, cast(le(word, rest), U32)), I64), turns)
     return cast(exact if least else select(eq(args[1], 0), 0, exact), node.type)
+
+
+def _from_first_lane(node: Expr, known: Knowledge) -> Expr | None:
+    """The lanes of `x * W // N` need 64 bits. They share one such division, and the launcher divides their steps."""
+    dividend, divisor = known.poly(node.args[0]), node.args[1]
+    if node.type is not I64 or node.level >= DATA_LEVEL or divisor.level != LAUNCH_LEVEL or known.range(divisor)[0] < 1:
+        return None
+    first, step = dividend.partition(lambda atoms, _: atoms[0].level > LAUNCH_LEVEL)
+    if not step.terms or not all(known.fits(part) and known.poly_range(part)[0] >= 0 for part in (first, step)):
+        return None
+    if not known.fits(dividend) or known.range(divisor)[1] > I32.max:
+        return None
+    shared = make(Op.UDIV, U64, (cast(first.expr(), U64), cast(divisor, U64)))
+    own, word = cast(mod(step.expr(), divisor), U32), cast(divisor, U32)
+    rest = add(sub(cast(first.expr(), U32), mul(cast(shared, U32), word)), own)
+    if node.op is Op.MOD:
+        return cast(minimum(rest, sub(rest, word)), I64)
+    return add(add(cast(shared, I64), floordiv(step.expr(), divisor)), cast(le(word, rest), I64))
 
 
 def _division(node: Expr, args: tuple[Expr, ...], known: Knowledge) -> Expr | None:

@@ -42,7 +42,9 @@ def _outweighs_loads(storage: Storage, accesses: Sequence[Load | Store]) -> bool
     loads = [each for each in main if isinstance(each, Load) and each.offset_bytes.level < DATA_LEVEL]
     pixel_bytes = sum(each.type.bytes * (channel_count(each.shape) or 1) for each in {load.storage for load in loads})
     stored_bytes = sum(each.value.type.bytes for each in main if isinstance(each, Store))
-    return pixel_bytes < 3 * storage.type.bytes or sum(each.variable.type.bytes for each in loads) < 0.8 * stored_bytes
+    # A gather's scalars may well be the same elements again, as when it enlarges an image.
+    wide_bytes = sum(each.variable.type.bytes for each in loads if each.variable.type.lanes > 1)
+    return pixel_bytes < 3 * storage.type.bytes or wide_bytes < 0.8 * stored_bytes
 
 
 def _in_block(block: Block, chosen: set[Storage]) -> Block:
