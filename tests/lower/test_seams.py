@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import built, check_everywhere, widths
+from tests.support import built, check_everywhere, profile_of, widths
 
 PARTS = "a: In[u8, H, S]\nb: In[u8, H, T]\nout: Out[u8, H, S + T]\n"
 HALVES = "a: In[f16, H, 2 * S]\nb: In[f16, H, S]\nout: Out[f16, H, 2 * S]\n"
@@ -16,6 +16,8 @@ PROGRAMS = {
     "halves": HALVES + "out[y, x] = (a[y, x + S] if x < S else -a[y, x - S]) * b[y, x % S]",
     "a chosen index": HALVES + "out[y, x] = a[y, x + S if x < S else x - S]",
     "a roll": SAME + "out[y, x] = a[y, (x + T) % S]",
+    "a roll through a wrapper": SAME + "out[y, x] = wrap_edges(a)[y, x + T]",
+    "padding through a wrapper": PARTS.replace("S + T", "S + 2 * T") + "out[y, x] = constant_edges(a, 9)[y, x - T]",
     "a repeated row": SAME + "out[y, x] = a[y, x] + b[y, x % T] + b[y, min(x // T, T - 1)]",
     "swapped pairs": HALVES + "out[y, x] = a[y, x ^ 1] if (x + 1) & 1 == 0 else a[y, x & -2]",
 }
@@ -64,3 +66,14 @@ def test_pixels_fused_with_their_channels_are_one_row(tail, channels):
     assert widths(build, "out", "store") == [16]
     assert len(widths(build, "a", "load")) == 4
     check_everywhere(program, [{"H": 3, "W": width} for width in (1, 6, 47)])
+
+
+def test_a_letterbox_has_vectors_in_its_margins_too():
+    program = "a: In[u8, H, S, 3]\nout: Out[u8, H, T, 3]\np: i32\nout[y, x, c] = constant_edges(a, 114)[y, x - p, c]\n"
+    check_everywhere(program, [{"H": 2, "S": 70, "T": 150, "p": p} for p in (-80, -3, 0, 37, 149)], ("aligned", "odd"))
+    assert profile_of(program, {"H": 8, "S": 256, "T": 1024, "p": 400}).global_stores == 8 * 1024 * 3 // 16
+
+
+def test_an_index_from_a_float_is_no_edge():
+    program = "a: In[f32, S]\nout: Out[f32, S]\nout[x] = constant_edges(a, 0)[i32(f32(x) * 0.9)]\n"
+    assert profile_of(program, {"S": 1 << 20}).global_stores <= 1 << 18

@@ -51,7 +51,7 @@ _DEEPEST_PREDICATE = 32
 _FAR = 64
 """A constant limit on an index is taken for the far edge of an array if it is at least this."""
 _MOST_MASKED = 3
-_NEAR_END = 16
+NEAR_END = 16
 """An edge has a thread for each element, which is cheap only for so few."""
 
 
@@ -123,6 +123,8 @@ class Lanes:
     def worst(self, condition: Expr) -> Poly | None:
         """The least value over the whole block of the polynomial that is 0 or more where the condition holds."""
         poly = as_inequality(condition, self.known) if condition.level < DATA_LEVEL else None
+        if poly and any(node.type.is_float and self.box.varies(node) for node in walk(poly.atoms())):
+            return None  # Only its type bounds such an index, and no row is that long.
         worst = poly and self.box.interval_of_poly(without_quotient(poly, self.known)).low
         return worst if worst and self.known.greatest(worst) >= 0 and self.known.fits(worst) else None
 
@@ -261,7 +263,9 @@ class _InteriorSearch(Lanes):
             return True
         is_shifted_start = all(step > 0 for atoms, step in worst.terms if atoms[0].level > LAUNCH_LEVEL)
         late, _ = worst.partition(lambda atoms, _: atoms[0].level > LAUNCH_LEVEL)
-        return self.in_row.least(late.shifted(worst.constant) if is_shifted_start else worst) > -_NEAR_END
+        # The loop of a filter with a run-time radius has no seam, and a radius is seldom long.
+        is_radius = is_shifted_start and any(self.box.varies(v) and v not in self.counts for v in variables(condition))
+        return self.in_row.least(late.shifted(worst.constant) if is_radius else worst) > -NEAR_END
 
     def _require(self, condition: Expr, into: list[Poly]) -> bool:
         """Note that all lanes must meet the condition, if that can be tested outside the block."""

@@ -14,16 +14,48 @@ from math import gcd
 from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
-from vecc.analysis.index.simplify import as_inequality, nonnegative, simplify
+from vecc.analysis.index.simplify import as_inequality, nonnegative, simplify, without_quotient
 from vecc.ir.access import Blocker
 from vecc.ir.build import add, all_of, any_of, conjuncts, eq, le, lt, mod, mul, negate, refold, select
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, Role, rewrite, variables, walk
-from vecc.ir.stmt import Block, If, Marked, Write, all_operands, map_all_operands, statements
+from vecc.ir.stmt import Block, If, Marked, Write, all_operands, map_all_operands, statements, substitute_in
 from vecc.ir.types import I64
-from vecc.lower.edges.interior import Lanes, realigning_margins
+from vecc.lower.edges.interior import NEAR_END, Lanes, realigning_margins
 from vecc.lower.grid.indices import involves_other_threads
 
 AT_SEAM = Blocker("masked", "this path takes the vectors in which the reads change, and those beside such a change")
+
+
+def with_wide_edges_as_seams(block: Block, known: Knowledge) -> Block:
+    """An edge wrapper that pads, crops or rolls by a run-time amount may leave much of a row past its edge.
+
+    Such a test loses its `likely`, which would make all of that scalars. A stencil has many, and they are near the end.
+    """
+    nodes = walk(all_operands(block))
+    hints = [node for node in nodes if node.op is Op.LIKELY and node.level < DATA_LEVEL]
+    lanes = Lanes(block, known) if hints else None
+    hints = [hint for hint in hints if lanes and lanes.varies(hint)]
+    if lanes is None or len(hints) > 2 or lanes.has_windows:
+        return block
+    plain: dict[Expr, Expr] = {}
+    for hint in hints:
+        parts = [part for part in conjuncts(hint) if lanes.varies(part)]
+        is_outside_loops = all(v in lanes.counts or not lanes.box.varies(v) for v in variables(*parts))
+        if not is_outside_loops or all(not poly or known.least(poly) > -NEAR_END for poly in map(lanes.worst, parts)):
+            continue
+        indices = [node for node in nodes if node.op is Op.SELECT and node.args[0] is hint and node.level < DATA_LEVEL]
+        plain |= (
+            {each: remainder for each in indices if (remainder := _as_remainder(each, lanes.known))}
+            if indices
+            else {hint: hint.args[0]}
+        )
+    return substitute_in(block, plain) if plain else block
+
+
+def _as_remainder(index: Expr, known: Knowledge) -> Expr | None:
+    """`x % W`, if that is what both sides of the choice come to, as those of `wrap_edges` do."""
+    inside, moved = assuming(known, [index.args[0]]), simplify(index.args[2], known)
+    return moved if moved.op is Op.MOD and simplify(moved, inside) is simplify(index.args[1], inside) else None
 
 
 class Seams:
@@ -69,7 +101,8 @@ class Seams:
     def _inequality(self, node: Expr) -> tuple[Poly, int] | None:
         if node.op not in (Op.LT, Op.LE) or node.level >= DATA_LEVEL or not self._lanes.varies(node):
             return None
-        found = self._along_lanes(as_inequality(simplify(node, self._known), self._known))
+        poly = as_inequality(simplify(node, self._known), self._known)
+        found = self._along_lanes(poly and without_quotient(poly, self._known))
         return found if found and found[1] else None
 
     def _moving_dividend(self, node: Expr) -> Poly | None:

@@ -25,7 +25,7 @@ from vecc.ir.types import I64
 from vecc.lower.context import Context
 from vecc.lower.edges.interior import find_interior, solve_for, tightest
 from vecc.lower.edges.partition import as_scalars, divisibility_fact
-from vecc.lower.edges.seams import Seams
+from vecc.lower.edges.seams import Seams, with_wide_edges_as_seams
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of
 from vecc.lower.windows.marks import has_windows
@@ -67,6 +67,7 @@ def spread(vectors: Vectors, peels: bool, known: Knowledge, context: Context) ->
 
     past_vector = add(add(shift, mul(vectors.lanes, vectors.number)), vectors.lanes)
     whole = known.poly(simplify(sub(vectors.extent, past_vector), known))
+    interior = with_wide_edges_as_seams(interior, assuming(known, [nonnegative(whole, known)]))
     limits = _limits(interior, vectors.number, whole, shift, known, context)
     seams = Seams(interior, vectors.lane, assuming(known, [nonnegative(limit, known) for limit in limits]))
     if round_sizes := seams.between_vectors() if context.may_decline else []:
