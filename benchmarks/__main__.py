@@ -54,9 +54,10 @@ def _timings() -> None:
 
 
 def _cpu() -> None:
-    """In a process of its own, which keeps to one core from the start."""
-    if subprocess.run([sys.executable, "-m", "benchmarks.races"], cwd=ROOT).returncode:
-        sys.exit(1)
+    """In processes of their own, which keep to one core from the start."""
+    for module in ("benchmarks.races", "benchmarks.ranks"):
+        if subprocess.run([sys.executable, "-m", module], cwd=ROOT).returncode:
+            sys.exit(1)
 
 
 _SECTIONS: dict[str, Callable[[], None]] = {"estimates": _estimates, "timings": _timings, "cpu": _cpu}

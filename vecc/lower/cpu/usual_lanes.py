@@ -36,6 +36,8 @@ from vecc.lower.context import Context
 from vecc.lower.edges.interior import LANE_KINDS, tightest
 
 _MOST_TESTS = 12
+_PERMUTED_BYTES = 64
+"""Only the widest registers have permutes of bytes."""
 _LONGEST_READ_BYTES = 64
 
 
@@ -46,7 +48,8 @@ def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
     if not all(isinstance(s, Together | Write | Marked) or (isinstance(s, For) and s.variable in lanes) for s in stmts):
         return body
     reads = _gathers(body)
-    if all(_stays_in_row(read, stmts) for read in reads):
+    has_permutes = context.target.vector_bytes == _PERMUTED_BYTES
+    if not reads or (has_permutes and all(_stays_in_row(read, stmts) for read in reads)):
         return body
     edges = _Edges(known, {stmt.site.storage for stmt in stmts if isinstance(stmt, Write)})
     for read in reads:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from vecc.analysis.stages.dependence import running_reads
 from vecc.cost.processors import Processor
-from vecc.ir.expr import DATA_LEVEL, Expr, Op, walk
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, walk
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.stmt import LoopKind
@@ -28,7 +28,7 @@ _LOOP_START_CYCLES = 6
 _LANE_CYCLES = 1
 """To load or store one lane on its own."""
 _LATENCY_CYCLES = 3
-_THROUGH_MEMORY_CYCLES = 5
+_THROUGH_MEMORY_CYCLES, _GATHER_CYCLES = 5, 25
 _SPARE_REGISTERS = 4
 _PERMUTE_INSTRUCTIONS = 5
 _INDEX_INSTRUCTIONS = 4
@@ -182,11 +182,18 @@ def _moved_by(motions: Iterable[Motion]) -> set[Expr]:
 
 @cache_of_nodes
 def _chain_cycles(roots: tuple[Expr, ...], sources: tuple[Expr, ...]) -> float:
-    """The longest chain of operations on data, or the longest that starts at one of `sources`."""
+    """The longest chain of operations on data or floats, or the longest that starts at one of `sources`."""
     ready: dict[Expr, float] = dict.fromkeys(sources, 0)
-    for node in walk(roots, lambda node: node.level < DATA_LEVEL or node in sources or node.op is Op.REDUCTION):
-        if (waits := [ready[arg] for arg in node.args if arg in ready]) or not sources:
-            steps = {Op.MATH: 12, Op.DIV: 4, Op.SQRT: 5, Op.CAST: node.type.is_float}.get(node.op, 1)
-            is_slow = (node.type.is_float and node.op not in (Op.ADD, Op.SUB)) or node.op in (Op.MUL, Op.REF)
-            ready[node] = max(waits, default=0) + steps * (_LATENCY_CYCLES if is_slow else 2)
+    for node in walk(roots, lambda node: node.level <= LAUNCH_LEVEL or node in sources or node.op is Op.REDUCTION):
+        waits = [ready[arg] for arg in node.args if arg in ready]
+        if waits or (not sources and (node.op is Op.REF or node.type.is_float)):
+            ready[node] = max(waits, default=0) + _latency_cycles(node, waits_for_index=bool(waits))
     return max(ready.values(), default=0)
+
+
+def _latency_cycles(node: Expr, waits_for_index: bool) -> float:
+    if node.op is Op.REF:
+        return _GATHER_CYCLES if waits_for_index else _LATENCY_CYCLES
+    steps = {Op.MATH: 12, Op.DIV: 4, Op.SQRT: 5, Op.CAST: node.type.is_float}.get(node.op, 1)
+    is_slow = node.op is Op.MUL or (node.type.is_float and node.op not in (Op.ADD, Op.SUB))
+    return steps * (_LATENCY_CYCLES if is_slow else 2)

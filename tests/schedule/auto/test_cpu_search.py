@@ -1,0 +1,61 @@
+"""The CPU's candidates: what the predictor prefers by a wide margin, and that each gives the reference's result."""
+
+import pytest
+from msgspec.structs import replace
+
+import vecc
+from tests.lower.cpu.programs import AVX2
+from tests.support import assert_agrees
+from vecc.driver import compile_source
+from vecc.sources import TextSource
+from vecc.targets import Options, find_target
+
+PROGRAMS = {
+    "planes": "a: In[i32, 6, H, W]\nout: Out[i32, 6, H, W]\nt[y, x] = sum(a[k, y, x] for k in range(6))\n"
+    "out[q, y, x] = a[q, y, x] * i32(t[y, x]) // 3",
+    "product": "a: In[i32, H, S]\nb: In[i32, S, W]\nout: Out[i32, H, W]\n"
+    "out[y, x] = i32(sum(a[y, k] * b[k, x] for k in range(S)))",
+    "groups": "a: In[i16, H, 40]\nout: Out[i64, 8]\nout[g] = sum(a[y, 5 * g + k] for y in range(H) for k in range(5))",
+    "rows by index": "a: In[i32, S, H, W]\nat: In[i32, S]\nout: InOut[i32, 9, H, W]\n"
+    "for t in range(S):\n    out[at[t] % 9, y, x] = a[t, y, x]",
+    "last value": "a: In[i32, H, W]\nout: Out[i32, H]\nout[y] = 1\n"
+    "for k in range(W):\n    out[y] = out[y] * out[y] + a[y, k]",
+    "nearest": "a: In[i16, W]\nb: In[i16, S]\nout: Out[i64, W]\nout[x] = argmin(a[x] ^ b[k] for k in range(S))",
+}
+LARGE = (("H", 4096), ("W", 512), ("S", 256))
+
+
+def _chosen(name, target=AVX2.target, sizes=LARGE):
+    return compile_source(PROGRAMS[name], "test.vp", Options(target, sizes=sizes)).schedule_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "directive"),
+    [
+        ("planes", "unroll(q)"),
+        ("product", "unroll(y_copy)"),
+        ("groups", "partials(k)"),
+        ("last value", "vectorize(y, 8)"),
+        ("nearest", "vectorize(x_lane)"),
+    ],
+)
+def test_shared_work_is_done_once(name, directive):
+    assert directive in _chosen(name)
+
+
+def test_a_few_costly_points_are_still_shared_among_the_cores():
+    sizes = (("W", 2048), ("S", 4096))
+    assert "split(x, x_chunk, x, 256)" in _chosen("nearest", sizes=sizes)
+    assert "split(x, x_chunk, x, 512)" in _chosen("nearest", replace(AVX2.target, cores=1), sizes)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_kind_of_candidate_is_right_far_from_its_sizes(name):
+    options = Options(replace(find_target("cpu"), cores=4), sizes=LARGE)
+    rankings = compile_source(PROGRAMS[name], "test.vp", options).rankings
+    # Of the options that differ only in their numbers, one is enough.
+    kinds = {(q, "".join(c for c in label if not c.isdigit())): (q, label) for q in rankings for label in rankings[q]}
+    for pick in kinds.values():
+        pipeline = vecc.Pipeline(TextSource("test.vp", PROGRAMS[name]), replace(options, picks=(pick,)), "cpu")
+        for height, width, steps in ((1, 1, 1), (19, 133, 7)):
+            assert_agrees(pipeline, {"H": height, "W": width, "S": steps}, "odd", device="cpu")
