@@ -18,8 +18,8 @@ _MOST_OPERATIONS, _MOST_FOR_ROWS = 8000, 3500
 """In a thread's straight-line code, which bounds its registers. More rows save less than more lanes."""
 _MOST_EVALUATIONS = 24_000
 """Lowering goes through the stage once for each lane and row, so this bounds the time that it takes."""
-_MOST_GATHERED = 64
-"""Each takes a register, and its address two more."""
+_MOST_HELD = 64
+"""Values that a thread gathers, or keeps while a loop runs. Their addresses and results need registers too."""
 _HEAVY_OPERATIONS, _LIGHT_OPERATIONS = 1000, 100
 _FEW_THREADS = 1 << 16
 """Too few to fill a GPU."""
@@ -50,7 +50,7 @@ def fits(axes: PointAxes, tile: dict[Expr, int], has_copies: bool = False) -> bo
     taps = max((unrolled_trips(node) or 16 for node in axes.nodes if node.op is Op.REDUCTION), default=1)
     if copies * taps > MAX_LANES or copies * len(axes.nodes) > _MOST_EVALUATIONS:
         return False
-    if copies > axes.channels and _gathered(axes, tile) > _MOST_GATHERED:
+    if copies > axes.channels and max(_gathered(axes, tile), _held_words(axes, tile)) > _MOST_HELD:
         return False
     return axes.operations(tile) <= (_MOST_FOR_ROWS if has_copies else _MOST_OPERATIONS)
 
@@ -60,6 +60,12 @@ def _gathered(axes: PointAxes, tile: dict[Expr, int]) -> float:
     reads = [each for each in axes.gathers if not all(motion.is_plain for motion in each.motions)]
     moving = [count for variable, count in tile.items() if any(moves_with(each, variable) for each in reads)]
     return axes.elements_read(reads, {}) * prod(moving)
+
+
+def _held_words(axes: PointAxes, tile: dict[Expr, int]) -> float:
+    """What is read outside a generator, and so is kept through all its terms."""
+    reads = [each for each in axes.body.accesses if not each.is_write] if axes.body.inner else []
+    return sum(axes.elements_read([each], tile) * each.type.bytes for each in reads) / WORD_BYTES
 
 
 def _wholes(axes: PointAxes) -> list[tuple[Expr, ...]]:
