@@ -20,6 +20,8 @@ TOLERANCES = {"bench/row_sum": 1e-4, "apps/softmax": 1e-2, "apps/layer_norm": 4e
 
 ENDS = {
     "in place": "a: InOut[i16, H, W]\na[y, x] = 3 * a[y, x] + i16(x)",
+    "in place, with edges": "a: InOut[i32, H, W]\nb: In[i32, H, W]\n"
+    "a[y, x] += clamp_edges(b)[y, x - 3] * constant_edges(b, 2)[y, x + 5]",
     "sum": "a: In[i32, H, W]\nout: Out[i32, H]\nout[y] = i32(sum(a[y, k] * i32(k) for k in range(W)))",
     "position": "a: In[f32, H, W]\nout: Out[i64, H]\nout[y] = argmax(a[y, k] for k in range(W))",
     "channels": "a: In[u8, H, W, 3]\nout: Out[i64, H, 3]\nout[y, c] = sum(a[y, k, c] for k in range(W))",

@@ -101,6 +101,6 @@ def test_a_row_is_still_loaded_once_for_all_its_sums():
 def test_the_end_of_a_row_is_a_short_loop_that_carries_one_lane():
     options = Options(cpu_target("haswell", 32))
     aligned = compile_source(ROWS, "rows.vp", options).dump("trips").split("# o, strided")[0]
-    _, _, row_end = aligned.split("serial strip")
-    assert "at most 31 trips" in row_end
+    *_, row_end = aligned.split("serial strip")
+    assert "at most 7 trips" in row_end
     assert row_end.count("add_error") == 1

@@ -5,13 +5,16 @@ The last of them overlaps what is already done, and each of its lanes there stor
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.period import period
-from vecc.ir.build import add, ceildiv, clamp, le, minimum, mul, select, sub
-from vecc.ir.expr import DATA_LEVEL, ONE, ZERO, Expr, const
-from vecc.ir.stmt import Allocate, Block, For, Let, Marked, Write, all_operands, map_blocks, statements, substitute_in
+from vecc.ir.build import le, select
+from vecc.ir.expr import DATA_LEVEL, Expr, const
+from vecc.ir.stmt import Allocate, Block, For, Write, all_operands, map_blocks, statements
+from vecc.ir.types import U32
 from vecc.lower.context import Context
 from vecc.lower.edges.spread import Vectors
 from vecc.lower.nests.regions import map_writes
@@ -19,35 +22,23 @@ from vecc.lower.storage import read
 
 _LEAST_LANES = 8
 _SHORT_VECTORS = 4
-"""In one whole vector."""
+"""In one whole vector, unless that would leave them less than a register of words."""
 
 
-def short_lanes(vectors: Vectors, known: Knowledge) -> int:
-    """How many lanes they have. It is 0 unless each lane has elements of its own, which it always stores."""
-    lanes = max(vectors.lanes // _SHORT_VECTORS, _LEAST_LANES)
-    if lanes > vectors.lanes or period(all_operands(vectors.body), vectors.shift) > 1:
-        return 0
-    if (
-        known.congruence(known.poly(vectors.extent)).divisor % vectors.lanes == 0
-        or known.range(vectors.extent)[1] < lanes
-    ):
-        return 0
-    inside = list(statements(vectors.body))
-    # A lane that runs again sees the new values, which must not decide how long it runs.
-    if any(isinstance(stmt, For) and max(stmt.start.level, stmt.stop.level) >= DATA_LEVEL for stmt in inside):
-        return 0
-
-    def is_own(index: Expr) -> bool:
-        poly = known.poly(index)
-        return bool(poly.coefficient(vectors.lane)) and poly.level < DATA_LEVEL
-
-    return lanes if all(not w.combine and any(map(is_own, w.indices)) for w in outer_writes(vectors.body)) else 0
+class ShortVectors(NamedTuple):
+    vectors: Vectors
+    repeated: Expr
+    """The variable that says how many of a vector's first lanes are already done."""
 
 
-def cover_row_end(vectors: Vectors, lanes: int, done: Expr, known: Knowledge, context: Context) -> For:
-    """The elements from `done` on, unless the whole row is shorter than `lanes`."""
-    trip, position, repeated = map(context.fresh, ("end", "position", "repeated"))
-    extent, outer = vectors.extent, {write.site.storage for write in outer_writes(vectors.body)}
+def short_vectors(vectors: Vectors, known: Knowledge, context: Context) -> ShortVectors | None:
+    """None unless each lane has elements of its own, which it can store again."""
+    lanes = min(max(vectors.lanes // _SHORT_VECTORS, context.target.vector_bytes // U32.bytes), vectors.lanes)
+    if vectors.lanes < _LEAST_LANES or known.range(vectors.extent)[1] < lanes or not _can_mask(vectors, known):
+        return None
+    if known.congruence(known.poly(vectors.extent)).divisor % vectors.lanes == 0:
+        return None
+    repeated, outer = context.fresh("repeated"), {write.site.storage for write in outer_writes(vectors.body)}
 
     def masked(write: Write) -> Write:
         if write.site.storage not in outer:
@@ -56,15 +47,20 @@ def cover_row_end(vectors: Vectors, lanes: int, done: Expr, known: Knowledge, co
         return replace(write, value=select(le(repeated, vectors.lane), write.value, old))
 
     body = map_writes(_with_lanes(vectors.body, vectors.lane, lanes), masked)
-    body = substitute_in(body, {vectors.number: ZERO, vectors.shift: position})
-    first, last = add(done, mul(lanes, trip)), sub(extent, lanes)
-    names = (
-        Let(position, clamp(minimum(first, last), 0, known.range(extent)[1] - lanes)),
-        Let(repeated, clamp(sub(first, position), 0, lanes - 1)),
-    )
-    trips = select(le(lanes, extent), ceildiv(sub(extent, done), lanes), 0)
-    marked = Marked("edge", (), body, (le(position, last),))
-    return For(trip, ZERO, minimum(trips, -(-vectors.lanes // lanes)), ONE, (*names, marked))
+    return ShortVectors(replace(vectors, body=body, lanes=lanes), repeated)
+
+
+def _can_mask(vectors: Vectors, known: Knowledge) -> bool:
+    def is_own(index: Expr) -> bool:
+        poly = known.poly(index)
+        return bool(poly.coefficient(vectors.lane)) and poly.level < DATA_LEVEL
+
+    # A lane that runs again sees the new values, which must not decide how long it runs.
+    loops = [stmt for stmt in statements(vectors.body) if isinstance(stmt, For)]
+    if any(max(loop.start.level, loop.stop.level) >= DATA_LEVEL for loop in loops):
+        return False
+    has_own = all(not write.combine and any(map(is_own, write.indices)) for write in outer_writes(vectors.body))
+    return has_own and period(all_operands(vectors.body), vectors.shift) == 1
 
 
 def outer_writes(body: Block) -> list[Write]:

@@ -7,6 +7,7 @@ edge are then scalars, however short the row or tile.
 from __future__ import annotations
 
 from math import gcd
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,11 +16,12 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.period import period
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import as_inequality, nonnegative, simplify
-from vecc.ir.build import add, ceildiv, clamp, conjuncts, le, lt, maximum, minimum, mul, select, sub
+from vecc.ir.access import Path
+from vecc.ir.build import add, ceildiv, clamp, conjuncts, floordiv, le, lt, maximum, minimum, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, ONE, ZERO, Expr, Op, variables, walk
 from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Stmt, all_operands, substitute_in
 from vecc.lower.context import Context
-from vecc.lower.cpu.row_ends import cover_row_end, outer_writes, short_lanes
+from vecc.lower.cpu.row_ends import ShortVectors, outer_writes, short_vectors
 from vecc.lower.cpu.usual_lanes import with_usual_case
 from vecc.lower.edges.interior import Lanes, find_interior, solve_for, tightest, without_term
 from vecc.lower.edges.partition import as_scalars
@@ -28,54 +30,100 @@ from vecc.lower.edges.spread import Vectors, edge_of
 from vecc.lower.storage import position_in_row
 
 
+class _Span(NamedTuple):
+    """Where a row's vectors may start: at element `step * counter`, for a counter from `lowest` to `highest`."""
+
+    body: Block
+    """Of the vector at the counter, with what holds there."""
+    lowest: Expr
+    highest: Expr
+    most: int
+    """That the counter can be."""
+    only_row_end: bool
+    """No edge limits them."""
+
+
 def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
     """The loops of a row: one over its vectors, and one over the elements before and after them.
 
-    A vector starts at element `step * counter`. The step is the vector's length if vectors cannot overlap. Otherwise it
-    is as small as it can be with each `x % n` in the body still a constant, so that the last vector ends near the row's
-    end.
+    The step between two places where a vector may start is its length if vectors cannot overlap. Otherwise it is as
+    small as it can be with each `x % n` in the body still a constant, so that the last vector ends near the row's end.
     """
-    lanes, counter, extent = vectors.lanes, vectors.number, vectors.extent
-    overlaps = _can_repeat(vectors.body)
-    step = gcd(lanes, period(all_operands(vectors.body), vectors.shift)) if overlaps else lanes
-    longest = max(known.range(extent)[1], 1)
-    known = known.copy()
-    most = max(longest - lanes, 0) // step
+    lanes, overlaps = vectors.lanes, _can_repeat(vectors.body)
+    short = None if overlaps else short_vectors(vectors, known, context)
+    step = gcd(lanes, period(all_operands(vectors.body), vectors.shift)) if overlaps or short else lanes
+    span = _span(vectors, step, "main", known, context)
+
+    first, last, trips, covered, trip = map(context.fresh, ("first", "last", "vectors", "covered", "vector"))
+    stride, has_vectors = lanes // step, le(first, span.highest)
+    more = (floordiv if short else ceildiv)(sub(last, first), stride)
+    length = mul(lanes, trips) if short else select(has_vectors, add(mul(step, sub(last, first)), lanes), 0)
+    position = Let(vectors.number, minimum(add(first, mul(stride, trip)), last))
+    # The clamps to constants change no value. They show the region analysis how far a tile's reads can reach.
+    block: Block = (
+        Let(first, maximum(span.lowest, 0)),
+        Let(last, clamp(span.highest, 0, span.most)),
+        Let(trips, select(has_vectors, add(more, 1), 0)),
+        Let(covered, length),
+        For(trip, ZERO, trips, ONE, (position, *span.body)),
+    )
+    most_scalars = lanes - 1
+    if short and (end := _span(short.vectors, 1, "edge", known, context)).lowest is span.lowest:
+        more_code, covered = _short_loop(short, end, first, covered, lanes, context)
+        block, most_scalars = (*block, *more_code), short.vectors.lanes - 1 if end.only_row_end else most_scalars
+    edges = _scalars(vectors, mul(step, first), covered, known, context)
+    return *block, replace(edges, most_trips=most_scalars) if span.only_row_end else edges
+
+
+def _span(vectors: Vectors, step: int, path: Path, known: Knowledge, context: Context) -> _Span:
+    lanes, counter, known = vectors.lanes, vectors.number, known.copy()
+    most = max(known.range(vectors.extent)[1] - lanes, 0) // step
     known.ranges[counter] = (0, most)
     interior = substitute_in(vectors.body, {counter: ZERO, vectors.shift: mul(step, counter)})
-
     found = find_interior(interior, known, whole=_inside_stored_row(interior, known), any_offset=True)
-    whole = known.poly(simplify(sub(extent, add(mul(step, counter), lanes)), known))
+    whole = known.poly(simplify(sub(vectors.extent, add(mul(step, counter), lanes)), known))
     inequalities = [whole, *found.tails, *found.edges, *found.masks, *found.clamps]
     limits = tightest([inequality for inequality in inequalities if _is_linear_in(counter, inequality)])
     lowest, highest = (simplify(end, known) for end in solve_for(counter, limits))
-
-    first, last, trips, covered = map(context.fresh, ("first", "last", "vectors", "covered"))
-    trip, edge_number, element = map(context.fresh, ("vector", "edge", "element"))
-    stride, has_vectors = lanes // step, le(first, highest)
     facts = (le(0, counter), le(counter, most), *(nonnegative(limit, known) for limit in limits))
-    position = Let(counter, minimum(add(first, mul(stride, trip)), last))
     interior = _with_seams(interior, vectors.lane, assuming(known, facts))
-    # The clamps to constants change no value. They show the region analysis how far a tile's reads can reach.
-    in_vectors = (
-        Let(first, maximum(lowest, 0)),
-        Let(last, clamp(highest, 0, most)),
-        Let(trips, select(has_vectors, add(ceildiv(sub(last, first), stride), 1), 0)),
-        Let(covered, select(has_vectors, add(mul(step, sub(last, first)), lanes), 0)),
-        For(trip, ZERO, trips, ONE, (position, Marked("main", (), with_usual_case(interior, known, context), facts))),
-    )
-    edge = edge_of(vectors, element, ())
-    if limits == [whole] and not overlaps and (short := short_lanes(vectors, known)):
-        too_short = For(element, ZERO, select(lt(extent, short), extent, 0), ONE, (edge,), most_trips=short - 1)
-        return *in_vectors, cover_row_end(vectors, short, covered, known, context), too_short
+    interior = with_usual_case(interior, known, context) if path == "main" else interior
+    return _Span((Marked(path, (), interior, facts),), lowest, highest, most, limits == [whole])
 
+
+def _short_loop(
+    short: ShortVectors, span: _Span, first: Expr, covered: Expr, whole_lanes: int, context: Context
+) -> tuple[Block, Expr]:
+    """Short vectors from where the whole ones stop, and how many elements from `first` on are then covered."""
+    lanes, counter = short.vectors.lanes, short.vectors.number
+    last, reach, trip = map(context.fresh, ("last", "covered", "end"))
+    start = add(add(first, covered), mul(lanes, trip))
+    names = Let(counter, clamp(start, 0, last)), Let(short.repeated, clamp(sub(start, counter), 0, lanes - 1))
+    trips = ceildiv(sub(reach, covered), lanes)
+    return (
+        Let(last, clamp(span.highest, 0, span.most)),
+        Let(reach, maximum(select(le(first, span.highest), add(sub(last, first), lanes), 0), covered)),
+        For(
+            trip,
+            ZERO,
+            trips,
+            ONE,
+            (*names, *span.body),
+            most_trips=-(-whole_lanes // lanes) if span.only_row_end else 2**64,
+        ),
+    ), reach
+
+
+def _scalars(vectors: Vectors, first: Expr, covered: Expr, known: Knowledge, context: Context) -> For:
+    """The elements outside the `covered` ones from `first` on."""
+    number, element, extent = context.fresh("edge"), context.fresh("element"), vectors.extent
+    edge = edge_of(vectors, element, ())
     start, stop = _guarded_range(edge, element, extent, known)
-    before = maximum(sub(minimum(mul(step, first), stop), start), 0)
-    after = maximum(add(mul(step, first), covered), start)
-    outside = add(edge_number, select(lt(edge_number, before), start, sub(after, before)))
+    before = maximum(sub(minimum(first, stop), start), 0)
+    after = maximum(add(first, covered), start)
+    outside = add(number, select(lt(number, before), start, sub(after, before)))
     count = sub(extent, covered) if (start, stop) == (ZERO, extent) else add(before, maximum(sub(stop, after), 0))
-    edges = For(edge_number, ZERO, count, ONE, (Let(element, clamp(outside, 0, longest - 1)), edge))
-    return *in_vectors, replace(edges, most_trips=lanes - 1) if limits == [whole] else edges
+    return For(number, ZERO, count, ONE, (Let(element, clamp(outside, 0, max(known.range(extent)[1], 1) - 1)), edge))
 
 
 def _inside_stored_row(interior: Block, known: Knowledge) -> Poly | None:

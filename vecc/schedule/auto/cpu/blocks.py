@@ -19,6 +19,7 @@ from vecc.schedule.auto.choice import ChosenLoops, part_of
 from vecc.schedule.auto.common import ROW_CHUNK
 from vecc.schedule.auto.cpu.roles import ParallelLoops
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.merges import possible_merges
 
 Name = Expr | str
 Placement = Literal["inside", "around each row", "around all rows"]
@@ -133,21 +134,20 @@ class BlockLoops(Struct):
 
     def _chunk(self) -> int | None:
         """How much of a long row one block takes. None where each chunk would repeat a reduction of its whole row."""
-        reductions = outermost_reductions(self.stage.expressions())
+        body, blocks = self.situation.features.body(self.stage), _BLOCKS_PER_CORE * self.situation.target.cores
+        typical, reductions = (
+            dict(zip(body.variables, body.extents, strict=True)),
+            outermost_reductions(self.stage.expressions()),
+        )
+        rows, length = prod(typical[each] for each in self.loops.outer), typical[self.x]
         chunk = _SCAN_BYTES // self.stage.array.types[0].bytes if self._loops_around() or reductions else ROW_CHUNK
-        chunk = min(chunk, self._chunk_for_cores())
+        if self.situation.target.cores > 1 and (reductions or self.stage.loops):
+            # A few short rows may then be much work.
+            chunk = min(chunk, max(1 << (rows * length // blocks).bit_length() >> 1, _SHORTEST_CHUNK))
+        # Without chunks, the ends of a row's vectors are worked out once for all rows.
+        are_rows_enough = length <= chunk and rows >= blocks and not possible_merges(self.stage)
         is_local = all(self.x in free_variables(node) for node in reductions)
-        return chunk if is_local and self.loops.extents.get(self.x, inf) > chunk else None
-
-    def _chunk_for_cores(self) -> int:
-        """Where a few short rows are much work, so that each core still has several blocks."""
-        body, cores = self.situation.features.body(self.stage), self.situation.target.cores
-        typical = dict(zip(body.variables, body.extents, strict=True))
-        points = prod(typical[each] for each in (*self.loops.outer, self.x))
-        has_loops = bool(body.inner) or len(typical) > len(self.loops.outer) + 1 + bool(self.loops.channel)
-        if cores == 1 or not has_loops:
-            return ROW_CHUNK
-        return max(1 << (points // (_BLOCKS_PER_CORE * cores)).bit_length() >> 1, _SHORTEST_CHUNK)
+        return chunk if is_local and not are_rows_enough and self.loops.extents.get(self.x, inf) > chunk else None
 
     def _loops_around(self) -> list[Loop]:
         return ordered_loops(self.stage, self.loops) if self.placement != "inside" or self.stage.by_rows else []
