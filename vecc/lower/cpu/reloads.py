@@ -18,10 +18,12 @@ from msgspec.structs import replace
 from vecc.ir.build import add
 from vecc.ir.expr import DATA_LEVEL, ZERO, Expr, Op, Role, walk
 from vecc.ir.stmt import Load
+from vecc.ir.types import U32
 from vecc.lower.context import Context
 from vecc.lower.cpu.shuffles import Pick
 
 _MOST_SCATTERED_BYTES, _LEAST_SCATTERED_RUNS = 16, 8
+_LINE_BYTES, _LEAST_SHUFFLED_TAPS = 64, 5
 
 
 def split_offset(offset: Expr) -> tuple[Expr, int]:
@@ -107,7 +109,7 @@ class LoadIndex:
     def _cover(self, run: LoadRun, positions: list[int]) -> dict[int, Pick]:
         size = run.first.variable.type.element.bytes
         stride = gcd(*(position - positions[0] for position in positions))
-        if not stride:
+        if not stride or (stride == size and self._is_better_shuffled(run, positions)):
             return run.picks
         # Start at a pixel's first channel, whichever one is wanted, so that all the channels share their loads.
         start = positions[0] - (positions[0] - min(run.picks)) % stride
@@ -119,6 +121,12 @@ class LoadIndex:
                 lanes = min(1 << ((positions[-1] - usual) // size).bit_length(), width // size)
                 found = (self._window(run, position, usual, lanes) or {position: run.picks[position]}) | found
         return found
+
+    def _is_better_shuffled(self, run: LoadRun, positions: Sequence[int]) -> bool:
+        """A load as wide as a cache line crosses two at nearly every tap, and one shuffle shifts words as far."""
+        size = run.first.variable.type.element.bytes
+        fills_lines = self._context.target.vector_bytes == _LINE_BYTES <= len(positions) * size
+        return fills_lines and size >= U32.bytes and len(run.picks) - len(positions) + 1 >= _LEAST_SHUFFLED_TAPS
 
     def _window(self, run: LoadRun, position: int, usual: int, lanes: int) -> dict[int, Pick] | None:
         """A vector that holds `position`, and starts at `usual` or as little before it as stays in the run."""
