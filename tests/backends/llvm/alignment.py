@@ -105,6 +105,8 @@ class _Trace:
             return first + self.random.randrange(9) * self[self.steps.get(name, "0")]
         if verb == "getelementptr":
             return self[refs[0]] + self[refs[1]]
+        if '"mul.wide.' in instruction:
+            return self[refs[0]] * self[refs[1]]
         if "llvm.ptrmask" in instruction:
             return self[refs[-2]] & self[refs[-1]]
         if verb in ("ptrtoint", "sext", "zext", "trunc") and refs:

@@ -5,9 +5,9 @@ import pytest
 from tests.support import profile_of
 from vecc.driver import RECIPES
 
-WITH_ALL_PASSES = {"gray": 2464, "blur": 5472, "brighten": 1984}
+WITH_ALL_PASSES = {"gray": 2464, "blur": 5408, "brighten": 1984}
 WITHOUT = {
-    ("blur", "strength"): 5984,
+    ("blur", "strength"): 5920,
     ("gray", "dots"): 3264,
     ("gray", "pack"): 2976,
     ("brighten", "pack"): 2944,

@@ -30,11 +30,17 @@ _LEAST_TERM_UNHARMED_BY_FLUSHING = 2.0**-100
 _HALF_ARITHMETIC = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.NEG, Op.ABS))
 
 
+def _assembly(instruction: str, type: Type, constraints: str, *args: Value) -> Value:
+    """One PTX instruction that touches no memory."""
+    code, operands = args[0].code, ", ".join(map(str, args))
+    callee = f'{code.type_name(type)} asm "{instruction}", "{constraints}"'
+    return code.value(type, f"call {callee}({operands}) nounwind memory(none)")
+
+
 def _to_narrow_integer(type: Type, value: Value) -> Value:
     """LLVM cannot ask for this form, which from sm_86 on makes a byte without the slow conversion unit."""
     instruction = f"cvt.rzi.{'s' if type.is_signed else 'u'}{type.bits}.f32 $0, $1;"
-    call = f'call i32 asm "{instruction}", "=r,f"({value}) nounwind memory(none)'
-    word = value.code.value(I32 if type.is_signed else U32, call)
+    word = _assembly(instruction, I32 if type.is_signed else U32, "=r,f", value)
     result = word.to(type)
     value.code.widened[result.ref] = word
     return result
@@ -67,10 +73,13 @@ class Cuda(Gpu):
         every_lane, last_lane = word.like(-1), word.like(31)
         return word.code.call("llvm.nvvm.shfl.sync.bfly.i32", U32, every_lane, word, word.like(distance), last_lane)
 
+    def wide_product(self, a: Value, b: Value, word: Type) -> Value:
+        """LLVM often loses sight of the words, and a row's address then takes five instructions and not one."""
+        instruction = f"mul.wide.{'s' if word.is_signed else 'u'}32 $0, $1, $2;"
+        return _assembly(instruction, a.type, "=l,r,r", a.to(word), b.to(word))
+
     def excess(self, a: Value, b: Value) -> Value:
-        operands = f"{a.bitcast(U32)}, {b.bitcast(U32)}"
-        call = f'call i32 asm "sub.rn.sat.f16x2 $0, $1, $2;", "=r,r,r"({operands}) nounwind memory(none)'
-        return a.code.value(U32, call).bitcast(a.type)
+        return _assembly("sub.rn.sat.f16x2 $0, $1, $2;", U32, "=r,r,r", a.bitcast(U32), b.bitcast(U32)).bitcast(a.type)
 
     def trade(self, words: Value, is_second: Value) -> Value:
         """Only whole warps trade: ptxas puts several instructions around each shuffle whose mask is no constant."""

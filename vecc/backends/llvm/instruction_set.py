@@ -42,6 +42,10 @@ class InstructionSet(ABC):
         """C's `fmod`, which is exact."""
         return a.binary("frem", b)
 
+    def wide_product(self, a: Value, b: Value, word: Type) -> Value:
+        """Of 64-bit integers whose values the type `word` holds."""
+        return a * b
+
     def excess(self, a: Value, b: Value) -> Value:
         return self.extreme(Op.MAX, a - b, a.like(0))
 

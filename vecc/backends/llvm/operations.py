@@ -11,7 +11,7 @@ from vecc.backends.llvm.casts import cast, narrow, round_to_odd, widen
 from vecc.backends.llvm.instruction_set import InstructionSet
 from vecc.backends.llvm.quotients import quotients
 from vecc.ir.expr import COMPARISONS, Expr, Op
-from vecc.ir.types import BOOL, F32, F64, U32
+from vecc.ir.types import BOOL, F32, F64, I32, I64, U32, Type
 
 # Without `nnan` and `ninf`: those make a NaN poison, and an index clamped after it could then leave its buffer.
 _FAST_MATH_FLAGS = "reassoc nsz arcp contract afn "
@@ -31,6 +31,8 @@ def compute(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value
             return first.code.vector(args)
         case Op.EXTRACT:
             return first.lane(node.lane)
+        case Op.MUL if node.type is I64 and (word := _widened_from(*node.args)):
+            return machine.wide_product(first, args[1], word)
         case Op.EXCESS:
             return machine.excess(first, args[1])
         case Op.TRADE:
@@ -44,6 +46,12 @@ def compute(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value
     if node.type.lanes == 1 or all(map(machine.has_vectors_of, (node.type, *(arg.type for arg in args)))):
         return _elementwise(node, args, machine)
     return first.code.lanewise(lambda *lanes: _elementwise(node, lanes, machine), *args)
+
+
+def _widened_from(a: Expr, b: Expr) -> Type | None:
+    """The 32-bit integer type that both were cast from, if there is one."""
+    word = a.args[0].type if a.op is b.op is Op.CAST else None
+    return word if word in (I32, U32) and b.args[0].type is word else None
 
 
 def _elementwise(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value:
