@@ -82,6 +82,8 @@ class Kernel(Struct, frozen=True):
     max_threads: int
     needs_exact_floats: bool = False
     """An index comes of its floats, so fast math could take that outside the range that was proved."""
+    overlaps_loads: bool = False
+    """A loop is unrolled so that its loads are in flight together, which is worth the registers."""
 
 
 class Merge(Struct, frozen=True):

@@ -35,6 +35,7 @@ class Context(Struct, dict=True):
     block: tuple[Expr, ...] = (ONE, ONE, ONE)
     max_threads: int = 1
     shared_bytes: int = 0
+    overlaps_loads: bool = False
     reduces_on_y: bool | None = None
     """Whether the threads that share a reduction run along y, and not x. None if no threads share one."""
     fuller_vectors: Edit | None = None

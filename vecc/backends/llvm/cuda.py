@@ -59,7 +59,9 @@ class Cuda(Gpu):
 
     def attributes(self, kernel: Kernel) -> str:
         # Up to 256 threads fit whatever their registers, and a bound only tempts ptxas to spill for occupancy.
-        return f'"nvvm.maxntid"="{kernel.max_threads}" "nvvm.minctasm"="1"' if kernel.max_threads > 256 else ""
+        # But without one it also saves registers by waiting for each load before it starts the next.
+        is_bounded = kernel.max_threads > 256 or kernel.overlaps_loads
+        return f'"nvvm.maxntid"="{kernel.max_threads}" "nvvm.minctasm"="1"' if is_bounded else ""
 
     def position(self, code: Builder, variable: Expr, axis: str, within: str) -> Value:
         return code.call(

@@ -45,7 +45,7 @@ def choose_blocks(grid: Shape, wanted: int) -> Sample:
             for index in _spread_over(stratum, taken):
                 weights[_number(grid, index)] += size / taken
     spacing = _probe_spacing(grid)
-    middle = _number(grid, [n // 2 for n in grid])
+    middle = min(_number(grid, [n // 2 for n in grid]), count - 1 - spacing)
     probes = [middle + n * spacing for n in (-1, 0, 1)] if spacing else []
     # These stand for none, and show how far the accesses of the inner blocks reach.
     inner_corners = (_number(grid, [min(1, n - 1) for n in grid]), _number(grid, [max(0, n - 2) for n in grid]))

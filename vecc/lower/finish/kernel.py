@@ -25,4 +25,4 @@ def make_kernel(name: str, variant: Variant, when: tuple[Condition, ...], body: 
     x, y, z, width, height, depth = (context.resolve(simplify(e, context.known)) for e in context.grid + context.block)
     when += tuple(Condition(show(each), context.resolve(each)) for each in dict.fromkeys(context.requires))
     launch = Launch(name, variant, when, arguments, (x, y, z), (width, height, depth), shared_bytes)
-    return Kernel(launch, body, context.max_threads)
+    return Kernel(launch, body, context.max_threads, overlaps_loads=context.overlaps_loads)

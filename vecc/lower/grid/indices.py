@@ -169,20 +169,22 @@ class _GridMapper:
         return self._unrolled(loop, loop.team.unroll) if unrolls else (loop,)
 
     def _unrolled(self, loop: For, copies: int) -> Block:
-        """So many iterations at a time, interleaved as lanes are. Those past the end are masked off.
+        """So many iterations at a time, interleaved as lanes are, and then the few that are left.
 
-        A masked lane cannot rely on the facts of an interior. Where those matter, a loop takes the last few instead.
+        Those go together too, with masks, unless they rely on the facts of an interior, which a masked lane lacks.
         """
+        self.context.overlaps_loads = True
         base, copy = self.context.fresh(loop.variable.symbol.name), self.context.fresh("copy")
         stride, stop = mul(copies, loop.step), sub(loop.stop, mul(copies - 1, loop.step))
-        body = substitute_in(loop.body, {loop.variable: add(base, mul(copy, loop.step))})
-        if _can_be_masked(loop.body):
-            stop, body = loop.stop, (If(lt(add(base, mul(copy, loop.step)), loop.stop), body),)
+        iteration = add(base, mul(copy, loop.step))
+        body = substitute_in(loop.body, {loop.variable: iteration})
         together = For(base, loop.start, stop, stride, (For(copy, ZERO, const(copies), ONE, body, LoopKind.JAM),))
-        if stop is loop.stop:
-            return (together,)
-        done = mul(stride, maximum(ceildiv(sub(stop, loop.start), stride), 0))
-        return together, replace(loop, start=add(loop.start, done))
+        left = add(loop.start, mul(stride, maximum(ceildiv(sub(stop, loop.start), stride), 0)))
+        if copies == 2 or not _can_be_masked(loop.body):
+            return together, replace(loop, start=left)
+        masked = For(copy, ZERO, const(copies - 1), ONE, (If(lt(iteration, loop.stop), body),), LoopKind.JAM)
+        last = self.context.fresh(loop.variable.symbol.name)
+        return together, For(last, left, loop.stop, stride, substitute_in((masked,), {base: last}))
 
     def _keeping(self, loop: For, steps: int, index: Expr, count: Expr) -> Block:
         """Unroll each thread's first steps, so that all passes over the row share their loads.

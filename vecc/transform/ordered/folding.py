@@ -27,6 +27,10 @@ class Folding:
                 names = [name._replace(reduction=None) for name in parts if isinstance(name, StageName)]
                 self.fixed.update(name.func for name in names if name.update is None)
                 self._joined.update(names)
+        hosts = [stage for stage in self.stages if program.inside(stage)] if program.attachments else []
+        self._inner_reads = [call.ref for host in hosts for call in program.reads_of(host)]
+        """With those of the stages that an earlier rewrite has put inside them."""
+        self._joined.update(host.name for host in hosts)
 
     def is_free(self, stage: Stage) -> bool:
         """Whether the compiler may change its form."""
@@ -45,7 +49,14 @@ class Folding:
         self.stages[position : position + 1] = stages
 
     def _is_read(self, array: Array, version: int) -> bool:
-        return any(c.ref.func is array and c.ref.version == version for stage in self.stages for c in stage.calls())
+        refs = [*self._inner_reads, *(call.ref for stage in self.stages for call in stage.calls())]
+        return any(ref.func is array and ref.version == version for ref in refs)
+
+    def _is_read_inside(self, array: Array) -> bool:
+        return any(ref.func is array for ref in self._inner_reads)
+
+    def _may_move(self, stage: Stage) -> bool:
+        return self.is_free(stage) and not self._is_read_inside(stage.array)
 
     def definition_of(self, update: Stage) -> list[Stage]:
         """The stages that fill its array before it, if they have no loops and nothing else reads what they store."""
@@ -67,7 +78,7 @@ class Folding:
         for stage in self.stages[position + 1 :]:
             # A definition does better in the kernel of its own function's scan.
             starts_scan = stage.name.update is None and any(s.loops and s.array is stage.array for s in self.stages)
-            may_join = not starts_scan and self.is_free(stage) and len(scan.assignments) < _MOST_STORES
+            may_join = not starts_scan and self._may_move(stage) and len(scan.assignments) < _MOST_STORES
             joined = with_reader(scan, own.func, stage) if may_join and _may_pass(stage, scan, passed) else None
             scan, passed = (joined, passed) if joined else (scan, [*passed, stage])
         self.stages[position:] = [scan, *passed]
@@ -85,7 +96,7 @@ class Folding:
             s for s in later if array in (*(c.ref.func for c in s.calls()), *(a.target.func for a in s.assignments))
         ]
         is_private = not array.buffer and all(each.target.func is array for each in scan.assignments)
-        if is_private and len(users) == 1 and self.is_free(users[0]):
+        if is_private and len(users) == 1 and self._may_move(users[0]) and not self._is_read_inside(array):
             return users[0] if _may_pass(users[0], scan, later[: later.index(users[0])]) else None
         return None
 

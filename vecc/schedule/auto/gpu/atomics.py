@@ -66,7 +66,7 @@ def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
 class _Update:
     def __init__(self, stage: Stage, layout: Layout, walks: Sequence[Walk], situation: Situation) -> None:
         self.stage, self.layout, self.situation = stage, layout, situation
-        self.channel = layout.channel if layout.channel is walks[0] and len(walks) > 1 else None
+        self.channel = walks[0] if walks[0].is_channel and len(walks) > 1 else None
         self.along, *others = (each for each in walks if each is not self.channel)
         # A variable with elements of its own, such as a tile's number, would make a block's copy larger.
         self.others = sorted(others, key=lambda each: not each.is_term)
