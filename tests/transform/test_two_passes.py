@@ -34,6 +34,11 @@ KINDS = {
         {"H": 64, "W": 1 << 18},
     ),
     "position": (IMAGE + "out: Out[i64, H]\nout[y] = argmax(a[y, k] % 7 for k in range(W))\n", {"H": 2, "W": 1 << 23}),
+    "one row": (
+        "a: In[i16, W]\nout: Out[i64, W]\ntop[()] = max(a[k] for k in range(W))\n"
+        "out[x] = a[x] + sum(a[k] ^ top[()] for k in range(W))\n",
+        {"W": 1 << 23},
+    ),
     "groups": (GROUPS, {"H": 1 << 19}),
     "one after another": (CENTRED, {"H": 8, "W": 1 << 20}),
 }
@@ -85,6 +90,23 @@ def test_groups_are_summed_as_whole_columns():
     )
     check_everywhere(text, [{"H": 0}, {"H": 777}], ["aligned"])
     assert set(widths(built(text), "a", "load")) == {16}
+
+
+def test_a_table_keeps_its_own_reduction():
+    text = "a: In[i16, 256]\nout: Out[i16, 256]\nout[x] = a[x] - min(a[k] for k in range(256) if a[k] > 0)\n"
+    chosen = compile_source(text, "test.vp", options_for({}))
+    written = compile_source(text + chosen.schedule_text(), "test.vp", options_for({}))
+    assert len(chosen.plan.steps) == len(written.plan.steps) == 1
+    check_everywhere(text, [{}])
+
+
+def test_a_long_reduction_inside_another_gets_the_whole_machine():
+    text = IMAGE + "out: Out[i64]\nout[()] = sum(y * max(a[y, k] for k in range(W)) for y in range(1, H))\n"
+    sizes = {"H": 4096, "W": 4096}
+    assert 16 in widths(built(text, sizes=tuple(sizes.items())), "a", "load")
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), options_for(sizes))
+    for shape in SHAPES:
+        assert_agrees(pipeline, shape)
 
 
 def test_stored_siblings_share_their_first_pass():

@@ -242,7 +242,11 @@ def _computes_once(stage: Stage, reductions: Sequence[Expr], user: Stage, calls:
     for node in reductions:
         axes = sorted(indices.index(variable) for variable in free_variables(node))
         points = {tuple(call.args[axis] for axis in axes) for call in calls}
-        once_a_row = bool(axes) and is_row_reduction(node) and points == {tuple(_point_variables(user)[:-1])}
+        once_a_row = (
+            (bool(axes) or len(outer) == 1)
+            and is_row_reduction(node)
+            and points == {tuple(_point_variables(user)[:-1])}
+        )
         if user.nest or not (points == {tuple(outer)} or once_a_row):
             return False
     return True

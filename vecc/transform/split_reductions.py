@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,7 +22,15 @@ from vecc.analysis.stages.generators import (
     reductions_in,
     shared_reductions,
 )
-from vecc.analysis.stages.reads import channels_of, free_variables, is_row_reduction, reduction_loops
+from vecc.analysis.stages.laziness import always_evaluated
+from vecc.analysis.stages.reads import (
+    calls_in,
+    channels_of,
+    free_variables,
+    is_row_reduction,
+    reduction_loops,
+    unrolled_trips,
+)
 from vecc.ir.build import all_of, conjuncts, lt
 from vecc.ir.errors import Error
 from vecc.ir.expr import LAUNCH_LEVEL, TRUE, Expr, Op, substitute
@@ -37,6 +46,7 @@ from vecc.schedule.schedule import Schedule
 from vecc.transform.two_passes import Axes, over_blocks, stored, with_partials
 
 _MOST_IN_ONE_STAGE = 24
+_LEAST_SAVING = 16
 
 _Cutter = Callable[[Expr, Stage], tuple[Cut, ...]]
 """How a reduction of a stage is to be cut; not at all, if the answer is empty."""
@@ -48,13 +58,23 @@ class _Split(NamedTuple):
     chosen: list[Directive]
 
 
+class _Moving(NamedTuple):
+    """Reductions that are to have a stage of their own."""
+
+    nodes: list[Expr]
+    condition: Expr
+    axes: Axes
+
+
 def split_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     splitter, chosen = _Splitter(program, schedule), list(program.chosen)
 
     def expand(stage: Stage) -> tuple[list[Stage], Stage, list[Stage]]:
         if program.inside(stage) or not reductions_in(*stage.expressions()):
+            splitter.done.append(stage)
             return [], stage, []
         (*before, own), directives = splitter.split(stage)
+        splitter.done += [*before, own]
         chosen.extend(each for each in directives if each not in chosen)
         return before, own, []
 
@@ -85,19 +105,55 @@ class _Splitter:
     def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
         self._program, self._schedule = program, schedule
         self._names = {*schedule.functions, *(stage.name.func for stage in program.roots)}
+        self.done: list[Stage] = []
         self.first_passes: set[Stage] = set()
 
     def split(self, stage: Stage) -> _Split:
+        """A stage of one row may also keep its reductions, as in the softmax of a vector."""
+        options = {"in kernels of their own": False, "in its own kernel": True}
+        options = {label: keeps for label, keeps in options.items() if keeps in self._ways_with_one_row(stage)}
+        splits = dict(
+            zip(options, self._each([partial(self._split, stage, keeps) for keeps in options.values()]), strict=True)
+        )
+        return self._schedule.search.cheapest(f"the reductions of {show_stage(stage.name)}", splits, self._seconds)
+
+    def _ways_with_one_row(self, stage: Stage) -> list[bool]:
+        """Whether it may keep them, or must. It must if its schedule has put it in one block, or cut them."""
+        schedule, nodes = self._schedule, [n for n in _certain_reductions(stage) if not free_variables(n)]
+        if (
+            len(stage.pure) != 1
+            or stage.nest
+            or not any(map(is_row_reduction, nodes))
+            or not schedule.target.has_threads
+        ):
+            return [False]
+        own = schedule.written.get(stage.name, [])
+        teams = [each for each in own if each.name != "vectorize"]
+        is_one_block = [(each.name, "threads" in dict(each.options)) for each in teams] == [("gpu_threads", True)]
+        if is_one_block or any(node.reduction.name in schedule.partials for node in nodes):
+            return [True]
+        return [False] if own or any(node.reduction.name in schedule.written for node in nodes) else [False, True]
+
+    def _each(self, makers: Sequence[Callable[[], _Split]]) -> list[_Split]:
+        """Alternatives, which may give their stages the same names."""
+        before, after, made = self._names, set(self._names), []
+        for make in makers:
+            self._names = set(before)
+            made.append(make())
+            after |= self._names
+        self._names = after
+        return made
+
+    def _split(self, stage: Stage, keeps_whole: bool) -> _Split:
         stages, chosen = list[Stage](), list[Directive]()
-        while siblings := _repeated(stage):
-            own, stage = self._stored(siblings, stage)
+        while moving := self._nested(stage) or _repeated(stage, keeps_whole):
+            own, calls = stored(self._new_name(moving.nodes[0], "reduction"), *moving, moving.nodes[0])
+            stage = _replaced(stage, moving.nodes, calls)
             more = self.split(own)
             stages, chosen = stages + more.stages, chosen + more.chosen
-        names, options = set(self._names), dict[str, _Split]()
-        for label, cutter in self._cutters(stage):
-            taken, self._names = self._names, set(names)
-            option = self._in_passes(stage, cutter)
-            self._names |= taken
+        cutters, options = dict(self._cutters(stage)), dict[str, _Split]()
+        made = self._each([partial(self._in_passes, stage, cutter) for cutter in cutters.values()])
+        for label, option in zip(cutters, made, strict=True):
             if all(option.chosen != other.chosen for other in options.values()):
                 options[label] = option
         question = f"the passes of {show_stage(stage.name)}"
@@ -105,7 +161,9 @@ class _Splitter:
         return _Split(stages + best.stages, chosen + best.chosen)
 
     def _seconds(self, split: _Split) -> float:
-        return self._schedule.seconds(self._program.with_roots(split.stages))
+        """With the kernels before it, since L2 may still have what those read."""
+        scheduler = self._schedule.scheduler(self._program.with_roots([*self.done, *split.stages]))
+        return sum(scheduler.seconds((stage,), self._schedule.typical_variant) for stage in split.stages)
 
     def _cutters(self, stage: Stage) -> Iterator[tuple[str, _Cutter]]:
         """What the schedule says, and then the compiler's alternatives if it says nothing."""
@@ -120,11 +178,29 @@ class _Splitter:
         self._names.add(name := unused_name(f"{node.reduction.name.func}.{kind}", self._names))
         return name
 
-    def _stored(self, siblings: Sequence[Expr], stage: Stage) -> tuple[Stage, Stage]:
-        """A stage that stores them, and `stage` as it reads that."""
-        condition, axes = _condition_and_axes(siblings[0], stage)
-        own, calls = stored(self._new_name(siblings[0], "reduction"), siblings, condition, axes, siblings[0])
-        return own, _replaced(stage, siblings, calls)
+    def _nested(self, stage: Stage) -> _Moving | None:
+        """A long reduction in each term of another, as in a loss that adds up each row's own.
+
+        Threads can share only one of the two. It moves if storing its values costs little beside what it reads.
+        """
+        sizes = self._schedule.sizes
+        for outer, condition in _certain_reductions(stage).items():
+            loops, operands = reduction_loops(outer), _certain_operands(outer, condition)
+            inside = always_evaluated(term for term, _ in operands) if all(each.step == 1 for each in loops) else set()
+            for node in (each for each in outermost_reductions(outer.args) if each in inside):
+                free = free_variables(node)
+                axes = {
+                    **_axes(node, stage),
+                    **{x.variable: (x.start, iteration_count(x)) for x in loops if x.variable in free},
+                }
+                if set(free).isdisjoint(outer.reduction.variables) or unrolled_trips(node) or node.reduction.is_window:
+                    continue
+                read = max((prod(sizes.shape(call.ref.func)) for call in calls_in(node)), default=0)
+                if not outer.reduction.is_window and read >= _LEAST_SAVING * prod(
+                    sizes.value(n) for _, n in axes.values()
+                ):
+                    return _Moving([node], _unless_implied(operands[0][1], axes), axes)
+        return None
 
     def _in_passes(self, stage: Stage, cutter: _Cutter) -> _Split:
         """Those reductions first that need no other's result."""
@@ -177,11 +253,19 @@ def _replaced(stage: Stage, nodes: Sequence[Expr], values: Sequence[Expr]) -> St
 
 def _condition_and_axes(node: Expr, stage: Stage) -> tuple[Expr, Axes]:
     """For a stage that stores the reduction: its variables, and when it is to run, given that it has any point."""
+    axes = _axes(node, stage)
+    return _unless_implied(_certain_reductions(stage)[node], axes), axes
+
+
+def _axes(node: Expr, stage: Stage) -> Axes:
     assert stage.array.region is not None
     free = free_variables(node)
-    axes = {variable: stage.array.region[axis] for variable, axis in stage.pure if variable in free}
+    return {variable: stage.array.region[axis] for variable, axis in stage.pure if variable in free}
+
+
+def _unless_implied(condition: Expr, axes: Axes) -> Expr:
     implied = {lt(0, size) for _, size in axes.values()}
-    return all_of(each for each in conjuncts(_certain_reductions(stage)[node]) if each not in implied), axes
+    return all_of(each for each in conjuncts(condition) if each not in implied)
 
 
 def _siblings_of(node: Expr, stage: Stage, agrees: Callable[[Expr], bool]) -> list[Expr]:
@@ -192,7 +276,7 @@ def _siblings_of(node: Expr, stage: Stage, agrees: Callable[[Expr], bool]) -> li
     return [node, *(each for each in alike if are_siblings(node, each) and agrees(each))][:MOST_SIBLINGS]
 
 
-def _repeated(stage: Stage) -> list[Expr]:
+def _repeated(stage: Stage, keeps_whole: bool) -> _Moving | None:
     """A reduction that the stage would not compute just once for each of its values, with its siblings."""
     pure = [variable for variable, _ in stage.pure]
     rows = set(pure[: -2 if channels_of(stage.array) else -1])
@@ -201,12 +285,12 @@ def _repeated(stage: Stage) -> list[Expr]:
     def must_move(node: Expr) -> bool:
         free = set(free_variables(node))
         at_each_point = free == set(pure) and (node in outermost or node.reduction.is_shared)
-        once_a_row = bool(free) and free in (rows, set(pure)) and is_row_reduction(node)
+        once_a_row = (bool(free) or keeps_whole) and free in (rows, set(pure)) and is_row_reduction(node)
         is_pass = node.reduction.block_loops or node.reduction.is_second_pass
         return not is_pass and (len(outermost) > _MOST_IN_ONE_STAGE or not (at_each_point or once_a_row))
 
     found = next(filter(must_move, _certain_reductions(stage)), None)
-    return _siblings_of(found, stage, must_move) if found else []
+    return _Moving(_siblings_of(found, stage, must_move), *_condition_and_axes(found, stage)) if found else None
 
 
 def _certain_reductions(stage: Stage) -> dict[Expr, Expr]:

@@ -53,6 +53,11 @@ class ModuleText:
     def metadata(self, node: str) -> str:
         return self._metadata.setdefault(node, f"!{len(self._metadata)}")
 
+    def loop_hint(self, name: str) -> str:
+        """A loop's own node, which LLVM wants to start with itself."""
+        hint = self.metadata(f'!{{!"{name}"}}')
+        return self.metadata(f"distinct !{{!{len(self._metadata)}, {hint}}}")
+
     def subprogram(self, name: str) -> str:
         signature = self.metadata("!DISubroutineType(types: !{})")
         return self.metadata(
@@ -207,8 +212,13 @@ class Builder:
             taken = compute(), self.block
         return self.phi(taken, (self.constant(0, type), before))
 
-    def repeat(self, initial: Sequence[Value], step: Callable[..., tuple[Value, Sequence[Value]]]) -> None:
-        """A loop that runs at least once. `step` takes the state, and gives whether to go on and the next state."""
+    def repeat(
+        self, initial: Sequence[Value], step: Callable[..., tuple[Value, Sequence[Value]]], is_unrolled: bool = False
+    ) -> None:
+        """A loop that runs at least once. `step` takes the state, and gives whether to go on and the next state.
+
+        If it `is_unrolled` already, `ptxas` is told to leave it so.
+        """
         before, head, after = self.block, self.fresh("loop"), self.fresh("done")
         self.jump(head)
         self.start(head)
@@ -219,7 +229,8 @@ class Builder:
             f"  {now.ref} = phi {self.type_name(now.type)} [{first.ref}, %{before}], [{then.ref}, %{self.block}]"
             for now, first, then in zip(state, initial, following, strict=True)
         ]
-        self.branch(again, head, after)
+        hint = ", !llvm.loop " + self.module.loop_hint("llvm.loop.unroll.disable") if is_unrolled else ""
+        self.do(f"br {again}, label %{head}, label %{after}{hint}")
         self.start(after)
 
     def finish(self, prefix: str, parameters: Sequence[str], attributes: str, result: Value | None = None) -> None:

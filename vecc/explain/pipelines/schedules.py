@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, is_order_free
-from vecc.analysis.stages.reads import is_row_reduction, reduction_loops
 from vecc.driver import Program
 from vecc.explain.estimates.pipeline import PlannedCall, plan_described
 from vecc.explain.estimates.timed import TimedCall
 from vecc.explain.pipelines.build import emit_kernels
 from vecc.explain.report.model import Finding
 from vecc.explain.report.units import time_text
-from vecc.ir.arithmetic import evaluate
 from vecc.ir.errors import Error
-from vecc.ir.expr import Expr, walk
+from vecc.ir.expr import walk
 from vecc.ir.pipeline import Directive
-from vecc.ir.stage import Stage, iteration_count, outermost_reductions
 from vecc.schedule.directives.text import show_directives
 
 _LEAST_GAIN = 0.85
 """A smaller one is within the model's error."""
-_TERMS_FOR_A_BLOCK, _TERMS_FOR_A_THREAD, _STEPS = 1024, 32, 4
 _MOST_INLINED_NODES, _MOST_LAUNCHES = 800, 4
 _OF_A_SCHEDULE = frozenset(
     (
@@ -38,7 +33,6 @@ _OF_A_SCHEDULE = frozenset(
         "many-atomics",
     )
 )
-_FLOAT_ORDER = "only the order of a float sum or prod changes, which is the compiler's to choose"
 
 
 class _Candidate(NamedTuple):
@@ -49,7 +43,7 @@ class _Candidate(NamedTuple):
 
 def better_schedules(findings: Sequence[Finding], planned: PlannedCall, timed: TimedCall) -> dict[int, str]:
     """Advice, by the position of a finding. Trials are slow, so each serves all the findings at once."""
-    for candidate in (propose(findings, planned) for propose in (_automatic, _more_parallel, _inlined)):
+    for candidate in (propose(findings, planned) for propose in (_automatic, _inlined)):
         seconds = _seconds_with(candidate.schedule, planned, timed) if candidate.advice else None
         if seconds is not None and seconds <= _LEAST_GAIN * timed.seconds:
             which = "it" if len({*map(tuple, candidate.advice.values())}) == 1 else "all such lines"
@@ -70,26 +64,6 @@ def _automatic(findings: Sequence[Finding], planned: PlannedCall) -> _Candidate:
     return _Candidate(kept, {n: advice for n, each in enumerate(findings) if each.code in _OF_A_SCHEDULE})
 
 
-def _more_parallel(findings: Sequence[Finding], planned: PlannedCall) -> _Candidate:
-    program = planned.program
-    steps, functions = (
-        {each.kernel: each.step for each in planned.launches},
-        {each.name for each in program.pipeline.funcs},
-    )
-    scheduled = {each.stage for each in program.pipeline.schedule}
-    schedule, advice = list(program.pipeline.schedule), {}
-    for position, finding in enumerate(findings):
-        stages = program.stages_of(steps[finding.kernel]) if finding.code == "few-threads" else ()
-        found = (each for stage in stages for each in (*_shared_reductions(stage, planned), *_atomic_update(stage)))
-        if added := [each for each in found if each.stage.func in functions and each.stage not in scheduled]:
-            schedule += added
-            scheduled |= {each.stage for each in added}
-            lines = show_directives(added, functions).splitlines()
-            is_of_floats = any(type.is_float for stage in stages for type in stage.array.types)
-            advice[position] = [*(f"add {line}" for line in lines), *[_FLOAT_ORDER] * is_of_floats]
-    return _Candidate(tuple(schedule), advice)
-
-
 def _inlined(findings: Sequence[Finding], planned: PlannedCall) -> _Candidate:
     """The costliest function in scratch, if recomputing it leaves kernels that are quick to compile."""
     program = planned.program
@@ -105,32 +79,6 @@ def _inlined(findings: Sequence[Finding], planned: PlannedCall) -> _Candidate:
             advice = f"add {show_directives([directive], functions).strip()}, which recomputes it at each use"
             return _Candidate((*program.pipeline.schedule, directive), {position: [advice]})
     return _Candidate((), {})
-
-
-def _shared_reductions(stage: Stage, planned: PlannedCall) -> Iterator[Directive]:
-    """The longest loop of each generator goes on threads, and on blocks too if it is long enough."""
-    for node in outermost_reductions(stage.expressions()):
-        loops = [loop for loop in reduction_loops(node) if is_formula_loop(loop)]
-        counts: list[int] = evaluate(map(iteration_count, loops), planned.described.bound.values)
-        if loops:
-            yield from _shared_out(node, loops[counts.index(max(counts))].variable.symbol.name, max(counts))
-
-
-def _shared_out(node: Expr, loop: str, count: int) -> Iterator[Directive]:
-    """Down columns, the threads of a block stay side by side in a row, and each takes a few terms."""
-    name, is_along_rows = node.reduction.name, is_row_reduction(node)
-    if count > (terms := _TERMS_FOR_A_BLOCK if is_along_rows else _TERMS_FOR_A_THREAD):
-        yield Directive(name, "split", (loop, f"{loop}_block", loop, terms))
-        yield Directive(name, "gpu_blocks", (f"{loop}_block",))
-    if is_along_rows:
-        yield Directive(name, "gpu_threads", (loop,), (("steps", _STEPS),))
-
-
-def _atomic_update(stage: Stage) -> Iterator[Directive]:
-    """Only where every order gives the same bits. The language fixes the order of a float update."""
-    free = independent_variables(stage)
-    if is_order_free(stage) and any(loop.variable not in free for loop in stage.loops):
-        yield Directive(stage.name, "atomic")
 
 
 def _seconds_with(schedule: tuple[Directive, ...], planned: PlannedCall, timed: TimedCall) -> float | None:

@@ -58,9 +58,9 @@ def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     from vecc.schedule.auto.gpu.predict import gpu_for  # A kernel with one candidate needs none of it.
 
     sms = gpu_for(situation.options).sms
-    for blocks, threads in ((2, 512), (1, 1024), (8, 256)) if running_reads(*stage.expressions()) else ():
-        if choice := update.on_copies(blocks * sms, min(threads, situation.target.max_threads)):
-            yield Candidate(f"private copies, in blocks of {threads}", [choice])
+    for blocks, threads in ((2, 512), (1, 512), (8, 256)) if running_reads(*stage.expressions()) else ():
+        if choice := update.on_copies(blocks * sms, threads):
+            yield Candidate(f"private copies, {blocks} on each multiprocessor", [choice])
 
 
 class _Update:

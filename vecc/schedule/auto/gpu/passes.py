@@ -87,7 +87,7 @@ def passes_of(stage: Stage) -> Passes | None:
     used = [max((own.index(each) + 1 for each in free_variables(node)), default=0) for node in shared]
     first_inner = min([*used, *row_starts(stage)], default=0)
     first_inner = max([first_inner, *(loops.index(each) + 1 for each in chunk_loops(stage))])
-    if not first_inner or any(node.reduction.block_loops for node in nodes):
+    if not (first_inner or (shared and len(loops) == 1)) or any(node.reduction.block_loops for node in nodes):
         return None
     reducing = {
         node.reduction.name: Pass.over(node.reduction.name, reduction_loops(node), node.args[1:], free_variables(node))

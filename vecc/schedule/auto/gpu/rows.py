@@ -75,7 +75,9 @@ def row_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
 
 def _runs_across_memory(stage: Stage, passes: Passes) -> bool:
     along_memory = partial(runs_along, stage.array, stage.last.indices)
-    return along_memory(passes.outer[-1].variable) and not along_memory(passes.storing.along.variable)
+    return any(along_memory(loop.variable) for loop in passes.outer[-1:]) and not along_memory(
+        passes.storing.along.variable
+    )
 
 
 def _down_columns(stage: Stage, passes: Passes, situation: Situation) -> Iterator[Candidate]:

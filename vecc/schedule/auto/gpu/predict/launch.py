@@ -106,10 +106,13 @@ class PredictedLaunch:
                 lanes += move(1, loop.extent)
                 continue
             turns = -(-loop.extent // threads)
-            if is_kept := turns <= loop.leaf.team.keep:
+            if turns <= loop.leaf.team.keep:
+                # A generator that comes round again has room for only one round's values.
+                is_kept = not (loop.reduces and own_trips > 1)
                 # All threads run all their kept steps, with masks.
                 lanes += move(threads, loop.leaf.team.keep)
                 continue
+            is_kept = False
             if (copies := min(turns, loop.leaf.team.unroll)) > 1:
                 lanes += move(threads, copies)
                 turns = -(-turns // copies)

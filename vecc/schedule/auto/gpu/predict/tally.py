@@ -33,7 +33,7 @@ from vecc.schedule.auto.gpu.passes import kept_words
 from vecc.schedule.auto.gpu.predict import accesses
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price
 from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
-from vecc.schedule.auto.gpu.predict.traffic import Moved, moved_bytes
+from vecc.schedule.auto.gpu.predict.traffic import Moved, left_in_l2, moved_bytes
 from vecc.schedule.auto.rules import Situation
 
 # These were fitted, roughly, to the code that ptxas makes of the sample pipelines.
@@ -210,7 +210,8 @@ class Tally:
         pipes = [counts[name] * blocks for name in ("issued", "floats", "", "doubles", "alu", "imad", "xu", "shuffle")]
         shape = Resources(blocks, self._launch.threads, min(registers, _MOST_REGISTERS), self._shared_bytes)
         in_memory = [(access, share) for access, share, _ in self._global]
-        moved = moved_bytes(in_memory, self._launch, blocks_sharing_an_sm(shape, self._gpu), self._gpu)
+        warm = left_in_l2(self._kernel.bodies[0].nest.stage, self._situation, self._gpu)
+        moved = moved_bytes(in_memory, self._launch, blocks_sharing_an_sm(shape, self._gpu), self._gpu, warm)
         traffic, chain = self._traffic(moved), self._chain(moved)
         atomics = Atomics(*(counts[name] * blocks for name in ("atomic_sectors", "hottest", "shared_turns")))
         local = self._spills(max(0, registers - _MOST_REGISTERS))

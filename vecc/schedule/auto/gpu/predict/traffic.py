@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from operator import itemgetter
 
@@ -11,11 +11,14 @@ from msgspec import Struct
 from vecc.cost.machines import Machine
 from vecc.cost.resources import SECTOR_BYTES
 from vecc.cost.time import l2_hit_share
+from vecc.ir.stage import Array, Stage
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.features.bodies import Access
 from vecc.schedule.auto.features.footprints import byte_runs, units_touched
 from vecc.schedule.auto.gpu.predict.launch import PredictedLaunch, Share
+from vecc.schedule.auto.rules import Situation
 
+_MOST_KERNELS_BACK = 3
 _TRAFFIC_BETWEEN_USES = 2
 """Between the writing of a scratch byte and its reading, about this many times the array's size passes through L2."""
 
@@ -28,7 +31,11 @@ class Moved(Struct, frozen=True):
 
 
 def moved_bytes(
-    accesses: Sequence[tuple[Access, Share]], launch: PredictedLaunch, resident: int, gpu: Machine
+    accesses: Sequence[tuple[Access, Share]],
+    launch: PredictedLaunch,
+    resident: int,
+    gpu: Machine,
+    warm: Mapping[Array, float],
 ) -> list[Moved]:
     """`resident` blocks share an SM. Several bodies may read one array, as the passes of a softmax do."""
     in_block = [_block_bytes(access, share) * launch.strides for access, share in accesses]
@@ -54,8 +61,22 @@ def moved_bytes(
         left[key] -= new
         is_repeat = new < distinct / 2
         again = distinct * (l2_misses * is_repeat + (times - 1) * (1 - l2_hit_share(sweep_bytes, gpu)))
-        in_l2 = 0 if access.array.buffer else l2_hit_share(_TRAFFIC_BETWEEN_USES * sizes[access.array], gpu)
+        in_l2 = l2_hit_share(_TRAFFIC_BETWEEN_USES * sizes[access.array], gpu)
+        if access.array.buffer:
+            in_l2 = 0 if access.is_write else warm.get(access.array, 0)
         found.append(Moved(whole * (l1_misses if is_repeat else 1), new * (1 - in_l2) + again))
+    return found
+
+
+def left_in_l2(stage: Stage, situation: Situation, gpu: Machine) -> dict[Array, float]:
+    """The share of each array that the last few kernels have read, and that L2 still has when this one starts."""
+    roots, found, since_bytes = situation.program.roots, dict[Array, float](), 0
+    position = next((n for n, each in enumerate(roots) if each.name == stage.name), 0)
+    for earlier in reversed(roots[max(0, position - _MOST_KERNELS_BACK) : position]):
+        read = {call.ref.func for call in earlier.calls()}
+        arrays = (read | {each.target.func for each in earlier.assignments}) - found.keys()
+        since_bytes += sum(prod(situation.sizes.shape(each)) * sum(t.bytes for t in each.types) for each in arrays)
+        found |= {each: l2_hit_share(since_bytes, gpu) * (each in read) for each in arrays}
     return found
 
 

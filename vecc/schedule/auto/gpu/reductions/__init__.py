@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from vecc.analysis.stages.generators import reductions_in
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import Candidate
 from vecc.schedule.auto.gpu.reductions.along_rows import along_rows
@@ -18,14 +17,7 @@ from vecc.schedule.auto.rules import Situation
 
 def reductions_at_each_point(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     layouts = layouts_of(stage, situation.features)
-    if layouts and not situation.program.inside(stage) and not _is_in_a_row_elsewhere(stage, situation):
+    if layouts and not situation.program.inside(stage):
         has_channels_in_lanes = layouts[0].result_channel and situation.variant == "aligned"
         family = along_rows if layouts[0].is_along_rows or has_channels_in_lanes else down_columns
         yield from family(stage, layouts, situation)
-
-
-def _is_in_a_row_elsewhere(stage: Stage, situation: Situation) -> bool:
-    """A generator that was inlined into two stages has one name, and so must have one schedule."""
-    names = {node.reduction.name for node in reductions_in(*stage.expressions()) if not node.reduction.is_second_pass}
-    others = (each for each in situation.program.roots if len(each.pure) > len(stage.pure))
-    return any(node.reduction.name in names for each in others for node in reductions_in(*each.expressions()))

@@ -23,6 +23,7 @@ from vecc.schedule.auto.rules import Situation
 
 SHORTEST_PEELED = 16
 """Vectors. In a shorter row the edges would be much of the work."""
+_PLAIN_NODES = 6
 _MOST_SHARING = 8
 """Results that one thread takes because they read the same elements."""
 
@@ -36,7 +37,7 @@ def along_rows(stage: Stage, layouts: Sequence[ReductionLayout], situation: Situ
             yield Candidate("as written", [own])
         return
     rows = [_Row(each, situation) for each in layouts]
-    for threads in _team_sizes(rows[0], layouts[0].result_count // copies, situation):
+    for threads in _team_sizes(rows[0], layouts[0].result_count // copies, _most_threads(layouts, copies)):
         yield Candidate(
             f"{threads} threads along each row", [own, *(row.loops(threads, layouts, copies) for row in rows)]
         )
@@ -53,10 +54,16 @@ def _result_loops(stage: Stage, layout: ReductionLayout, situation: Situation) -
     return choice, copies
 
 
-def _team_sizes(row: _Row, results: int, situation: Situation) -> list[int]:
+def _most_threads(layouts: Sequence[Layout], copies: int) -> int:
+    """The largest block leaves a thread 64 registers, in which only the plainest loop is sure not to spill."""
+    is_plain = len(layouts) == len(layouts[0].terms) == copies == 1 and layouts[0].nodes <= _PLAIN_NODES
+    return 1024 if is_plain else 512
+
+
+def _team_sizes(row: _Row, results: int, most_threads: int) -> list[int]:
     """From as few as fill the machine, since they then spend the least time on combining their totals."""
     vectors = row.vectors * prod(each.extent for each in row.others)
-    most = min(situation.target.max_threads, power_of_two_above(vectors / (1 if results < 1024 else 2)))
+    most = min(most_threads, power_of_two_above(vectors / (1 if results < 1024 else 2)))
     in_line = power_of_two_above(4 * SECTOR_BYTES / min(4 * SECTOR_BYTES, row.lanes * row.along.stride_bytes))
     fewest = min(in_line, power_of_two_above(vectors / IN_FLIGHT))
     usual = min(most, max(fewest, power_of_two_above(FILLING_THREADS / results), power_of_two_above(vectors / 32)))
