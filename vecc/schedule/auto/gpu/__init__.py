@@ -5,6 +5,7 @@ from __future__ import annotations
 from vecc.ir.stage import Nest
 from vecc.schedule.auto.gpu.atomics import atomic_updates, wants_atomics
 from vecc.schedule.auto.gpu.cells import cells_in_blocks
+from vecc.schedule.auto.gpu.folded_totals import with_folded_totals
 from vecc.schedule.auto.gpu.ordered import scan_candidates
 from vecc.schedule.auto.gpu.points import independent_points
 from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
@@ -21,6 +22,7 @@ FAMILIES: tuple[Family, ...] = (
     window_candidates,
     search_candidates,
     reductions_at_each_point,
+    with_folded_totals,
     row_candidates,
     tiles_in_shared_memory,
     atomic_updates,
