@@ -21,7 +21,7 @@ _TUNED_BLOCKS = ((256, 4), (512, 4), (1024, 4), (2048, 4), (4096, 4), (1024, 8),
 _TUNED_TILES = ((32, 4), (32, 8), (64, 4), (64, 8))
 _TUNED_ROW_WARPS = (8, 4, 16)
 _compile = cache(kernels.compile_kernel)
-_HIDDEN_ARGUMENTS = [bytes(8)] * 2
+HIDDEN_ARGUMENTS = [bytes(8)] * 2
 """Triton adds two pointers to scratch memory, which these kernels do not use."""
 
 
@@ -73,16 +73,16 @@ def _call(case: Case, function: Any, grid: Extents, warps: int, **constants: obj
     types, multiples_of_16 = {}, []
     for role, value in row_arguments(case).items():
         if isinstance(value, str):
-            types[role], number = "*" + _spelt(case.workload.buffer(value).type), case.offset_bytes(value)
+            types[role], number = "*" + spelt(case.workload.buffer(value).type), case.offset_bytes(value)
         else:
             types[role], number = "i64" if role in ("a", "b", "c") else "i32", value
         multiples_of_16 += [role] * (number % 16 == 0)
     scalars = [each.variable.type for each in case.workload.pipeline.plan.parameters if each.default is not None]
-    types["scalar"] = _spelt(scalars[0]) if scalars else "i32"
+    types["scalar"] = spelt(scalars[0]) if scalars else "i32"
     kernel = _compile(function, tuple(types.values()), tuple(multiples_of_16), warps, **constants)
     launch = Launch(portable(kernel.asm["ptx"]), kernel.name, grid, (32 * warps, 1, 1), (), kernel.metadata.shared)
-    return Call.of(launch, [*packed(case), *_HIDDEN_ARGUMENTS])
+    return Call.of(launch, [*packed(case), *HIDDEN_ARGUMENTS])
 
 
-def _spelt(type: Type) -> str:
+def spelt(type: Type) -> str:
     return str(type).replace("f", "fp") if str(type).startswith("f") else str(type)
