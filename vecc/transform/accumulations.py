@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import as_accumulation, is_formula_loop, is_order_free, running_reads
+from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.windows import as_window
 from vecc.ir.build import all_of, lt, refold, select
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, make, rewrite
@@ -27,9 +28,9 @@ from vecc.transform.ordered.folding import Folding
 
 
 def accumulations_as_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    folding = Folding(program, schedule)
+    folding, for_rows = Folding(program, schedule), row_statistics(program.roots)
     for original in (each for each in program.roots if each.loops and folding.is_free(each)):
-        if any(each.stage == original.name for each in schedule.directives):
+        if original in for_rows or any(each.stage == original.name for each in schedule.directives):
             continue
         best = best_value_of(original)
         stage = (best and as_extreme(best)) or original
@@ -42,6 +43,21 @@ def accumulations_as_reductions(program: StagedProgram, schedule: Schedule) -> S
                 own = _with_definition(own, *folding.take_definition(original))
             folding.replace(original.name, [*before, own])
     return program.with_roots(folding.stages)
+
+
+def row_statistics(stages: Sequence[Stage]) -> dict[Stage, Stage]:
+    """The updates that accumulate what all of a row's points then read, each with its form as a reduction.
+
+    They stay as they are until `rows` has had the chance to compute them in their readers' kernels.
+    """
+    along_rows = {
+        call.ref.func
+        for stage in stages
+        for call in stage.calls()
+        if 0 < len(call.args) < len(stage.pure) and call.args == tuple(dict(stage.pure))[: len(call.args)]
+    }
+    looped = [stage for stage in stages if stage.array in along_rows and len(stage.assignments) == 1]
+    return {stage: new for stage in looped if not reductions_in(*stage.expressions()) and (new := as_reduction(stage))}
 
 
 def _runs(stage: Stage) -> Expr:

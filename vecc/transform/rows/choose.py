@@ -20,6 +20,7 @@ from vecc.ir.stage import Stage, outermost_reductions
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
+from vecc.transform.accumulations import row_statistics
 from vecc.transform.fusion import is_pointwise
 from vecc.transform.old_values import keep_old_values
 from vecc.transform.rows.columns import MOST_ROWS, column_reductions
@@ -42,14 +43,17 @@ _POINTS_AT_ONCE = 1 << 20
 def fuse_rows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Carry out each `by_rows()` and `compute_with(g, v)`, and choose for the stages that have no schedule."""
     program = _with_partner_loops(follow_requests(program, schedule), schedule)
-    statistics = _statistics_in_loops(program, schedule)
+    reduced = row_statistics(program.roots)
+    looped = _unscheduled(program, schedule, lambda stage: stage in reduced)
+    looped = [stage for stage in looped if all(each.stage != stage.name for each in schedule.directives)]
+    statistics = {stage: as_statistic(stage) or reduced[stage] for stage in looped}
     program = program.map_roots(lambda stage: statistics.get(stage, stage))
     free = _unscheduled(program, schedule)
     if any(_is_statistic(stage) or _reads_own_neighbours(stage) for stage in free):
         for name in [stage.name for stage in reversed(free)]:
             program = _choose(name, program, schedule)
-    originals = {new: old for old, new in statistics.items()}
-    return program.map_roots(lambda stage: originals.get(stage) or as_own_kernel(stage))
+    alone = {new: reduced[old] for old, new in statistics.items()}
+    return program.map_roots(lambda stage: alone.get(stage) or as_own_kernel(stage))
 
 
 def _with_partner_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram:
@@ -64,14 +68,6 @@ def _with_partner_loops(program: StagedProgram, schedule: Schedule) -> StagedPro
                 chosen = (*program.chosen, *(Directive(each.name, "compute_with", where) for each in others))
                 program = replace(with_one_loop(updates, leader, program, schedule), chosen=chosen)
     return program
-
-
-def _statistics_in_loops(program: StagedProgram, schedule: Schedule) -> dict[Stage, Stage]:
-    """The updates that accumulate what a row's points then read, each as a pointwise stage."""
-    looped = _unscheduled(program, schedule, lambda stage: bool(stage.loops))
-    readers = _unscheduled(program, schedule) if looped else []
-    by_rows = {call.ref.func for stage in readers for call in stage.calls() if len(call.args) < len(stage.pure)}
-    return {stage: new for stage in looped if stage.array in by_rows and (new := as_statistic(stage))}
 
 
 def _unscheduled(
@@ -115,17 +111,19 @@ def _choose(name: StageName, program: StagedProgram, schedule: Schedule) -> Stag
         options["in one kernel, by rows"] = _with_directives(group.applied(), group, members, leader)
     if not group or len(members) > 1 or len(group.joined.layout.tiers) > 1:  # Partners cost nothing, and save a copy.
         options["in separate kernels"] = program
-    columns = _columns_beside(members, leader, free)
+    # A column's total may have joined as the statistic of a row that runs across memory.
+    along_rows = [stage for stage in members if not column_reductions(stage, leader)]
+    columns = _columns_beside(along_rows, leader, free)
     for rows in _chunk_sizes(leader, schedule) if columns else ():
         with suppress(CannotJoin):
-            chunked, whole = with_columns(members, leader, columns, rows, program, schedule)
+            chunked, whole = with_columns(along_rows, leader, columns, rows, program, schedule)
             if _is_sensible(whole.joined, schedule):
                 where, names = (
                     (leader.name, whole.loop_of(leader)),
                     [n.reduction.name for c in columns.values() for n in c],
                 )
                 own = [Directive(each, "compute_with", where, (("rows", rows),)) for each in names]
-                options[f"with the columns of {rows} rows"] = _with_directives(chunked, whole, members, leader, own)
+                options[f"with the columns of {rows} rows"] = _with_directives(chunked, whole, along_rows, leader, own)
     others = {stage.name for stage in program.roots if stage not in (*members, *columns)}
     question = f"the stages that share the rows of {show_stage(leader.name)}"
     return schedule.search.cheapest(question, options, lambda each: _seconds(each, others, schedule))
