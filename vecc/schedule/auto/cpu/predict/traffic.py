@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Container, Sequence
+from math import inf, prod
+from operator import itemgetter
 
 from vecc.cost.processors import LINE_BYTES, Processor
 from vecc.ir.stage import Array
@@ -24,10 +25,12 @@ def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[flo
     sizes = [_USABLE * size for size in machine.cache_bytes]
     totals, tiles_bytes = [0.0] * len(sizes), sum(tile.size_bytes for tile in kernel.tiles.values())
     whole: dict[Array, float] = {}
-    for placed in kernel.bodies:
-        footprints = _Footprints(placed, kernel)
+    of_bodies = [_Footprints(placed, kernel) for placed in kernel.bodies]
+    row_bytes = _row_bytes(of_bodies) if not kernel.tiles else inf
+    for placed, footprints in zip(kernel.bodies, of_bodies, strict=True):
         for level, size in enumerate(sizes[:-1]):
-            totals[level] += footprints.missed_bytes(size, counts_tiles=tiles_bytes > size)
+            in_cache = whole.keys() if row_bytes <= size else ()
+            totals[level] += footprints.missed_bytes(size, tiles_bytes > size, in_cache)
         for access in (each for each in placed.body.accesses if each.array not in kernel.tiles):
             touched = min(footprints.of(access, 0), prod(access.shape) * access.type.bytes)
             whole[access.array] = max(whole.get(access.array, 0), touched * (1 + access.is_write / 2))
@@ -38,6 +41,14 @@ def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[flo
     return totals[0], *(
         total * min(max(crowding / size - 1, 0), 1) for total, size in zip(totals[1:], sizes[1:], strict=True)
     )
+
+
+def _row_bytes(bodies: Sequence[_Footprints]) -> float:
+    """What a stage and its generators touch in one trip of the loops that they share. Where that fits in a cache, only
+    the first to pass over a row misses."""
+    depth = sum(all(loop in each.serial for each in bodies) for loop in bodies[0].serial)
+    touched = [(access.array, each.of(access, depth)) for each in bodies for access in each.placed.body.accesses]
+    return sum(dict(sorted(touched, key=itemgetter(1))).values())
 
 
 class _Footprints:
@@ -60,13 +71,13 @@ class _Footprints:
         count, length = self._stretches(access, depth)
         return count * max(length, LINE_BYTES)
 
-    def missed_bytes(self, size_bytes: float, counts_tiles: bool) -> float:
+    def missed_bytes(self, size_bytes: float, counts_tiles: bool, in_cache: Container[Array]) -> float:
         """A loop finds again what its last trip touched, if all that one trip touches fits in the cache."""
         accesses, depth = self.placed.body.accesses, len(self.serial)
         while depth > 0 and sum(self.of(access, depth) for access in accesses) <= size_bytes:
             depth -= 1
         total = 0.0
-        for access in accesses:
+        for access in (each for each in accesses if each.array not in in_cache):
             if (tile := self.tiles.get(access.array)) is None:
                 count, length = self._stretches(access, depth)
                 total += count * (length + _STREAM_START_BYTES) * _trips(self.serial[:depth])
