@@ -75,6 +75,11 @@ ONE_KERNEL = {
         "top[b] = max(a[b, r, k] for r in range(H) for k in range(W))\nout[b, y, x] = a[b, y, x] - top[b]\n",
         [{"B": 2, "H": 5, "W": 21}, {"B": 2, "H": 0, "W": 3}],
     ),
+    "a batch of planes": (
+        "a: InOut[i32, K, B, H, W]\ntop: Out[i32, B]\n"
+        "top[b] = max(a[q, b, r, k] for q in range(K) for r in range(H) for k in range(W))\na[n, b, y, x] -= top[b]\n",
+        [{"K": 37, "B": 2, "H": 3, "W": 5}, {"K": 0, "B": 2, "H": 3, "W": 5}, {"K": 2, "B": 1, "H": 41, "W": 44}],
+    ),
     "groups": (GROUPS.format(width="64 * K", size=64, guard="", group="x // 64"), COUNTS),
     "groups by a shift": (GROUPS.format(width="32 * K", size=32, guard="", group="x >> 5"), COUNTS),
     "groups that are written out": (GROUPS.format(width="16 * K", size=16, guard="", group="x // 16"), COUNTS),
@@ -116,6 +121,10 @@ ONE_KERNEL = {
 LARGE = (("B", 4096), ("H", 4096), ("W", 512), ("K", 16), ("G", 64))
 
 
+def typical_for(name):
+    return (("K", 8), ("B", 4096), ("H", 32), ("W", 32)) if "planes" in name else LARGE
+
+
 def scheduled_for(text, sizes, target=None):
     return compile_source(text, "test.vp", Options(target or gpu_target("cuda"), sizes=sizes))
 
@@ -127,7 +136,7 @@ def aligned_kernels(program):
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_one_kernel_and_no_scratch(name):
     text, runs = ONE_KERNEL[name]
-    typical = (("B", 4096), ("H", 32), ("W", 32)) if name == "planes" else LARGE
+    typical = typical_for(name)
     plan = scheduled_for(text, typical).plan
     assert (len(plan.steps), plan.scratch) == (1, ())
     pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=typical))
@@ -139,8 +148,8 @@ def test_one_kernel_and_no_scratch(name):
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_the_printed_schedule_gives_the_same_kernel(name):
-    chosen = scheduled_for(text := ONE_KERNEL[name][0], LARGE)
-    assert aligned_kernels(scheduled_for(text + chosen.schedule_text(), LARGE)) == aligned_kernels(chosen)
+    chosen = scheduled_for(text := ONE_KERNEL[name][0], typical := typical_for(name))
+    assert aligned_kernels(scheduled_for(text + chosen.schedule_text(), typical)) == aligned_kernels(chosen)
 
 
 COLUMNS = """a: In[i32, {rows}, W]\nb: InOut[i32, {rows}, W]\ntotal: Out[i64, W]\nlow: Out[i32, W]
@@ -219,6 +228,17 @@ def test_a_shifted_row_still_needs_a_copy():
 def test_a_workload_is_one_kernel(name, target):
     plan = scheduled_for((ML / f"{name}.vp").read_text(), (), target).plan
     assert (len(plan.steps), plan.scratch) == (1, ())
+
+
+def test_a_reduction_that_stays_inside_another_is_no_pass_of_its_own():
+    text = "a: InOut[i32, H, W]\nfirst[y] = i32(sum(a[y, k] for k in range(y)))\n"
+    text += "low[y] = min(a[y, k] * first[y] for k in range(W))\na[y, x] = low[y]\n"
+    assert len(aligned_kernels(scheduled_for(text, (("H", 8), ("W", 32768))))) == 1
+
+
+def test_partners_half_a_row_apart_are_vectors():
+    typical = (("B", 2), ("S", 2048), ("HQ", 32), ("HK", 8), ("D", 64))
+    assert scheduled_for((ML / "rotary_in_place.vp").read_text(), typical).schedule_text().count("vectorize(d, 8") == 2
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from math import prod
 
 from msgspec import Struct
 
-from vecc.analysis.stages.dependence import without_spans
+from vecc.analysis.stages.dependence import running_reads, without_spans
 from vecc.analysis.stages.generators import generations, reductions_in
 from vecc.analysis.stages.reads import constant_count, free_variables, is_row_reduction, reads_along, reduction_loops
 from vecc.analysis.stages.rows import chunk_loops, row_starts, without_names
@@ -83,7 +83,10 @@ def passes_of(stage: Stage) -> Passes | None:
     own = [loop.variable for loop in loops]
     last = Pass.over(stage.name, loops, ()).along.variable
     nodes = reductions_in(*plain.expressions())
-    shared = [node for node in nodes if _is_shared_along(node, last, own, stage)]
+    # One that reads what the stage changes cannot move out of the reduction that uses it.
+    inner = reductions_in(*(arg for node in reductions_in(*stage.expressions()) for arg in node.args))
+    held = {node.reduction.name for node in inner if running_reads(node)}
+    shared = [node for node in nodes if node.reduction.name not in held and _is_shared_along(node, last, own, stage)]
     used = [max((own.index(each) + 1 for each in free_variables(node)), default=0) for node in shared]
     first_inner = min([*used, *row_starts(stage)], default=0)
     first_inner = max([first_inner, *(loops.index(each) + 1 for each in chunk_loops(stage))])

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from math import gcd
+from math import gcd, prod
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vecc.analysis.stages.reads import constant_count, reduction_loops, runs_along, unrolled_trips
 from vecc.analysis.stages.rows import column_totals
@@ -32,11 +33,13 @@ from vecc.schedule.auto.gpu.passes import Pass, Passes, kept_words, passes_of
 from vecc.schedule.auto.gpu.points.work import FEWER_LANES
 from vecc.schedule.auto.rules import Situation
 
-_ELEMENTS_KEPT = (16, 32, 8, 64)
-"""By each thread, in the order of preference."""
-_MOST_SCALARS = 16
+_ELEMENTS_KEPT = (32, 16, 8, 64)
+"""By each thread, in the order of preference: a thread's totals cost about as much as 30 elements."""
+_FEW_ELEMENTS = 1 << 21
+"""Too few to fill a GPU with such threads, so that shorter ones finish sooner."""
+_MOST_SCALARS, _MOST_PLANES = 16, 32
 _MOST_KEPT_WORDS = 96
-_BLOCK_REGISTERS, _SPARE_REGISTERS = 65536, 30
+_BLOCK_REGISTERS, _SPARE_REGISTERS = 65536, 40
 """What a block of any size may have, and what a thread needs beside the values that it keeps."""
 _MOST_OPERATIONS = 4000
 """In a thread's straight-line code, which bounds the time to compile it."""
@@ -56,9 +59,11 @@ class _Deal(Struct, frozen=True):
     unroll: int = 1
     across: tuple[int, int] = (1, 0)
     """The threads and the kept steps of the loop around the last, if a row has several short lines or groups."""
+    planes: int = 1
+    """The threads of a third loop, as over a group's channels or a batch. They take its values in turns."""
 
     def __str__(self) -> str:
-        threads = f"{self.across[0]} x {self.threads}" if self.across[0] > 1 else f"{self.threads}"
+        threads = " x ".join(map(str, (*(each for each in (self.planes, self.across[0]) if each > 1), self.threads)))
         keeps = f"keep {max(1, self.across[1]) * self.keep}" if self.unroll == 1 else f"read {self.unroll} at a time"
         return f"{threads} threads a row {keeps}, of {self.lanes} lane{'s' * (self.lanes > 1)}"
 
@@ -117,7 +122,9 @@ class _Rows:
         """The loop around the storing pass's last."""
         self.lengths = {each: count(storing.along if self._spans_lines(each) else each.along) for each in passes.all}
         self.length = max(self.lengths.values())
-        self.words = kept_words(stage) * storing.channels
+        # `ptxas` starts about half the loads of a norm's weights while the totals are being combined.
+        weights = sum(call.type.bytes for call in storing.reads() if len(call.args) == 1) / WORD_BYTES
+        self.words = (kept_words(stage) + weights / 2) * storing.channels
         self.operations = sum(len(each.nodes()) * each.channels for each in passes.all)
 
     def _spans_lines(self, each: Pass) -> bool:
@@ -144,16 +151,27 @@ class _Rows:
 
     def deals(self) -> Iterator[_Deal]:
         """A row that takes a whole block's registers might also do better with none of them."""
+        total = prod(map(self.situation.sizes.count, (*self.passes.outer, *self.passes.storing.loops)))
+        counts = sorted(_ELEMENTS_KEPT) if total <= _FEW_ELEMENTS else _ELEMENTS_KEPT
         for lanes in dict.fromkeys(self._lane_counts()):
-            keeping = [deal for elements in _ELEMENTS_KEPT if (deal := self._keeping(lanes, elements))]
-            yield from keeping[:3]
+            keeping = [deal for elements in counts if (deal := self._keeping(lanes, elements))]
+            yield from (each for deal in keeping[:3] for each in self._with_planes(deal))
             if all(deal.threads * deal.across[0] >= self.target.max_threads // 2 for deal in keeping):
                 yield from self._streaming(lanes)
+
+    def _with_planes(self, deal: _Deal) -> list[_Deal]:
+        loops, steps = self.passes.storing.loops, deal.keep * max(1, deal.across[1])
+        if len(loops) < 3:
+            return [deal]
+        most = min(_MOST_PLANES, _power_of_two(self.situation.sizes.count(loops[-3]) + 1) // 2)
+        blocks = [self.target.max_threads // part for part in (1, 2, 4) if steps <= 2 * part or part == 4]
+        return [replace(deal, planes=max(1, min(most, each // deal.threads // deal.across[0]))) for each in blocks]
 
     def _keeping(self, lanes: int, elements: int) -> _Deal | None:
         """Each thread keeps about so many elements."""
         vectors, steps = -(-self.length // lanes), max(1, elements // lanes)
-        steps = min(steps, _MOST_SCALARS)
+        # A thread that takes several planes in turn has an address for each step.
+        steps = min(steps, _MOST_SCALARS if len(self.passes.storing.loops) < 3 else _IN_FLIGHT)
         # Neighbouring threads must fill a sector between them, unless the row is too short for that.
         element_bytes = max((call.type.bytes for each in self.passes.all for call in each.reads()), default=WORD_BYTES)
         fewest = min(vectors, 2 * SECTOR_BYTES // (lanes * element_bytes))
@@ -163,16 +181,23 @@ class _Rows:
         line_threads = _power_of_two(lines / max(1, steps // keep))
         across = (line_threads, -(-lines // line_threads)) if lines > 1 else (1, 0)
         kept, block = lanes * keep * max(1, across[1]), threads * across[0]
-        registers = min(_MOST_KEPT_WORDS, _BLOCK_REGISTERS // block - _SPARE_REGISTERS)
-        is_small = kept * self.words <= registers and kept * self.operations <= _MOST_OPERATIONS
-        return _Deal(lanes, threads, keep, 1, across) if block <= self.target.max_threads and is_small else None
+        fits = block <= self.target.max_threads and self._fits(kept, self.words, block)
+        return _Deal(lanes, threads, keep, 1, across) if fits else None
+
+    def _fits(self, elements: int, words: float, block_threads: int) -> bool:
+        """Whether a thread has the registers and the code for so many elements at once, of so many words each."""
+        registers = min(_MOST_KEPT_WORDS, _BLOCK_REGISTERS // block_threads - _SPARE_REGISTERS)
+        return elements * words <= registers and elements * self.operations <= _MOST_OPERATIONS
 
     def _streaming(self, lanes: int) -> Iterator[_Deal]:
         vectors, lines = -(-self.length // lanes), self.situation.sizes.count(self.lines) if self.lines else 1
-        unroll = _IN_FLIGHT * (2 if lanes == 1 else 1)
-        while unroll > 2 and unroll * lanes * self.operations > _MOST_OPERATIONS:
-            unroll //= 2
+        words = (
+            max(each.channels * sum(call.type.bytes for call in each.reads()) for each in self.passes.all) / WORD_BYTES
+        )
         for block in (self.target.max_threads, self.target.max_threads // 2):
+            unroll = _IN_FLIGHT * (2 if lanes == 1 else 1)
+            while unroll > 2 and not self._fits(unroll * lanes, words, block):
+                unroll //= 2
             threads = min(block, _power_of_two(max(vectors / unroll, min(vectors, self.target.warp_threads))))
             yield _Deal(lanes, threads, 0, unroll, (min(block // threads, _power_of_two(lines)), 0))
 
@@ -191,7 +216,9 @@ class _Rows:
         lines = each.loops[-2].variable.symbol.name if len(each.loops) > 1 else None
         if self._spans_lines(each):
             choice.add("split", along, lines := part_of(along, "group"), along, self.lengths[each])
-        if lines and deal.across != (1, 0):
+        if len(each.loops) > 2:
+            choice.add("gpu_threads", each.loops[-3].variable, threads=deal.planes)
+        if lines and (deal.across != (1, 0) or len(each.loops) > 2):
             choice.add("gpu_threads", lines, threads=deal.across[0], **_if_given(keep=deal.across[1]))
 
         # A pass that packs several elements into one has as many fewer lanes. A far shorter one has none.

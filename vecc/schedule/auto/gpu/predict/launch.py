@@ -46,12 +46,13 @@ def _fits_warps(loop: PlacedLoop) -> bool:
 
 class PredictedLaunch:
     def __init__(self, kernel: PlacedKernel, target: Target) -> None:
-        self._axes: dict[PlacedLoop, int] = {}
+        depths: dict[PlacedLoop, int] = {}
         for placed in kernel.bodies:
             named = [loop for loop in placed.path if loop.leaf.kind in (LoopKind.THREAD, LoopKind.GRID)]
             for depth, loop in enumerate(reversed(named)):
-                self._axes[loop] = max(depth, self._axes.get(loop, 0))
-        self._axes = {loop: axis for loop, axis in self._axes.items() if axis < 3}  # Any others get no threads.
+                depths[loop] = max(depth, depths.get(loop, 0))
+        self._axes = {loop: depth for loop, depth in depths.items() if depth < 3}
+        """A loop on the grid around three others has no threads."""
         self._shape = [1, 1, 1]
         self._on_y = any(loop.leaf.team.on_y for loop in self._axes)
         """The first two axes change places."""
@@ -118,6 +119,7 @@ class PredictedLaunch:
                 turns = -(-turns // copies)
             trips, own_trips = trips * turns, own_trips * (turns if loop.leaf.axis in own else 1)
             mean_trips *= max(1, loop.extent / threads / copies)
+        is_kept = is_kept and (own_trips == 1 or not placed.body.reductions)
         warps = min(self.warps, max(-(-busy_threads // WARP_THREADS), self._rows_of_warps(placed)))
         row_threads = prod(self.threads_along(loop) for loop in placed.path if loop.reduces and loop.leaf.axis in own)
         return Share(

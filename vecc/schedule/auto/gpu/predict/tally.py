@@ -25,6 +25,7 @@ from vecc.cost.resources import (
 from vecc.cost.time import blocks_sharing_an_sm
 from vecc.ir.expr import Op
 from vecc.ir.stage import Array, Private, Stage
+from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.common import private_element_bytes
 from vecc.schedule.auto.features.bodies import Access
 from vecc.schedule.auto.features.footprints import box_of, byte_runs, units_touched, values_of
@@ -49,7 +50,7 @@ _WORDS_IN_FLIGHT = 96
 _KEPT_ROW_REGISTERS, _WORDS_BESIDE_KEPT_ROW = 2.2, 20
 """For each word of a row that is kept, and beside those: `ptxas` starts on a pass while the last is being combined."""
 _KEPT_PASS = 30
-"""Instructions that mask a pass's kept steps, and find that the row has no more."""
+"""Instructions that mask a loop's kept steps, and find that the row has no more."""
 _COMBINING_STEP = 5
 """Instructions for each halving of the threads that share a generator."""
 
@@ -69,6 +70,18 @@ def _shared_bytes(kernel: PlacedKernel, shared: set[Array]) -> int:
             for type in array.types:
                 slots[producer.at].take(prod(kernel.tiles[array].shape) * type.bytes, *life_of(producer, host))
     return sum(sum(each.sizes_bytes) for each in slots.values()) + sum(kernel.tiles[array].size_bytes for array in left)
+
+
+def _masked_loops(share: Share) -> int:
+    """Those that a pass over a row starts, and finishes with its ends, for each trip."""
+    teams = [leaf.team for leaf in share.placed.loops.leaves if leaf.kind is LoopKind.THREAD]
+    return len(teams) if share.placed.nest.stage.by_rows and len(teams) > 1 else sum(team.keep > 0 for team in teams)
+
+
+def _steps_in_turn(share: Share) -> int:
+    """Where a row is read again to be stored, each kept line's loads wait for the last line's stores."""
+    is_read_again = share.own_trips > 1 and not share.placed.body.reductions and _masked_loops(share) > 2
+    return max(leaf.team.keep for leaf in share.placed.loops.leaves) or 1 if is_read_again else 1
 
 
 class Tally:
@@ -107,7 +120,8 @@ class Tally:
             self._kept.update(each for work in body.work for each in work.operations if each.op is Op.MATH)
             words = max(words, _KEPT_ROW_REGISTERS * prod(tile.values()) * kept_words(share.placed.nest.stage))
             words += _WORDS_BESIDE_KEPT_ROW
-            self._add_instructions(Price(alu=_KEPT_PASS / 2), share.warp_runs, share.trips, _KEPT_PASS / 2)
+        masking = _KEPT_PASS * _masked_loops(share)
+        self._add_instructions(Price(alu=masking / 2), share.warp_runs, share.trips, masking / 2)
         results = sum(each.type.bytes / 4 for each in body.reductions) * prod(tile.get(v, 1) for v in body.free)
         self._words = max(self._words, words + results + _in_long_loops(share, words, results))
         if share.row_threads > 1:
@@ -248,11 +262,13 @@ class Tally:
                 together.setdefault((share, access.waits), []).append((code.words, each))
         cycles, l2_waits, dram_waits = self._counts["cycles"], 0.0, 0.0
         for (share, _), loads in together.items():
-            waits = share.trips * ceil(sum(words for words, _ in loads) / _WORDS_IN_FLIGHT)
+            waits = share.trips * _steps_in_turn(share) * ceil(sum(words for words, _ in loads) / _WORDS_IN_FLIGHT)
             # One sector that misses is enough to make a warp wait.
             one_sector_each = SECTOR_BYTES * share.warp_runs * self._launch.blocks
             misses = min(1, sum(each.l2_bytes for _, each in loads) / one_sector_each)
             cycles += waits * self._gpu.l1_latency_cycles
             l2_waits += waits * misses
-            dram_waits += waits * min(misses, sum(each.dram_bytes for _, each in loads) / one_sector_each)
+            from_dram = sum(each.dram_bytes for _, each in loads) / one_sector_each
+            # The stores of a row that is read again push some of its sectors out of L2.
+            dram_waits += waits * min(misses, 1 if _steps_in_turn(share) > 1 else from_dram)
         return Chain(cycles, l2_waits, dram_waits, self._counts["barriers"])
