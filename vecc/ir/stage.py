@@ -29,6 +29,8 @@ class Numbering(NamedTuple):
     """A launch formula that its integers lie below, from 0 on."""
     rises: bool = False
     """They rise evenly along it, and are not in random order."""
+    is_scattered: bool = False
+    """Other tables say where each is stored. Those stores are volatile, so that they never count as a race."""
 
 
 class Array(Struct, frozen=True, eq=False):

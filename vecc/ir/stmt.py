@@ -33,6 +33,8 @@ class Storage(Struct, frozen=True, eq=False):
     contents: bytes = b""
     """For `constant`: a table of constants, which needs no `Allocate` and lives in the module's global memory."""
     owns_padding: bool = False
+    is_volatile: bool = False
+    """Stores to it do not race with one another."""
     is_scratch: bool = False
     """Global memory that the launcher allocates, in rows that are padded to whole aligned accesses."""
     is_packed: bool = False

@@ -101,9 +101,8 @@ def global_storage(array: Array, owns_padding: bool, context: Context) -> ArrayS
                 context.define(strides[axis], formula, (0, min(context.known.range(formula)[1], 2**47)))
                 context.known.congruences[strides[axis]] = Congruence(_PADDING_BYTES // type.bytes)
         context.known.congruences[address] = Congruence(SCRATCH_ALIGN_BYTES)
-        storages.append(
-            Storage(name, type, "global", shape, tuple(strides), address, is_scratch=True, values=array.values)
-        )
+        storage = Storage(name, type, "global", shape, tuple(strides), address, is_scratch=True, values=array.values)
+        storages.append(replace(storage, is_volatile=bool(array.holds and array.holds.is_scattered)))
     return ArrayStorage(tuple(storages), tuple(start for start, _ in array.region))
 
 

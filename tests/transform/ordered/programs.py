@@ -136,6 +136,22 @@ GENERATORS = {
     "masked by key": "a: In[f32, M, N]\nout: Out[f32, M]\n"
     "out[v] = sum(round(a[y, x]) if v == i64(a[y, x] * 9) else 0 for y in range(M) for x in range(N))\n",
 }
+_OVER_AREA = "for y in range({0}, M):\n  for x in range({0}, N):\n    "
+AREAS = {
+    "padded": "a: In[u8, M, N]\nout: Out[u32, M + 1, N + 1]\nout[i, j] = u32(i * j + 5)\n"
+    + _OVER_AREA.format(0)
+    + "out[y + 1, x + 1] = a[y, x] + out[y, x + 1] + out[y + 1, x] - out[y, x]\n",
+    "guarded": rows(
+        "out[i, j] = a[i, j]\n"
+        + _OVER_AREA.format(0)
+        + "out[y, x] += (out[y - 1, x] if y > 0 else 0) + (out[y, x - 1] if x > 0 else 0)"
+        " - (out[y - 1, x - 1] if x > 0 and y > 0 else 0)",
+        "i16",
+    ),
+    "in place": "out: InOut[i64, M, N, 3]\n"
+    + _OVER_AREA.format(1)
+    + "out[y, x, c] += out[y, x - 1, c] - (out[y - 1, x - 1, c] - out[y - 1, x, c])\n",
+}
 STATES = """a: In[f32, M, N]
 out: Out[f32, M, N]
 h[i, j, n] = f32(n)

@@ -4,7 +4,17 @@ import pytest
 
 import vecc
 from tests.support import built, widths
-from tests.transform.ordered.programs import ASSOCIATIVE, IN_ORDER, STATES, check, compiled, each_row, planned, rows
+from tests.transform.ordered.programs import (
+    AREAS,
+    ASSOCIATIVE,
+    IN_ORDER,
+    STATES,
+    check,
+    compiled,
+    each_row,
+    planned,
+    rows,
+)
 from vecc.driver import compile_source
 from vecc.targets import Options, gpu_target
 
@@ -67,6 +77,20 @@ def test_a_reader_of_a_short_axis_shares_its_kernel():
     assert len(planned(STATES, {"M": 1 << 14, "N": 1024}).plan.steps) == 1
     for sizes in SIZES:
         check(compiled(STATES, {"M": 1 << 14, "N": 1024}), sizes)
+
+
+@pytest.mark.parametrize("name", AREAS)
+def test_a_summed_area_table_in_one_update_becomes_two_scans(name):
+    program = planned(AREAS[name], TYPICAL[0])
+    assert sum(bool(program.stages_of(step)[0].recurrence) for step in program.plan.steps) == 2
+    pipeline = compiled(AREAS[name], TYPICAL[0])
+    for sizes in SIZES:
+        check(pipeline, sizes)
+
+
+@pytest.mark.parametrize(("old", "new"), [("- out[y, x]", "+ out[y, x]"), ("- out[y, x]", ""), ("u32", "f32")])
+def test_another_recurrence_in_two_directions_is_not_taken_for_one(old, new):
+    assert ".rows" not in planned(AREAS["padded"].replace(old, new), TYPICAL[0]).dump("scans")
 
 
 def test_a_reader_may_overwrite_the_input():

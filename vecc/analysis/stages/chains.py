@@ -79,6 +79,12 @@ def group_steps(values: Sequence[Expr], carries: Sequence[Expr]) -> int:
     return 32 if size <= 8 else 16 if size <= 24 else 8 if size <= 200 else 2
 
 
+def edge_steps(steps: int, has_formula_bounds: bool) -> int:
+    """How many of a group's steps are written out at an edge. Bounds from data leave most groups partly empty."""
+    part = 8 if has_formula_bounds else min(max(steps // 4, 2), 8)
+    return steps if steps % part else part
+
+
 def tile_layout(shape: Sequence[int], step_axis: int, element_bytes: int) -> tuple[list[int], int]:
     """The strides of two tiles in shared memory, first that from one to the other, and their bytes.
 

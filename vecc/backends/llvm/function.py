@@ -213,7 +213,8 @@ class _KernelWriter:
             if store.combine:
                 old = code.value(value.type, f"load {code.type_name(value.type)}, {place}", location)
                 value = arithmetic(store.combine, (old, value), self.machine)
-            code.do(f"store {value.to(U8) if value.type.element is BOOL else value}, {place}", location)
+            kind = "store volatile" if store.storage.is_volatile else "store"
+            code.do(f"{kind} {value.to(U8) if value.type.element is BOOL else value}, {place}", location)
         if store.result is not None and old is not None:
             self.values.bind(store.result, old)
 

@@ -18,6 +18,7 @@ from vecc.ir.staged import StagedProgram
 from vecc.schedule.auto.features.scans import ScanFeatures, power_below
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.areas import split_areas
 from vecc.transform.ordered.chunks import in_chunks, why_not_in_chunks
 from vecc.transform.ordered.folding import Folding
 from vecc.transform.ordered.generators import as_scan, replace_generators
@@ -32,6 +33,8 @@ _SHORTEST_CHUNK, _LONGEST_CHUNK = 256, 1 << 30
 
 def carry_scans(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     folding, chosen = Folding(program, schedule), list(program.chosen)
+    if schedule.target.has_threads:
+        split_areas(folding)
     from_generators = replace_generators(folding, schedule, as_scan)
     for stage in list(folding.stages):
         if stage in folding.stages and (scan := _as_scan(stage, folding, schedule, stage.array in from_generators)):

@@ -10,6 +10,9 @@ usually has few of them, however many the key has.
 
 Step 4 is quadratic in a cell's count. Keys that come sorted fill cells most, so a counter also counts runs of
 neighbouring sources, and a cell that is one run skips it.
+
+A tool that estimates a call may run only some blocks of each launch, and so leave the tables incomplete. Even then no
+access leaves its table, and no two race.
 """
 
 from __future__ import annotations
@@ -27,6 +30,7 @@ from vecc.ir.build import (
     binary,
     cast,
     ceildiv,
+    clamp,
     eq,
     floordiv,
     lt,
@@ -66,7 +70,7 @@ class SortedSources:
         self.cells = mul(scatter.keys, self.parts)
         self.cell = add(mul(scatter.key, self.parts), floordiv(scatter.source, ceildiv(count, self.parts)))
         self.starts = scatter.table("starts", add(self.cells, 1), Numbering(count, rises=True))
-        self.order = scatter.table("order", count, Numbering(count))
+        self.order = scatter.table("order", count, Numbering(count, is_scattered=True))
         self.ranks = scatter.table("ranks", count, Numbering(ONE))
         """Each source's ticket. Later, if `is_sparse`, how many of its key come before it."""
         self.stages = [self.starts.cleared(), self._tickets(), self._scan(), *self._sort()]
@@ -96,9 +100,9 @@ class SortedSources:
 
     def _sort(self) -> list[Stage]:
         scatter, source = self.scatter, self.scatter.source
-        unsorted = scatter.table("unsorted", scatter.count, Numbering(scatter.count))
+        unsorted = scatter.table("unsorted", scatter.count, Numbering(scatter.count, is_scattered=True))
         before, after = self.starts.read(self.cell), self.starts.read(add(self.cell, 1))
-        start, count = _sources_in(before), _sources_in(sub(after, before))
+        start, count = _sources_in(before), sub(_sources_in(after), _sources_in(before))
         is_run = all_of([eq(binary(Op.SHR, sub(after, before), _RUNS_SHIFT), 1), lt(count, _LONGEST_RUN)])
         # Of a cell that is one run, only the first source is needed.
         nest = (scatter.loop, Guard(scatter.lands), Guard(any_of([negate(is_run), self._starts_run()])))
@@ -110,7 +114,10 @@ class SortedSources:
         others = Loop(other, select(scatter.lands, ends[0], 0), select(scatter.lands, ends[1], 0))
         initial = provided([scatter.lands, is_run], sub(source, unsorted.read(start)), ZERO)
         carry = Carry(rank, initial, add(rank, cast(lt(unsorted.read(other), source), I64)))
-        name, assignments = self.order.stage_name, [self.order.assign(add(start, rank), source)]
+        name, assignments = (
+            self.order.stage_name,
+            [self.order.assign(clamp(add(start, rank), 0, sub(scatter.count, 1)), source)],
+        )
         if self.is_sparse:
             assignments.insert(0, self.ranks.assign(source, sub(add(start, rank), self._range_of(scatter.key)[0])))
         usual = add(floordiv(scatter.count, self.cells), 1)

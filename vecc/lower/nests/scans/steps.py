@@ -14,11 +14,11 @@ from msgspec import Struct
 from vecc.analysis.index.assume import within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.chains import is_stored_at_each_step, terms_of
+from vecc.analysis.stages.chains import edge_steps, is_stored_at_each_step, terms_of
 from vecc.analysis.stages.composition import depending_on
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, ceildiv, conjuncts, floordiv, le, lt, mul, refold, select, sub
+from vecc.ir.build import add, all_of, ceildiv, conjuncts, floordiv, le, lt, minimum, mul, refold, select, sub
 from vecc.ir.expr import DATA_LEVEL, ONE, TRUE, ZERO, Expr, Op, Role, const, make, rewrite, variables
 from vecc.ir.stage import Stage, span_of
 from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Site, Storage, Together, Write, map_write
@@ -29,7 +29,6 @@ from vecc.lower.storage import local_storage, read
 Point = Mapping[Expr, Expr]
 """A value for each of the stage's variables."""
 EDGE = Blocker("tail", "these are the steps near the ends of a scan, or in a tile that is not full")
-_EDGE_STEPS = 8
 
 
 class Result(NamedTuple):
@@ -126,7 +125,9 @@ class Steps:
 
     @property
     def active(self) -> Expr:
-        return all_of([le(self.low, self.variable), lt(self.variable, self.high), self.recurrence.active])
+        ends = [le(self.low, self.variable), lt(self.variable, self.high)]
+        # Only aligned tiles can start before the first step.
+        return all_of([*(ends if self.is_aligned else [ends[self.loop.step > 0]]), self.recurrence.active])
 
     def tiles(self, length: int) -> Tiles:
         if self.is_aligned:
@@ -201,12 +202,16 @@ class Steps:
                 writes += stores({**point, **dict(zip(self.carries, state, strict=True))}, runs if is_edge else None)
             return self.performed([*writes, *assign(self.registers, state)])
 
-        if count % _EDGE_STEPS or count == _EDGE_STEPS:
+        length = edge_steps(count, self.is_aligned)
+        part, parts = self.context.fresh("part"), count // length
+        first = add(base, mul(length, part if self.loop.step > 0 else sub(parts - 1, part)))
+        if parts == 1:
             edge = walk(points(base, count), is_edge=True)
         else:
-            part, parts = self.context.fresh("part"), count // _EDGE_STEPS
-            first = add(base, mul(_EDGE_STEPS, part if self.loop.step > 0 else sub(parts - 1, part)))
-            edge = (For(part, ZERO, const(parts), ONE, walk(points(first, _EDGE_STEPS), is_edge=True)),)
+            # Groups start at the first step if bounds come from data, so only their last parts can be empty.
+            left = sub(self.high, base) if self.loop.step > 0 else sub(add(base, count), self.low)
+            stop = const(parts) if self.is_aligned else minimum(ceildiv(left, length), parts)
+            edge = (For(part, ZERO, stop, ONE, walk(points(first, length), is_edge=True)),)
         steps = points(base, count)
         return self.either(self.is_interior(steps), walk(steps, is_edge=False), edge, count)
 

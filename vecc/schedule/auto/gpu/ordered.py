@@ -73,8 +73,7 @@ class _Family:
         scan, choice = self.scan, self._choice()
         if scan.chains < _CHAINS_TO_SPARE and any(self._chains_on_threads(choice, self.situation.target.warp_threads)):
             words = max(scan.loaded_bytes // WORD_BYTES, 1)
-            steps = min(_WORDS_IN_FLIGHT // words, power_above(scan.steps), scan.most_steps)
-            choice.add("scan", self.step, power_below(steps))
+            choice.add("scan", self.step, self._steps_at_once(words, 1))
             yield Candidate("one warp in each block", [choice])
 
     def _in_thread(self, across: Sequence[Loop], lanes: int, row: Loop | None) -> Candidate:
@@ -90,9 +89,13 @@ class _Family:
             choice.add("vectorize", across[-1].variable, lanes, tail="spread")
         words = max(lanes * scan.channels * scan.loaded_bytes // WORD_BYTES, 1)
         copies = lanes * scan.channels * (_SHARING_ROWS if row else 1)
-        steps = min(_WORDS_IN_FLIGHT // words, power_above(scan.steps), scan.most_steps // copies)
-        choice.add("scan", self.step, power_below(steps))
+        choice.add("scan", self.step, self._steps_at_once(words, copies))
         return Candidate(f"{plural(copies, 'chain')} in each thread{', in rows' * bool(row)}", [choice])
+
+    def _steps_at_once(self, loaded_words: int, copies: int) -> int:
+        """Where lengths come from data, the kernel often waits for a few chains far longer than the rest."""
+        longest = power_above(self.scan.steps) * (1 if is_formula_loop(self.stage.loops[-1]) else 4)
+        return power_below(min(_WORDS_IN_FLIGHT // loaded_words, longest, self.scan.most_steps // copies))
 
     def _chains_on_threads(self, choice: ChosenLoops, wanted: int) -> tuple[list[int], list[int]]:
         """Gives a block about so many chains that are neighbours in memory.

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, gcd, log2, prod
 from typing import NamedTuple
 
-from vecc.analysis.stages.chains import vector_shape
+from vecc.analysis.stages.chains import edge_steps, vector_shape
+from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.cost.machines import Machine
 from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS, Chain, Instructions, Resources, Traffic
 from vecc.cost.time import l2_hit_share
@@ -150,7 +151,8 @@ class _ScanTally:
         return totals[0], totals[1], totals[2]
 
     def _alone(self) -> _Form:
-        scan, steps = self.scan, self.form.steps
+        scan, has_formula_bounds = self.scan, is_formula_loop(self.nest.stage.loops[-1])
+        steps = self.form.steps if scan.steps >= self.form.steps else edge_steps(self.form.steps, has_formula_bounds)
         own = scan.covered_by(self.nest.loops, [LoopKind.VECTOR, LoopKind.JAM])
         counts = [(v.variable, ceil(scan.counts[v.variable] / own.get(v.variable, 1))) for v in scan.outer + scan.inner]
         copies, in_all, across = prod(own.values()), prod(count for _, count in counts), _warp_over(counts)
@@ -164,7 +166,7 @@ class _ScanTally:
         each += steps * copies * self._run(_price([*scan.in_order, *scan.at_any_time]), warps * groups * steps * copies)
         cycles = groups * (max(steps * self.step_cycles, each * _ISSUE_CYCLES) + _EACH_GROUP)
         lanes = prod(scan.covered_by(self.nest.loops, [LoopKind.VECTOR]).values())
-        words = lanes * steps * scan.loaded_bytes / 4 + copies * len(scan.carries)
+        words = lanes * self.form.steps * scan.loaded_bytes / 4 + copies * len(scan.carries)
         return _Form(blocks, threads, words, cycles, groups * self.waits)
 
     def _move(self, tiles: float) -> float:
