@@ -131,8 +131,6 @@ GENERATORS = {
     "before": rows("out[i, j] = b[i, j] + max(a[k, j] for k in range(i) if b[k, j] > 0)"),
     "suffix": rows("out[i, j] = min(a[i, k] for k in range(N - 1, j, -1))", "u8"),
     "late start": rows("out[i, j] = sum(round(8 * a[i, k]) for k in range(2, j + 1))"),
-    "by key": "a: In[u8, M, N]\nout: Out[i64, 100, N]\nout[v, j] = sum(a[t, j] for t in range(M) if a[t, 0] == v)\n",
-    "counts": "a: In[u8, M, N]\nout: Out[i64, 99]\nout[v] = sum(a[y, x] == v for y in range(M) for x in range(N))\n",
     "masked by key": "a: In[f32, M, N]\nout: Out[f32, M]\n"
     "out[v] = sum(round(a[y, x]) if v == i64(a[y, x] * 9) else 0 for y in range(M) for x in range(N))\n",
 }

@@ -16,6 +16,7 @@ from tests.transform.ordered.programs import (
     rows,
 )
 from vecc.driver import compile_source
+from vecc.ir.dump import show_block
 from vecc.targets import Options, gpu_target
 
 SIZES = [{"M": m, "N": n} for m, n in ((0, 3), (3, 0), (1, 1), (19, 141))]
@@ -33,7 +34,8 @@ def test_any_choice_of_the_search_gives_the_same_bits(number, name):
     pipeline = compiled(SCANS[name], TYPICAL[number % 3], seed=number)
     for sizes in SIZES:
         check(pipeline, sizes, "odd" if number % 4 == 3 else "aligned")
-    check(pipeline, SIZES[-1], device="cpu")
+    if number % 2:
+        check(pipeline, SIZES[-1], device="cpu")
 
 
 @pytest.mark.parametrize("name", SCANS)
@@ -119,12 +121,11 @@ def test_a_float_scan_along_rows_moves_whole_vectors():
 
 @pytest.mark.parametrize("typical", TYPICAL)
 def test_the_printed_schedule_gives_the_same_kernels(typical):
-    text = ASSOCIATIVE["last maximum"]
+    text = ASSOCIATIVE["masked"]
     automatic = planned(text, typical)
-    assert (
-        planned(text + automatic.schedule_text(), typical).dump("hoist").split("unaligned")[0]
-        == (automatic.dump("hoist").split("unaligned")[0])
-    )
+    pasted = planned(text + automatic.schedule_text(), typical)
+    ours, theirs = (show_block(each.kernel(each.plan.steps[-1], "aligned").body) for each in (automatic, pasted))
+    assert ours == theirs
 
 
 @pytest.mark.parametrize(

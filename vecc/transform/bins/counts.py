@@ -4,13 +4,14 @@
                                                                           for k in range(N):
                                                                               bins[a[k]] += 1
 
-Not for a float sum, whose order must be the same in every run.
+A float sum becomes an update whose order matters, and so is the same in every run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 from vecc.analysis.index.knowledge import Knowledge
@@ -18,15 +19,18 @@ from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import free_variables, reduction_loops
-from vecc.ir.build import add, all_of, binary, conjuncts, le, lt, refold
+from vecc.ir.build import add, all_of, binary, cast, conjuncts, le, lt, refold
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, substitute
 from vecc.ir.pipeline import Guard, StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, identity, outermost_reductions, reduction_levels
 from vecc.ir.types import BOOL
 from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.generators import running_type
 
 _FEWEST_BINS = 16
 """For fewer, the comparisons cost no more than atomics."""
+_LEAST_WORK_TO_SORT = 1 << 19
+"""Bins squared, times the points of one. Below it, comparing costs a GPU less than adding a bin's terms in order."""
 
 
 class _Match(NamedTuple):
@@ -39,22 +43,27 @@ def count_in_one_pass(stage: Stage, schedule: Schedule) -> list[Stage]:
     """The stage, after those that now compute its generators."""
     before: list[Stage] = []
     nodes = [] if stage.nest or not stage.array.region else outermost_reductions(stage.expressions())
-    for node in (each for each in nodes if _is_order_free(each) and each in always_evaluated(stage.expressions())):
+    for node in (each for each in nodes if _is_plain(each) and each in always_evaluated(stage.expressions())):
         matches = list(_matches(node, stage))
         extents = {variable: schedule.sizes.shape(stage.array)[axis] for variable, axis in stage.pure}
         is_named = node.reduction.name in schedule.partials or node.reduction.name in schedule.written
-        if matches and not is_named and extents[matches[0].variable] >= _FEWEST_BINS:
+        if matches and not is_named and _has_enough_bins(node, matches[0].variable, extents, schedule):
             stages, call = _as_scatter(node, matches[0], stage, f"{stage.name.func}.bins{len(before) // 2}")
             before += stages
             stage = stage.map(partial(substitute, replacements={node: call}))
     return [*before, stage]
 
 
-def _is_order_free(node: Expr) -> bool:
+def _has_enough_bins(node: Expr, variable: Expr, extents: Mapping[Expr, int], schedule: Schedule) -> bool:
+    bins, points = extents[variable], prod(extents[each] for each in free_variables(node))
+    keeps_order = node.type.is_float and node.reduction.combine not in (Op.MIN, Op.MAX) and schedule.target.has_threads
+    return bins >= _FEWEST_BINS and (not keeps_order or bins * points >= _LEAST_WORK_TO_SORT)
+
+
+def _is_plain(node: Expr) -> bool:
     reduction = node.reduction
-    is_exact = not node.type.is_float or reduction.combine in (Op.MIN, Op.MAX)
     is_plain = not reduction.finds_position and not reduction.is_window and not outermost_reductions(node.args)
-    return is_exact and is_plain and all(map(is_formula_loop, reduction_loops(node)))
+    return is_plain and all(map(is_formula_loop, reduction_loops(node)))
 
 
 def _matches(node: Expr, stage: Stage) -> Iterator[_Match]:
@@ -75,9 +84,10 @@ def _matches(node: Expr, stage: Stage) -> Iterator[_Match]:
 def _as_scatter(node: Expr, match: _Match, stage: Stage, name: str) -> tuple[list[Stage], Expr]:
     assert stage.array.region is not None
     axes = {each: stage.array.region[axis] for each, axis in stage.pure if each in free_variables(node)}
-    array, point, span = Array(name, (node.type,), stage.span, tuple(axes.values())), tuple(axes), stage.span
+    type = running_type(node)
+    array, point, span = Array(name, (type,), stage.span, tuple(axes.values())), tuple(axes), stage.span
     pure = tuple((variable, n) for n, variable in enumerate(point))
-    nothing = identity(node.reduction.combine, node.type)
+    nothing = identity(node.reduction.combine, type)
     definition = Stage(StageName(name), pure, (), (Assignment(Ref(array, 0, 1, span), point, nothing),))
 
     at, (start, size) = {match.test: TRUE, match.variable: match.key}, axes[match.variable]
@@ -88,12 +98,12 @@ def _as_scatter(node: Expr, match: _Match, stage: Stage, name: str) -> tuple[lis
         Guard(rewrite(node.args[-1], refold, at)),
     ]
     indices = tuple(match.key if each is match.variable else each for each in point)
-    old = make(Op.REF, node.type, indices, Ref(array, 0, RUNNING, span))
-    value = binary(node.reduction.combine, old, rewrite(node.args[1], refold, at))
+    old = make(Op.REF, type, indices, Ref(array, 0, RUNNING, span))
+    value = binary(node.reduction.combine, old, cast(rewrite(node.args[1], refold, at), type))
     update = Stage(
         StageName(name, 0),
         tuple(each for each in pure if each[0] is not match.variable),
         tuple(each for each in (*levels, *guards, Guard(runs)) if each != Guard(TRUE)),
         (Assignment(Ref(array, 0, 2, span), indices, value),),
     )
-    return [definition, update], make(Op.REF, node.type, point, Ref(array, 0, 2, span))
+    return [definition, update], cast(make(Op.REF, type, point, Ref(array, 0, 2, span)), node.type)

@@ -1,155 +1,122 @@
-"""Turn a generator that takes quadratic time into the update that does the same in linear time.
+"""Long generators that are scans, and long generators in the steps of scans.
 
-    sum(a[k] for k in range(x + 1))                    is a scan:     f[x] = f[x - 1] + a[x]
-    sum(a[t] for t in range(N) if idx[t] == v)         is a scatter:  f[idx[t]] += a[t]
-
-An `f32` sum is kept in `f64`, which holds it within the language's bound in any order.
+`sum(a[k] for k in range(x + 1))` takes quadratic time, and becomes the scan `f[x] = f[x - 1] + a[x]`. In
+`f[x] = f[x - 1] + sum(a[x, k] for k in range(N))` the sums need not wait for one another, so they are stored first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.stages.dependence import is_formula_loop
+from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.analysis.stages.laziness import always_evaluated
-from vecc.analysis.stages.reads import reduction_loops
-from vecc.ir.build import binary, cast, conjuncts, le, lt, refold, select, sub
-from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, make, rewrite, substitute, variables
-from vecc.ir.pipeline import Guard, StageName
+from vecc.analysis.stages.reads import free_variables, reduction_loops
+from vecc.ir.build import all_of, binary, cast, le, lt, select, sub
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, make, substitute, variables
+from vecc.ir.pipeline import StageName
 from vecc.ir.stage import (
     RUNNING,
     Array,
     Assignment,
-    Level,
     Ref,
     Stage,
     identity,
-    level_expressions,
+    iteration_count,
     outermost_reductions,
-    reduction_levels,
     span_of,
     stepping,
 )
-from vecc.ir.types import BOOL, F32, F64
+from vecc.ir.types import F32, F64, Type
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.folding import Folding
-from vecc.transform.ordered.recurrences import provided
-
-_MOST_KEYS_TO_COMPARE = 32
-"""With so few, trying each key on each term costs less than sorting the terms."""
+from vecc.transform.ordered.recurrences import Refusal, Walk, provided
 
 
-class _Total:
-    """The function that takes a generator's place. It has a value at each point of the generator's stage."""
-
-    def __init__(self, stage: Stage, node: Expr, number: int) -> None:
-        self.stage, self.node, self.combine = stage, node, node.reduction.combine
-        self.point, self.type = (
-            stage.assignments[0].indices,
-            F64 if (self.combine, node.type) == (Op.ADD, F32) else node.type,
-        )
-        self.array = Array(f"{stage.name.func}.running{number}", (self.type,), node.reduction.span, stage.array.region)
-        self.nothing = identity(self.combine, self.type)
-        self.loops = {loop.variable: loop for loop in stage.pure_loops(stage.array.region or ())}
-
-    def read(self, point: Sequence[Expr], version: int = RUNNING) -> Expr:
-        return make(Op.REF, self.type, tuple(point), Ref(self.array, 0, version, self.array.span))
-
-    def stages(self, moving: Expr, nest: Sequence[Level], point: Sequence[Expr], value: Expr) -> list[Stage]:
-        """Its definition and its update, in which the variable `moving` is not pure."""
-        first, second = (Ref(self.array, 0, version, self.array.span) for version in (1, 2))
-        pure = tuple(each for each in self.stage.pure if each[0] is not moving)
-        return [
-            Stage(StageName(self.array.name), self.stage.pure, (), (Assignment(first, self.point, self.nothing),)),
-            Stage(StageName(self.array.name, 0), pure, tuple(nest), (Assignment(second, tuple(point), value),)),
-        ]
-
-    def with_index(self, variable: Expr, index: Expr) -> list[Expr]:
-        return [index if each is variable else each for each in self.point]
+def running_type(node: Expr) -> Type:
+    """For a generator that becomes an update. In `f64`, an `f32` sum keeps the language's bound in any order."""
+    return F64 if (node.reduction.combine, node.type) == (Op.ADD, F32) else node.type
 
 
-Form = Callable[[_Total, Schedule], list[Stage] | None]
+def _movable(stage: Stage, folding: Folding, schedule: Schedule) -> list[Expr]:
+    """The generators that run at each of its points, and that no directive names."""
+    certain, named = always_evaluated(each.value for each in stage.assignments), {d.stage for d in schedule.directives}
+    is_free = stage.array.region is not None and stage.array.name not in folding.fixed
+    nodes = outermost_reductions(stage.expressions()) if is_free else []
+    return [node for node in nodes if node in certain and node.reduction.name not in named]
 
 
-def replace_generators(folding: Folding, schedule: Schedule, form: Form) -> list[Array]:
+def replace_prefixes(folding: Folding, schedule: Schedule) -> list[Array]:
     """Gives the arrays that it adds."""
     added = []
     for stage in [each for each in folding.stages if not each.nest and each.name.update is None]:
-        certain, before = always_evaluated(each.value for each in stage.assignments), list[Stage]()
-        for node in (each for each in outermost_reductions(stage.expressions()) if each in certain):
-            is_named = any(each.stage == node.reduction.name for each in schedule.directives)
-            is_free = stage.array.region is not None and stage.array.name not in folding.fixed and not is_named
-            if not is_free or node.reduction.finds_position or outermost_reductions(node.args):
-                continue
-            total = _Total(stage, node, len(folding.stages) + len(before))
-            if stages := form(total, schedule):
-                stage = stage.map(partial(substitute, replacements={node: cast(total.read(total.point, 2), node.type)}))
-                before += stages
-                added.append(total.array)
+        before: list[Stage] = []
+        for node in _movable(stage, folding, schedule):
+            name, type = f"{stage.name.func}.running{len(before) // 2}", running_type(node)
+            total = Ref(Array(name, (type,), node.reduction.span, stage.array.region), 0, 2, node.reduction.span)
+            if stages := _as_scan(node, stage, total):
+                value = cast(make(Op.REF, type, stage.assignments[0].indices, total), node.type)
+                stage, before = stage.map(partial(substitute, replacements={node: value})), before + stages
+                added.append(total.func)
         folding.replace(stage.name, [*before, stage])
     return added
 
 
-def as_scan(total: _Total, schedule: Schedule) -> list[Stage] | None:
-    """One end of its range is fixed, and the other follows a pure variable from there."""
-    (loop, *others), known = reduction_loops(total.node), Knowledge()
-    (low, high), (_, term, _, _, condition, *_) = span_of(loop), total.node.args
+def _as_scan(node: Expr, stage: Stage, total: Ref) -> list[Stage]:
+    """The two stages of `total`, if one end of the range is fixed and a pure variable moves the other."""
+    (loop, *others), known, (_, term, _, _, condition, *_) = reduction_loops(node), Knowledge(), node.args
+    low, high = span_of(loop)
     direction = 1 if low.level <= LAUNCH_LEVEL else -1
     fixed, newest = (low, sub(high, 1)) if direction > 0 else (sub(high, 1), low)
-    variable = next((each for each in total.loops if each in variables(newest)), None)
-    if others or abs(loop.step) != 1 or variable is None or variable in variables(term, condition):
-        return None
-    steps = stepping(variable, *span_of(total.loops[variable]), direction)
+    along = next(
+        (each for each in stage.pure_loops(total.func.region or ()) if each.variable in variables(newest)), None
+    )
+    is_plain = not others and abs(loop.step) == 1 and not node.reduction.finds_position
+    if not is_plain or along is None or along.variable in variables(term, condition) or outermost_reductions(node.args):
+        return []
+    variable, steps = along.variable, stepping(along.variable, *span_of(along), direction)
     # The first point may have no more than one term.
     surplus = known.poly(sub(substitute(newest, {variable: steps.start}), fixed)).scaled(direction)
     offset = known.poly(sub(newest, variable))
     if max(fixed.level, offset.level) > LAUNCH_LEVEL or not known.fits(offset) or known.greatest(surplus) > 0:
-        return None
-    at = {loop.variable: newest}
-    exists = le(fixed, newest) if direction > 0 else le(newest, fixed)
-    new = provided([exists, substitute(condition, at)], cast(substitute(term, at), total.type), total.nothing)
-    is_later = lt(steps.start, variable) if direction > 0 else lt(variable, steps.start)
-    earlier = select(is_later, total.read(total.with_index(variable, sub(variable, direction))), total.nothing)
-    return total.stages(variable, [steps], total.point, binary(total.combine, earlier, new))
+        return []
 
-
-def as_scatter(total: _Total, schedule: Schedule) -> list[Stage] | None:
-    """A pure variable is only compared with a key."""
-    term, tests = _without_mask(total.node.args[1], identity(total.combine, total.node.type))
-    levels = [
-        part
-        for level in (*reduction_levels(total.node), *map(Guard, tests))
-        for part in (map(Guard, conjuncts(level.condition)) if isinstance(level, Guard) else [level])
+    (type,), point, at = total.func.types, stage.assignments[0].indices, {loop.variable: newest}
+    nothing, exists = identity(node.reduction.combine, type), le(*(fixed, newest)[::direction])
+    new = provided([exists, substitute(condition, at)], cast(substitute(term, at), type), nothing)
+    previous = tuple(sub(each, direction) if each is variable else each for each in point)
+    earlier = make(Op.REF, type, previous, total._replace(version=RUNNING))
+    value = binary(node.reduction.combine, select(lt(*(steps.start, variable)[::direction]), earlier, nothing), new)
+    pure = tuple(each for each in stage.pure if each[0] is not variable)
+    return [
+        Stage(StageName(total.func.name), stage.pure, (), (Assignment(total._replace(version=1), point, nothing),)),
+        Stage(StageName(total.func.name, 0), pure, (steps,), (Assignment(total, point, value),)),
     ]
-    for n, variable, key in _comparisons(levels, total.loops):
-        rest = [term, key, *(expr for each in (*levels[:n], *levels[n + 1 :]) for expr in level_expressions(each))]
-        has_many = schedule.sizes.count(total.loops[variable]) > _MOST_KEYS_TO_COMPARE
-        if has_many and variable not in variables(*rest) and all(map(is_formula_loop, reduction_loops(total.node))):
-            (low, high), point = span_of(total.loops[variable]), total.with_index(variable, key)
-            # If there is no key to look for, the source reads nothing.
-            nest = [Guard(lt(low, high)), *levels[:n], Guard(le(low, key)), Guard(lt(key, high)), *levels[n + 1 :]]
-            return total.stages(variable, nest, point, binary(total.combine, total.read(point), cast(term, total.type)))
-    return None
 
 
-def _comparisons(levels: Sequence[Level], pure: Container[Expr]) -> Iterator[tuple[int, Expr, Expr]]:
-    """The position of each guard that says a pure variable equals something, and those two."""
-    for n, level in enumerate(levels):
-        if isinstance(level, Guard) and level.condition.op is Op.EQ:
-            sides = level.condition.args
-            yield from ((n, variable, key) for variable, key in (sides, sides[::-1]) if variable in pure)
+def store_terms(folding: Folding, schedule: Schedule) -> None:
+    """For each update that is a scan along an axis but for its generators."""
+    for stage in [each for each in folding.stages if each.loops and folding.is_free(each)]:
+        is_plain = list(stage.nest) == stage.loops and all(is_formula_loop(x) and abs(x.step) == 1 for x in stage.loops)
+        nodes = [node for node in _movable(stage, folding, schedule) if is_plain and not running_reads(node)]
+        stored = {node: _stored(node, stage, number) for number, node in enumerate(nodes)}
+        reads = {node: make(Op.REF, node.type, each.last.indices, each.last.target) for node, each in stored.items()}
+        if reads:
+            with suppress(Refusal):
+                rest = stage.map(partial(substitute, replacements=reads))
+                if Walk(rest, schedule.sizes).along is not None:
+                    folding.replace(stage.name, [*stored.values(), rest])
 
 
-def _without_mask(term: Expr, nothing: Expr) -> tuple[Expr, list[Expr]]:
-    """`a if c else 0` and a count of `c` are `a` and 1, under the condition `c`."""
-    inner = term
-    while inner.op is Op.CAST:
-        inner = inner.args[0]
-    if inner.type is BOOL and inner.op is not Op.CONST and nothing is const(0, term.type):
-        return const(1, term.type), [inner]
-    if inner.op is not Op.SELECT:
-        return term, []
-    taken, otherwise = (rewrite(term, refold, {inner: side}) for side in inner.args[1:])
-    return (taken, [inner.args[0]]) if otherwise is nothing else (term, [])
+def _stored(node: Expr, stage: Stage, number: int) -> Stage:
+    loops = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
+    in_indices = variables(*stage.assignments[0].indices)
+    own = [loop for variable in in_indices for loop in loops if loop.variable is variable]
+    own = [loop for loop in dict.fromkeys((*own, *loops)) if loop.variable in free_variables(node)]
+    # The source reads nothing if any of its loops is empty.
+    runs = all_of(lt(0, iteration_count(loop)) for loop in loops if loop not in own)
+    name, point = f"{stage.name.func}.terms{stage.name.update}_{number}", tuple(loop.variable for loop in own)
+    array = Array(name, (node.type,), stage.span, tuple((span_of(x)[0], iteration_count(x)) for x in own))
+    assignment = Assignment(Ref(array, 0, 1, stage.span), point, select(runs, node, const(0, node.type)))
+    return Stage(StageName(name), tuple((variable, axis) for axis, variable in enumerate(point)), (), (assignment,))

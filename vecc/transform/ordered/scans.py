@@ -21,7 +21,7 @@ from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.areas import split_areas
 from vecc.transform.ordered.chunks import in_chunks, why_not_in_chunks
 from vecc.transform.ordered.folding import Folding
-from vecc.transform.ordered.generators import as_scan, replace_generators
+from vecc.transform.ordered.generators import replace_prefixes, store_terms
 from vecc.transform.ordered.readers import with_reader_of_axis
 from vecc.transform.ordered.recurrences import Refusal, Walk
 
@@ -35,7 +35,8 @@ def carry_scans(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     folding, chosen = Folding(program, schedule), list(program.chosen)
     if schedule.target.has_threads:
         split_areas(folding)
-    from_generators = replace_generators(folding, schedule, as_scan)
+    from_generators = replace_prefixes(folding, schedule)
+    store_terms(folding, schedule)
     for stage in list(folding.stages):
         if stage in folding.stages and (scan := _as_scan(stage, folding, schedule, stage.array in from_generators)):
             scan = _with_short_axis(folding.with_readers(scan), folding, schedule)

@@ -17,7 +17,6 @@ from vecc.ir.staged import StagedProgram
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.folding import Folding
-from vecc.transform.ordered.generators import as_scatter, replace_generators
 from vecc.transform.ordered.inverses import Inverse
 from vecc.transform.ordered.last_writers import find_last_writers, gathered_by, scattered_by
 from vecc.transform.ordered.recurrences import Refusal
@@ -45,8 +44,7 @@ def order_scatters(program: StagedProgram, schedule: Schedule) -> StagedProgram:
         if each.stage.update is None or each.stage.reduction is not None:
             raise Error(f"{each.name}() is for an update", each.span, f"call it on {each.stage.func}.update(0)")
     planner, chosen = _Planner(program, schedule), list(program.chosen)
-    replace_generators(planner.folding, schedule, as_scatter)
-    for stage in list(planner.folding.stages):
+    for stage in program.roots:
         chosen += planner.rewrite(stage)
     return replace(program.with_roots(planner.folding.stages), chosen=tuple(chosen))
 
