@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import log2, prod
+from math import ceil, log2, prod
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
@@ -17,6 +17,16 @@ _LARGE_ELEMENTS = 1 << 24
 _USUAL_SCALAR = 4
 _USUAL_TRIPS = 32
 """Of a loop whose bounds depend on data."""
+
+
+def power_of_two_below(count: float) -> int:
+    """The greatest that is at most `count`, or else 1."""
+    return 1 << max(1, int(count)).bit_length() - 1
+
+
+def power_of_two_above(count: float) -> int:
+    """The least that is at least `count`."""
+    return 1 << (max(1, ceil(count)) - 1).bit_length()
 
 
 class TypicalSizes:

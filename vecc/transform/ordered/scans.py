@@ -15,7 +15,8 @@ from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
-from vecc.schedule.auto.features.scans import ScanFeatures, power_below
+from vecc.schedule.auto.features.scans import ScanFeatures
+from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.areas import split_areas
@@ -121,9 +122,9 @@ def _chunk_lengths(scan: Stage, schedule: Schedule) -> list[int]:
     *chains, steps = map(schedule.sizes.count, scan.loops)
     if prod(chains) >= 8 * _CHAINS_TO_FILL or steps < 8 * _SHORTEST_CHUNK:
         return []
-    length = power_below(steps * prod(chains) // _CHAINS_TO_FILL)
+    length = power_of_two_below(steps * prod(chains) // _CHAINS_TO_FILL)
     lengths = (min(max(each, _SHORTEST_CHUNK), steps // 4) for each in (length, length // 4, length // 32, 1024))
-    return sorted(set(map(power_below, lengths)), reverse=True)[:3]
+    return sorted(set(map(power_of_two_below, lengths)), reverse=True)[:3]
 
 
 def _checked_chunks(directive: Directive, scan: Stage) -> tuple[str, int]:

@@ -9,8 +9,9 @@ from vecc.ir.expr import Expr
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.reductions.cuts import part_of_group
-from vecc.schedule.auto.gpu.reductions.layout import is_long, layout_of, power_of_two_below
+from vecc.schedule.auto.gpu.reductions.layout import is_long, layout_of
 from vecc.schedule.auto.rules import Cutter
+from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.partials import Cut
 
 _RUNS_FOR_CORES = 64

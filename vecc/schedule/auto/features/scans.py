@@ -27,14 +27,6 @@ _MOST_NODES = 3000
 """In the steps that a thread has written out."""
 
 
-def power_above(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
-
-
-def power_below(count: int) -> int:
-    return 1 << max(count, 1).bit_length() - 1
-
-
 class ScanFeatures:
     def __init__(self, stage: Stage, features: Features) -> None:
         assert stage.recurrence

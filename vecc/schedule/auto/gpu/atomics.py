@@ -20,15 +20,9 @@ from vecc.schedule.auto.common import needs_atomics, private_element_bytes
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.features.footprints import Piece, box_of
 from vecc.schedule.auto.gpu.reductions.along_rows import SHORTEST_PEELED, share_out
-from vecc.schedule.auto.gpu.reductions.layout import (
-    FILLING_THREADS,
-    Layout,
-    Walk,
-    layout_of_update,
-    power_of_two_above,
-    power_of_two_below,
-)
+from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, Layout, Walk, layout_of_update
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 _PRIVATE_BYTES = 48 << 10
 _BLOCK, _SHORTEST_TURN_BYTES = "block", 1024

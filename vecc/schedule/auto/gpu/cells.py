@@ -8,8 +8,8 @@ from math import prod
 from vecc.analysis.stages.reads import channels_of, constant_count
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
-from vecc.schedule.auto.gpu.reductions.layout import power_of_two_above, power_of_two_below
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 CELL_LOOP = "cells"
 MOST_CELL_BYTES = 1 << 10

@@ -14,8 +14,9 @@ from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage
 from vecc.ir.wording import plural
 from vecc.schedule.auto.choice import COALESCED, STRIDED, USUAL_VECTOR_BYTES, WORD_BYTES, Candidate, ChosenLoops
-from vecc.schedule.auto.features.scans import ScanFeatures, power_above, power_below
+from vecc.schedule.auto.features.scans import ScanFeatures
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 _TILE_BYTES = 36 << 10
 """Both halves of all tiles. Five or six such blocks fit on an SM."""
@@ -94,8 +95,8 @@ class _Family:
 
     def _steps_at_once(self, loaded_words: int, copies: int) -> int:
         """Where lengths come from data, the kernel often waits for a few chains far longer than the rest."""
-        longest = power_above(self.scan.steps) * (1 if is_formula_loop(self.stage.loops[-1]) else 4)
-        return power_below(min(_WORDS_IN_FLIGHT // loaded_words, longest, self.scan.most_steps // copies))
+        longest = power_of_two_above(self.scan.steps) * (1 if is_formula_loop(self.stage.loops[-1]) else 4)
+        return power_of_two_below(min(_WORDS_IN_FLIGHT // loaded_words, longest, self.scan.most_steps // copies))
 
     def _chains_on_threads(self, choice: ChosenLoops, wanted: int) -> tuple[list[int], list[int]]:
         """Gives a block about so many chains that are neighbours in memory.
@@ -107,12 +108,12 @@ class _Family:
         taken, outside, count = [loop.variable.symbol.name for loop in self.stage.loops], [], 1
         for loop in reversed(self.chains):
             name, whole = loop.variable.symbol.name, constant_count(loop)
-            room = 1 if loop.variable in self.in_bounds else power_below(wanted // count)
+            room = 1 if loop.variable in self.in_bounds else power_of_two_below(wanted // count)
             if whole and 1 < whole <= room:
                 names[loop], extents[loop], count = name, whole, count * whole
                 continue
             outside.append(name)
-            if (factor := min(room, power_above(self.situation.sizes.count(loop)))) > 1:
+            if (factor := min(room, power_of_two_above(self.situation.sizes.count(loop)))) > 1:
                 names[loop], extents[loop], count = unused_name(f"{name}_thread", taken), factor, count * factor
                 choice.add("split", name, name, names[loop], factor)
         outer, inner = ([loop for loop in part if loop in names] for part in (self.scan.outer, self.scan.inner))
@@ -123,15 +124,15 @@ class _Family:
 
     def through_shared(self) -> Iterator[Candidate]:
         scan, warp = self.scan, self.situation.target.warp_threads
-        elements = min(power_below(_TILE_BYTES // max(2 * scan.staged_bytes, 1)), _MOST_TILE_ELEMENTS)
+        elements = min(power_of_two_below(_TILE_BYTES // max(2 * scan.staged_bytes, 1)), _MOST_TILE_ELEMENTS)
         fewest = max(_LEAST_RUN_BYTES // scan.element_bytes if scan.inner_chains > MAX_CHANNELS else 0, 8)
-        most = min(max(elements // power_above(scan.steps), warp), 4 * warp)
+        most = min(max(elements // power_of_two_above(scan.steps), warp), 4 * warp)
         wanted = {max(most, fewest), max(warp // 2, fewest), 2 * fewest, fewest} if scan.staged else set()
         for count in sorted(wanted, reverse=True):
             choice = self._choice()
             outer, inner = self._chains_on_threads(choice, count * 2 if scan.channels == 3 else count)
             chains = prod((*outer, *inner))
-            steps = min(power_below(elements // chains), max(power_above(scan.steps), 8), _LONGEST_TILE)
+            steps = min(power_of_two_below(elements // chains), max(power_of_two_above(scan.steps), 8), _LONGEST_TILE)
             while steps and scan.shared_bytes(outer, steps, inner) > self.situation.target.shared_bytes:
                 steps //= 2
             if steps:
@@ -142,17 +143,17 @@ class _Family:
         """How many there are, and their width if each has less than a whole vector of a tile."""
         scan, warp = self.scan, self.situation.target.warp_threads
         each = max(_MOVER_OPERATIONS // (scan.work_at_any_time + 3), 4)
-        movers = min(max(power_above(elements // each), warp), _MOST_MOVERS)
-        width = power_below(elements // scan.channels // movers * scan.element_bytes) if self.is_aligned else 1
+        movers = min(max(power_of_two_above(elements // each), warp), _MOST_MOVERS)
+        width = power_of_two_below(elements // scan.channels // movers * scan.element_bytes) if self.is_aligned else 1
         return {"movers": movers, **({"width": width} if width < USUAL_VECTOR_BYTES else {})}
 
     def across_threads(self) -> Iterator[Candidate]:
         """A thread with one vector stores whole sectors. One with more spends less on shuffles."""
         scan, warp = self.scan, self.situation.target.warp_threads
         vector = max(USUAL_VECTOR_BYTES // scan.element_bytes, 2)
-        longer = max(min(16, power_below(scan.most_steps // 4)), vector)
+        longer = max(min(16, power_of_two_below(scan.most_steps // 4)), vector)
         shapes = [(vector, warp), (vector, 256), (max(vector, 4), 1024), (longer, warp), (longer, 256)]
-        fitted = ((steps, min(threads, power_above(-(-scan.steps // steps)))) for steps, threads in shapes)
+        fitted = ((steps, min(threads, power_of_two_above(-(-scan.steps // steps)))) for steps, threads in shapes)
         for steps, threads in dict.fromkeys(each for each in fitted if each[1] > 1):
             choice = self._choice()
             self._chains_on_threads(choice, _LEAST_THREADS // threads)

@@ -32,6 +32,7 @@ from vecc.schedule.auto.choice import (
 from vecc.schedule.auto.gpu.passes import Pass, Passes, kept_words, passes_of
 from vecc.schedule.auto.gpu.points.work import FEWER_LANES
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_above
 
 _ELEMENTS_KEPT = (32, 16, 8, 64)
 """By each thread, in the order of preference: a thread's totals cost about as much as 30 elements."""
@@ -94,7 +95,7 @@ def _down_columns(stage: Stage, passes: Passes, situation: Situation) -> Iterato
     widest = USUAL_VECTOR_BYTES // size_bytes if situation.variant in ("aligned", "static") else 1
     for lanes in dict.fromkeys([widest, max(1, widest // 4)]):
         most_threads = _COLUMN_BLOCK_THREADS * lanes * size_bytes // SECTOR_BYTES
-        counts = (min(most_threads, _power_of_two(length * lanes / elements)) for elements in (16, 32, 64))
+        counts = (min(most_threads, power_of_two_above(length * lanes / elements)) for elements in (16, 32, 64))
         for threads in dict.fromkeys(min(count, _COLUMN_BLOCK_THREADS // 2) for count in counts):
             keep = -(-length // threads)
             if keep * (lanes * words + 2) > _MOST_COLUMN_WORDS or keep * lanes * operations > _MOST_OPERATIONS:
@@ -108,10 +109,6 @@ def _down_columns(stage: Stage, passes: Passes, situation: Situation) -> Iterato
                 choice.add("gpu_threads", each.along.variable, threads=threads, keep=keep, axis="y")
             storing.add("gpu_threads", passes.storing.along.variable, threads=threads, keep=keep)
             yield Candidate(f"{threads} threads a column keep {keep}, of {lanes} side by side", loops)
-
-
-def _power_of_two(least: float) -> int:
-    return 1 << (max(1, -int(-least // 1)) - 1).bit_length()
 
 
 class _Rows:
@@ -142,7 +139,7 @@ class _Rows:
         refs += [a.target for a in self.stage.assignments if a.depth is None and self.lengths[storing] == self.length]
         sizes = {ref.func.types[ref.element].bytes for ref in refs if ref.func not in column_totals(self.stage)}
         counts = [width // gcd(width, size * storing.channels) for size in (min(sizes or [4]), max(sizes or [4]))]
-        counts = [min(each, _power_of_two(self.length + 1) // 2) for each in counts]
+        counts = [min(each, power_of_two_above(self.length + 1) // 2) for each in counts]
         if self.situation.variant == "unaligned":
             # A row is peeled to the boundaries of one output.
             can_peel = self.length >= _FEWEST_PEELED and not self.lines and len(storing.terms) == 1
@@ -163,7 +160,7 @@ class _Rows:
         loops, steps = self.passes.storing.loops, deal.keep * max(1, deal.across[1])
         if len(loops) < 3:
             return [deal]
-        most = min(_MOST_PLANES, _power_of_two(self.situation.sizes.count(loops[-3]) + 1) // 2)
+        most = min(_MOST_PLANES, power_of_two_above(self.situation.sizes.count(loops[-3]) + 1) // 2)
         blocks = [self.target.max_threads // part for part in (1, 2, 4) if steps <= 2 * part or part == 4]
         return [replace(deal, planes=max(1, min(most, each // deal.threads // deal.across[0]))) for each in blocks]
 
@@ -176,9 +173,9 @@ class _Rows:
         element_bytes = max((call.type.bytes for each in self.passes.all for call in each.reads()), default=WORD_BYTES)
         fewest = min(vectors, 2 * SECTOR_BYTES // (lanes * element_bytes))
         lines = self.situation.sizes.count(self.lines) if self.lines else 1
-        threads = _power_of_two(max(vectors / steps, fewest, min(vectors, self.target.warp_threads) * (lines > 1)))
+        threads = power_of_two_above(max(vectors / steps, fewest, min(vectors, self.target.warp_threads) * (lines > 1)))
         keep = -(-vectors // threads)
-        line_threads = _power_of_two(lines / max(1, steps // keep))
+        line_threads = power_of_two_above(lines / max(1, steps // keep))
         across = (line_threads, -(-lines // line_threads)) if lines > 1 else (1, 0)
         kept, block = lanes * keep * max(1, across[1]), threads * across[0]
         fits = block <= self.target.max_threads and self._fits(kept, self.words, block)
@@ -198,8 +195,8 @@ class _Rows:
             unroll = _IN_FLIGHT * (2 if lanes == 1 else 1)
             while unroll > 2 and not self._fits(unroll * lanes, words, block):
                 unroll //= 2
-            threads = min(block, _power_of_two(max(vectors / unroll, min(vectors, self.target.warp_threads))))
-            yield _Deal(lanes, threads, 0, unroll, (min(block // threads, _power_of_two(lines)), 0))
+            threads = min(block, power_of_two_above(max(vectors / unroll, min(vectors, self.target.warp_threads))))
+            yield _Deal(lanes, threads, 0, unroll, (min(block // threads, power_of_two_above(lines)), 0))
 
     def loops(self, deal: _Deal) -> list[ChosenLoops]:
         found = [self._loops_of(each, deal) for each in self.passes.all]

@@ -12,6 +12,7 @@ from vecc.ir.pipeline import StageName
 from vecc.schedule.auto.choice import COALESCED, USUAL_VECTOR_BYTES, ChosenLoops, part_of
 from vecc.schedule.auto.gpu.points.axes import PointAxes, is_stream
 from vecc.schedule.auto.gpu.points.rows import fits
+from vecc.schedule.auto.sizes import power_of_two_above
 
 _BLOCK_THREADS, _SIDE, _ROWS_OF_THREADS = 128, 32, 4
 _MOST_STAGED = 3
@@ -27,10 +28,6 @@ def across_rows(axes: PointAxes) -> Iterator[tuple[str, ChosenLoops]]:
         yield "a tile in shared memory", _through_shared_memory(axes, y, staged)
 
 
-def _power_of_two_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
 def _in_registers(axes: PointAxes, y: Expr) -> Iterator[tuple[str, ChosenLoops]]:
     """A thread loads vectors along `y`, and stores vectors along `x`."""
     x, reads = axes.x, [each for each in axes.gathers if is_stream(each, y)]
@@ -40,7 +37,7 @@ def _in_registers(axes: PointAxes, y: Expr) -> Iterator[tuple[str, ChosenLoops]]
     while rows > 1 and not fits(axes, {y: rows, x: lanes}):
         rows, lanes = (rows // 2, lanes) if rows >= lanes else (rows, lanes // 2)
     # Eight threads by four use whole sectors both along the rows written and along those read.
-    tall, wide = (_power_of_two_above(-(-axes.extents[v] // count)) for v, count in ((y, rows), (x, lanes)))
+    tall, wide = (power_of_two_above(-(-axes.extents[v] // count)) for v, count in ((y, rows), (x, lanes)))
     width = min(wide, max(8, _BLOCK_THREADS // tall))
     choice = _with_others_on_blocks(axes, y)
     ys, xs = ([part_of(v, part) for part in ("block", "thread", "lane")] for v in (y, x))

@@ -11,15 +11,9 @@ from vecc.cost.resources import SECTOR_BYTES, WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import COALESCED, STRIDED, Candidate, ChosenLoops, vector_bytes
-from vecc.schedule.auto.gpu.reductions.layout import (
-    FILLING_THREADS,
-    IN_FLIGHT,
-    Layout,
-    ReductionLayout,
-    in_flight,
-    power_of_two_above,
-)
+from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, Layout, ReductionLayout, in_flight
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_above
 
 SHORTEST_PEELED = 16
 """Vectors. In a shorter row the edges would be much of the work."""

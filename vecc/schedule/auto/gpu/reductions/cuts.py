@@ -19,10 +19,9 @@ from vecc.schedule.auto.gpu.reductions.layout import (
     Walk,
     is_long,
     layout_of,
-    power_of_two_above,
-    power_of_two_below,
 )
 from vecc.schedule.auto.rules import Cutter
+from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 from vecc.schedule.directives.partials import MOST_FOLDED, Cut
 
 _ROW_MULTIPLE = 128

@@ -14,10 +14,9 @@ from vecc.schedule.auto.gpu.reductions.layout import (
     IN_FLIGHT,
     ReductionLayout,
     in_flight,
-    power_of_two_above,
-    power_of_two_below,
 )
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 _MOST_STATE_BYTES = 144
 """Of a thread's totals, which go through shared memory."""

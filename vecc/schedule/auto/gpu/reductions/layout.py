@@ -27,6 +27,7 @@ from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.features.bodies import Access, Body, Features
+from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.legality import stage_order
 from vecc.schedule.directives.partials import loop_names
 
@@ -141,14 +142,6 @@ def in_flight(layouts: Sequence[Layout], lanes: int, steps: int) -> int:
     """How many of its steps a thread should take at once, as far as the code's size allows."""
     room = _NODE_BUDGET // (lanes * sum(each.nodes for each in layouts))
     return power_of_two_below(min(IN_FLIGHT * (2 if lanes == 1 else 1), steps, room))
-
-
-def power_of_two_below(count: float) -> int:
-    return 1 << max(1, int(count)).bit_length() - 1
-
-
-def power_of_two_above(count: float) -> int:
-    return 1 << (max(1, -int(-count // 1)) - 1).bit_length()
 
 
 def layouts_of(stage: Stage, features: Features) -> list[ReductionLayout]:
