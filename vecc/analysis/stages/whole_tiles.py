@@ -26,9 +26,10 @@ from vecc.analysis.stages.borders import (
     without_inner_wraps,
 )
 from vecc.analysis.stages.generators import reductions_in
-from vecc.analysis.stages.reads import constant_count, reduction_loops
+from vecc.analysis.stages.laziness import always_evaluated
+from vecc.analysis.stages.reads import constant_count, reduction_loops, row_axis
 from vecc.analysis.stages.windows import is_window
-from vecc.ir.build import add, all_of, le, lt, select, sub
+from vecc.ir.build import add, all_of, clamp, le, lt, select, sub
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, rewrite, substitute, variables, walk
 from vecc.ir.stage import Array, Stage
 
@@ -76,6 +77,7 @@ class WholeTiles:
         for stage in reversed(wanted):
             self.tiles[stage.array] = self._with_borders(stage)
         for stage in wanted:
+            self._clamp_rows(stage)
             self.tiles[stage.array] = replace(self.tiles[stage.array], guard=self._guard(stage))
 
     def _with_borders(self, own: Stage) -> WholeTile:
@@ -142,6 +144,21 @@ class WholeTiles:
         self.stages[own] = replace(own, assignments=(replace(assignment, value=value),))
         return fill
 
+    def _clamp_rows(self, own: Stage) -> None:
+        """A stage with one read stays inside its source by clamping which row it takes, and so has fewer edges."""
+        calls = self.stages[own].calls()
+        if len(calls) != 1 or (source := calls[0].ref.func) not in _certain_reads(own) or not source.region:
+            return
+        if source in self._arrays or source in self._partial or any(i.level >= DATA_LEVEL for i in calls[0].args):
+            return
+        region, row = source.region, len(source.region) + row_axis(source)
+
+        def clamped(array: Array, axis: int, index: Expr) -> Expr:
+            is_loose = axis < row and through_border(index)[1] is None
+            return clamp(index, region[axis][0], sub(add(*region[axis]), 1)) if is_loose else index
+
+        self.stages[own] = _with_indices(self.stages[own], clamped)
+
     def _guard(self, own: Stage) -> Expr:
         """Keeps to the function's region those variables that could take a read outside its array."""
         stage, point = self.stages[own], [variable for variable, _ in own.pure]
@@ -184,13 +201,10 @@ def _steady_variables(stage: Stage) -> list[Expr]:
 
 def _certain_reads(stage: Stage) -> set[Array]:
     """The arrays that it reads whatever its conditions. None of those is empty, unless the stage's own region is."""
-    found, waiting, seen = set(), stage.expressions(), set[Expr]()
-    while waiting:
-        if (node := waiting.pop()) not in seen and node.level >= DATA_LEVEL:
-            seen.add(node)
-            found.update([node.ref.func] if node.op is Op.REF else [])
-            waiting += node.args[:1] if node.op in (Op.SELECT, Op.TABLE) else node.args
-    return found
+    nodes = [*always_evaluated(stage.expressions())]
+    for node in nodes:
+        nodes += always_evaluated(node.args[1:2]) if is_window(node) else ()
+    return {node.ref.func for node in nodes if node.op is Op.REF}
 
 
 def _rewritten(stage: Stage, replacements: Mapping[Expr, Expr]) -> Stage:

@@ -261,8 +261,7 @@ class _StageBuilder:
         body: Block = ()
         for nest in producer.nests:
             body += (self._compute(nest, region, surroundings), *barrier)
-        if tile and (borders := copy_borders(placeholders, region, tile.overhangs, stage.span, self.context)):
-            body += (*borders, *barrier)
+        body += copy_borders(placeholders, region, tile.overhangs, stage.span, self.context) if tile else ()
         body += (*consumer, *(barrier if surroundings.repeats else ()))
         moves, is_always_there = (
             dict(zip(placeholders, storages, strict=True)),

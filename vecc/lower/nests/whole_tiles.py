@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from math import prod
+from math import gcd, prod
 
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.borders import Border
 from vecc.analysis.stages.whole_tiles import Overhang, WholeTiles, can_be_whole
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, floordiv, le, likely, lt, mod, ne, negate, select, sub
+from vecc.ir.build import add, all_of, floordiv, le, likely, lt, mod, mul, ne, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import ONE, ZERO, Expr, const
+from vecc.ir.layout import channel_count
 from vecc.ir.stage import Nest, Producer, Region, Split
-from vecc.ir.stmt import Block, For, If, LoopKind, Marked, Site, Stmt, Storage, Together, Write
+from vecc.ir.stmt import Barrier, Block, For, If, LoopKind, Marked, Site, Stmt, Storage, Together, Write
 from vecc.lower.context import Context
 from vecc.lower.storage import read
 
@@ -95,23 +97,42 @@ def copy_borders(
 ) -> Block:
     """In a tile that crosses a limit, give the points just past it their values from inside.
 
-    A corner belongs to two axes, which both write the same value there.
+    The axes take turns, each with a barrier after it, so a corner is copied from what an earlier one has copied.
     """
     block: Block = ()
     for axis, (border, before, after) in overhangs.items():
-        counts = [before + after if n == axis else size.integer for n, (_, size) in enumerate(region)]
-        if not prod(counts):
-            continue
-        number = context.fresh("point")
-        steps = _digits(number, counts)
-        point = [add(start, step) for (start, _), step in zip(region, steps, strict=True)]
-        below, above = add(sub(border.low or ZERO, before), steps[axis]), add(border.high or ZERO, steps[axis])
-        point[axis] = select(lt(steps[axis], before), below, add(above, 1 - before))
-        source = [overhangs[n].border.source(at) if n in overhangs else at for n, at in enumerate(point)]
-        ends = [(point[axis], *region[axis]), *((source[n], *region[n]) for n in overhangs)]
-        in_tile = [test for at, start, size in ends for test in (le(start, at), lt(at, add(start, size)))]
-        writes = tuple(Write(Site(each, span), tuple(point), read(each, source, span)) for each in storages)
-        body = If(all_of([*in_tile, ne(source[axis], point[axis])]), (Together(writes),))
-        crosses = negate(border.holds(region[axis][0], sub(add(*region[axis]), 1)))
-        block += (If(crosses, _at_edge(number, prod(counts), body)),)
+        first, last = region[axis][0], sub(add(*region[axis]), 1)
+        sides = [(before, le(border.low, first), sub(border.low, before))] if border.low and before else []
+        sides += [(after, le(last, border.high), add(border.high, 1))] if border.high and after else []
+        for count, is_clear, start in sides:
+            strip = (*region[:axis], (start, const(count)), *region[axis + 1 :])
+            # On the other side of the test, the strip's own tests would be merged with it, and every tile would pay.
+            block += (If(is_clear, (), _copy_strip(storages, strip, axis, border, region[axis], span, context)),)
+        block += (Barrier(),) if sides else ()
     return block
+
+
+def _copy_strip(
+    storages: Sequence[Storage],
+    strip: Region,
+    axis: int,
+    border: Border,
+    tile: tuple[Expr, Expr],
+    span: Span,
+    context: Context,
+) -> Block:
+    """`tile` has the start and size of the tile on that axis. A strip of whole rows is copied in vectors."""
+    counts = [size.integer for _, size in strip]
+    row = len(counts) - 1 - bool(channel_count(tuple(size for _, size in strip)) and axis < len(counts) - 1)
+    lanes = [1] * row + [1 if axis >= row else gcd(counts[row], 16 // max(each.type.bytes for each in storages))]
+    lanes += counts[row + 1 :]
+    number, steps = context.fresh("point"), [count // n for count, n in zip(counts, lanes, strict=True)]
+    offsets = [context.fresh("lane") if n > 1 else ZERO for n in lanes]
+    parts = zip(strip, _digits(number, steps), lanes, offsets, strict=True)
+    point = [add(add(start, mul(step, n)), offset) for (start, _), step, n, offset in parts]
+    source = [*point[:axis], border.source(point[axis]), *point[axis + 1 :]]
+    body: Stmt = Together(tuple(Write(Site(each, span), tuple(point), read(each, source, span)) for each in storages))
+    for n, offset in zip(lanes[::-1], offsets[::-1], strict=True):
+        body = For(offset, ZERO, const(n), ONE, (body,), LoopKind.VECTOR) if n > 1 else body
+    in_tile = [test for at in (point[axis], source[axis]) for test in (le(tile[0], at), lt(at, add(*tile)))]
+    return _at_edge(number, prod(steps), If(all_of([*in_tile, ne(source[axis], point[axis])]), (body,)))

@@ -56,6 +56,10 @@ class Function(Struct, eq=False):
     def array(self) -> Array:
         return self.stage.array
 
+    @property
+    def size_bytes(self) -> int:
+        return prod(self.shape) * point_bytes(self.array)
+
     @staticmethod
     def of(stage: Stage, position: int, sizes: TypicalSizes, stand_ins: Mapping[Array, Array]) -> Function:
         """An array that has several versions is read as its stand-in, which none of the functions writes."""

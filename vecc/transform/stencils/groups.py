@@ -66,7 +66,7 @@ class Groups:
         layouts = [Layout(inf)]
         for tiles, needed in (each for each in (apart, joined) if each and (each is apart or each != apart)):
             x = row_axis(host.root.array, len(host.root.shape))
-            long = [axis for axis in range(x + 1) if axis not in short_axes(host.root.array)]
+            long = [axis for axis in range(x + 1) if axis == x or axis not in short_axes(host.root.array)]
             overlapping = {r.axis for each in needed.values() for r in each if r and r.high - r.low >= 1}
             is_deep = len(long) > 2 and long[-3] in overlapping
             copies = [copy for array, reaches in needed.items() if (copy := self._copy(array, reaches, host.root))]

@@ -35,7 +35,9 @@ _DEEP_THREADS = ((4, 8, 8), (4, 4, 16), (8, 4, 8))
 _UNTILED_THREADS = (1, 2, 128)
 _ITEM_INSTRUCTIONS, _ROW_INSTRUCTIONS = 16, 3
 """To find a patch's position, and the address of one row in global memory."""
-_CYCLES_AN_INSTRUCTION = 2.2
+_CYCLES_AN_INSTRUCTION = 1.4
+_EDGE_CYCLES = 3
+"""For each instruction of a scalar loop, whose steps wait for one another."""
 _WAIT_CYCLES = 120
 """What an SM loses while one of its few blocks waits for memory."""
 _DIVIDING_INSTRUCTIONS = 25
@@ -76,6 +78,8 @@ class _Block(Struct):
     issued: float = 0
     l1_cycles: float = 0
     cycles: float = 0
+    edge_cycles: float = 0
+    """That a block at the image's edge takes besides."""
     waits: float = 0
     registers: float = 0
 
@@ -127,8 +131,16 @@ class Pricer:
         grid = [-(-extent // side) for extent, side in zip(host.root.shape, size, strict=True)]
         block, patches = _Block(prod(threads)), []
         in_shared = {array for tile in tiles for array in tile.arrays}
-        edge_share = min(1, 2 / grid[row_axis(host.root.array, len(grid))]) if tiles else 0
-        self._add(block, host, patch, [(0, side - 1) for side in size], threads, in_shared, edge_share)
+        edge_share = _edge_share(grid[: row_axis(host.root.array, len(grid)) + 1], size) if tiles else 0
+        self._add(
+            block,
+            host,
+            patch,
+            [(0, side - 1) for side in size],
+            threads,
+            in_shared,
+            edge_share * _meets_edge(host, in_shared),
+        )
         slots, last_steps = Slots(), dict.fromkeys(host.sources, 0)
         for step, (unit, arrays, margins) in enumerate(tiles, 1):
             wanted = reduce(_hull, map(block.boxes.pop, arrays))
@@ -181,15 +193,18 @@ class Pricer:
         in_memory = [array for array in unit.sources if array not in in_shared]
         issued = _instructions(work) + sum(work.loads[a].rows * _index_instructions(unit, a) for a in in_memory)
         l1_cycles, edge_cost = _l1_cycles(work, across), 0.0
-        if edge_share and any(_meets_edge(unit, array) for array in in_memory):
+        if edge_share and in_memory:
             alone = unit.work((1,) * len(patch))
             indices = sum(alone.loads[a].instructions * _index_instructions(unit, a) for a in in_memory)
             edge_cost = edge_share * prod(patch) * (_instructions(alone) + indices)
         warps, rounds = -(-items // WARP_THREADS), -(-items // block.threads)
+        if edge_cost:  # Each row of the scalar loop waits for memory, but a copy's rows wait together.
+            rows = 1 if len(alone.loads) == len(unit.root.taps) == unit.root.taps[0].points else prod(patch[:-1])
+            block.edge_cycles += rounds * (edge_cost / edge_share * _EDGE_CYCLES + rows * self._gpu.l2_latency_cycles)
         block.pipes = [total + each * warps for total, each in zip(block.pipes, work.price, strict=True)]
         block.issued += (issued + edge_cost) * warps
         block.l1_cycles += l1_cycles * warps
-        block.cycles += rounds * ((issued + edge_cost) * _CYCLES_AN_INSTRUCTION + l1_cycles)
+        block.cycles += rounds * (issued * _CYCLES_AN_INSTRUCTION + l1_cycles)
         block.waits += rounds * ceil(sum(work.loads[array].words for array in in_memory) / 96)
         block.registers = max(block.registers, _registers(work))
         for array, reaches in unit.sources.items():
@@ -215,12 +230,14 @@ class Pricer:
         self, block: _Block, blocks: int, host: Unit, patch: Patch, shared_bytes: int, tiles: int
     ) -> Resources:
         l2_read = dram_read = 0.0
+        written = [self._size_bytes(each.array) for each in host.roots]
+        passing_bytes = (sum(written) + sum(map(self._size_bytes, block.boxes))) / 2
         for array, box in block.boxes.items():
             size_bytes = self._size_bytes(array)
             read = blocks * min(size_bytes, _sector_bytes(array, box))
             l2_read += read
-            dram_read += min(read, size_bytes) * (1 - (0 if array.buffer else l2_hit_share(2 * size_bytes, self._gpu)))
-        written = [self._size_bytes(each.array) for each in host.roots]
+            in_l2 = 0 if array.buffer else l2_hit_share(size_bytes + passing_bytes, self._gpu)
+            dram_read += min(read, size_bytes) * (1 - in_l2)
         l2_written = sum(
             size / stores.sector_share for size, stores in zip(written, host.work(patch).stores, strict=True)
         )
@@ -235,6 +252,9 @@ class Pricer:
             Instructions(block.issued * blocks, floats, 0, doubles, alu, imad, xu),
             Traffic(block.l1_cycles * blocks, l2_read, l2_written, dram_read, sum(written)),
             chain=Chain(block.cycles, block.waits, block.waits * (dram_read > 0), tiles),
+            longest_chain=1
+            + block.edge_cycles
+            / (block.cycles + block.waits * self._gpu.dram_latency_cycles + self._gpu.block_turnaround_cycles),
         )
 
 
@@ -253,12 +273,15 @@ def _patch_shapes(unit: Unit, is_tiled: bool, is_loose: bool) -> Iterator[Patch]
         return
     x, short = row_axis(array, len(shape)), short_axes(array)
     full = VECTOR_BYTES // max(type.bytes for each in unit.roots for type in each.array.types)
-    widest = max(type.bytes for each in unit.reaches for type in each.types)
-    fewest = 1 if shape[x + 1 :] else min(full, VECTOR_BYTES // widest)
+    widest = max(type.bytes for each in (*unit.sources, array) for type in each.types)
+    has_windows = any(each.has_windows for each in unit.members)
+    # Half a vector leaves the registers for a tall window, or for several roots.
+    fewest = max(1, min(full, VECTOR_BYTES // widest, shape[x]) // (2 if has_windows or unit.roots[1:] else 1))
     long = [axis for axis in range(x) if axis not in short]
     counts: list[Sequence[int]] = [(1,)] * len(shape)
-    has_windows = any(each.has_windows for each in unit.members)
-    lanes = [n for n in (full, full // 2, full // 4) if n >= fewest] + [2 * full] * (has_windows or not long)
+    lanes = [n for n in (full, full // 2, full // 4) if n * prod(shape[x + 1 :]) >= fewest] + [2 * full] * (
+        has_windows or not long
+    )
     rows: Sequence[int] = (16, *_TILED_ROWS) if has_windows else _TILED_ROWS if is_tiled else _ROWS
     if is_loose:
         lanes, rows = ([4, 2, 1], rows) if is_tiled or full <= 4 else (lanes, (1,))
@@ -270,7 +293,8 @@ def _patch_shapes(unit: Unit, is_tiled: bool, is_loose: bool) -> Iterator[Patch]
     for axis in (axis for axis in short if axis < x):
         is_shared = any(all(r is None or r.axis != axis for r in each) for each in unit.reaches.values())
         counts[axis] = (max(1, short[axis]), 1) if is_shared else (1,)
-    yield from (patch for patch in product(*counts) if 1 < prod(patch) <= MAX_LANES // 8)
+    patches = (patch for patch in product(*counts) if prod(patch[x:]) >= fewest or is_loose)
+    yield from (patch for patch in patches if 1 < prod(patch) <= MAX_LANES // 8)
 
 
 def _threads(host: Unit, patch: Patch, wanted: tuple[int, ...]) -> tuple[int, ...]:
@@ -294,11 +318,19 @@ def _index_instructions(unit: Unit, array: Array) -> int:
     return _ROW_INSTRUCTIONS + (_DIVIDING_INSTRUCTIONS if kinds & {"mirror", "wrap"} else 2 * bool(kinds))
 
 
-def _meets_edge(unit: Unit, array: Array) -> bool:
-    """Whether lanes read it to the side of their own point, and so need a scalar loop where the image ends."""
-    reaches = unit.sources[array]
-    reach = reaches[row_axis(array, len(reaches))] if reaches else None
-    return reach is not None and (reach.borders != {None} or unit.members[1:] != [] or reach.low != reach.high)
+def _edge_share(grid: Sequence[int], size: Sequence[int]) -> float:
+    """Of the warps in a tile's loop, those that have a patch at the image's edge, and so run a scalar loop too.
+
+    In a tile at the end of a row that is all of them. At the top or the bottom it is a few.
+    """
+    others = sum(min(1, 2 / count) for count, side in zip(grid[:-1], size, strict=False) if side > 1)
+    return min(1, 2 / grid[-1] + others / 4)
+
+
+def _meets_edge(host: Unit, in_shared: set[Array]) -> bool:
+    """Whether its lanes read global memory to the side of their own points."""
+    rows = (each[row_axis(a, len(each))] for a, each in host.sources.items() if each and a not in in_shared)
+    return any(reach and (reach.borders != {None} or reach.low != reach.high) for reach in rows)
 
 
 def _sector_bytes(array: Array, box: Box) -> int:
@@ -334,5 +366,6 @@ def _warp_cycles(work: Work) -> float:
 
 def _registers(work: Work) -> float:
     loaded = sum(each.words for each in work.loads.values())
+    # Several roots keep what they share until the last has used it.
     words = max(loaded, work.live_words) + sum(each.words for each in work.stores) / 2 + work.live_words / 2
-    return 18 + 0.7 * min(words, 96) + 0.35 * max(0, words - 96)
+    return 18 + 0.7 * min(words, 96) + (0.35 if len(work.stores) == 1 else 0.75) * max(0, words - 96)

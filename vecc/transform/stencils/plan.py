@@ -23,7 +23,8 @@ from vecc.transform.stencils.search import UNPLACED, Freedom, GreedySearch, Poli
 
 _LIMITS = (1, 2, 3, 4)
 """On the stencils in a row that one kernel may have."""
-_MOST_STEPS = 160
+_LONG_CODE_NODES = 150
+_MOST_STEPS = 200
 """Functions to place, over all runs of the search."""
 
 
@@ -35,7 +36,7 @@ def with_plan(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     read = {call.ref.func for stage in program.roots for call in stage.calls()}
     groups = Groups(schedule, {array for array in read if array.buffer or array.name in schedule.functions})
     search = GreedySearch(problem, groups)
-    plans = {_label(plan): plan for plan in map(search.run, _policies(search, len(problem.functions)))}
+    plans = {_label(plan): plan for plan in _plans(search, len(problem.functions))}
     while True:
         plans = plans or {"": search.run(Policy(has_tiles=False))}
         plan = schedule.search.cheapest("the kernels of the stencils", plans, search.seconds)
@@ -112,10 +113,20 @@ def _freedom(
     return Freedom.NOT_INLINED if array in decided else Freedom.ANY
 
 
-def _policies(search: GreedySearch, functions: int) -> list[Policy]:
+def _plans(search: GreedySearch, functions: int) -> Iterator[list[Group]]:
     deepest = max((depth for each in search.depths.values() for depth in each.values()), default=0)
-    policies = [Policy(), Policy(prefers_tiles=True), *(Policy(limit) for limit in _LIMITS if limit < deepest)]
-    return policies[: max(1, _MOST_STEPS // functions)]
+    policies = [
+        Policy(),
+        Policy(long_code_nodes=_LONG_CODE_NODES),
+        *(Policy(limit) for limit in _LIMITS if limit < deepest),
+    ]
+    policies.insert(3, Policy(prefers_tiles=True))
+    for _ in range(max(2, _MOST_STEPS // functions)):
+        if policies:
+            policy = policies.pop(0)
+            yield (plan := search.run(policy))
+            if (better := search.with_better_cuts(policy, plan)) != policy:
+                policies.insert(0, better)
 
 
 def _label(plan: Sequence[Group]) -> str:

@@ -15,9 +15,10 @@ from typing import NamedTuple
 from vecc.ir.stage import Array
 from vecc.transform.stencils.graph import Function
 from vecc.transform.stencils.groups import Group, Groups
-from vecc.transform.stencils.units import own_reaches
+from vecc.transform.stencils.units import Reaches, Unit, own_reaches
 
 _MOST_TILES, _MOST_ROOTS = 10, 6
+_NOTICEABLY_SMALLER = 0.75
 _NOTICEABLE = 0.97
 """A later option must take less than this share of an earlier one's time."""
 
@@ -41,6 +42,10 @@ class Policy(NamedTuple):
     prefers_tiles: bool = False
     """A function that is read as a stencil gets a tile whenever it can have one."""
     has_tiles: bool = True
+    long_code_nodes: float = inf
+    """Past this, a tile wins a tie. Long code leaves a thread fewer points, and all later functions pay for that."""
+    cuts: frozenset[Function] = frozenset()
+    """These are stored."""
 
 
 class Problem(NamedTuple):
@@ -71,6 +76,18 @@ class GreedySearch:
     def seconds(self, groups: Sequence[Group]) -> float:
         return sum(self._groups.layout(group).seconds for group in groups)
 
+    def with_better_cuts(self, policy: Policy, groups: Sequence[Group]) -> Policy:
+        """A kernel that filled up may have left a large function stored, where a smaller one after it could be."""
+        stored = {function for group in groups for function in group.roots}
+        cuts = {
+            reader
+            for function in stored
+            if self._problem.functions[function] in UNPLACED
+            for reader in self._readers[function.array]
+            if reader not in stored and reader.size_bytes < function.size_bytes * _NOTICEABLY_SMALLER
+        }
+        return policy._replace(cuts=policy.cuts | cuts)
+
     def run(self, policy: Policy) -> list[Group]:
         groups: list[Group] = []
         homes: dict[Function, list[int]] = {}
@@ -82,7 +99,7 @@ class GreedySearch:
             using = {number: groups[number] for reader in readers for number in homes[reader]}
             before = self.depths[function.array]
             is_cut = bool(before) and all(level.get(axis, 0) >= policy.most_stencils for axis in before)
-            left = Freedom.STORED if is_cut and freedom in UNPLACED else freedom
+            left = Freedom.STORED if (is_cut or function in policy.cuts) and freedom in UNPLACED else freedom
             change = self._cheapest(self._options(function, left, using, groups, policy), groups)
             groups += [change[len(groups)]] if len(groups) in change else []
             for number, group in change.items():
@@ -101,14 +118,18 @@ class GreedySearch:
         fused = [inlined] if freedom is Freedom.ANY else []
         if len(using) == 1:
             ((number, group),) = using.items()
-            if fused and self._is_pointwise(function, group):
-                if self.seconds([inlined[number]]) < inf:
-                    return fused  # It repeats no work.
-            elif policy.has_tiles and self._has_room(group):
+            reads = self._reads(function, group)
+            is_free = _is_slight(function) or self._is_pointwise(function, group)
+            if fused and is_free and self.seconds([inlined[number]]) < inf:
+                return fused
+            is_stencil = any(each and each.axis is not None and each.high > each.low for x in reads for each in x)
+            is_shared = is_stencil or len(reads) > 1 or any(each and 0 < each.scale < 1 for each in reads[0])
+            if policy.has_tiles and self._has_room(group) and (is_shared or not fused):
                 fused.append({number: group._replace(tiles=(*group.tiles, function))})
-                is_stencil = any(self._overlaps[reader, function.array] for reader in self._readers[function.array])
                 if policy.prefers_tiles and is_stencil and self.seconds([fused[-1][number]]) < inf:
                     return fused[-1:]
+                if max(unit.written_nodes for unit in self._units(inlined[number])) > policy.long_code_nodes:
+                    fused.reverse()
         return [*fused, *self._storing(function, freedom, using, groups)]
 
     def _has_room(self, group: Group) -> bool:
@@ -116,9 +137,16 @@ class GreedySearch:
 
     def _is_pointwise(self, function: Function, group: Group) -> bool:
         """Whether one loop nest reads it, and only at its own point."""
-        units = [self._groups.unit(roots, group.inlined) for roots in (group.roots, *([each] for each in group.tiles))]
-        reads = [unit.sources[function.array] for unit in units if function.array in unit.sources]
-        return reads == [own_reaches(len(function.shape))] and all(len(u.root.shape) == len(reads[0]) for u in units)
+        rank = len(function.shape)
+        is_alike = all(len(each.shape) == rank for each in (*group.roots, *group.tiles))
+        return is_alike and self._reads(function, group) == [own_reaches(rank)]
+
+    def _reads(self, function: Function, group: Group) -> list[Reaches]:
+        """By each loop nest that has any."""
+        return [unit.sources[function.array] for unit in self._units(group) if function.array in unit.sources]
+
+    def _units(self, group: Group) -> list[Unit]:
+        return [self._groups.unit(roots, group.inlined) for roots in (group.roots, *([each] for each in group.tiles))]
 
     def _storing(self, function: Function, freedom: Freedom, using: Change, groups: list[Group]) -> Iterator[Change]:
         yield {len(groups): Group((function,))}
@@ -150,6 +178,14 @@ class GreedySearch:
             if (seconds := self.seconds([*(touched | option).values()])) < _NOTICEABLE * least:
                 best, least = option, seconds
         return best if least < inf else next(each for each in options if len(groups) in each)
+
+
+def _is_slight(function: Function) -> bool:
+    """Whether it is an operation or two on each point of its inputs.
+
+    While those are taken to be stored, a tile of it may look cheaper than it is once they have tiles of their own.
+    """
+    return function.nodes <= 4 and all(each.points == 1 for each in function.taps)
 
 
 def _deepen(depths: dict[int, int], before: Mapping[int, int], overlaps: set[int]) -> None:

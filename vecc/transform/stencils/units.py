@@ -119,6 +119,11 @@ class Unit:
                 return False
         return channels_of(self.root.array) == 3
 
+    @property
+    def written_nodes(self) -> float:
+        """Of its stage, once the functions are inlined."""
+        return self.work((1,) * len(self.root.shape)).nodes
+
     def merges_channels(self, patch: Patch) -> bool:
         """A patch of one channel stands for lanes that run across the channels, as elements of a row."""
         return self.can_merge_channels and patch[-1] == 1
