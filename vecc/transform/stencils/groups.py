@@ -53,6 +53,11 @@ class Groups:
             self._units[key] = Unit(roots, members, wraps, self._features)
         return self._units[key]
 
+    def is_worth_a_kernel(self, function: Function, earlier: Iterable[Function]) -> bool:
+        """Whether storing it costs less than computing it, with all these inlined, in a loop that walks along rows."""
+        unit = self.unit([function], earlier)
+        return bool(function.shape) and self._pricer.repeats_much(unit)
+
     def layout(self, group: Group) -> Layout:
         """Its seconds are infinite if it cannot be built."""
         if group not in self._layouts:

@@ -28,6 +28,8 @@ from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Wo
 _MOST_NODES, _MOST_EVALUATIONS = 6000, 10000
 """In a patch's straight-line code, and in all its points before they share any. They bound the time to compile."""
 _MOST_TILED_NODES, _MOST_NODES_ALONE = 3500, 1500
+_ROW_LANES, _NODES_AN_INSTRUCTION, _MOST_NODES_IN_A_LOOP = 4, 1.5, 300
+"""For a function that is inlined into a reduction, which has few registers to spare."""
 _MOST_REGISTERS = 200
 _ROWS, _TILED_ROWS, _PLANES = (4, 2, 1), (8, 4, 2, 1), (2, 1)
 _FLAT_THREADS = ((1, 16, 16), (1, 8, 32), (1, 8, 16), (1, 16, 8), (1, 2, 128))
@@ -99,6 +101,18 @@ class Pricer:
         """`tiles` has readers first. `is_deep` says that they overlap along a third axis."""
         return self._cheapest(host, tiles, _DEEP_THREADS if is_deep else _FLAT_THREADS)
 
+    def repeats_much(self, unit: Unit) -> bool:
+        """Whether the work that one row of lanes repeats takes longer than a round trip of the root through memory."""
+        root, gpu = unit.root, self._gpu
+        if not any(r and r.high > r.low and r.axis is not None for f in unit.members for r in unit.reaches[f.array]):
+            return False
+        x = row_axis(root.array, len(root.shape))
+        lanes = tuple(1 if axis < x else _ROW_LANES if axis == x else n for axis, n in enumerate(root.shape))
+        repeated = unit.work(lanes).nodes / prod(lanes) - sum(each.nodes for each in unit.members)
+        seconds = repeated * prod(root.shape) / (gpu.issue_lanes * gpu.sms * gpu.clock_hz) / _NODES_AN_INSTRUCTION
+        round_trip_seconds = gpu.launch_seconds + 2 * root.size_bytes / gpu.dram_bytes_per_second
+        return unit.repeats_windows or unit.written_nodes > _MOST_NODES_IN_A_LOOP or seconds > round_trip_seconds
+
     def _cheapest(self, host: Unit, tiles: Sequence[Tile], shapes: Iterable[tuple[int, ...]]) -> Layout:
         patches = [patch for patch, _ in self._patches_of(host, bool(tiles))[: 3 if tiles else 2]]
         options = dict.fromkeys((patch, _threads(host, patch, shape)) for patch, shape in product(patches, shapes))
@@ -119,7 +133,7 @@ class Pricer:
                 if prod(each) * alone.nodes <= _MOST_EVALUATIONS
             ]
             works = {patch: unit.work(patch) for patch in shapes}
-            works = {p: w for p, w in works.items() if w.nodes <= most_nodes and _registers(w) <= _MOST_REGISTERS}
+            works = {p: w for p, w in works.items() if w.nodes <= most_nodes and _never_spills(w)}
             if not works and alone.nodes <= _MOST_NODES_ALONE + sum(each.nodes for each in unit.roots):
                 works = {(1,) * len(unit.root.shape): alone}
             found = [(patch, _warp_cycles(work) * (1 + _registers(work) / 256)) for patch, work in works.items()]
@@ -275,8 +289,8 @@ def _patch_shapes(unit: Unit, is_tiled: bool, is_loose: bool) -> Iterator[Patch]
     full = VECTOR_BYTES // max(type.bytes for each in unit.roots for type in each.array.types)
     widest = max(type.bytes for each in (*unit.sources, array) for type in each.types)
     has_windows = any(each.has_windows for each in unit.members)
-    # Half a vector leaves the registers for a tall window, or for several roots.
-    fewest = max(1, min(full, VECTOR_BYTES // widest, shape[x]) // (2 if has_windows or unit.roots[1:] else 1))
+    # Half a vector leaves the registers for a tall window, or for several roots or sources.
+    fewest = max(1, min(full, VECTOR_BYTES // widest, shape[x]) // (2 if has_windows or unit.roots[1:] or len(unit.sources) > 2 else 1))
     long = [axis for axis in range(x) if axis not in short]
     counts: list[Sequence[int]] = [(1,)] * len(shape)
     lanes = [n for n in (full, full // 2, full // 4) if n * prod(shape[x + 1 :]) >= fewest] + [2 * full] * (
@@ -362,6 +376,11 @@ def _l1_cycles(work: Work, across: int = WARP_THREADS) -> float:
 def _warp_cycles(work: Work) -> float:
     """Of an SM, which issues four instructions a cycle."""
     return float(((_instructions(work) / 4) ** 2 + _l1_cycles(work) ** 2) ** 0.5)
+
+
+def _never_spills(work: Work) -> bool:
+    """`ptxas` may well make all of a patch's loads before it uses any."""
+    return max(_registers(work), sum(each.words for each in work.loads.values())) <= _MOST_REGISTERS
 
 
 def _registers(work: Work) -> float:

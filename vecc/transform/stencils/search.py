@@ -44,6 +44,8 @@ class Policy(NamedTuple):
     has_tiles: bool = True
     long_code_nodes: float = inf
     """Past this, a tile wins a tie. Long code leaves a thread fewer points, and all later functions pay for that."""
+    joins_outputs: bool = True
+    """Wherever they can be. What they share shows only once their inputs are placed."""
     cuts: frozenset[Function] = frozenset()
     """These are stored."""
 
@@ -114,7 +116,9 @@ class GreedySearch:
         """`using` has the groups that read it."""
         inlined = {n: group._replace(inlined=(*group.inlined, function)) for n, group in using.items()}
         if freedom not in UNPLACED:
-            return [inlined] if freedom is Freedom.INLINED else list(self._storing(function, freedom, using, groups))
+            stored = [] if freedom is Freedom.INLINED else list(self._storing(function, freedom, using, groups))
+            joined = [each for each in stored[1:] if policy.joins_outputs and self.seconds([*each.values()]) < inf]
+            return joined or stored or [inlined]
         fused = [inlined] if freedom is Freedom.ANY else []
         if len(using) == 1:
             ((number, group),) = using.items()
