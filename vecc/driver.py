@@ -60,6 +60,7 @@ from vecc.transform.placement import attach_to_loops, choose_inlining
 from vecc.transform.specialize import known_values, specialized
 from vecc.transform.staging import stages_of
 from vecc.transform.stencils import plan_stencils
+from vecc.transform.storage_order import order_storage
 from vecc.transform.windows import shorten_windows
 from vecc.transform.word_atomics import widen_atomics
 
@@ -90,6 +91,8 @@ def _is_plain(stage: Stage) -> bool:
 
 
 REWRITES: dict[str, Rewrite] = {
+    # First, so that all others see the axes as they lie in memory.
+    "store_order": order_storage,
     # It adds stages, whose readers may then be inlined.
     "windows": shorten_windows,
     # It only adds directives, which `inline`, `attach` and `fuse` carry out.
@@ -168,8 +171,9 @@ class Recipe(NamedTuple):
 
 
 _PLACE = ("inline", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
-_GPU_REWRITES = ("windows", "stencils", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
+_GPU_REWRITES = ("store_order", "windows", "stencils", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
 _CPU_REWRITES = (
+    "store_order",
     "windows",
     *_PLACE,
     "vector_forms",

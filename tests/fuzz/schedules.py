@@ -335,6 +335,9 @@ def _place(draft, source, stages, sites, lines):
         lines += [f"{source.name}.inline()"] * source.is_recomputed
         return None
     lines.append(f"{source.name}.compute_root()")
+    if len(source.shape) > 1 and dice.chance(0.2):
+        names = [each.name for each in stages[0].pure]
+        lines.append(f"{source.name}.store_order({', '.join(dice.sample(names, len(names)))})")
     return "root"
 
 

@@ -100,7 +100,7 @@ def _placements(program: StagedProgram, schedule: Schedule) -> dict[str, Directi
 def _with_loops(schedule: Sequence[Directive]) -> set[str]:
     """The functions whose loops or storage the schedule refers to."""
     hosts = [each for directive in schedule for each in directive.arguments if isinstance(each, StageName)]
-    kinds = (*LOOP_DIRECTIVES, "compute_with", "stage_at", "by_rows")
+    kinds = (*LOOP_DIRECTIVES, "compute_with", "stage_at", "by_rows", "store_order")
     scheduled = [each.stage for each in schedule if each.name in kinds and each.stage.reduction is None]
     return {name.func for name in (*hosts, *scheduled)}
 

@@ -1,0 +1,44 @@
+"""`store_order` changes where a function's elements lie, and no result."""
+
+import pytest
+
+import vecc
+from tests.support import assert_agrees, built, check_everywhere, widths
+
+BLUR = """
+src: In[u8, H, W, 3]
+out: Out[u16, H, W]
+f[y, x, c] = u16(clamp_edges(src)[y, x, c])
+f[y, x, 1] += f[y, x, 0]
+out[y, x] = f[y, x, 1] + f[y + 1, x, 1]
+"""
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    ["f.store_order(c, y, x)", "out.gpu_tile(y, x, yo, xo, yi, xi, 4, 8)\nf.store_order(x, c, y).compute_at(out, xo)"],
+)
+def test_it_gives_the_same_result(schedule):
+    pipeline = check_everywhere(BLUR + schedule, [{"H": 5, "W": 37}, {"H": 0, "W": 3}], ["odd"])
+    assert_agrees(pipeline, {"H": 5, "W": 37}, device="cpu")
+
+
+def test_a_reader_of_one_plane_loads_only_that():
+    loops = "out.vectorize(x, 8)\n"
+    planar, interleaved = (built(BLUR + loops + each) for each in ("f.store_order(c, y, x)", ""))
+    assert sum(widths(planar, "f", "load")) < sum(widths(interleaved, "f", "load"))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("f.store_order(c, y)", "wrong arguments for store_order"),
+        ("f.store_order(c, y, y)", "wrong arguments for store_order"),
+        ("f.update(0).store_order(c, y, x)", "wrong arguments for store_order"),
+        ("out.store_order(x, y)", "out is an argument"),
+        ("f.store_order(c, y, x).store_order(y, c, x)", "already has another store_order"),
+    ],
+)
+def test_mistakes(schedule, message):
+    with pytest.raises(vecc.Error, match=message):
+        built(BLUR + schedule)
