@@ -105,6 +105,23 @@ def test_tiles_that_cannot_be_joined(old, new, message):
         planned(PAIR.replace(old, new))
 
 
+def test_limits_that_cross_keep_their_order():
+    program = """
+src: In[f32, H, W]
+out: Out[f32, H, K]
+out[y, x] = src[y, max(min(x - 1, K - 2), 0)] + src[y, max(min(x + 1, K - 2), 0)]
+out.gpu_tile(y, x, yo, xo, yi, xi, 4, 8)
+src.pad_at(out, xo).vectorize(_1, 4, tail="round_up")
+"""
+    check_everywhere(program, [{"H": 3, "W": 20, "K": count} for count in (1, 2, 19)], ["aligned"])
+
+
+def test_a_reduction_does_not_recompute_a_deep_chain():
+    program = chain(WRAPPERS[0]).replace("Out[f32, H, W]", "Out[f32]").replace("out[y, x]", "last[y, x]")
+    stored = planned(program + "out[()] = sum(last[j, i] for j in range(H) for i in range(W))").plan.scratch
+    assert [each.name for each in stored if "partial" not in each.name] == ["last"]
+
+
 def test_siblings_share_a_kernel_and_its_tiles():
     assert len(planned(GUIDED).plan.steps) == 2
 
@@ -132,6 +149,6 @@ def test_zero_padding_leaves_each_function_the_plain_region():
     assert planned(program).dump("stages").count("for y in range(H) for x in range(W):") == 5
 
 
-@pytest.mark.parametrize("seed", [4500125, 4500127, 4500142, 4500143])
+@pytest.mark.parametrize("seed", [4500408, 4500508, 4500528])
 def test_a_random_chain(seed):
     check_chain(seed)

@@ -24,9 +24,11 @@ def test_it_gives_the_same_result(schedule):
 
 
 def test_a_reader_of_one_plane_loads_only_that():
-    loops = "out.vectorize(x, 8)\n"
-    planar, interleaved = (built(BLUR + loops + each) for each in ("f.store_order(c, y, x)", ""))
-    assert sum(widths(planar, "f", "load")) < sum(widths(interleaved, "f", "load"))
+    build = built(
+        BLUR.replace("f[y, x, 1] += f[y, x, 0]", "").replace("x, 1]\n", "x, 2]\n")
+        + "f.store_order(c, y, x)\nout.vectorize(x, 8)"
+    )
+    assert widths(build, "f", "load") == [16, 16]
 
 
 @pytest.mark.parametrize(

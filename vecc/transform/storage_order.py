@@ -34,7 +34,11 @@ def _axes(directive: Directive, definition: Stage) -> list[int]:
     if definition.array.buffer:
         message = f"{name} is an argument, so its strides say how it is stored"
         raise Error(message, directive.span, "pass an array with other strides")
-    if directive.stage[1:] != (None, None) or directive.options or sorted(map(str, directive.arguments)) != sorted(names):
+    if (
+        directive.stage[1:] != (None, None)
+        or directive.options
+        or sorted(map(str, directive.arguments)) != sorted(names)
+    ):
         advice = f"name each index of {name} once, outermost first, as in store_order({', '.join(names[::-1])})"
         raise Error("wrong arguments for store_order", directive.span, advice)
     return [names.index(str(each)) for each in directive.arguments]

@@ -57,7 +57,7 @@ def through_border(index: Expr) -> tuple[Expr, Border | None]:
     if index.op is Op.MOD and index.args[1].level == LAUNCH_LEVEL and known.range(index.args[1])[0] >= 0:
         return index.args[0], Border("wrap", ZERO, simplify(sub(index.args[1], 1), known))
     if index.op is Op.SELECT and index.args[0].op is Op.LIKELY:
-        position, limits = index.args[1], _limits_in(index.args[0], index.args[1:2])
+        position, limits = index.args[1], limits_in(index.args[0], index.args[1:2])
         for low, high in limits or ():
             for border in (Border("mirror", low, high), Border("wrap", low, high)) if low is ZERO and high else ():
                 if simplify(border.source(position), known) is simplify(index, known):
@@ -75,27 +75,27 @@ def _through_clamp(index: Expr) -> tuple[Expr, Border | None]:
             break
         position = moving
     low, high = limits.get(Op.MAX), limits.get(Op.MIN)
-    # Where the limits cross, the outermost wins. That is harmless below a limit of 0: the image is then empty.
-    is_ambiguous = index.op is Op.MAX and low and high and (low is not ZERO or known.least(known.poly(high)) < -1)
-    return (index, None) if position is index or is_ambiguous else (position, Border("clamp", low, high))
+    if index.op is Op.MAX and low and high:
+        high = simplify(maximum(high, low), known)  # Where the limits cross, the outermost wins.
+    return (index, None) if position is index else (position, Border("clamp", low, high))
 
 
 def fill_borders(node: Expr) -> list[Border | None] | None:
     """For each axis, if the node is `f[...] if ... else constant` and its condition only tests limits."""
     if node.op is not Op.SELECT or node.args[1].op is not Op.REF or node.args[2].op is not Op.CONST:
         return None
-    limits = _limits_in(node.args[0], node.args[1].args)
+    limits = limits_in(node.args[0], node.args[1].args)
     return None if limits is None else [Border("fill", *pair) if any(pair) else None for pair in limits]
 
 
-def _limits_in(condition: Expr, positions: Iterable[Expr]) -> list[tuple[Expr | None, Expr | None]] | None:
+def limits_in(condition: Expr, positions: Iterable[Expr]) -> list[tuple[Expr | None, Expr | None]] | None:
     """The least and greatest value that the condition allows each position; None if it says anything more."""
     known = without_overflow(condition)
     polys = [known.poly(position) for position in positions]
     found: dict[tuple[int, int], Expr] = {}
     for part in conjuncts(condition):
         gap = as_inequality(part, known) if part.level < DATA_LEVEL and part.args[:1] else None
-        if gap is None or part.args[0].type is not I64:
+        if gap is None or part.args[0].type is not I64 or gap.level <= LAUNCH_LEVEL:
             return None
         sides = (((n, sign), gap.minus(poly.scaled(sign))) for n, poly in enumerate(polys) for sign in (1, -1))
         side, rest = next((each for each in sides if each[1].level <= LAUNCH_LEVEL), (None, gap))

@@ -10,14 +10,14 @@ from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.index.simplify import as_inequality, simplify
+from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.borders import limits_in, through_border
 from vecc.analysis.stages.reads import row_axis
-from vecc.ir.build import add, all_of, clamp, conjuncts, le, likely, maximum, minimum, select, sub
+from vecc.ir.build import add, all_of, clamp, le, likely, maximum, minimum, select, sub
 from vecc.ir.edges import moved_inside
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, Role, make, variables, walk
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, make, walk
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.stage import RUNNING, Array, Ref, Stage
-from vecc.ir.types import I64
 
 
 class AxisEdges(NamedTuple):
@@ -74,8 +74,6 @@ def arrays_with_edges(stage: Stage) -> Collection[Array]:
 @cache_of_nodes
 def _edge_reads(roots: tuple[Expr, ...]) -> Sequence[EdgeRead]:
     known, found = Knowledge(), []
-    # No loop is so long that its variable wraps.
-    known.ranges.update((each, (-(2**48), 2**48)) for each in variables(*roots) if each.symbol.role is Role.INDEX)
     for node in walk(roots, lambda node: node.level < DATA_LEVEL):
         call = node.args[1] if node.op is Op.SELECT and node.args[2].level <= LAUNCH_LEVEL else node
         if call.op is not Op.REF or call.ref.version == RUNNING or not call.ref.func.region:
@@ -84,9 +82,9 @@ def _edge_reads(roots: tuple[Expr, ...]) -> Sequence[EdgeRead]:
             continue
         ref, point = call.ref, call.args
         if call is node:
-            point, axes = zip(*(_before_moving(index, known) for index in call.args), strict=True)
+            point, axes = zip(*(_before_moving(index) for index in call.args), strict=True)
         else:
-            axes = _limits_in(node.args[0], point, known)
+            axes = tuple(AxisEdges(*limits) for limits in limits_in(node.args[0], point) or ())
         if axes and axes[row_axis(ref.func)] != AxisEdges():
             outside = None if call is node else node.args[2]
             padding = Padding(ref.func, ref.element, ref.version, axes, outside)
@@ -94,40 +92,9 @@ def _edge_reads(roots: tuple[Expr, ...]) -> Sequence[EdgeRead]:
     return found
 
 
-def _before_moving(index: Expr, known: Knowledge) -> tuple[Expr, AxisEdges]:
-    if index.op is Op.SELECT and index.args[0].op is Op.LIKELY:
-        at = index.args[1]
-        for _, last, _ in _limits_in(index.args[0], [at], known):
-            for kind in ("mirror", "wrap") if last else ():
-                if last and simplify(moved_inside(kind, at, add(last, 1)), known) is simplify(index, known):
-                    return at, AxisEdges(ZERO, last, kind)
-    limits: dict[Op, Expr] = {}
-    at = index
-    while at.op in (Op.MIN, Op.MAX) and at.op not in limits and at.level > LAUNCH_LEVEL:
-        limit, moving = sorted(at.args, key=lambda arg: arg.level)
-        # In the other order, the two give another index if the limits cross.
-        if limit.level > LAUNCH_LEVEL or Op.MAX in limits:
-            break
-        limits[at.op], at = simplify(limit, known), moving
-    return at, AxisEdges(limits.get(Op.MAX), limits.get(Op.MIN))
-
-
-def _limits_in(condition: Expr, point: Sequence[Expr], known: Knowledge) -> tuple[AxisEdges, ...]:
-    """Empty unless the condition only holds each index between launch formulas."""
-    axes = [AxisEdges()] * len(point)
-    for part in conjuncts(condition):
-        if (gap := as_inequality(part, known)) is None or part.args[0].type is not I64 or gap.level <= LAUNCH_LEVEL:
-            return ()
-        for n, at in enumerate(map(known.poly, point)):
-            if axes[n].first is None and (first := at.minus(gap)).level <= LAUNCH_LEVEL:
-                axes[n] = axes[n]._replace(first=first.expr())
-                break
-            if axes[n].last is None and (last := at.plus(gap)).level <= LAUNCH_LEVEL:
-                axes[n] = axes[n]._replace(last=last.expr())
-                break
-        else:
-            return ()
-    return tuple(axes)
+def _before_moving(index: Expr) -> tuple[Expr, AxisEdges]:
+    at, border = through_border(index)
+    return at, AxisEdges(border.low, border.high, border.kind) if border and border.kind != "fill" else AxisEdges()
 
 
 def _at_own_edges(padding: Padding, known: Knowledge) -> Padding:

@@ -290,7 +290,11 @@ def _patch_shapes(unit: Unit, is_tiled: bool, is_loose: bool) -> Iterator[Patch]
     widest = max(type.bytes for each in (*unit.sources, array) for type in each.types)
     has_windows = any(each.has_windows for each in unit.members)
     # Half a vector leaves the registers for a tall window, or for several roots or sources.
-    fewest = max(1, min(full, VECTOR_BYTES // widest, shape[x]) // (2 if has_windows or unit.roots[1:] or len(unit.sources) > 2 else 1))
+    fewest = max(
+        1,
+        min(full, VECTOR_BYTES // widest, shape[x])
+        // (2 if has_windows or unit.roots[1:] or len(unit.sources) > 2 else 1),
+    )
     long = [axis for axis in range(x) if axis not in short]
     counts: list[Sequence[int]] = [(1,)] * len(shape)
     lanes = [n for n in (full, full // 2, full // 4) if n * prod(shape[x + 1 :]) >= fewest] + [2 * full] * (

@@ -142,8 +142,10 @@ def _patches(group: Group, groups: Groups) -> Iterator[tuple[StageName, Patches]
 def _directives(group: Group, groups: Groups, unplaced: set[Function]) -> Iterator[Directive]:
     host = group.roots[0].stage
     yield from (Directive(each.stage.name, "inline") for each in group.inlined if each in unplaced)
-    yield from (Directive(StageName(each.array.name), "compute_root") for each in group.roots if each in unplaced)
-    yield from (Directive(each.stage.name, "compute_with", (host.name,)) for each in group.roots[1:])
+    # Readers are joined first, in the printed schedule too, whose lines come in the order of their first directives.
+    for each in group.roots:
+        yield from [Directive(StageName(each.array.name), "compute_root")] * (each in unplaced)
+        yield from [Directive(each.stage.name, "compute_with", (host.name,))] * (each.stage is not host)
     place = (host.name, tile_loop(host)) if group.tiles else ()
     yield from (Directive(each.stage.name, "compute_at", place) for each in group.tiles)
     for tile, _ in groups.layout(group).tiles if group.tiles else ():

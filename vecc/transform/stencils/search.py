@@ -12,12 +12,14 @@ from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
 
+from vecc.ir.expr import Op, walk
 from vecc.ir.stage import Array
 from vecc.transform.stencils.graph import Function
 from vecc.transform.stencils.groups import Group, Groups
 from vecc.transform.stencils.units import Reaches, Unit, own_reaches
 
 _MOST_TILES, _MOST_ROOTS = 10, 6
+_SLOW = (Op.MATH, Op.DIV, Op.SQRT)
 _NOTICEABLY_SMALLER = 0.75
 _NOTICEABLE = 0.97
 """A later option must take less than this share of an earlier one's time."""
@@ -189,7 +191,8 @@ def _is_slight(function: Function) -> bool:
 
     While those are taken to be stored, a tile of it may look cheaper than it is once they have tiles of their own.
     """
-    return function.nodes <= 4 and all(each.points == 1 for each in function.taps)
+    is_quick = all(node.op not in _SLOW for node in walk(function.stage.expressions()))
+    return function.nodes <= 4 and is_quick and all(each.points == 1 for each in function.taps)
 
 
 def _deepen(depths: dict[int, int], before: Mapping[int, int], overlaps: set[int]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
-from math import gcd, prod
+from math import prod
 
 from vecc.analysis.stages.reads import channels_of, row_axis
 from vecc.ir.stage import Stage
@@ -40,22 +40,26 @@ def tiles_in_shared_memory(stage: Stage, situation: Situation) -> Iterator[Candi
 
 
 def _with_few_lanes(stage: Stage, own: Patches, sides: list[int], is_strided: bool) -> Iterator[Patches]:
-    """For rows that start anywhere, where each store is a scalar. More lanes share more reads, and waste sectors."""
+    """For rows that start anywhere, where each store is a scalar. More lanes share more reads, and waste sectors.
+
+    Patches and threads divide the tile exactly, since a tail would make the tiles that it reads larger.
+    """
     x, channels = len(sides) + row_axis(stage.array), channels_of(stage.array)
     y = max((axis for axis in range(x) if sides[axis] > 1), default=None)
-    for lanes, pixel in product(
-        (1,) if is_strided else (1, 2, 4), dict.fromkeys((1, channels)) if channels else [None]
-    ):
-        points, threads = [1] * len(sides), [1] * len(sides)
-        points[x:] = [lanes, pixel] if pixel else [lanes]
-        threads[x] = min(-(-prod(sides[x:]) // prod(points)), prod(own.threads))
+    pixels = dict.fromkeys([(1,), (channels,)]) if channels else [()]
+    for lanes, pixel in product([n for n in ((1,) if is_strided else (1, 2, 4)) if sides[x] % n == 0], pixels):
+        points, threads = [*[1] * x, lanes, *pixel], [1] * len(sides)
+        threads[x] = _divisor(prod(sides[x:]) // prod(points), prod(own.threads))
         if y is not None:
-            room = prod(own.threads) // threads[x]
-            points[y] = 1 if is_strided else min(_SCALAR_ROWS, -(-sides[y] // room))
-            points[y] = gcd(points[y], sides[y])
-            threads[y] = min(room, sides[y] // points[y])
-        if sides[x] % lanes == 0 and (lanes == 1 or prod(points) <= 2 * prod(own.points)):
+            threads[y] = _divisor(sides[y], prod(own.threads) // threads[x])
+            points[y] = 1 if is_strided else _divisor(sides[y] // threads[y], _SCALAR_ROWS)
+        if lanes == 1 or prod(points) <= 2 * prod(own.points):
             yield Patches(tuple(points), tuple(threads))
+
+
+def _divisor(count: int, most: int) -> int:
+    """The greatest."""
+    return next(n for n in range(min(count, most), 0, -1) if count % n == 0)
 
 
 def _host(choice: ChosenLoops, stage: Stage, sides: list[int], patches: Patches) -> ChosenLoops:
