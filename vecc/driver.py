@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,9 +16,10 @@ from vecc.analysis.index.facts import checks_of, facts_of, knowledge_of
 from vecc.analysis.stages.extents import extent_setters, merged_sizes
 from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
+from vecc.ir.on_demand import on_demand
 from vecc.ir.pipeline import Pipeline, StageName
 from vecc.ir.plan import Interface, Kernel, Launch, Plan, Step, Variant
-from vecc.ir.stage import Stage, outermost_reductions
+from vecc.ir.stage import Stage
 from vecc.ir.staged import Roots, StagedProgram
 from vecc.ir.stmt import Block
 from vecc.lower.context import Context
@@ -70,24 +71,15 @@ if TYPE_CHECKING:
 Rewrite = Callable[[StagedProgram, Schedule], StagedProgram]
 
 
-def _on_demand(module: str, function: str) -> Callable[..., Any]:
-    """It is imported when it first runs, since importing takes over half of a small compile."""
-    return lambda *arguments: getattr(import_module(f"vecc.{module}"), function)(*arguments)
-
-
 def _unless_plain(module: str, function: str) -> Rewrite:
     """For a rewrite that has nothing to do where all has become one definition without generators."""
-    rewrite: Rewrite = _on_demand(module, function)
+    rewrite: Rewrite = on_demand(module, function)
 
     def if_needed(program: StagedProgram, schedule: Schedule) -> StagedProgram:
         is_one_stage = len(program.roots) == 1 and not (program.attachments or schedule.directives)
-        return program if is_one_stage and _is_plain(program.roots[0]) else rewrite(program, schedule)
+        return program if is_one_stage and program.roots[0].is_plain else rewrite(program, schedule)
 
     return if_needed
-
-
-def _is_plain(stage: Stage) -> bool:
-    return stage.name.update is None and not stage.nest and not outermost_reductions(stage.expressions())
 
 
 REWRITES: dict[str, Rewrite] = {
@@ -109,13 +101,13 @@ REWRITES: dict[str, Rewrite] = {
     # Only now is it known when each read happens.
     "old_values": keep_old_values,
     # It changes reductions, so it comes before those get kernels of their own.
-    "vector_forms": _on_demand("transform.vector_forms", "choose_vector_forms"),
+    "vector_forms": on_demand("transform.vector_forms", "choose_vector_forms"),
     # After all inlining, since it relies on where each stage runs.
     "shared_generators": _unless_plain("transform.shared_generators", "share_generators"),
     "split_reductions": _unless_plain("transform.split_reductions", "split_reductions"),
     "word_atomics": widen_atomics,
     # Last, since it weighs each stage as it will run.
-    "cache_tiles": _on_demand("transform.cache_tiles", "fuse_into_tiles"),
+    "cache_tiles": on_demand("transform.cache_tiles", "fuse_into_tiles"),
 }
 """Each takes the whole program to another with the same results."""
 
@@ -136,8 +128,8 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     # Widths are chosen from whole addresses, before anything is narrowed or handed to the launcher.
     "accesses": choose_accesses,
     # These six rely on ranges in the program's own types, which `narrow` dissolves.
-    "vectors": _on_demand("lower.cpu.simd", "pack_vectors"),
-    "trips": _on_demand("lower.cpu.trips", "bound_trips"),
+    "vectors": on_demand("lower.cpu.simd", "pack_vectors"),
+    "trips": on_demand("lower.cpu.trips", "bound_trips"),
     "dots": use_dot_products,
     "conversions": convert_by_adding,
     "strength": reduce_strength,
@@ -194,7 +186,7 @@ RECIPES: dict[TargetName, Recipe] = {
     "cpu": Recipe(
         "cpu",
         _CPU_REWRITES,
-        LoopForms(_on_demand("lower.cpu.rows", "cover_row"), _on_demand("lower.cpu.accumulators", "reduce_in_lanes")),
+        LoopForms(on_demand("lower.cpu.rows", "cover_row"), on_demand("lower.cpu.accumulators", "reduce_in_lanes")),
         (*_START, "sums", "accesses", "vectors", "trips", "strength", *_FINISH),
     ),
 }

@@ -173,6 +173,11 @@ class Stage(Struct, frozen=True, eq=False):
     def loops(self) -> list[Loop]:
         return [level for level in self.nest if isinstance(level, Loop)]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a definition without loops or generators."""
+        return self.name.update is None and not self.nest and not outermost_reductions(self.expressions())
+
     def pure_loops(self, region: Region) -> list[Loop]:
         return [Loop(variable, region[axis][0], add(*region[axis])) for variable, axis in self.pure]
 

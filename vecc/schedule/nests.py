@@ -27,7 +27,6 @@ from vecc.schedule.directives.legality import ComputeLevel, check_reductions, re
 from vecc.schedule.directives.loop_order import LoopOrder
 from vecc.schedule.directives.mapping import map_outer_loops, share_among_threads
 from vecc.schedule.directives.partials import is_folded
-from vecc.schedule.directives.scans import checked_scan
 from vecc.schedule.inputs import ScheduleInputs
 
 _ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
@@ -107,6 +106,8 @@ class _NestBuilder:
 
         loops = finished(order, choice, combines)
         if stage.recurrence:
+            from vecc.schedule.directives.scans import checked_scan
+
             asked = next((each for each in (*written, *choice.directives) if each.name == "scan"), None)
             return Nest(stage, replace(loops, scan=checked_scan(asked, stage, order)))
         reductions = {name: finished(own, choices[name]) for name, own in orders.items()}

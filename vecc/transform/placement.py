@@ -19,7 +19,6 @@ from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
 from vecc.transform.joined_tiles import tile_joins, with_tiles_joined
-from vecc.transform.padded_copies import with_padded_copy
 
 _PLACEMENTS = ("inline", "compute_root", "compute_at")
 _ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2, "pad_at": 2}
@@ -199,6 +198,8 @@ def _with_padded_copy(
         for s in stages
         if s.name.func in inside or (s.name.func == host.func and host.update in (None, s.name.update))
     ]
+
+    from vecc.transform.padded_copies import with_padded_copy
 
     if (found := with_padded_copy(source, host.func, users, schedule)) is None:
         return _with_staged_copy(directive, stages)

@@ -171,7 +171,7 @@ class _Splitter:
         yield "one pass", lambda node, _: self._written_cuts(node)
         names = {node.reduction.name for node in reductions_in(*stage.expressions())}
         if schedule.is_automatic(stage, self._program) and names.isdisjoint([*schedule.written, *schedule.partials]):
-            for label, cutter in schedule.rules.cutters.items():
+            for label, cutter in schedule.rules.cutters().items():
                 yield label, partial(cutter, features=schedule.features)
 
     def _new_name(self, node: Expr, kind: str) -> str:

@@ -38,7 +38,6 @@ from vecc.ir.stmt import (
 from vecc.lower.context import Context
 from vecc.lower.nests.forms import LoopForms
 from vecc.lower.nests.loops import Around, Domain, Effect, LoopNest, Surroundings, Wrapper
-from vecc.lower.nests.privatize import privatize
 from vecc.lower.nests.regions import is_read_by_column, needed_region, relocate
 from vecc.lower.nests.registers import accumulate_in_registers
 from vecc.lower.nests.shared_tiles import SharedTiles
@@ -134,6 +133,8 @@ class _StageBuilder:
             domain = replace(domain, hoists=False)
             around[len(loops.leaves) - 1] = lambda body, _: filled_unless(self._guard, body, self._writes, tile.fill)
         elif private := loops.privatized:
+            from vecc.lower.nests.privatize import privatize
+
             position = next(n for n, leaf in enumerate(loops.leaves) if leaf.axis is private.at)
             on_grid = loops.leaves[position].kind is LoopKind.GRID
             around[-1 if on_grid else position] = lambda body, there: privatize(

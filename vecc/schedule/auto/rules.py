@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, StageName
@@ -84,6 +84,6 @@ class Rules(Struct, frozen=True):
     families: Sequence[Family] = ()
     seconds: Callable[[Nest, Situation], float] = lambda nest, situation: 0.0
     """The predicted time of a kernel that runs this nest."""
-    cutters: Mapping[str, Cutter] = field(default_factory=dict)
+    cutters: Callable[[], Mapping[str, Cutter]] = dict
     for_scans: Family = lambda stage, situation: ()
     """The one family for a stage that is a recurrence."""

@@ -36,7 +36,6 @@ from vecc.ir.expr import DATA_LEVEL, ZERO, Expr, Op, Phase, const, rewrite, subs
 from vecc.ir.stage import Array, Reduction, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
-from vecc.transform.accumulations import as_reduction
 from vecc.transform.windows.functions import named_stages
 
 _DEEPEST_TERM = 16
@@ -76,6 +75,8 @@ def _searched_arrays(program: StagedProgram) -> set[Array]:
 
 def _with_update(definition: Stage, update: Stage) -> Stage | None:
     """One definition for both, if the update only adds a window to each point."""
+    from vecc.transform.accumulations import as_reduction
+
     indices = definition.assignments[0].indices
     is_whole = definition.name.update is None and not definition.nest and len(update.pure) == len(indices)
     if not is_whole or not (total := as_reduction(update)):

@@ -32,6 +32,6 @@ RULES = Rules(
     _is_tile,
     FAMILIES,
     predict_seconds,
-    cutters=CUTTERS,
+    cutters=lambda: CUTTERS,
     for_scans=rows_of_scans,
 )

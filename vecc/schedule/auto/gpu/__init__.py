@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
-from vecc.ir.stage import Nest
-from vecc.schedule.auto.gpu.atomics import atomic_updates, wants_atomics
-from vecc.schedule.auto.gpu.cells import cells_in_blocks
-from vecc.schedule.auto.gpu.folded_totals import with_folded_totals
-from vecc.schedule.auto.gpu.ordered import scan_candidates
-from vecc.schedule.auto.gpu.points import independent_points
-from vecc.schedule.auto.gpu.reductions import reductions_at_each_point
-from vecc.schedule.auto.gpu.reductions.cuts import CUTTERS
-from vecc.schedule.auto.gpu.rows import row_candidates
+from collections.abc import Iterable, Mapping
+
+from vecc.ir.on_demand import on_demand
+from vecc.ir.stage import Nest, Stage
+from vecc.schedule.auto.choice import Candidate
+from vecc.schedule.auto.gpu.points import independent_points, is_for_atomics
 from vecc.schedule.auto.gpu.rules import choose_for_reduction, choose_for_stage
-from vecc.schedule.auto.gpu.searches import search_candidates
-from vecc.schedule.auto.gpu.tiles import tiles_in_shared_memory
 from vecc.schedule.auto.gpu.windows import window_candidates
-from vecc.schedule.auto.rules import Family, Prices, Rules, Situation
+from vecc.schedule.auto.rules import Cutter, Family, Prices, Rules, Situation
+
+
+def _unless_plain(module: str, function: str) -> Family:
+    """For a family that has nothing to offer a plain stage with no other inside it, so that it need not be imported."""
+    family: Family = on_demand(f"schedule.auto.gpu.{module}", function)
+
+    def if_needed(stage: Stage, situation: Situation) -> Iterable[Candidate]:
+        return () if stage.is_plain and not situation.program.inside(stage) else family(stage, situation)
+
+    return if_needed
+
 
 FAMILIES: tuple[Family, ...] = (
     independent_points,
     window_candidates,
-    search_candidates,
-    reductions_at_each_point,
-    with_folded_totals,
-    row_candidates,
-    tiles_in_shared_memory,
-    atomic_updates,
-    cells_in_blocks,
+    _unless_plain("searches", "search_candidates"),
+    _unless_plain("reductions", "reductions_at_each_point"),
+    _unless_plain("folded_totals", "with_folded_totals"),
+    _unless_plain("rows", "row_candidates"),
+    _unless_plain("tiles", "tiles_in_shared_memory"),
+    _unless_plain("atomics", "atomic_updates"),
+    _unless_plain("cells", "cells_in_blocks"),
 )
 
 
@@ -36,13 +42,19 @@ def _seconds(nest: Nest, situation: Situation) -> float:
     return predict_seconds(nest, situation)
 
 
+def _cutters() -> Mapping[str, Cutter]:
+    from vecc.schedule.auto.gpu.reductions.cuts import CUTTERS
+
+    return CUTTERS
+
+
 RULES = Rules(
     Prices(stored_byte=16, index=1 / 4, tile=4),
-    wants_atomics,
+    is_for_atomics,
     choose_for_reduction,
     choose_for_stage,
     families=FAMILIES,
     seconds=_seconds,
-    cutters=CUTTERS,
-    for_scans=scan_candidates,
+    cutters=_cutters,
+    for_scans=on_demand("schedule.auto.gpu.ordered", "scan_candidates"),
 )

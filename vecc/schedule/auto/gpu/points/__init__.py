@@ -14,7 +14,7 @@ from vecc.analysis.stages.rows import chunk_loops
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.stage import Stage, outermost_reductions
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
-from vecc.schedule.auto.gpu.atomics import wants_atomics
+from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.points.axes import PointAxes
 from vecc.schedule.auto.gpu.points.rows import along_rows
 from vecc.schedule.auto.gpu.points.transposes import across_rows
@@ -25,7 +25,7 @@ _MOST_UNROLLED_TAPS = 16
 
 def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     nodes = [node for node in walk(stage.expressions()) if node.op is Op.REDUCTION]
-    if situation.program.inside(stage) or stage.name in situation.written or wants_atomics(stage, situation.features):
+    if situation.program.inside(stage) or stage.name in situation.written or is_for_atomics(stage, situation.features):
         return
     if (stage.independent and not stage.by_rows) or stage.draws_tickets or chunk_loops(stage):
         return
@@ -68,3 +68,12 @@ def _generator_loops(node: Expr) -> ChosenLoops:
             break
         choice.add("unroll", loop.variable)
     return choice
+
+
+def is_for_atomics(stage: Stage, features: Features) -> bool:
+    """Most programs have no update, and need not import that family."""
+    if stage.is_plain:
+        return False
+    from vecc.schedule.auto.gpu.atomics import wants_atomics
+
+    return wants_atomics(stage, features)

@@ -12,7 +12,6 @@ from vecc.cost.resources import Resources
 from vecc.cost.time import time_launch
 from vecc.ir.stage import Nest
 from vecc.schedule.auto.features.placed import PlacedKernel
-from vecc.schedule.auto.gpu.predict.scans import scan_resources
 from vecc.schedule.auto.gpu.predict.tally import Tally
 from vecc.schedule.auto.rules import Situation
 from vecc.targets import Options
@@ -29,6 +28,8 @@ def gpu_for(options: Options) -> Machine:
 
 def predict_resources(nest: Nest, situation: Situation) -> Resources:
     if nest.loops.scan:
+        from vecc.schedule.auto.gpu.predict.scans import scan_resources
+
         return scan_resources(nest, situation, gpu_for(situation.options))
     return Tally(PlacedKernel(nest, situation.features), situation, gpu_for(situation.options)).resources()
 
