@@ -45,6 +45,7 @@ PROGRAMS = {
     "i = (d[y, x] if y == 1 else i32(x) + (d[y, x] >> 30))\nout[y, x] = e[y, i] + e[y, i + 1] + e[y, i - 1]",
     "two passes": "src: In[u8, H, W]\nout: Out[f32, H, 2 * W]\nv[y, x] = sqrt(f32(clamp_edges(src)[y, x]))\n"
     "out[y, x] = max(v[y, clamp(i32(floor(f32(x) * 0.49)) + k, 0, W - 1)] for k in range(-1, 3))\nv.compute_root()",
+    "each channel": "src: In[u8, H, W, 3]\nlut: In[u8, 256]\nout: Out[u8, H, W, 3]\nout[y, x, c] = lut[src[y, x, c]]",
     "bytes": _table("u8", 256),
     "few floats": _table("f32", 37),
     "many floats": _table("f32", 256),

@@ -24,6 +24,10 @@ ENDS = {
     "a[y, x] += clamp_edges(b)[y, x - 3] * constant_edges(b, 2)[y, x + 5]",
     "sum": "a: In[i32, H, W]\nout: Out[i32, H]\nout[y] = i32(sum(a[y, k] * i32(k) for k in range(W)))",
     "position": "a: In[f32, H, W]\nout: Out[i64, H]\nout[y] = argmax(a[y, k] for k in range(W))",
+    "ties": "a: In[u8, H, W]\nout: Out[i64, H]\n"
+    "out[y] = 1000 * argmin(a[y, k] >> 6 for k in range(W)) + argmax(a[y, k] // 100 for k in range(W))",
+    "some terms": "a: In[u8, H, W]\nout: Out[i64, H]\n"
+    "out[y] = sum(1 for k in range(W) if a[y, k] > 9) + 999 * argmax(a[y, k] for k in range(W) if a[y, k] < 77)",
     "channels": "a: In[u8, H, W, 3]\nout: Out[i64, H, 3]\nout[y, c] = sum(a[y, k, c] for k in range(W))",
     "joined": "a: In[i16, H, S]\nb: In[i16, H, W]\nout: Out[i16, H, S + W]\n"
     "out[y, x] = a[y, x] if x < S else b[y, x - S]",

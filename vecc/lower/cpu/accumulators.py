@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vecc.ir.build import add, cast
+from vecc.ir.build import add, cast, negate
 from vecc.ir.expr import ONE, ZERO, Expr, const
-from vecc.ir.stmt import Allocate, Block, For, LoopKind, Site, Together, Write
+from vecc.ir.stmt import Allocate, Block, For, If, LoopKind, Site, Together, Write
 from vecc.ir.types import F32
 from vecc.lower.context import Context
 from vecc.lower.cpu.partial_sums import with_narrow_partials
+from vecc.lower.cpu.rare_bests import with_one_test_for_all_lanes
 from vecc.lower.nests.forms import LaneReduction, State
 from vecc.lower.storage import local_storage, read
 
@@ -38,7 +39,12 @@ def reduce_in_lanes(reduction: LaneReduction, context: Context) -> Block:
         """Of the first `left` lanes, combine the upper half into the lower."""
         return for_lanes(left // 2, lambda n: assign(n, combine(state(n), state(add(n, (left + 1) // 2)))))
 
-    loops = reduction.over_terms(lambda found: assign(lane, combine(state(lane), widened(found))))
+    def take_in(found: State) -> Block:
+        update = assign(lane, combine(state(lane), widened(found)))
+        return (If(negate(reduction.is_worse(state(lane), widened(found))), update),) if reduction.is_worse else update
+
+    loops = reduction.over_terms(take_in)
+    loops = with_one_test_for_all_lanes(loops, registers, context) if reduction.is_worse else loops
     block: Block = (
         for_lanes(count, lambda number: assign(number, widened(start))),
         *with_narrow_partials(loops, registers, context),

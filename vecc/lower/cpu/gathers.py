@@ -50,18 +50,23 @@ class Gatherer:
     def picks(self, locations: Sequence[Location]) -> list[Pick] | None:
         """None unless the locations are in many runs that are alike, and that are not evenly spaced."""
         runs = tuple(dict.fromkeys(run for run, _ in locations))
-        if len(runs) < _LEAST_LANES or len(runs).bit_count() > 1 or not self._are_alike(runs):
+        lanes = len(runs) & -len(runs)
+        if lanes < _LEAST_LANES or not self._are_alike(runs):
             return None
-        offsets = _offsets([add(split_offset(run.first.offset_bytes)[0], run.start) for run in runs])
-        if not self._are_uneven(offsets.indices):
+        # A gather has a power of two of lanes.
+        groups = [runs[at : at + lanes] for at in range(0, len(runs), lanes)]
+        offsets = [
+            _offsets([add(split_offset(run.first.offset_bytes)[0], run.start) for run in each]) for each in groups
+        ]
+        if not all(self._are_uneven(each.indices) for each in offsets):
             return None
-        element, number = runs[0].first.variable.type.element, {run: n for n, run in enumerate(runs)}
+        element, numbers = runs[0].first.variable.type.element, {run: n for n, run in enumerate(runs)}
         picks = []
         for run, position in locations:
-            start = (position - run.start) // _LONGEST_WORD_BYTES * _LONGEST_WORD_BYTES
-            if (runs, start) not in self._words:
-                self._words[runs, start] = self._gather(runs, offsets, start)
-            picks.append(_pick(self._words[runs, start], number[run], position - run.start - start, element))
+            (group, lane), (word, at) = divmod(numbers[run], lanes), divmod(position - run.start, _LONGEST_WORD_BYTES)
+            if (key := (groups[group], word)) not in self._words:
+                self._words[key] = self._gather(groups[group], offsets[group], word * _LONGEST_WORD_BYTES)
+            picks.append(_pick(self._words[key], lane, at, element))
         return picks
 
     def _are_alike(self, runs: Sequence[LoadRun]) -> bool:

@@ -22,7 +22,7 @@ from vecc.ir.types import U32
 from vecc.lower.context import Context
 from vecc.lower.cpu.shuffles import Pick
 
-_MOST_SCATTERED_BYTES, _LEAST_SCATTERED_RUNS = 16, 8
+_MOST_SCATTERED_BYTES, _LEAST_SCATTERED_RUNS = 8, 8
 _LINE_BYTES, _LEAST_SHUFFLED_TAPS = 64, 5
 
 

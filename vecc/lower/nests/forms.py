@@ -30,6 +30,8 @@ class LaneReduction(Struct, frozen=True):
     finish: Callable[[State], Together]
     """Hands over the combination of all the terms."""
     span: Span
+    is_worse: Callable[[State, State], Expr] | None = None
+    """For a search: a quick test, of the state and of a term, under which the term changes nothing."""
 
 
 class LoopForms(Struct, frozen=True):

@@ -46,7 +46,9 @@ def reduce_into(
         return (Marked("main", (), block, sums=sums),) if sums else block
 
     if contents.forms.reduction and any(leaf.kind is LoopKind.VECTOR for leaf in loops.leaves):
-        in_lanes = LaneReduction(*nest.lane_number(), group.start, group.combine, over_terms, group.assign, span)
+        is_worse = group.is_worse if group.are_searches and surroundings.copies == 1 else None
+        lanes = nest.lane_number()
+        in_lanes = LaneReduction(*lanes, group.start, group.combine, over_terms, group.assign, span, is_worse)
         looped = contents.forms.reduction(in_lanes, context)
     else:
         looped = over_terms(group.step)
@@ -135,7 +137,9 @@ class _Siblings:
         is_masked_search = (
             any(len(each.start) > 1 for each in members) and max(c.level for c in conditions) >= DATA_LEVEL
         )
-        self.share_condition = len(conditions) == 1 and not is_masked_search
+        # A CPU's vectors have no branches, so there a term that data rules out counts as nothing.
+        is_masked_lane = context.target.has_vector_registers and any(each.level >= DATA_LEVEL for each in conditions)
+        self.share_condition = len(conditions) == 1 and not is_masked_search and not is_masked_lane
         """Otherwise each term is the identity where its own condition fails."""
 
     def _parts(self, state: State) -> Iterator[State]:
@@ -152,6 +156,14 @@ class _Siblings:
     def combine(self, a: State, b: State) -> State:
         parts = zip(self.members, self._parts(a), self._parts(b), strict=True)
         return [value for each, ours, theirs in parts for value in each.combine(ours, theirs)]
+
+    @property
+    def are_searches(self) -> bool:
+        return all(each.node.reduction.finds_position for each in self.members)
+
+    def is_worse(self, best: State, terms: State) -> Expr:
+        parts = zip(self.members, self._parts(best), self._parts(terms), strict=True)
+        return all_of(lt(old[0], new[0]) if each.op is Op.MIN else lt(new[0], old[0]) for each, old, new in parts)
 
     def assign(self, state: State) -> Together:
         parts = zip(self.members, self._parts(state), strict=True)
