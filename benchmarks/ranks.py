@@ -26,7 +26,7 @@ from vecc.targets import Options, find_target
 
 _IMAGE, _ROWS = {"H": 1024, "W": 2048}, {"M": 2048, "N": 2048}
 CASES = {
-    **dict.fromkeys(("blur", "jacobi", "harris", "unsharp", "demosaic", "median3x3", "stencil_chain"), _IMAGE),
+    **dict.fromkeys(("blur", "jacobi", "harris", "unsharp", "demosaic", "median3x3"), _IMAGE),
     **dict.fromkeys(("softmax", "matvec", "imaging/gauss5_rgb", "imaging/box31", "imaging/dilate15"), _IMAGE),
     **dict.fromkeys(("imaging/canny_nms", "imaging/median5", "imaging/lbm"), _IMAGE),
     "imaging/conv_layer": {"H": 256, "W": 512},

@@ -186,6 +186,10 @@ class Marked(Struct, frozen=True):
         return Marked(path, self.blockers or outer.blockers, (), (), max(self.lanes, outer.lanes))
 
 
+MOST_GATHERED_BYTES = 8
+"""In one lane. Loading longer pixels one at a time was measured to be quicker than several gathers."""
+
+
 class Gather(Struct, frozen=True):
     """On a CPU: each lane of a load is `scale * indices[lane]` bytes past the load's own offset."""
 

@@ -20,6 +20,8 @@ PROGRAMS = {
     "for t in range(S):\n    out[at[t] % 9, y, x] = a[t, y, x]",
     "last value": "a: In[i32, H, W]\nout: Out[i32, H]\nout[y] = 1\n"
     "for k in range(W):\n    out[y] = out[y] * out[y] + a[y, k]",
+    "mosaic": "a: In[u8, H + 1, W + 1]\nout: Out[u8, H, W]\n"
+    "out[y, x] = a[y + 1, x] if y % 2 == x % 2 else a[y, x + 1] // 2",
     "nearest": "a: In[i16, W]\nb: In[i16, S]\nout: Out[i64, W]\nout[x] = argmin(a[x] ^ b[k] for k in range(S))",
 }
 LARGE = (("H", 4096), ("W", 512), ("S", 256))
@@ -34,6 +36,7 @@ def _chosen(name, target=AVX2.target, sizes=LARGE):
     [
         ("planes", "unroll(q)"),
         ("product", "unroll(y_copy)"),
+        ("mosaic", "unroll(y_copy)"),
         ("groups", "partials(k)"),
         ("last value", "vectorize(y, 8)"),
         ("nearest", "vectorize(x_lane)"),

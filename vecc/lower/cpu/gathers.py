@@ -23,7 +23,6 @@ from vecc.lower.cpu.shuffles import Pick, shuffled
 from vecc.lower.cpu.usual_lanes import has_short_offsets
 
 _LEAST_LANES = 8
-_LONGEST_WORD_BYTES = 8
 _MOST_TABLE_BYTES = 256
 """As much as four of the widest registers hold."""
 
@@ -43,7 +42,7 @@ class Gatherer:
 
     def __init__(self, known: Knowledge, context: Context, pack: Pack) -> None:
         self._known, self._context, self._pack = known, context, pack
-        self._words: dict[tuple[tuple[LoadRun, ...], int], Expr] = {}
+        self._words: dict[tuple[LoadRun, ...], Expr] = {}
         self.runs: set[LoadRun] = set()
         """Those of the block itself. What it knows may not hold where another block's loads are."""
 
@@ -60,14 +59,12 @@ class Gatherer:
         ]
         if not all(self._are_uneven(each.indices) for each in offsets):
             return None
-        element, numbers = runs[0].first.variable.type.element, {run: n for n, run in enumerate(runs)}
-        picks = []
-        for run, position in locations:
-            (group, lane), (word, at) = divmod(numbers[run], lanes), divmod(position - run.start, _LONGEST_WORD_BYTES)
-            if (key := (groups[group], word)) not in self._words:
-                self._words[key] = self._gather(groups[group], offsets[group], word * _LONGEST_WORD_BYTES)
-            picks.append(_pick(self._words[key], lane, at, element))
-        return picks
+        for group, own in zip(groups, offsets, strict=True):
+            if group not in self._words:
+                self._words[group] = self._gather(group, own)
+        element = runs[0].first.variable.type.element
+        places = {run: (self._words[group], lane) for group in groups for lane, run in enumerate(group)}
+        return [_pick(*places[run], position - run.start, element) for run, position in locations]
 
     def _are_alike(self, runs: Sequence[LoadRun]) -> bool:
         """In one wave, each a few neighbouring elements of one array."""
@@ -83,9 +80,9 @@ class Gatherer:
         polys = [self._known.poly(each) for each in (indices[0], indices[-1])]
         return set(polys[0].atoms()) != set(polys[1].atoms())
 
-    def _gather(self, runs: Sequence[LoadRun], offsets: _Offsets, start: int) -> Expr:
+    def _gather(self, runs: Sequence[LoadRun], offsets: _Offsets) -> Expr:
         first, last = runs[0].first, max(runs, key=lambda run: run.number)
-        span_bytes = min(runs[0].size_bytes - start, _LONGEST_WORD_BYTES)
+        span_bytes = runs[0].size_bytes
         word = type_of("u", 8 << (span_bytes - 1).bit_length(), len(runs))
         lows, highs = zip(*map(self._known.range, offsets.indices), strict=True)
         predicates = tuple(run.first.predicate for run in runs)
@@ -95,7 +92,7 @@ class Gatherer:
         if type is I64 and simplify(has_short_offsets(first.storage), self._known) is TRUE:
             whole = (add(offsets.shared, mul(offsets.scale, index)) for index in offsets.indices)
             offsets, type, has_room = _Offsets(ZERO, 1, tuple(whole)), I32, True
-        indices, shared = self._pack(offsets.indices, type), add(offsets.shared, start)
+        indices, shared = self._pack(offsets.indices, type), offsets.shared
         table_bytes = high * offsets.scale + span_bytes
         is_table = mask is TRUE and low >= 0 and self._can_read(first, shared, table_bytes)
         # Lanes that are far apart must not seem close because their difference wraps.

@@ -17,12 +17,12 @@ from msgspec.structs import replace
 
 from vecc.ir.build import add
 from vecc.ir.expr import DATA_LEVEL, ZERO, Expr, Op, Role, walk
-from vecc.ir.stmt import Load
+from vecc.ir.stmt import MOST_GATHERED_BYTES, Load
 from vecc.ir.types import U32
 from vecc.lower.context import Context
 from vecc.lower.cpu.shuffles import Pick
 
-_MOST_SCATTERED_BYTES, _LEAST_SCATTERED_RUNS = 8, 8
+_LEAST_SCATTERED_RUNS = 8
 _LINE_BYTES, _LEAST_SHUFFLED_TAPS = 64, 5
 
 
@@ -151,7 +151,7 @@ class LoadIndex:
 
 
 def _find_scattered(runs: Collection[LoadRun]) -> None:
-    small = [run for run in runs if max(run.picks) - run.start < run.size_bytes <= _MOST_SCATTERED_BYTES]
+    small = [run for run in runs if max(run.picks) - run.start < run.size_bytes <= MOST_GATHERED_BYTES]
     counts = Counter((run.first.storage, run.wave) for run in small)
     for run in small:
         run.is_scattered = counts[run.first.storage, run.wave] >= _LEAST_SCATTERED_RUNS

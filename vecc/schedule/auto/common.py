@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 
 from msgspec import Struct
@@ -17,11 +16,11 @@ from vecc.analysis.stages.dependence import (
     is_small_count,
 )
 from vecc.analysis.stages.reads import calls_in, constant_count, free_variables, reads_along, reduction_loops
-from vecc.ir.expr import Expr, Op, walk
+from vecc.ir.expr import Expr, Op
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage, outermost_reductions
-from vecc.schedule.auto.choice import WORD_BYTES, ChosenLoops, part_of
+from vecc.schedule.auto.choice import WORD_BYTES
 
 ROW_CHUNK = 1 << 15
 """The elements of one row that a block takes, so that a single long row still fills the machine."""
@@ -42,7 +41,7 @@ def parallel_loop_variables(stage: Stage, independent: Sequence[Expr], atomic: b
     return [variable for variable in known_at_launch if atomic or variable in independent]
 
 
-def are_few(stage: Stage, variables: Sequence[Expr]) -> bool:
+def _are_few(stage: Stage, variables: Sequence[Expr]) -> bool:
     """Whether these variables together have too few values to fill the machine."""
     extents = constant_extents(stage)
     return prod(extents.get(variable, _FEW_RESULTS + 1) for variable in variables) <= _FEW_RESULTS
@@ -53,12 +52,7 @@ def needs_atomics(stage: Stage) -> bool:
     independent, extents = independent_variables(stage), constant_extents(stage)
     counts = [extents.get(loop.variable, _MOST_SERIAL + 1) for loop in stage.loops if is_formula_loop(loop)]
     only_pure = len(independent) == len(stage.pure)
-    return prod(counts) > _MOST_SERIAL and only_pure and are_few(stage, independent) and is_order_free(stage)
-
-
-def split_off_blocks(choice: ChosenLoops, variable: Expr, chunk: int) -> None:
-    choice.add("split", variable, part_of(variable, "chunk"), variable, chunk)
-    choice.add("gpu_blocks", part_of(variable, "chunk"))
+    return prod(counts) > _MOST_SERIAL and only_pure and _are_few(stage, independent) and is_order_free(stage)
 
 
 def private_element_bytes(stage: Stage) -> int:
@@ -72,27 +66,6 @@ def private_bytes(stage: Stage) -> float:
     """The size of a block's private copy of the array; infinite if that is not a constant."""
     sizes = [size.integer if size.op is Op.CONST else float("inf") for _, size in stage.array.region or ()]
     return float(prod(sizes) * sum(max(type.bytes, WORD_BYTES) for type in stage.array.types))
-
-
-def result_variables(node: Expr) -> list[Expr]:
-    """The variables that tell a reduction's results apart. Those of its own blocks do not count."""
-    block_indices = node.args[len(node.args) - node.reduction.block_loops :]
-    return [each for each in free_variables(node) if each not in block_indices]
-
-
-class StageChooser(Struct, dict=True):
-    """A stage whose loops are being chosen, and what the rules often ask about it."""
-
-    stage: Stage
-    choice: ChosenLoops
-
-    @cached_property
-    def calls(self) -> list[Expr]:
-        return self.stage.calls()
-
-    @cached_property
-    def nodes(self) -> list[Expr]:
-        return walk(self.stage.expressions())
 
 
 class RowReduction(Struct, frozen=True):
@@ -114,10 +87,3 @@ class RowReduction(Struct, frozen=True):
         is_innermost = not any(along.variable in free_variables(inner) for inner in outermost_reductions(node.args))
         reads = reads_along(calls_in(*node.args), along.variable) if is_innermost else []
         return RowReduction(outer, along, loops[-1] if channels else None, channels or 1, reads)
-
-    def divide_among_blocks(self, choice: ChosenLoops) -> None:
-        """A second pass then combines the blocks' results."""
-        if self.outer:
-            choice.add("gpu_blocks", *(loop.variable for loop in self.outer[:2]))
-        else:
-            split_off_blocks(choice, self.along.variable, ROW_CHUNK)

@@ -11,7 +11,7 @@ from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.plan import Variant
 from vecc.ir.stage import Array, Leaf, Nest, Stage
-from vecc.ir.staged import StagedProgram, TileSize
+from vecc.ir.staged import StagedProgram
 from vecc.schedule.auto.choice import Candidate, ChosenLoops
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.sizes import TypicalSizes
@@ -42,16 +42,13 @@ class Situation(Struct, frozen=True):
     atomic: bool = False
     shared_reductions: Sequence[Expr] = ()
     """Those of its reductions that run on threads."""
-    tile: TileSize | None = None
-    """If other stages are computed in its tiles."""
     buffer_variants: Mapping[str, Variant] = {}
     """Where the buffers' layouts differ, the variant that describes each. Any of them is then tried as `variant`."""
+    cheapest_inside: Callable[[Stage, Situation], Candidate] = lambda stage, situation: Candidate("")
+    """The best of a stage's candidates for when it runs in a tile, whatever the tile's size."""
 
     def variant_of(self, array: Array) -> Variant:
         return self.buffer_variants.get(array.name, self.variant)
-
-    cheapest_inside: Callable[[Stage, Situation], Candidate] = lambda stage, situation: Candidate("")
-    """The best of a stage's candidates for when it runs in a tile, whatever the tile's size."""
 
     @property
     def sizes(self) -> TypicalSizes:

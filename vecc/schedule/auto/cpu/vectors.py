@@ -97,6 +97,9 @@ class _Shapes:
             found += [
                 Shape(n, variable, copies) for n in fitting if n * copies * self._size_with(variable) <= most_nodes
             ]
+        if self._rows_alternate:
+            # A single row computes both kinds of row and then chooses, which the predictor does not count.
+            found = [shape for shape in found if shape.copied is self.y] or found
         return sorted(found, key=lambda shape: shape.lanes * shape.copies)
 
     def _lane_counts(self) -> list[int]:
@@ -129,7 +132,6 @@ class _Shapes:
         """Each outer variable that is worth unrolling, by how much, and the most operations that this may make."""
         if self.stage.nest or self.crosses_rows:
             return
-        choices = [node.args[0] for node in self.nodes if node.op in (Op.SELECT, Op.TABLE)]
         for variable in self.loops.outer:
             extent = self.loops.extents.get(variable, inf)
             if 1 < extent <= _MOST_PLANES and self._is_shared(variable, self.body):
@@ -137,10 +139,15 @@ class _Shapes:
             if any(self._is_shared(variable, body) or _slides_along(variable, body) for body in self.body.inner):
                 yield from ((variable, n, MOST_NODES) for n in (4, 8) if n < extent)
             elif variable is self.y and extent > _MOST_PLANES:
-                if period(choices, variable) == 2:
+                if self._rows_alternate:
                     yield variable, 2, MOST_NODES
                 elif self._repeats_work(variable) or self._overlaps(variable):
                     yield from ((variable, n, MOST_NODES) for n in (2, 4))
+
+    @cached_property
+    def _rows_alternate(self) -> bool:
+        choices = [node.args[0] for node in self.nodes if node.op in (Op.SELECT, Op.TABLE)]
+        return self.y is not None and period(choices, self.y) == 2
 
     def _size_with(self, variable: Expr) -> float:
         """The operations that each further value of the variable adds."""

@@ -12,7 +12,7 @@ from vecc.cost.processors import Processor
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, walk
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import MAX_CHANNELS
-from vecc.ir.stmt import LoopKind
+from vecc.ir.stmt import MOST_GATHERED_BYTES, LoopKind
 from vecc.schedule.auto.cpu.predict.edges import scalar_columns
 from vecc.schedule.auto.cpu.predict.nesting import Nesting
 from vecc.schedule.auto.cpu.predict.prices import price_of
@@ -120,7 +120,7 @@ class _TripCycles:
             return _Trip(lane_cycles=_LANE_CYCLES * max(pieces, pixels))
         if is_even:
             return _Trip(self._registers(length, 1) * (abs(length - lanes * size) >= size), self._registers(length, 1))
-        if self.machine.vector_bytes == 64 and not access.is_write:
+        if self.machine.vector_bytes == 64 and not access.is_write and lanes / pixels * size <= MOST_GATHERED_BYTES:
             return _Trip(_PERMUTE_INSTRUCTIONS * self._registers(pixels, 4), 2 * self._registers(pixels, 4))
         return _Trip(lane_cycles=_LANE_CYCLES * pixels)
 
