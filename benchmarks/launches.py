@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from benchmarks.workloads import ARCH, Case, Workload
 from vecc.api.compiled import CachedPipeline
+from vecc.cost.calls import VirtualBuffer, numbered
 from vecc.ir.arithmetic import to_bits
 from vecc.runtime.arguments.binding import Binder
 from vecc.runtime.libraries.numpy_arrays import NUMPY
@@ -35,6 +36,8 @@ class Contender(Struct, frozen=True):
     scratch_bytes: Mapping[str, int]
     launches: Callable[[Mapping[str, int]], list[Launch]]
     """Given the address of each array and scratch buffer."""
+    tables: Mapping[str, VirtualBuffer] = field(default_factory=dict)
+    """The scratch whose contents steer later launches, as an estimate should make them up."""
 
 
 def vecc_contender(case: Case, target: Target | None = None, gpu: str | None = None) -> Contender:
@@ -65,8 +68,13 @@ def vecc_contender(case: Case, target: Target | None = None, gpu: str | None = N
             for call in planned.calls
         ]
 
-    names = (scratch.name for scratch in plan.scratch)
-    return Contender("vecc", dict(zip(names, planned.scratch_bytes, strict=True)), launches)
+    sizes = {each.name: size for each, size in zip(plan.scratch, planned.scratch_bytes, strict=True)}
+    tables = {
+        each.name: numbered(VirtualBuffer(each.name, sizes[each.name], is_scratch=True), each.holds, bound)
+        for each in plan.scratch
+        if each.holds
+    }
+    return Contender("vecc", sizes, launches, tables)
 
 
 @cache

@@ -30,7 +30,10 @@ def estimate(contender: Contender, case: Case) -> Estimated:
         VirtualBuffer(each.name, case.span_bytes(each.name), str(each.type), case.offset_bytes(each.name))
         for each in case.workload.pipeline.plan.buffers
     ]
-    buffers += [VirtualBuffer(name, size, is_scratch=True) for name, size in contender.scratch_bytes.items()]
+    buffers += [
+        contender.tables.get(name) or VirtualBuffer(name, size, is_scratch=True)
+        for name, size in contender.scratch_bytes.items()
+    ]
     launches = [
         KernelLaunch(each.ptx, each.entry, each.grid, each.block, each.arguments, each.shared_bytes, contender.name)
         for each in contender.launches(buffer_addresses(buffers))

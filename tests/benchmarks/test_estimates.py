@@ -8,11 +8,12 @@ from click.testing import CliRunner
 from benchmarks import page, recipes
 from benchmarks.estimates import section, tables
 from benchmarks.estimates.__main__ import main
-from benchmarks.estimates.model import Estimated
+from benchmarks.estimates.model import Estimated, estimate
 from benchmarks.estimates.results import Result, results
 from benchmarks.gpu.rows import Row
+from benchmarks.launches import vecc_contender
 from benchmarks.peers import nvcc
-from benchmarks.workloads import WORKLOADS, Workload, gpu_case
+from benchmarks.workloads import WORKLOADS, Case, Workload, gpu_case
 from vecc.cost.accuracy import known_error
 
 
@@ -89,3 +90,10 @@ def test_one_command_writes_the_page_its_chart_and_the_readme(tmp_path, monkeypa
     assert cells(headline, "Ordinary programs, streaming") == ["2 of 3", "25%", "12%", "", ""]
     assert cells(headline, "Simple kernels, odd rows, 8 and 16 bits") == ["1", "80%", "80%", "2.00", "1, 0, 0"]
     assert {"x < y", "80%", "40%"} <= set(ElementTree.parse(section.CHART).getroot().itertext())
+
+
+def test_a_scatter_is_estimated_with_the_tables_that_steer_it():
+    sizes = (("N", 512), ("D", 1024), ("V", 512))
+    case = Case(Workload("embedding_backward", "../workloads/ml"), "dense", given=sizes)
+    seconds = estimate(vecc_contender(case), case).seconds
+    assert seconds == pytest.approx(case.workload.pipeline.estimate(**dict(sizes), gpu="H100").seconds, rel=0.15)

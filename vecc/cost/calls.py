@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from vecc.ir.arithmetic import Scalar, evaluate
+from vecc.ir.expr import Expr
+from vecc.ir.plan import Numbering
+from vecc.ir.types import I64
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -42,6 +48,13 @@ class VirtualBuffer(Struct, frozen=True, eq=False):
     """Nothing reads it after the call, so what stays in L2 need never reach DRAM."""
     ramp: Ramp | None = None
     """For integers that bound a loop, what they hold in place of noise."""
+
+
+def numbered(table: VirtualBuffer, holds: Numbering, values: Mapping[Expr, Scalar]) -> VirtualBuffer:
+    """A table that the compiler added, with what it would hold if keys were spread evenly."""
+    limit, length = int(evaluate([holds.limit], values)[0]), table.size_bytes // I64.bytes
+    ramp = Ramp(0, max(limit - 1, 0) / max(length - 1, 1), ((1, max(length, 1)),)) if holds.rises else None
+    return replace(table, element_type=str(I64), value_limit=limit, ramp=ramp)
 
 
 class Pointer(Struct, frozen=True):

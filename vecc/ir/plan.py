@@ -5,7 +5,7 @@ A formula is an expression of sizes, parameters, strides and addresses that `ari
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -104,12 +104,24 @@ class Step(Struct, frozen=True):
     """Where there are several plans, the sizes that this one is for. It is tested before any merge."""
 
 
+class Numbering(NamedTuple):
+    """What a row of `i64` that a rewrite added usually holds. Estimates make up its contents from this."""
+
+    limit: Expr
+    """A launch formula that its integers lie below, from 0 on."""
+    rises: bool = False
+    """They rise evenly along it, and are not in random order."""
+    is_scattered: bool = False
+    """Other tables say where each is stored. Those stores are volatile, so that they never count as a race."""
+
+
 class Scratch(Struct, frozen=True):
     """Device memory for one run, uninitialised, on a multiple of `stmt.SCRATCH_ALIGN_BYTES`."""
 
     name: str
     address: Expr
     size_bytes: Expr
+    holds: Numbering | None = None
 
 
 class Trace(Struct, frozen=True):

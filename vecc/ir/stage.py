@@ -13,6 +13,7 @@ from vecc.ir.build import add, ceildiv, maximum, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, const, walk
 from vecc.ir.pipeline import Binding, Buffer, Guard, Loop, StageName
+from vecc.ir.plan import Numbering
 from vecc.ir.recurrence import Recurrence, Scan
 from vecc.ir.stmt import LoopKind, Team
 from vecc.ir.types import Type
@@ -20,17 +21,6 @@ from vecc.ir.types import Type
 Region = tuple[tuple[Expr, Expr], ...]
 """The start and size of each axis."""
 Level = Loop | Guard | Binding
-
-
-class Numbering(NamedTuple):
-    """What a table that a rewrite added usually holds. Estimates make up its contents from this."""
-
-    limit: Expr
-    """A launch formula that its integers lie below, from 0 on."""
-    rises: bool = False
-    """They rise evenly along it, and are not in random order."""
-    is_scattered: bool = False
-    """Other tables say where each is stored. Those stores are volatile, so that they never count as a race."""
 
 
 class Array(Struct, frozen=True, eq=False):

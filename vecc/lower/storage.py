@@ -75,7 +75,9 @@ def scratch_for(roots: Sequence[Stage]) -> list[Scratch]:
         if not array.buffer:
             type = array.types[element]
             size_bytes = mul(_padded_strides(_root_shape(array) or (ONE,), type, _PADDING_BYTES)[1], type.bytes)
-            found.append(Scratch(element_name(array, element), _scratch_address(array, element), size_bytes))
+            found.append(
+                Scratch(element_name(array, element), _scratch_address(array, element), size_bytes, array.holds)
+            )
     return found
 
 

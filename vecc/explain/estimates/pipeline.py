@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from math import prod
@@ -12,14 +12,14 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vecc.cost.calls import KernelLaunch, Ramp, VirtualBuffer, buffer_addresses
+from vecc.cost.calls import KernelLaunch, VirtualBuffer, buffer_addresses, numbered
 from vecc.cost.machines import Machine
 from vecc.driver import Program, interface_of
 from vecc.explain.estimates.calls import DescribedCall, describe_call
 from vecc.explain.estimates.loop_data.pipeline import with_loop_data
 from vecc.explain.estimates.timed import Submitted, TimedCall, check_size, time_call
 from vecc.explain.request import Arguments
-from vecc.ir.arithmetic import Scalar, evaluate, to_bits
+from vecc.ir.arithmetic import evaluate, to_bits
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Buffer, Pipeline
@@ -108,32 +108,13 @@ def plan_described(program: Program, described: DescribedCall) -> PlannedCall:
     }
     for scratch, size_bytes in zip(plan.scratch, planned.scratch_bytes, strict=True):
         name = unused_name(scratch.name, [each.name for each in buffers])
-        buffers.append(VirtualBuffer(name, size_bytes, str(types.get(scratch.name, "f32")), is_scratch=True))
+        virtual = VirtualBuffer(name, size_bytes, str(types.get(scratch.name, "f32")), is_scratch=True)
+        buffers.append(numbered(virtual, scratch.holds, values) if scratch.holds else virtual)
     buffers = with_loop_data(program.pipeline, _layouts(program, described, buffers), buffers)
-    buffers = _with_numberings(program, values, buffers)
     words = [to_bits(values[each], each.type) for each in _word_variables(program)]
     words += list(buffer_addresses(buffers).values())[len(plan.buffers) :]
     pieces = (list(group) for _, group in groupby(planned.calls, lambda call: call.step.name))
     return PlannedCall(program, described, buffers, list(map(_as_one_launch, pieces)), words)
-
-
-def _with_numberings(
-    program: Program, values: Mapping[Expr, Scalar], buffers: list[VirtualBuffer]
-) -> list[VirtualBuffer]:
-    """The tables that the compiler added hold what they would if keys were spread evenly."""
-    stages = [stage for step in program.plan.steps for stage in program.stages_of(step)]
-    tables = {each.target.func.name: each.target.func for stage in stages for each in stage.assignments}
-
-    def filled(buffer: VirtualBuffer) -> VirtualBuffer:
-        table = tables.get(buffer.name) if buffer.is_scratch else None
-        if not (table and table.holds and table.region):
-            return buffer
-        limit, length = evaluate([table.holds.limit, table.region[0][1]], values)
-        if table.holds.rises:
-            return replace(buffer, ramp=Ramp(0, max(limit - 1, 0) / max(length - 1, 1), ((1, int(length)),)))
-        return replace(buffer, value_limit=int(limit))
-
-    return list(map(filled, buffers))
 
 
 def _layouts(program: Program, described: DescribedCall, buffers: Sequence[VirtualBuffer]) -> dict[str, Layout]:

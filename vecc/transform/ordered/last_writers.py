@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from vecc.ir.build import add, le, lt, maximum, select, sub
 from vecc.ir.expr import ONE
 from vecc.ir.pipeline import Guard
-from vecc.ir.stage import RUNNING, Assignment, Level, Numbering, Stage
+from vecc.ir.plan import Numbering
+from vecc.ir.stage import RUNNING, Assignment, Level, Stage
 from vecc.transform.ordered.recurrences import contents_after
 from vecc.transform.ordered.sources import Scatter, Table
 

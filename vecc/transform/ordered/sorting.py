@@ -44,8 +44,9 @@ from vecc.ir.build import (
 )
 from vecc.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, Phase, Role, const, rewrite, var
 from vecc.ir.pipeline import Guard, Loop
+from vecc.ir.plan import Numbering
 from vecc.ir.recurrence import Carry, Recurrence
-from vecc.ir.stage import RUNNING, Assignment, Numbering, Stage
+from vecc.ir.stage import RUNNING, Assignment, Stage
 from vecc.ir.types import I64
 from vecc.transform.ordered.recurrences import contents_after, provided
 from vecc.transform.ordered.sources import Scatter

@@ -16,7 +16,8 @@ from vecc.ir.build import add, floordiv, maximum, minimum, mod, mul, product, re
 from vecc.ir.expr import FALSE, TRUE, ZERO, Expr, Op, Phase, make, rewrite, var, variables
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Binding, Guard, Loop, StageName
-from vecc.ir.stage import Array, Assignment, Numbering, Ref, Stage, iteration_count, outermost_reductions
+from vecc.ir.plan import Numbering
+from vecc.ir.stage import Array, Assignment, Ref, Stage, iteration_count, outermost_reductions
 from vecc.ir.types import I64
 from vecc.transform.ordered.recurrences import Refusal, inside, known_inside, provided, safely, whole_ranges
 

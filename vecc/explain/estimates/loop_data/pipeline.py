@@ -33,7 +33,7 @@ def with_loop_data(
     ramps: dict[str, Ramp] = {}
     for loop, nodes in _loops(pipeline):
         ramps = _ramps(loop, nodes, layouts) | ramps
-    return [replace(each, ramp=ramps.get(each.name)) if each.contents is None else each for each in buffers]
+    return [replace(each, ramp=ramps.get(each.name, each.ramp)) if each.contents is None else each for each in buffers]
 
 
 def loop_data_notes(pipeline: Pipeline, buffers: Collection[VirtualBuffer]) -> tuple[str, ...]:
