@@ -165,7 +165,6 @@ class _NestBuilder:
             is_root=level == "root",
             atomic=atomic,
             shared_reductions=shared,
-            tile=self.program.tiles.get(stage),
         )
         choice = self.schedule.rules.choose_for_stage(stage, situation)
         if copies > 1 and stage not in self.program.tiles and copies * _copies(stage, choice, level) > MAX_LANES:

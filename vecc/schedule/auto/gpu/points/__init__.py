@@ -8,8 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from vecc.analysis.stages.dependence import independent_variables
-from vecc.analysis.stages.reads import constant_count, is_row_reduction, reads_along, reduction_loops, unrolled_trips
+from vecc.analysis.stages.reads import (
+    constant_count,
+    free_variables,
+    is_row_reduction,
+    reads_along,
+    reduction_loops,
+    unrolled_trips,
+)
 from vecc.analysis.stages.rows import chunk_loops
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.stage import Stage, outermost_reductions
@@ -27,7 +36,7 @@ def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate
     nodes = [node for node in walk(stage.expressions()) if node.op is Op.REDUCTION]
     if situation.program.inside(stage) or stage.name in situation.written or is_for_atomics(stage, situation.features):
         return
-    if (stage.independent and not stage.by_rows) or stage.draws_tickets or chunk_loops(stage):
+    if stage.draws_tickets or chunk_loops(stage):
         return
     if not all(_is_plain_loop(node, situation) for node in nodes) or _walks_along_rows(stage):
         return
@@ -39,6 +48,21 @@ def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate
     shares = along_rows(axes)[: 2 if tiles else None]
     for label, loops in (*tiles, *((work.label, work.loops(axes)) for work in shares)):
         yield Candidate(label, (loops, *generators))
+
+
+def one_vector_each(stage: Stage, situation: Situation) -> ChosenLoops:
+    """For a stage that no candidate names. Threads that have reduced a row together also store it together."""
+    axes, shared = PointAxes.of(stage, situation), situation.shared_reductions
+    if axes is None or not axes.is_along_rows or _walks_along_rows(stage):
+        return ChosenLoops(stage.name)
+    # A row stage's loops keep their order, and its columns their threads.
+    is_bound = stage.by_rows and (not axes.is_in_memory_order or chunk_loops(stage))
+    if is_bound or any(axes.x in free_variables(node) for node in shared):
+        return ChosenLoops(stage.name)
+    choice = replace(along_rows(axes)[0], copies=None, whole=()).loops(axes)
+    if shared:
+        choice.add("gpu_threads", axes.x, steps=4)
+    return choice
 
 
 def _is_plain_loop(node: Expr, situation: Situation) -> bool:

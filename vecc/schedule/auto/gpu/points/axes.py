@@ -91,6 +91,15 @@ class PointAxes(Struct, dict=True):
         return self.constants[self.channel] if self.channel else 1
 
     @property
+    def order(self) -> list[Expr]:
+        """The parallel variables as the stage's stores want them, outermost first."""
+        return [*self.outer, self.x, *filter(None, [self.channel])]
+
+    @property
+    def is_in_memory_order(self) -> bool:
+        return self.order == [each for each in self.extents if each in self.order]
+
+    @property
     def points(self) -> int:
         return prod(self.extents[each] for each in (*self.outer, self.x))
 

@@ -66,9 +66,8 @@ class ThreadWork(Struct, frozen=True):
 
     def loops(self, axes: PointAxes) -> ChosenLoops:
         choice, situation = ChosenLoops(axes.stage.name), axes.situation
-        order = [*axes.outer, axes.x, *filter(None, [axes.channel])]
-        if order != [each for each in axes.extents if each in order]:
-            choice.add("reorder", *order)
+        if not axes.is_in_memory_order:
+            choice.add("reorder", *axes.order)
         for variable in self.whole:
             choice.add("unroll", variable)
         if axes.channel and self.channels == "merged":
