@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from vecc.analysis.stages.extents import channel_sizes, merged_sizes
+from vecc.analysis.stages.generators import reductions_in
 from vecc.driver import Program
 from vecc.ir.arithmetic import Scalar, evaluate
 from vecc.ir.build import all_of, any_of, eq, negate, select
@@ -29,6 +30,8 @@ from vecc.targets import Options
 _CHANNEL_COUNTS = (1, 3, 4)
 _WORTH_A_PLAN = 2
 """How many times quicker another plan must be at some shape, since it takes as long to compile as the first."""
+_MOST_GENERATORS = 28
+"""In all plans together, past the second. Each takes about a tenth of a second to compile, in all its variants."""
 _NOTICEABLE_SECONDS = 2e-6
 _OTHERWISE = "otherwise"
 
@@ -87,13 +90,19 @@ def _for_shapes(usual: Program) -> list[Choice]:
         times = {program: program.seconds_at(shape.sizes) for program in served}
         best = min(times, key=times.__getitem__)
         best = best if _is_much_less(times[best], times[usual], 1.2) else usual
-        if _is_much_less(seconds_a_point * _points(usual.specialized, shape.sizes), times[best]):
+        has_room = len(served) == 1 or sum(map(_generators, served)) + _generators(usual) <= _MOST_GENERATORS
+        if has_room and _is_much_less(seconds_a_point * _points(usual.specialized, shape.sizes), times[best]):
             options = replace(usual.options, sizes=tuple(shape.sizes.items()), plan_name=shape.name)
             with suppress(Error):
                 own = Program(usual.pipeline, options)
                 best = own if _is_much_less(own.seconds_at(shape.sizes), times[best]) else best
         served.setdefault(best, []).append(shape)
     return [Choice(program, condition_for(own)) for program, own in served.items() if program is not usual]
+
+
+def _generators(program: Program) -> int:
+    stages = (stage for step in program.plan.steps for stage in program.stages_of(step))
+    return sum(len(reductions_in(*stage.expressions())) for stage in stages)
 
 
 def _is_much_less(seconds: float, other_seconds: float, factor: float = _WORTH_A_PLAN) -> bool:

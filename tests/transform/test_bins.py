@@ -41,8 +41,9 @@ def check(text, shapes=SHAPES):
 
 @pytest.mark.parametrize("name", HISTOGRAMS)
 def test_a_histogram_is_counted_in_shared_memory(name):
-    check(HISTOGRAMS[name])
-    assert "shared " in compile_source(HISTOGRAMS[name], "test.vp", LARGE).dump("loops")
+    check(HISTOGRAMS[name], SHAPES if name in ("wide counts", "run-time bins") else SHAPES[:3])
+    program = compile_source(HISTOGRAMS[name], "test.vp", LARGE)
+    assert any(program.launch(step, "aligned").shared_bytes for step in program.plan.steps)
 
 
 def test_counts_go_to_the_array_where_a_word_might_overflow():

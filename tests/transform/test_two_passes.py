@@ -8,6 +8,7 @@ import vecc
 from tests.support import DEVICE, assert_agrees, built, check_everywhere, widths
 from vecc.driver import compile_source
 from vecc.ir.arithmetic import evaluate
+from vecc.ir.dump import show_block
 from vecc.sources import TextSource
 from vecc.targets import Options, gpu_target
 
@@ -67,7 +68,7 @@ def test_the_printed_schedule_gives_the_same_kernels(kind):
     assert "partials(" in chosen.schedule_text()
     written = compile_source(text + chosen.schedule_text(), "test.vp", options_for(sizes))
     ours, theirs = (
-        [part for part in each.dump("loops").split("# ") if ", aligned" in part] for each in (chosen, written)
+        [show_block(each.kernel(step, "aligned").body) for step in each.plan.steps] for each in (chosen, written)
     )
     assert ours == theirs
 
