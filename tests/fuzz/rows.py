@@ -9,6 +9,9 @@ _TYPES = {"i32": 4, "u8": 1, "i16": 1, "f32": 4, "f16": 1, "bf16": 1}
 def write_rows(draft):
     dice = draft.dice
     draft.sizes["H"], draft.sizes["K"] = min(draft.sizes["H"], 12), min(draft.sizes["K"], 5)
+    if dice.chance(0.25):
+        _write_norm(draft)
+        return
     program = _Program(draft)
     for _ in range(dice.randint(1, 4)):
         dice.choice((program.add_statistic, program.add_statistic, program.add_points))()
@@ -17,6 +20,35 @@ def write_rows(draft):
         program.add_statistic(is_output=True)
     if dice.chance(0.35):
         program.add_column_total()
+
+
+def _write_norm(draft):
+    """Statistics over any of the axes, as in a batch, group or channel norm."""
+    dice = draft.dice
+    axes = dict(list(zip("nzyx", (Extent(dice.choice((2, 5))), _K, _H, _W), strict=True))[-dice.randint(2, 4) :])
+    kept = [name for name in axes if dice.chance(0.4)][: len(axes) - 1] or [next(iter(axes))]
+    pure, shape = tuple(Variable(*each) for each in axes.items()), tuple(axes.values())
+    loops = tuple(Variable(f"r{name}", extent) for name, extent in axes.items() if name not in kept)
+    clauses = [f"for {each.name} in range({each.extent})" for each in loops]
+    in_place, totals = dice.chance(0.4), []
+    src = draft.declare("InOut" if in_place else "In", dice.choice(("i32", "i16", "u8")), shape, "a")
+    term = f"i32({subscript(src.name, [name if name in kept else f'r{name}' for name in axes])})"
+    for _ in range(dice.randint(1, 2)):
+        own = tuple(each for each in pure if each.name in kept)
+        total = draft.declare("Out", "i32", tuple(each.extent for each in own), "out")
+        at = subscript(total.name, kept)
+        if dice.chance(0.3):
+            draft.lines += [f"{at} = 1", *("    " * n + f"{clause}:" for n, clause in enumerate(clauses))]
+            draft.lines.append("    " * len(clauses) + f"{at} += {term}")
+            draft.stages.append(Stage(total.name, total, own))
+        else:
+            draft.lines.append(f"{at} = i32({dice.choice(('sum', 'max'))}({term} {' '.join(clauses)}))")
+            draft.stages.append(Stage(total.name, total, own, nests=[loops]))
+        term, totals = f"({term} ^ {at})", [*totals, at]
+    out = src if in_place else draft.declare("Out", "i32", shape, "out")
+    value = " - ".join([f"i32({subscript(src.name, axes)})", *totals])
+    draft.lines.append(f"{subscript(out.name, axes)} = {out.types[0]}({value})")
+    draft.stages.append(Stage(out.name, out, pure, nests=[()], is_update=in_place))
 
 
 class _Program:
