@@ -138,5 +138,12 @@ def _runs_across_rows(nest: Nest) -> bool:
             return True
     indices = [call.args for call in calls_in(*stage.expressions())] + [each.indices for each in stage.assignments]
     return any(
-        node.op is Op.MOD and node.args[1].level for node in walk(each for point in indices for each in point[1:])
+        _divisions(point[:n], Op.FLOORDIV) & _divisions(point[n:], Op.MOD)
+        for point in indices
+        for n in range(1, len(point))
     )
+
+
+def _divisions(indices: Sequence[Expr], op: Op) -> set[tuple[Expr, ...]]:
+    """The operands of each division by a size. A remainder alone, as at a mirrored edge, stays in its row."""
+    return {node.args for node in walk(indices) if node.op is op and node.args[1].level}
