@@ -24,6 +24,8 @@ HISTOGRAMS = {
     "run-time bins": counting("i32, B", "out[min(a[y, x], B - 1)] += 1", "u16, H, W"),
     "colours": counting("u32, 3, 256", "out[c, a[y, x, c]] += 1", "u8, H, W, 3"),
     "rows": counting("u32, H, 256", "out[y, a[y, x]] += 1", loops="for x in range(W):\n  "),
+    "columns": counting("u32, W, 64", "out[x, a[y, x] % 64] += 1"),
+    "columns of colours": counting("u32, W, 3, 32", "out[x, j, a[y, x, j] >> 3] += 1", "u8, H, W, 3"),
     "tiles": counting("u16, H // 64 + 1, W // 64 + 1, 16", "out[y // 64, x // 64, a[y, x] >> 4] += 1"),
     "too many bins": counting("u32, 65536", "out[a[y, x]] += 1", "u16, H, W"),
     "best by if": counting("i32, 256", "if i32(x) > out[a[y, x]]:\n      out[a[y, x]] = i32(x)"),

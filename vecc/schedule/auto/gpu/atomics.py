@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from math import prod
 
+from msgspec.structs import replace
+
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import (
     is_formula_loop,
@@ -31,11 +33,12 @@ _FEWEST_SHARED_OUT = 64
 
 
 def wants_atomics(stage: Stage, features: Features) -> bool:
-    """Whether any order will do, and threads that kept it would be too few or would not read side by side."""
+    """Whether any order will do, and threads that kept it would be too few or would not work side by side."""
     if not stage.loops or not is_formula_loop(stage.loops[0]) or not is_order_free(stage):
         return needs_atomics(stage)
     layout = layout_of_update(stage, features)
-    is_serial_slow = layout.result_count < FILLING_THREADS or layout.is_along_rows
+    is_scattered = any(index.level >= DATA_LEVEL for index in stage.assignments[0].indices)
+    is_serial_slow = layout.result_count < FILLING_THREADS or layout.is_along_rows or is_scattered
     return needs_atomics(stage) or (is_serial_slow and layout.term_count > _FEWEST_SHARED_OUT)
 
 
@@ -99,13 +102,16 @@ class _Update:
         inside, outside = [self.along, *self.others], list[Walk]()
         while len(inside) > 1 and (not inside[-1].is_term or prod(w.extent for w in (*outside, inside[-1])) < blocks):
             outside.append(inside.pop())
+        room, choice = _PRIVATE_BYTES // private_element_bytes(self.stage), self._start()
+        if strip := self._strip(inside, room):
+            outside.append(self._cut_strips(choice, inside, strip))
+            inside[0] = replace(self.along, extent=strip)
         points = prod(each.extent for each in inside)
         parts = max(1, min(blocks // prod(each.extent for each in outside), points // (threads * self.lanes)))
         counts = {each: each.extent for each in inside} | {inside[-1]: power_of_two_above(inside[-1].extent / parts)}
-        elements, room = self._elements_reached(counts), _PRIVATE_BYTES // private_element_bytes(self.stage)
-        if elements > room:
+        if (elements := self._elements_reached(counts)) > room:
             return None
-        choice, threads = self._start(), min(threads, max(WARP_THREADS, power_of_two_above(points / self.lanes / 2)))
+        threads = min(threads, max(WARP_THREADS, power_of_two_above(points / self.lanes / 2)))
         extents = self._cut(choice, counts, parts, threads)
         outer = [*(each.name for each in outside), _BLOCK]
         for name in outer[1:-2]:
@@ -123,13 +129,29 @@ class _Update:
         )
         return choice
 
+    def _strip(self, inside: Sequence[Walk], room: int) -> int | None:
+        """How many columns a block takes, if each has bins of its own and those of a whole row do not fit."""
+        if len(inside) == 1 or self.along.loop.variable not in variables(*self._plain_indices()):
+            return None
+        if self._elements_reached({each: each.extent for each in inside[:-1]}) <= room:
+            return None
+        each_column = self._elements_reached({self.along: 1, **{each: each.extent for each in inside[1:-1]}})
+        return power_of_two_below(room / each_column) if each_column * self.lanes <= room else None
+
+    def _cut_strips(self, choice: ChosenLoops, inside: Sequence[Walk], strip: int) -> Walk:
+        """Gives the loop over the strips, which goes outside the block's own."""
+        strips = replace(self.along, name=f"{self.along.name}_strip", extent=-(-self.along.extent // strip))
+        choice.add("split", self.along.name, strips.name, self.along.name, strip)
+        choice.add("reorder", strips.name, *(each.name for each in reversed(inside)))
+        return strips
+
     def _cut(self, choice: ChosenLoops, counts: Mapping[Walk, int], parts: int, threads: int) -> dict[str, int]:
         """Share the last loop among so many blocks. Gives the loops that a block then has, with their extents.
 
         The blocks take turns, so that their number fits the machine at any size, unless the loop picks the bins.
         """
         *inner, last = counts
-        extents = {each.name: -(-n // self.lanes) if each is self.along else n for each, n in counts.items()}
+        extents = {each.name: -(-n // self.lanes) if each.name == self.along.name else n for each, n in counts.items()}
         if last.loop.variable in variables(*self._plain_indices()):
             choice.add("split", last.name, _BLOCK, last.name, counts[last])
             return extents
