@@ -116,3 +116,10 @@ def test_a_short_padded_filter_needs_no_threads_for_its_edges():
     sizes = {"H": 64, "W": 56}
     assert pipeline.profile(**assert_agrees(pipeline, sizes)).global_stores == 64 * 56 // 8
     check_everywhere(text, [{"H": 2, "W": width} for width in (1, 8, 9, 43)], ("aligned", "odd"))
+
+
+@pytest.mark.parametrize(("width", "is_peeled"), [(256, False), (512, False), (4096, True)])
+def test_only_long_misaligned_rows_are_peeled(width, is_peeled):
+    text = "a: In[u8, H, W]\nout: Out[u8, H, W]\nout[y, x] = a[y, W - 1 - x]\n"
+    (labels,) = rankings(text, "unaligned", sizes=(("H", 1 << 16), ("W", width))).values()
+    assert ("peeled" in labels[0]) == is_peeled

@@ -35,6 +35,7 @@ SHARED, MUCH_SHARED = 0.85, 0.65
 _LONG_OPERATIONS = {Op.MATH: 15, Op.DIV: 8, Op.SQRT: 8}
 _MOST_IN_LANES = {Op.SELECT: 0, Op.MOD: 0, Op.MIN: 1, Op.MAX: 1, Op.LIKELY: 3}
 """How far past an end of its row a vector can still read: through a wrap or mirror, a clamp, or a constant edge."""
+_INDEXED = (Op.TABLE, Op.REF)
 _PRICE_OF_ELEMENT = 3
 """Of reading one, in operations."""
 
@@ -112,6 +113,12 @@ class PointAxes(Struct, dict=True):
         """Whether data decides, element by element, which are stored. No such store can be wide."""
         guards = [level.condition for level in self.stage.nest if isinstance(level, Guard)]
         return not self.has_loops and any(each.level >= DATA_LEVEL and self.x in variables(each) for each in guards)
+
+    @cached_property
+    def has_look_ups(self) -> bool:
+        """Whether data picks the elements of a table or an array."""
+        indices = (node.args[:1] if node.op is Op.TABLE else node.args for node in self.nodes if node.op in _INDEXED)
+        return any(index.level >= DATA_LEVEL for each in indices for index in each)
 
     @cached_property
     def edge_points(self) -> int:

@@ -24,6 +24,8 @@ _HEAVY_OPERATIONS, _LIGHT_OPERATIONS = 1000, 100
 _FEW_THREADS = 1 << 16
 """Too few to fill a GPU."""
 _SHORT_ROW_BYTES = 128
+_SHORTEST_PEELED_BYTES = 1024
+"""The ends of a peeled row take up to a warp of threads, which is more than the vectors of a shorter one save."""
 
 
 def along_rows(axes: PointAxes) -> list[ThreadWork]:
@@ -165,7 +167,7 @@ def _on_any_rows(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWor
     is_narrow = any(each.type.bytes < WORD_BYTES for each in (*axes.streams, *axes.writes))
     has_channels = axes.channel is not None and not axes.can_merge_channels
     gains = is_narrow or has_channels or _is_long_filter(axes)
-    is_short = _row_bytes(axes) < 2 * _SHORT_ROW_BYTES
+    is_short = _row_bytes(axes) < _SHORTEST_PEELED_BYTES
     vectors = list(_realigned(axes, whole, is_narrow)) if gains and not is_short and not axes.across else []
     if not vectors or not is_narrow or axes.gathers or axes.period(axes.x) > 1 or whole:
         yield from _scalars(axes, whole)
@@ -180,12 +182,14 @@ def _realigned(axes: PointAxes, whole: tuple[Expr, ...], is_narrow: bool) -> Ite
     if len(axes.writes) > 1:
         return
     rows = axes.row_variables(())
+    # Each lane's look-up takes registers for its address.
+    is_plain = not axes.has_loops and not axes.has_look_ups
     usual = [ThreadWork(tail="peel", channels="merged")] * axes.can_merge_channels
     for work in usual if usual and not _is_long_filter(axes) else [*usual, ThreadWork(tail="peel")]:
         for lanes in (each for each in _lane_counts(axes, work)[:2] if each > 1):
             yield replace(work, lanes=lanes)
             is_small = axes.operations(replace(work, lanes=lanes).tile(axes)) < 3 * _LIGHT_OPERATIONS
-            if rows and is_small and not axes.has_loops and axes.extents[rows[0]] >= 16 * USUAL_VECTOR_BYTES:
+            if rows and is_small and is_plain and axes.extents[rows[0]] >= 16 * USUAL_VECTOR_BYTES:
                 yield replace(work, lanes=lanes, copies=Copies(rows[0], 4, "in step"))
 
 
