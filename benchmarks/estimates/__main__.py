@@ -34,7 +34,7 @@ def _print(names: tuple[str, ...], peer_folder: Path) -> None:
     help="What `python -m benchmarks.peers` wrote, or the bundle's archive of it. By default, either in build/.",
 )
 def main(names: tuple[str, ...], peers: Path | None) -> None:
-    """Print the estimates of these rows, pipelines or suites (kernels, workloads, apps). No peer need be installed.
+    """Print the estimates of these rows, pipelines or suites (kernels, workloads, apps, fields). Peers are optional.
 
     With no NAME, rewrite all the estimates in docs/performance.md, its chart and the README.
     """

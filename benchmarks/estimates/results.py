@@ -85,7 +85,7 @@ def _send_result(sender: Connection, row: Row, peer_folder: Path, most_seconds: 
         sender.send(Result(row, failure=error.message))
         return
     # A peer that the model cannot follow is not caught: without it, vecc could seem better than it is.
-    has_peers = row.suite != "workloads" and recipes.compilers(row.workload, peer_folder)
+    has_peers = not row.is_listed and recipes.compilers(row.workload, peer_folder)
     peers = [estimate(peer, case) for peer in recipes.load(case, peer_folder)] if has_peers else []
     sender.send(replace(result, copy_seconds=copy_seconds(row.moved_bytes or case.moved_bytes, MACHINE), peers=peers))
 

@@ -20,6 +20,8 @@ TIE = 1.15
 _GROUPS: dict[str, Callable[[Row], bool]] = {
     "Ordinary programs, streaming": lambda row: row.suite == "workloads" and not row.is_heavy,
     "Ordinary programs, heavy": lambda row: row.suite == "workloads" and row.is_heavy,
+    "Other fields, streaming": lambda row: row.suite == "fields" and not row.is_heavy,
+    "Other fields, heavy": lambda row: row.suite == "fields" and row.is_heavy,
     "Simple kernels, aligned rows": lambda row: (row.suite, row.layout) == ("kernels", "aligned"),
     "Simple kernels, odd rows, 32 bits": lambda row: _is_odd_kernel(row) and row.workload.name not in NARROW_KERNELS,
     "Simple kernels, odd rows, 8 and 16 bits": lambda row: _is_odd_kernel(row) and row.workload.name in NARROW_KERNELS,

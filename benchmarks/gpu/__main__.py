@@ -55,7 +55,7 @@ def _about_estimates() -> str:
 
 
 def _compilers(row: Row, peer_folder: Path, with_torch: bool) -> list[str]:
-    if row.suite == "workloads":
+    if row.is_listed:
         return [tasks.VECC]
     torch = [tasks.TORCH] * (with_torch and row.workload.name in HAND_WRITTEN)
     return [tasks.VECC, *torch, *recipes.compilers(row.workload, peer_folder)]

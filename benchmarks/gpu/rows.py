@@ -10,10 +10,11 @@ from msgspec import Struct
 
 from benchmarks.workloads import APPS, KERNELS, LAYOUTS, ROOT, Case, LayoutName, Workload, gpu_case, trial_case
 
-CASES = ROOT / "testdata" / "workloads" / "cases.txt"
 NARROW_KERNELS = ("bias_relu", "brighten", "blur", "gray", "downsample", "histogram")
 """Those of 8 and 16 bits, where wide accesses matter most."""
-Suite = Literal["kernels", "workloads", "apps"]
+Suite = Literal["kernels", "workloads", "apps", "fields"]
+_LISTS: dict[Suite, str] = {"workloads": "workloads", "fields": "workloads/fields"}
+"""The folders of testdata that have a `cases.txt`."""
 _LARGEST_TRIAL_SIZE = 16
 
 
@@ -31,8 +32,13 @@ class Row(Struct, frozen=True):
     def label(self) -> str:
         return " ".join([self.workload.name, *(f"{name}={value}" for name, value in self.given), self.layout])
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether it has sizes of its own, and no peers."""
+        return self.suite in _LISTS
+
     def case(self, is_trial: bool) -> Case:
-        if self.suite != "workloads":
+        if not self.is_listed:
             return (trial_case if is_trial else gpu_case)(self.workload, self.layout)
         given = tuple((name, min(value, _LARGEST_TRIAL_SIZE) if is_trial else value) for name, value in self.given)
         return Case(self.workload, self.layout, judge="cpu", given=given)
@@ -41,24 +47,24 @@ class Row(Struct, frozen=True):
 def all_rows() -> list[Row]:
     kernels = [Row("kernels", kernel, layout) for layout in reversed(LAYOUTS) for kernel in KERNELS]
     kernels.sort(key=lambda row: row.workload.name not in NARROW_KERNELS)
-    return [*kernels, *_listed_rows(), *(Row("apps", app, layout) for layout in LAYOUTS for app in APPS)]
+    return [*kernels, *_listed_rows("workloads"), *(Row("apps", app, layout) for layout in LAYOUTS for app in APPS)]
 
 
 def chosen_rows(names: Sequence[str]) -> list[Row]:
-    """Those of these suites, pipelines and labels, or all of them."""
-    rows = all_rows()
+    """Those of these suites, pipelines and labels, or all but those of `fields`."""
+    rows = [*all_rows(), *(_listed_rows("fields") if names else ())]
     known = {row: {row.suite, row.workload.name, row.label} for row in rows}
     if unknown := set(names).difference(*known.values()):
         raise click.UsageError(f"there is no suite, pipeline or row named {min(unknown)!r}")
     return [row for row in rows if not names or known[row].intersection(names)]
 
 
-def _listed_rows() -> Iterator[Row]:
-    for line in CASES.read_text().splitlines():
+def _listed_rows(suite: Suite) -> Iterator[Row]:
+    for line in (ROOT / "testdata" / _LISTS[suite] / "cases.txt").read_text().splitlines():
         if words := line.partition("#")[0].split():
             folder, _, name = words[0].rpartition("/")
             given = {key: int(value) for key, value in (word.split("=") for word in words if "=" in word)}
             moved_bytes = given.pop("bytes", None)
-            workload = Workload(name, f"../{CASES.parent.name}/{folder}", tolerance=None)
+            workload = Workload(name, f"../{_LISTS[suite]}/{folder}", tolerance=None)
             layout = "odd" if "odd" in words else "dense"
-            yield Row("workloads", workload, layout, tuple(given.items()), "heavy" in words, moved_bytes)
+            yield Row(suite, workload, layout, tuple(given.items()), "heavy" in words, moved_bytes)

@@ -13,7 +13,7 @@ import pytest
 from benchmarks import recipes
 from benchmarks.gpu import tasks
 from benchmarks.gpu.report import Timing, report
-from benchmarks.gpu.rows import NARROW_KERNELS, Row, all_rows
+from benchmarks.gpu.rows import NARROW_KERNELS, Row, all_rows, chosen_rows
 from benchmarks.peers import nvcc
 from benchmarks.workloads import ROOT, WORKLOADS, trial_case
 from tests.gpu.rehearse import mock_environment
@@ -129,7 +129,7 @@ def test_the_listed_tests_exist():
 
 
 def test_every_row_names_a_pipeline_and_has_its_own_label():
-    rows = all_rows()
+    rows = [*all_rows(), *chosen_rows(["fields"])]
     assert all(row.workload.path.is_file() for row in rows)
     assert len({(row.suite, row.label) for row in rows}) == len(rows)
 
