@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fuzz import seams
 from tests.support import built, check_everywhere, profile_of, widths
 
 PARTS = "a: In[u8, H, S]\nb: In[u8, H, T]\nout: Out[u8, H, S + T]\n"
@@ -77,3 +78,7 @@ def test_a_letterbox_has_vectors_in_its_margins_too():
 def test_an_index_from_a_float_is_no_edge():
     program = "a: In[f32, S]\nout: Out[f32, S]\nout[x] = constant_edges(a, 0)[i32(f32(x) * 0.9)]\n"
     assert profile_of(program, {"S": 1 << 20}).global_stores <= 1 << 18
+
+
+def test_a_random_program_of_such_reads_is_right():
+    seams.check(1)
