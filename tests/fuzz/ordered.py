@@ -31,7 +31,7 @@ def _step(dice, type, previous, term, condition):
 
 def _scan(dice, name, type, shape, pure):
     axis = dice.randrange(len(shape))
-    extent, sign, lag = shape[axis], dice.choice((1, 1, -1)), dice.choice((1, 1, 1, 2))
+    extent, sign, lag = shape[axis], dice.choice((1, 1, -1)), dice.choice((1, 1, 1, 1, 2, 19))
 
     def at(index):
         return _point([index if n == axis else each for n, each in enumerate(pure)])

@@ -56,6 +56,9 @@ IN_ORDER = {
     ),
     "channels": "a: In[u8, M, N, 3]\nout: Out[u8, M, N, 3]\nf[i, j, c] = f32(a[i, j, c])\nfor k in range(1, N):\n"
     "  f[i, k, c] += 0.75 * (f[i, k - 1, c] - f[i, k, c])\nout[i, j, c] = u8(f[i, j, c])\n",
+    "echoes": rows(
+        "out[i, j] = a[i, j]\nfor k in range(40, N):\n  out[i, k] += out[i, k - 20] / 2 - out[i, k - 40] / 4"
+    ),
     "automaton": along("b[i, (p + a[i, k]) % N]", "u8"),
     "total": each_row("out[i] = 1\nfor k in range(N):\n  out[i] += a[i, k]"),
     "every other, backwards": each_row("out[i] = 1\nfor k in range(N - 1, -1, -2):\n  out[i] = out[i] / 2 + a[i, k]"),
@@ -83,6 +86,9 @@ ASSOCIATIVE = {
     "NaN starts anew": best("p if p[0] >= v[0] else v"),
     "least magnitude": best("v if abs(v[0]) < abs(p[0]) else p"),
     "a maximum and where": best("(max(p[0], v[0]), v[1] if v[0] > p[0] else p[1])", "u8"),
+    "seasons, backwards": rows(
+        "f[i, j] = a[i, j]\nfor k in range(N - 25, -1, -1):\n  f[i, k] += f[i, k + 24]\nout[i, j] = -f[i, j]", "i32"
+    ),
     "last match": each_row("out[i] = -1\nfor k in range(N):\n  if a[i, k] < 9:\n    out[i] = k", "u8", "i64"),
 }
 

@@ -36,9 +36,14 @@ def in_memory_order(stage: Stage) -> list[Loop]:
         return len(own.intersection(variables(*access[0]))), runs_as_stored, access[1].bytes
 
     indices, _ = max(moving or accesses, key=weight)
-    axis_of = {variable: axis for axis, index in enumerate(indices) for variable in variables(index)}
+    known = Knowledge()
+    places = {
+        v: (axis, -abs(known.poly(index).coefficient(v)))
+        for axis, index in enumerate(indices)
+        for v in variables(index)
+    }
     return sorted(
-        stage.loops, key=lambda loop: axis_of.get(loop.variable, len(indices) if loop is stage.loops[-1] else -1)
+        stage.loops, key=lambda loop: places.get(loop.variable, (len(indices) if loop.variable is step else -1, 0))
     )
 
 

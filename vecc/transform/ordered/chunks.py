@@ -12,6 +12,7 @@ A recurrence that stores only its last carries needs just the first two.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.ir.build import add, ceildiv, eq, lt, maximum, mul, refold, select, sub
 from vecc.ir.copies import redirect
 from vecc.ir.expr import TRUE, ZERO, Expr, Op, Phase, const, make, rewrite, var
+from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.recurrence import Carry, Recurrence
 from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, span_of, stepping
@@ -31,6 +33,8 @@ def why_not_in_chunks(stage: Stage) -> str | None:
     assert stage.recurrence
     if not stage.recurrence.composition:
         return "its steps are not associative"
+    if stage.recurrence.active is not TRUE:
+        return "it reads itself too far back"
     if not is_formula_loop(stage.loops[-1]):
         return "the bounds of its loop are not known at launch"
     stored = {(each.target.func, each.indices) for each in stage.assignments}
@@ -40,6 +44,26 @@ def why_not_in_chunks(stage: Stage) -> str | None:
 
 def in_chunks(stage: Stage, chunk_name: str, length: int) -> list[Stage]:
     return _Chunks(stage, chunk_name, length).stages()
+
+
+def interleaved(stage: Stage, stride: int) -> Stage:
+    """For carries that come from `stride` positions back: each position within a stride starts a chain of its own."""
+    if stride == 1:
+        return stage
+    *chains, steps = stage.loops
+    low, high = span_of(steps)
+    name = unused_name(f"{steps.variable.symbol.name}_phase", [each.variable.symbol.name for each in chains])
+    phases = Loop(var(name, phase=Phase.SCHEDULING), ZERO, const(stride))
+    position = add(add(low, mul(stride, steps.variable)), phases.variable)
+    moved = stage.map(partial(rewrite, rule=refold, done={steps.variable: position}))
+    assert moved.recurrence
+    count = simplify(ceildiv(sub(high, low), stride), Knowledge())
+    return replace(
+        moved,
+        nest=(*chains, phases, stepping(steps.variable, ZERO, count, steps.step)),
+        independent=(*stage.independent, phases.variable),
+        recurrence=replace(moved.recurrence, active=lt(position, high)),
+    )
 
 
 class _Chunks:

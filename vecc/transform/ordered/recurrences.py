@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -62,7 +62,8 @@ from vecc.ir.stage import (
 from vecc.ir.types import I64
 from vecc.schedule.auto.sizes import TypicalSizes
 
-_LONGEST_LAG = 16
+_MOST_CARRIES = 16
+_TOO_FAR = f"it may read itself only at constant distances, up to {_MOST_CARRIES} times the one that they share"
 _NEAR_END = 64
 _LARGEST_OFFSET = 2**45
 
@@ -222,6 +223,11 @@ class Walk:
         self._steps = self._repeated_steps() if self.along is None else None
         known = known_inside([loop for loop in stage.loops if abs(loop.step) == 1])
         self._lags = {read: self._lag(read, known) for read in running_reads(*stage.expressions())}
+        longest = max([1, *self._lags.values()])
+        self.stride = gcd(*(lag for lag in self._lags.values() if lag > 0)) if longest > _MOST_CARRIES else 1
+        """Only positions so far apart depend on one another, as in an echo. `interleaved` makes chains of them."""
+        if longest > _MOST_CARRIES * self.stride:
+            raise Refusal(_TOO_FAR)
 
     def _check_nest(self) -> None:
         stage = self.stage
@@ -275,18 +281,18 @@ class Walk:
         own = self.stage.assignments[0].indices
         gaps = [known.poly(simplify(sub(a, b), known)) for a, b in zip(own, read.args, strict=True)]
         lag = gaps.pop(self.along).scaled(self._direction) if self.along is not None else Poly((), 1)
-        if lag.terms or lag.constant > _LONGEST_LAG or any(gap != Poly() for gap in gaps):
-            raise Refusal(f"it may read itself only at constant distances, up to {_LONGEST_LAG} steps back")
+        if lag.terms or lag.constant > _LARGEST_OFFSET or any(gap != Poly() for gap in gaps):
+            raise Refusal(_TOO_FAR)
         return lag.constant
 
     @property
     def covers_most(self) -> bool:
-        """Whether, at typical sizes, it stores half of its array or more."""
+        """Whether, at typical sizes, it stores half of its array or more. One with a stride is always taken to."""
         own, whole = (
             prod(max(self.sizes.value(sub(high, low)), 0) for low, high in ranges)
             for ranges in ([(axis.low, axis.high) for axis in self.axes], self._whole)
         )
-        return 2 * own >= whole
+        return 2 * own >= whole or self.stride > 1
 
     def _conditions(self, move: Callable[[Expr], Expr]) -> tuple[list[Expr], list[Expr]]:
         """Under which the source runs a step, in its order: those outside its ordered loop, and the others."""
@@ -324,10 +330,14 @@ class Walk:
         return tuple(position if n == self.along else each for n, each in enumerate(self.point))
 
     def recurrence(self, folded: Sequence[Stage], regroups_floats: bool = False) -> Stage:
-        """`folded` has the stages before it that it is to replace, and is empty unless it `covers_most`."""
+        """`folded` has the stages before it that it is to replace, and is empty unless it `covers_most`.
+
+        With a `stride`, the result is right only once it is `interleaved`.
+        """
         old, types = contents_after(folded, self.stage), self.array.types
-        lags = [max([1, *(lag for r, lag in self._lags.items() if r.ref.element == n)]) for n in range(len(types))]
-        places = [(n, lag) for n, most in enumerate(lags) for lag in range(1, most + 1)]
+        stride = self.stride
+        lags = [max([stride, *(lag for r, lag in self._lags.items() if r.ref.element == n)]) for n in range(len(types))]
+        places = [(n, lag) for n, most in enumerate(lags) for lag in range(stride, most + 1, stride)]
         variables = {
             (n, lag): var(self.array.name, Role.DATA, types[n], serial, Phase.SCHEDULING)
             for serial, (n, lag) in enumerate(places)
@@ -343,13 +353,15 @@ class Walk:
         outer, inner = self._conditions(lambda expr: rewrite(expr, refold, done))
         loops, carries = self._loops(outer), []
         for (n, lag), variable in variables.items():
-            if lag > 1:
-                following = variables[n, lag - 1]
+            if lag > stride:
+                following = variables[n, lag - stride]
             else:
                 new = rewrite(self.stage.assignments[n].value, refold, done)
                 following = provided([*outer, *inner], new, earlier(n, int(self.along is None)))
             carries.append(Carry(variable, self._initial(old, n, lag, loops), following))
-        assignments = [Assignment(a.target, self.point, variables[n, 1]) for n, a in enumerate(self.stage.assignments)]
+        assignments = [
+            Assignment(a.target, self.point, variables[n, stride]) for n, a in enumerate(self.stage.assignments)
+        ]
         stage = Stage(self.stage.name, (), tuple(loops), tuple(assignments))
         return finished(stage, carries, self.sizes, regroups_floats)
 

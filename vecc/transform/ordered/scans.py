@@ -20,7 +20,7 @@ from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.areas import split_areas
-from vecc.transform.ordered.chunks import in_chunks, why_not_in_chunks
+from vecc.transform.ordered.chunks import in_chunks, interleaved, why_not_in_chunks
 from vecc.transform.ordered.folding import Folding
 from vecc.transform.ordered.generators import replace_prefixes, store_terms
 from vecc.transform.ordered.readers import with_reader_of_axis
@@ -39,10 +39,14 @@ def carry_scans(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     from_generators = replace_prefixes(folding, schedule)
     store_terms(folding, schedule)
     for stage in list(folding.stages):
-        if stage in folding.stages and (scan := _as_scan(stage, folding, schedule, stage.array in from_generators)):
-            scan = _with_short_axis(folding.with_readers(scan), folding, schedule)
-            stages, directives = _in_best_chunks(scan, schedule)
-            folding.replace(stages[-1].name, stages)
+        walk = _walk_of(stage, folding, schedule) if stage in folding.stages and not stage.recurrence else None
+        if walk:
+            folded = folding.take_definition(stage) if walk.covers_most else []
+            folding.replace(stage.name, [stage := walk.recurrence(folded, stage.array in from_generators)])
+        if stage.recurrence:
+            scan = _with_short_axis(folding.with_readers(stage), folding, schedule)
+            stages, directives = _in_best_chunks(interleaved(scan, walk.stride) if walk else scan, schedule)
+            folding.replace(scan.name, stages)
             chosen += directives
     return replace(program.with_roots(folding.stages), chosen=tuple(chosen))
 
@@ -72,10 +76,8 @@ def _with_short_axis(scan: Stage, folding: Folding, schedule: Schedule) -> Stage
     return best[0]
 
 
-def _as_scan(stage: Stage, folding: Folding, schedule: Schedule, is_generator: bool) -> Stage | None:
-    """It takes the stage's place in `folding`."""
-    if stage.recurrence:
-        return stage
+def _walk_of(stage: Stage, folding: Folding, schedule: Schedule) -> Walk | None:
+    """If the stage is to become a recurrence."""
     asked = schedule.directive(stage.name, "scan") or schedule.directive(stage.name, "chunk")
     is_wanted = stage.loops and folding.is_free(stage) and not is_order_free(stage)
     if not asked and not is_wanted:
@@ -87,16 +89,12 @@ def _as_scan(stage: Stage, folding: Folding, schedule: Schedule, is_generator: b
         if asked:
             raise reason.error(show_stage(stage.name), asked) from None
         return None
-    if not asked and not schedule.target.has_threads and not _walks_along_rows(walk.recurrence([]), schedule):
-        return None
-    folded = folding.take_definition(stage) if walk.covers_most else []
-    folding.replace(stage.name, [scan := walk.recurrence(folded, regroups_floats=is_generator)])
-    return scan
+    return walk if asked or schedule.target.has_threads or _walks_along_rows(walk, schedule) else None
 
 
-def _walks_along_rows(scan: Stage, schedule: Schedule) -> bool:
+def _walks_along_rows(walk: Walk, schedule: Schedule) -> bool:
     """Down columns, a CPU does better to take a row at a time and find the last one in its cache."""
-    features = ScanFeatures(scan, schedule.features)
+    features = ScanFeatures(interleaved(walk.recurrence([]), walk.stride), schedule.features)
     return features.inner_chains <= MAX_CHANNELS and features.steps > _MOST_UNROLLED_STEPS
 
 
