@@ -19,10 +19,10 @@ from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.analysis.stages.generators import reductions_in, term_space, with_standard_variables
 from vecc.analysis.stages.laziness import always_evaluated, is_in_bounds
 from vecc.analysis.stages.reads import free_variables, reduction_loops
-from vecc.ir.build import add, refold
+from vecc.ir.build import refold
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, make, rewrite, walk
 from vecc.ir.pipeline import Loop
-from vecc.ir.stage import Array, Stage, outermost_reductions
+from vecc.ir.stage import Array, Stage, outermost_reductions, span_of
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 
@@ -114,6 +114,6 @@ class _Safety:
 def _inside(loops: Collection[Loop]) -> Knowledge:
     known = Knowledge()
     for loop in loops:
-        ends = (loop.start, loop.stop) if loop.step > 0 else (add(loop.stop, 1), add(loop.start, 1))
+        ends = span_of(loop)
         known = within(known, loop.variable, *ends)
     return known

@@ -14,7 +14,7 @@ from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import add, le, lt
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, const, walk
 from vecc.ir.pipeline import Loop
-from vecc.ir.stage import level_expressions, reduction_levels
+from vecc.ir.stage import level_expressions, reduction_levels, span_of
 
 _MOST_SCOPES = 64
 """The conditions and loops that one proof may enter."""
@@ -80,7 +80,7 @@ def _scopes_of(node: Expr, known: Knowledge) -> list[tuple[Expr, Knowledge]]:
 
 
 def _inside_loop(loop: Loop, known: Knowledge) -> Knowledge:
-    start, stop = (loop.start, loop.stop) if loop.step > 0 else (add(loop.stop, 1), add(loop.start, 1))
+    start, stop = span_of(loop)
     if stop.level >= DATA_LEVEL:
         # The prover cannot bound a variable by data, so `min(n[y], W)` gives way to `W`.
         formulas = (node for node in walk([stop]) if node.level <= LAUNCH_LEVEL and node.type is stop.type)

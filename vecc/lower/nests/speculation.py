@@ -17,7 +17,7 @@ from vecc.ir.build import add, all_of, conjuncts, le, lt
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, rewrite, variables
 from vecc.ir.layout import channel_count
 from vecc.ir.pipeline import Loop
-from vecc.ir.stage import Region
+from vecc.ir.stage import Region, span_of
 from vecc.ir.stmt import Storage
 
 
@@ -80,7 +80,7 @@ class Speculation:
     def _known(self) -> Knowledge:
         known = self._outside
         for loop in self._loops:
-            ends = (loop.start, loop.stop) if loop.step > 0 else (add(loop.stop, 1), add(loop.start, 1))
+            ends = span_of(loop)
             start, stop = (simplify(end, known) for end in ends)
             if max(start.level, stop.level) < DATA_LEVEL:
                 known = within(assuming(known, [lt(start, stop)]), loop.variable, start, stop)

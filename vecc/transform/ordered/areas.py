@@ -25,8 +25,8 @@ from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, make, rewrite, substitut
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, iteration_count, outermost_reductions
 from vecc.ir.types import BOOL
+from vecc.transform.ordered.common import contents_after, known_inside
 from vecc.transform.ordered.folding import Folding
-from vecc.transform.ordered.recurrences import contents_after, known_inside
 
 Lag = tuple[int, int]
 """How many rows and columns back a read is."""

@@ -8,8 +8,8 @@ from vecc.ir.pipeline import StageName
 from vecc.ir.stage import Array, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.common import Refusal, can_be_folded
 from vecc.transform.ordered.readers import with_reader, without_stores_to
-from vecc.transform.ordered.recurrences import Refusal, can_be_folded
 
 _MOST_STORES = 8
 

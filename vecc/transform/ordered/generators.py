@@ -30,8 +30,9 @@ from vecc.ir.stage import (
 )
 from vecc.ir.types import F32, F64, Type
 from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.common import Refusal, provided
 from vecc.transform.ordered.folding import Folding
-from vecc.transform.ordered.recurrences import Refusal, Walk, provided
+from vecc.transform.ordered.recurrences import Walk
 
 
 def running_type(node: Expr) -> Type:

@@ -25,7 +25,7 @@ from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Phase, rewrite, var, wal
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Assignment, Stage, iteration_count
 from vecc.schedule.auto.sizes import TypicalSizes
-from vecc.transform.ordered.recurrences import Refusal, contents_after, is_small, known_inside, provided
+from vecc.transform.ordered.common import Refusal, contents_after, is_small, known_inside, provided
 from vecc.transform.ordered.sources import Scatter
 
 _MOST_WRITTEN_OUT, _MOST_NODES = 64, 4000

@@ -17,7 +17,7 @@ from vecc.ir.expr import ONE
 from vecc.ir.pipeline import Guard
 from vecc.ir.plan import Numbering
 from vecc.ir.stage import RUNNING, Assignment, Level, Stage
-from vecc.transform.ordered.recurrences import contents_after
+from vecc.transform.ordered.common import contents_after
 from vecc.transform.ordered.sources import Scatter, Table
 
 

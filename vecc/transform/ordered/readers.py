@@ -17,7 +17,7 @@ from vecc.ir.expr import TRUE, Expr, Op, Phase, Role, const, make, rewrite, var
 from vecc.ir.pipeline import Loop
 from vecc.ir.recurrence import Carry, Recurrence
 from vecc.ir.stage import RUNNING, Array, Assignment, Stage, outermost_reductions, span_of
-from vecc.transform.ordered.recurrences import inside, known_inside, whole_ranges
+from vecc.transform.ordered.common import inside, known_inside, whole_ranges
 
 _LONGEST_SHORT_AXIS = 32
 

@@ -13,20 +13,19 @@ An update of the same element at every step has that element as its carry.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from math import gcd, prod
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from vecc.analysis.index.assume import assuming, within
+from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.composition import Setting, composition_of
 from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
 from vecc.ir.build import add, all_of, eq, le, lt, maximum, minimum, mul, refold, select, sub
-from vecc.ir.errors import Error
 from vecc.ir.expr import (
     COMPARISONS,
     DATA_LEVEL,
@@ -39,18 +38,15 @@ from vecc.ir.expr import (
     Phase,
     Role,
     const,
-    make,
     rewrite,
     substitute,
     var,
     walk,
 )
 from vecc.ir.names import unused_name
-from vecc.ir.pipeline import Binding, Directive, Guard, Loop
+from vecc.ir.pipeline import Binding, Guard, Loop
 from vecc.ir.recurrence import Carry, Recurrence
 from vecc.ir.stage import (
-    RUNNING,
-    Array,
     Assignment,
     Stage,
     iteration_count,
@@ -61,92 +57,23 @@ from vecc.ir.stage import (
 )
 from vecc.ir.types import I64
 from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.transform.ordered.common import (
+    LARGEST_OFFSET,
+    Contents,
+    Point,
+    Refusal,
+    contents_after,
+    inside,
+    is_small,
+    known_inside,
+    provided,
+    safely,
+    whole_ranges,
+)
 
 _MOST_CARRIES = 16
 _TOO_FAR = f"it may read itself only at constant distances, up to {_MOST_CARRIES} times the one that they share"
 _NEAR_END = 64
-_LARGEST_OFFSET = 2**45
-
-Point = tuple[Expr, ...]
-Contents = Callable[[Point, int], Expr]
-"""What an array holds at a point, in one element of its tuple."""
-
-
-class Refusal(Exception):
-    """Says why an update cannot be rewritten. It matters only if a directive asks for that."""
-
-    def error(self, owner: str, directive: Directive) -> Error:
-        return Error(f"{owner} cannot take {directive.name}(): {self}", directive.span, f"remove {directive.name}()")
-
-
-def contents_after(stages: Sequence[Stage], update: Stage) -> Contents:
-    """What `update` finds, if these stages of its array, which have no loops, are evaluated here and not stored."""
-    if not stages:
-        target, types = update.assignments[0].target, update.array.types
-        return lambda point, n: make(Op.REF, types[n], point, target._replace(element=n, version=RUNNING))
-    *earlier, last = stages
-    before = contents_after(earlier, update)
-
-    def contents(point: Point, element: int) -> Expr:
-        done = {variable: point[axis] for variable, axis in last.pure}
-
-        def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
-            return before(args, node.ref.element) if node in reads else refold(node, args)
-
-        reads, own = set(running_reads(*last.expressions())), last.assignments[element]
-        tests = [eq(at, index) for at, index in zip(point, own.indices, strict=True) if index not in done]
-        tests += [rewrite(level.condition, rule, done) for level in last.nest if isinstance(level, Guard)]
-        value = rewrite(own.value, rule, done)
-        return provided(tests, value, before(point, element)) if earlier else value
-
-    return contents
-
-
-def can_be_folded(stage: Stage) -> bool:
-    """Whether each element that it stores is a plain expression of that element's indices."""
-    pure = [variable for variable, _ in stage.pure]
-    indices = stage.assignments[0].indices
-    is_plain = all(isinstance(level, Guard) for level in stage.nest) and not outermost_reductions(stage.expressions())
-    is_own = all(each.target.func is stage.array for each in stage.assignments) and not stage.independent
-    is_direct = all(indices.count(index) == 1 if index in pure else index.level <= LAUNCH_LEVEL for index in indices)
-    return is_plain and is_own and is_direct
-
-
-def provided(conditions: Sequence[Expr], value: Expr, otherwise: Expr) -> Expr:
-    """Each condition is evaluated only if those before it hold."""
-    return reduce(lambda inner, condition: select(condition, inner, otherwise), conditions[::-1], value)
-
-
-def inside(region: Sequence[tuple[Expr, Expr]] | None, point: Sequence[Expr]) -> Expr:
-    axes = zip(point, region or (), strict=True)
-    return all_of(test for at, (start, size) in axes for test in (le(start, at), lt(at, add(start, size))))
-
-
-def safely(expr: Expr, known: Knowledge) -> Expr:
-    """The same wherever the source evaluates it. Anywhere else it still reads nothing outside an array."""
-
-    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
-        if node.op is not Op.REF:
-            return refold(node, args)
-        return select(simplify(inside(node.ref.func.region, args), known), node.with_args(args), const(0, node.type))
-
-    return rewrite(expr, rule, {})
-
-
-def known_inside(loops: Sequence[Loop]) -> Knowledge:
-    known = Knowledge()
-    for loop in filter(is_formula_loop, loops):
-        low, high = (simplify(end, known) for end in span_of(loop))
-        known = within(assuming(known, [lt(low, high)]), loop.variable, low, high)
-    return known
-
-
-def whole_ranges(array: Array) -> list[tuple[Expr, Expr]]:
-    """The start and stop of each axis. The first need not be empty just because another is, as in the region."""
-    region = array.region or ()
-    known = assuming(Knowledge(), [lt(0, size) for _, size in region[1:]])
-    sizes = [simplify(size, Knowledge() if n else known) for n, (_, size) in enumerate(region)]
-    return [(start, simplify(add(start, size), Knowledge())) for (start, _), size in zip(region, sizes, strict=True)]
 
 
 def finished(stage: Stage, carries: Sequence[Carry], sizes: TypicalSizes, regroups_floats: bool) -> Stage:
@@ -252,7 +179,7 @@ class Walk:
         loop = next((each for each in self.stage.loops if each.variable is variable), None)
         is_plain = len(moving.terms) == abs(sign) == 1 and not others and variable not in self._values
         is_plain &= abs(loop.step) == 1 if loop else (variable, number) in self.stage.pure
-        if not is_plain or max(map(abs, known.poly_range(offset))) > _LARGEST_OFFSET:
+        if not is_plain or max(map(abs, known.poly_range(offset))) > LARGEST_OFFSET:
             raise Refusal("each index that it stores at must follow one variable, in steps of one")
         position = self._variable(variable.symbol.name)
         self._values[variable] = simplify(mul(sign, sub(position, offset.expr())), known)
@@ -281,7 +208,7 @@ class Walk:
         own = self.stage.assignments[0].indices
         gaps = [known.poly(simplify(sub(a, b), known)) for a, b in zip(own, read.args, strict=True)]
         lag = gaps.pop(self.along).scaled(self._direction) if self.along is not None else Poly((), 1)
-        if lag.terms or lag.constant > _LARGEST_OFFSET or any(gap != Poly() for gap in gaps):
+        if lag.terms or lag.constant > LARGEST_OFFSET or any(gap != Poly() for gap in gaps):
             raise Refusal(_TOO_FAR)
         return lag.constant
 
@@ -371,8 +298,3 @@ class Walk:
         point = self._at(sub(loops[-1].start, self._direction * lag))
         exists = FALSE if self.covers_most else simplify(inside(self.array.region, point), known_inside(loops[:-1]))
         return select(exists, old(point, element), const(0, self.array.types[element]))
-
-
-def is_small(ends: Sequence[Expr], known: Knowledge) -> bool:
-    """Whether they can be moved, or scaled a little, without wrapping."""
-    return all(abs(limit) <= _LARGEST_OFFSET for end in ends for limit in known.range(end))

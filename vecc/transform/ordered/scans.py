@@ -21,10 +21,11 @@ from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.areas import split_areas
 from vecc.transform.ordered.chunks import in_chunks, interleaved, why_not_in_chunks
+from vecc.transform.ordered.common import Refusal
 from vecc.transform.ordered.folding import Folding
 from vecc.transform.ordered.generators import replace_prefixes, store_terms
 from vecc.transform.ordered.readers import with_reader_of_axis
-from vecc.transform.ordered.recurrences import Refusal, Walk
+from vecc.transform.ordered.recurrences import Walk
 
 _CHAINS_TO_FILL = 1024
 """As many blocks fill any GPU."""

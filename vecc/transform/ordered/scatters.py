@@ -16,10 +16,10 @@ from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.common import Refusal
 from vecc.transform.ordered.folding import Folding
 from vecc.transform.ordered.inverses import Inverse
 from vecc.transform.ordered.last_writers import find_last_writers, gathered_by, scattered_by
-from vecc.transform.ordered.recurrences import Refusal
 from vecc.transform.ordered.scans import carry_scans
 from vecc.transform.ordered.sorting import SortedSources
 from vecc.transform.ordered.sources import Scatter, Table

@@ -48,7 +48,7 @@ from vecc.ir.plan import Numbering
 from vecc.ir.recurrence import Carry, Recurrence
 from vecc.ir.stage import RUNNING, Assignment, Stage
 from vecc.ir.types import I64
-from vecc.transform.ordered.recurrences import contents_after, provided
+from vecc.transform.ordered.common import contents_after, provided
 from vecc.transform.ordered.sources import Scatter
 
 _USUAL_CELL = 8

@@ -19,7 +19,7 @@ from vecc.ir.pipeline import Binding, Guard, Loop, StageName
 from vecc.ir.plan import Numbering
 from vecc.ir.stage import Array, Assignment, Ref, Stage, iteration_count, outermost_reductions
 from vecc.ir.types import I64
-from vecc.transform.ordered.recurrences import Refusal, inside, known_inside, provided, safely, whole_ranges
+from vecc.transform.ordered.common import Refusal, inside, known_inside, provided, safely, whole_ranges
 
 
 class Scatter:
