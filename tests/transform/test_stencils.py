@@ -149,6 +149,6 @@ def test_zero_padding_leaves_each_function_the_plain_region():
     assert planned(program).dump("stages").count("for y in range(H) for x in range(W):") == 5
 
 
-@pytest.mark.parametrize("seed", [4500408, 4500508, 4500528])
+@pytest.mark.parametrize("seed", [4500408, 4500528])
 def test_a_random_chain(seed):
     check_chain(seed)

@@ -35,9 +35,16 @@ class Array(Struct, frozen=True, eq=False):
     holds: Numbering | None = None
     values: tuple[int, int] | None = None
     """The least and greatest of its integers and 0, where a rewrite has worked them out."""
+    element_names: tuple[str, ...] = ()
+    """For reports, where its tuple is several of the program's functions."""
 
     def __repr__(self) -> str:
         return self.name
+
+    def element_name(self, element: int) -> str:
+        if self.element_names:
+            return self.element_names[element]
+        return self.name if len(self.types) == 1 else f"{self.name}[{element}]"
 
 
 RUNNING = -1

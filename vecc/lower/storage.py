@@ -41,10 +41,6 @@ def read(storage: Storage, indices: Iterable[Expr] = (), span: Span | None = Non
     return make(Op.READ, storage.type, (predicate, *indices), Site(storage, span))
 
 
-def element_name(array: Array, element: int) -> str:
-    return array.name if len(array.types) == 1 else f"{array.name}[{element}]"
-
-
 def _padded_strides(shape: tuple[Expr, ...], type: Type, boundary_bytes: int) -> tuple[list[Expr], Expr]:
     """Strides that pack channels and start each row on the boundary, and the number of elements in all."""
     row_axis = len(shape) - (2 if channel_count(shape) else 1)
@@ -60,7 +56,7 @@ def _padded_strides(shape: tuple[Expr, ...], type: Type, boundary_bytes: int) ->
 
 def _scratch_address(array: Array, element: int) -> Expr:
     """The serial only tells it from the address of a buffer that has the same name."""
-    return var(f"{element_name(array, element)}.address", Role.ADDRESS, serial=1)
+    return var(f"{array.element_name(element)}.address", Role.ADDRESS, serial=1)
 
 
 def _root_shape(array: Array) -> tuple[Expr, ...]:
@@ -76,7 +72,7 @@ def scratch_for(roots: Sequence[Stage]) -> list[Scratch]:
             type = array.types[element]
             size_bytes = mul(_padded_strides(_root_shape(array) or (ONE,), type, _PADDING_BYTES)[1], type.bytes)
             found.append(
-                Scratch(element_name(array, element), _scratch_address(array, element), size_bytes, array.holds)
+                Scratch(array.element_name(element), _scratch_address(array, element), size_bytes, array.holds)
             )
     return found
 
@@ -95,7 +91,7 @@ def global_storage(array: Array, owns_padding: bool, context: Context) -> ArrayS
     assert array.region is not None
     shape, storages = _root_shape(array), []
     for element, type in enumerate(array.types):
-        name, address = element_name(array, element), _scratch_address(array, element)
+        name, address = array.element_name(element), _scratch_address(array, element)
         strides = _padded_strides(shape, type, _PADDING_BYTES)[0]
         for axis, formula in enumerate(strides):
             if formula.op is not Op.CONST:

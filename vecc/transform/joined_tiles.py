@@ -38,7 +38,9 @@ def with_tiles_joined(request: Directive, stages: Sequence[Stage], traced: Seque
     if early := next((s for s in stages[first + 1 : last + 1] if _reads(s, stages[first].array)), None):
         message = f"{early.array.name} needs {stages[first].array.name} before {stages[last].array.name} is computed"
         raise Error(message, request.span, "leave them apart")
-    both = Array(leader.array.name, leader.array.types + follower.array.types, leader.array.span, leader.array.region)
+    types = leader.array.types + follower.array.types
+    names = tuple(each.array.element_name(n) for each in pair for n in range(len(each.array.types)))
+    both = Array(leader.array.name, types, leader.array.span, leader.array.region, element_names=names)
     first_elements = {leader.array: 0, follower.array: len(leader.array.types)}
 
     def moved(ref: Ref) -> Ref:

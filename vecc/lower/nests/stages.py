@@ -43,7 +43,7 @@ from vecc.lower.nests.registers import accumulate_in_registers
 from vecc.lower.nests.shared_tiles import SharedTiles
 from vecc.lower.nests.trace import log_writes
 from vecc.lower.nests.whole_tiles import copy_borders, fill_tile, filled_unless, whole_region, whole_tiles_of
-from vecc.lower.storage import ArrayStorage, element_name, global_storage, local_storage, read, with_rows_on_lines
+from vecc.lower.storage import ArrayStorage, global_storage, local_storage, read, with_rows_on_lines
 
 MAX_PRIVATE_BYTES = 16 << 10
 """The most that one function computed inside a thread may take."""
@@ -60,7 +60,7 @@ def build_loop_nests(nests: Sequence[Nest], padded: Collection[str], forms: Loop
     for nest in everything:
         if nest not in nests:
             array, rank = nest.stage.array, len(nest.stage.assignments[-1].indices)
-            storages = [local_storage(element_name(array, n), type) for n, type in enumerate(array.types)]
+            storages = [local_storage(array.element_name(n), type) for n, type in enumerate(array.types)]
             arrays.setdefault(array, ArrayStorage(tuple(storages), (ZERO,) * rank))
     for nest in everything:
         for ref in [*(call.ref for call in nest.stage.calls()), *(each.target for each in nest.stage.assignments)]:

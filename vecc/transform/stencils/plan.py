@@ -76,7 +76,8 @@ def _plans(search: GreedySearch, functions: int) -> Iterator[list[Group]]:
         *(Policy(limit) for limit in _LIMITS if limit < deepest),
     ]
     policies.insert(3, Policy(prefers_tiles=True))
-    for _ in range(max(2, _MOST_STEPS // functions)):
+    policies.append(Policy(has_tiles=False))
+    for _ in range(max(1, _MOST_STEPS // functions)):
         if policies:
             policy = policies.pop(0)
             yield (plan := search.run(policy))
