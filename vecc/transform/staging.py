@@ -121,14 +121,14 @@ def _position_of_extreme(node: Expr, name: StageName) -> Expr:
 
 
 def _has_own_row(node: Expr, stage: Stage) -> bool:
-    """Whether each point takes in a row or a group of its own, which is long enough for lanes or threads to share."""
+    """Whether each point takes in a row, column or group of its own, long enough for lanes or threads to share."""
     loop = [level for level in generator_nest(node) if isinstance(level, Loop)][-1]
     count, known = constant_count(loop) or 0, Knowledge()
     free = {each for each in variables(node) if each.level > LAUNCH_LEVEL} - {*node.generator.variables}
     if count < _SHORTEST_ROW or stage.nest or not free <= {variable for variable, _ in stage.pure}:
         return False
-    for call in (each for each in calls_in(node) if each.args and free <= {*variables(*each.args)}):
-        steps = {monomial: abs(step) for monomial, step in known.poly(call.args[-1]).terms}
+    for index in (index for call in calls_in(node) if free <= {*variables(*call.args)} for index in call.args):
+        steps = {monomial: abs(step) for monomial, step in known.poly(index).terms}
         others = (step for monomial, step in steps.items() if not free.isdisjoint(variables(*monomial)))
         if steps.get((loop.variable,)) == 1 and all(step >= count for step in others):
             return True
