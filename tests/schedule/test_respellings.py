@@ -14,7 +14,7 @@ SIZES = {
     "merge_attention": {"S": 8, "T": 512, "H": 32, "D": 128, "E": 64},
     "p010_to_bgra": {"H": 2160, "W": 3840},
     "quality_by_cycle": {"R": 100_000, "L": 150},
-    "segment_labels": {"B": 8, "C": 21, "H": 512, "W": 512},
+    "segment_labels": {"B": 8, "C": 40, "H": 512, "W": 512},
 }
 RESPELLINGS = {
     "shifted indices": ("bollinger", {"t - k": "t + k - 19"}),
@@ -23,6 +23,7 @@ RESPELLINGS = {
     "a doubled size": ("merge_attention", {"D]": "2 * E]"}),
     "a shift": ("p010_to_bgra", {"y // 2, x // 2": "y >> 1, x >> 1"}),
     "a mask": ("quality_by_cycle", {"% 64": "& 63"}),
+    "a constant extent": ("segment_labels", {", C,": ", 40,", "range(C)": "range(40)"}),
     "a pure variable": ("quality_by_cycle", {"for j in range(L):\n        ": ""}),
 }
 

@@ -22,6 +22,12 @@ COUNTS = [{"H": 2, "K": 0}, {"H": 3, "K": 1}, {"H": 2, "K": 5}]
 
 ONE_KERNEL = {
     "a saved statistic": (NORM, WIDTHS),
+    "groups down columns": (
+        "a: In[i32, 32 * K, H]\ntop: Out[i32, K, H]\nout: Out[i32, 16 * K, H]\n"
+        "top[g, x] = max(a[32 * g + k, x] for k in range(32))\n"
+        "out[y, x] = a[2 * y, x] + a[2 * y + 1, x] - top[y // 16, x]\n",
+        [*COUNTS, {"H": 77, "K": 2}],
+    ),
     "an output that a statistic reads": (
         "a: In[i32, H, W]\ns: Out[i32, H, W]\ntotal: Out[i64, H]\n"
         "s[y, x] = a[y, x] // 3\ntotal[y] = sum(s[y, k] for k in range(W))\n",

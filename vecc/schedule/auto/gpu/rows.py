@@ -18,6 +18,7 @@ from vecc.analysis.stages.reads import constant_count, reduction_loops, runs_alo
 from vecc.analysis.stages.rows import column_totals
 from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.expr import LAUNCH_LEVEL
+from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import (
     COALESCED,
@@ -72,21 +73,21 @@ class _Deal(Struct, frozen=True):
 def row_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     if not (passes := passes_of(stage)):
         return
-    if _runs_across_memory(stage, passes):
-        yield from _down_columns(stage, passes, situation)
+    if columns := _columns_loop(stage, passes):
+        yield from _down_columns(stage, passes, columns, situation)
     else:
         rows = _Rows(stage, passes, situation)
         yield from (Candidate(str(deal), rows.loops(deal)) for deal in dict.fromkeys(rows.deals()))
 
 
-def _runs_across_memory(stage: Stage, passes: Passes) -> bool:
+def _columns_loop(stage: Stage, passes: Passes) -> Loop | None:
+    """The loop that runs along memory, if it tells the rows apart."""
     along_memory = partial(runs_along, stage.array, stage.last.indices)
-    return any(along_memory(loop.variable) for loop in passes.outer[-1:]) and not along_memory(
-        passes.storing.along.variable
-    )
+    found = [loop for loop in passes.outer if along_memory(loop.variable)]
+    return found[-1] if found and not along_memory(passes.storing.along.variable) else None
 
 
-def _down_columns(stage: Stage, passes: Passes, situation: Situation) -> Iterator[Candidate]:
+def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situation) -> Iterator[Candidate]:
     """As for a norm over the channels of planar images: neighbouring threads have neighbouring rows."""
     if not passes.reducing or any(len(each.loops) > 1 or each.channel for each in passes.all):
         return
@@ -101,8 +102,12 @@ def _down_columns(stage: Stage, passes: Passes, situation: Situation) -> Iterato
             if keep * (lanes * words + 2) > _MOST_COLUMN_WORDS or keep * lanes * operations > _MOST_OPERATIONS:
                 continue
             *reducing, storing = loops = [ChosenLoops(each.name) for each in passes.all]
+            if columns is not passes.outer[-1]:
+                storing.add(
+                    "reorder", *(each.variable for each in passes.outer if each is not columns), columns.variable
+                )
             if lanes > 1:
-                storing.add("vectorize", passes.outer[-1].variable, lanes, tail="spread")
+                storing.add("vectorize", columns.variable, lanes, tail="spread")
             else:
                 storing.reason = {"strided": STRIDED, "unaligned": COALESCED}.get(situation.variant, FEWER_LANES)
             for choice, each in zip(reducing, passes.reducing, strict=True):
