@@ -16,8 +16,10 @@ from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
 _USABLE = 0.6
 """The share of a cache that a loop can count on."""
 _KERNELS_IN_A_CALL = 2
-_STREAM_START_BYTES = 384
+_STREAM_START_BYTES, _STREAM_START_BYTES_IN_MEMORY = 384, 2048
 """Until the prefetcher follows a new stretch of memory, the core waits as long as it takes to bring in this much."""
+_MOST_STREAMS = 32
+"""That it follows at once."""
 
 
 def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[float, ...]:
@@ -36,8 +38,8 @@ def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[flo
             whole[access.array] = max(whole.get(access.array, 0), touched * (1 + access.is_write / 2))
     # Arguments that fit a cache stay there from one call to the next, and so does a part of those that nearly fit.
     # Scratch must share the cache with all that the call's other kernels touch.
-    totals[-1] = sum(whole.values())
-    crowding = totals[-1] * (1 if all(array.buffer for array in whole) else _KERNELS_IN_A_CALL)
+    totals[-1] = sum(whole.values()) + _STREAM_START_BYTES_IN_MEMORY * sum(each.rows_of_tiles() for each in of_bodies)
+    crowding = sum(whole.values()) * (1 if all(array.buffer for array in whole) else _KERNELS_IN_A_CALL)
     return totals[0], *(
         total * min(max(crowding / size - 1, 0), 1) for total, size in zip(totals[1:], sizes[1:], strict=True)
     )
@@ -85,6 +87,16 @@ class _Footprints:
                 inside = max(depth, sum(loop in tile.around for loop in self.serial))
                 total += self.of(access, inside) * _trips(self.serial[:inside])
         return total
+
+    def rows_of_tiles(self) -> float:
+        """The stretches of whole arrays that all tiles start, if one has more than the prefetcher follows."""
+        if not self.tiles:
+            return 0
+        depth = max(sum(loop in tile.around for loop in self.serial) for tile in self.tiles.values())
+        rows = sum(
+            self._stretches(each, depth)[0] for each in self.placed.body.accesses if each.array not in self.tiles
+        )
+        return rows * _trips(self.serial[:depth]) if rows > _MOST_STREAMS else 0
 
 
 def _trips(loops: Sequence[PlacedLoop]) -> int:
