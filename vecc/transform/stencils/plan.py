@@ -82,7 +82,7 @@ def _plans(search: GreedySearch, functions: int) -> Iterator[list[Group]]:
             policy = policies.pop(0)
             yield (plan := search.run(policy))
             if (better := search.with_better_cuts(policy, plan)) != policy:
-                policies.insert(0, better)
+                policies.insert(1, better)
 
 
 def _label(plan: Sequence[Group]) -> str:

@@ -81,12 +81,12 @@ class GreedySearch:
         return sum(self._groups.layout(group).seconds for group in groups)
 
     def with_better_cuts(self, policy: Policy, groups: Sequence[Group]) -> Policy:
-        """A kernel that filled up may have left a large function stored, where a smaller one after it could be."""
+        """A kernel that filled up may have left a large function stored, where its one smaller reader could be."""
         stored = {function for group in groups for function in group.roots}
         cuts = {
             reader
             for function in stored
-            if self._problem.functions[function] in UNPLACED
+            if self._problem.functions[function] in UNPLACED and len(self._readers[function.array]) == 1
             for reader in self._readers[function.array]
             if reader not in stored and reader.size_bytes < function.size_bytes * _NOTICEABLY_SMALLER
         }
