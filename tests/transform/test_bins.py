@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import vecc
-from tests.support import assert_agrees, built
+from tests.support import arguments_for, assert_agrees, built
 from vecc.driver import compile_source
+from vecc.runtime.arguments.layout import numpy_type
 from vecc.sources import TextSource
 from vecc.targets import Options, gpu_target
 
@@ -21,6 +22,7 @@ def counting(out, update, source="u8, H, W", loops=PIXELS):
 
 HISTOGRAMS = {
     "wide counts": counting("i64, 256", "out[a[y, x]] += 1"),
+    "one long row": counting("i64, 256", "out[a[x]] += 1", "u8, 64 * W", "for x in range(64 * W):\n  "),
     "run-time bins": counting("i32, B", "out[min(a[y, x], B - 1)] += 1", "u16, H, W"),
     "colours": counting("u32, 3, 256", "out[c, a[y, x, c]] += 1", "u8, H, W, 3"),
     "rows": counting("u32, H, 256", "out[y, a[y, x]] += 1", loops="for x in range(W):\n  "),
@@ -43,9 +45,18 @@ def check(text, shapes=SHAPES):
 
 @pytest.mark.parametrize("name", HISTOGRAMS)
 def test_a_histogram_is_counted_in_shared_memory(name):
-    check(HISTOGRAMS[name], SHAPES if name in ("wide counts", "run-time bins") else SHAPES[:3])
-    program = compile_source(HISTOGRAMS[name], "test.vp", LARGE)
-    assert any(program.launch(step, "aligned").shared_bytes for step in program.plan.steps)
+    pipeline = check(HISTOGRAMS[name], SHAPES if name in ("wide counts", "one long row") else SHAPES[:3])
+    # With one value everywhere, each block's copy has a bin or a few to merge.
+    arguments = arguments_for(
+        pipeline, {"H": 64, "W": 4096, "B": 100}, fill=lambda t, shape, _: np.ones(shape, numpy_type(t))
+    )
+    assert pipeline.profile(**arguments[0]).global_stores < 64 * 4096 // 4
+
+
+def test_counting_into_no_bins_reads_nothing():
+    text = "a: In[u8, H]\nW: i32\nout: Out[i64, B]\nout[i] = sum(a[k] == i for k in range(W))\n"
+    assert "bins" in compile_source(text, "test.vp", LARGE).dump("bins")
+    check(text, [{"H": 1, "W": 900, "B": 0}, {"H": 900, "W": 900, "B": 40}])
 
 
 def test_counts_go_to_the_array_where_a_word_might_overflow():

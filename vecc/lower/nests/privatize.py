@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.dependence import LARGEST_SMALL_COUNT, is_small_count
+from vecc.analysis.stages.dependence import LARGEST_SMALL_COUNT, is_formula_loop, is_small_count
 from vecc.ir.access import Blocker
 from vecc.ir.build import (
     add,
@@ -97,11 +97,12 @@ def privatize(
     most = max(known.range(count)[1], 1) if known.fits(known.poly(count)) else 2**63
     fits = simplify(le(count, private.elements), known) if private.elements else TRUE
     # Shared memory has no 64-bit atomic addition. Counts take words, in launches where those cannot overflow.
-    in_words = {each.site.storage for each in writes if private.elements and each.combine}
+    is_bounded, inside = private.elements and all(map(is_formula_loop, stage.loops)), box_of_loops(body, known).known
+    in_words = {each.site.storage for each in writes if is_bounded and each.combine}
     in_words -= {
         each.site.storage for each in writes if not each.combine or not is_small_count(each.combine, each.value, known)
     }
-    fits = all_of([fits, *(lt(_most_updates(body, each, known), _MANY) for each in targets if each in in_words)])
+    fits = all_of([fits, *(lt(_most_updates(body, each, inside), _MANY) for each in targets if each in in_words)])
     if fits is FALSE:
         return body
     room, replicas = min(most, private.elements or most), private.replicas if context.target.has_threads else 1
@@ -136,7 +137,10 @@ def _most_updates(block: Block, target: Storage, known: Knowledge) -> Expr:
         times = reduce(add, inside, const(isinstance(stmt, Write) and stmt.site.storage is target))
         if isinstance(stmt, For):
             trips = sub(stmt.stop, stmt.start)
-            times = mul(times, clamp(trips if trips.level <= LAUNCH_LEVEL else known.range(trips)[1], 0, _MANY))
+            if trips.level > LAUNCH_LEVEL:
+                poly = known.poly(simplify(trips, known))
+                trips = const(min(known.greatest(poly), _MANY) if known.fits(poly) else _MANY)
+            times = mul(times, clamp(trips, 0, _MANY))
         total = minimum(add(total, times), _MANY)
     return total
 

@@ -58,7 +58,8 @@ def needs_atomics(stage: Stage) -> bool:
 def private_element_bytes(stage: Stage) -> int:
     """Of one point in a private copy that has a set number of them."""
     values = [each.value for each in (as_accumulation(stage) or (stage,))[0].assignments]
-    are_counts = (each.op is Op.ADD and is_small_count(each.op, each.args[1], Knowledge()) for each in values)
+    is_bounded = all(map(is_formula_loop, stage.loops))
+    are_counts = (is_bounded and v.op is Op.ADD and is_small_count(v.op, v.args[1], Knowledge()) for v in values)
     return sum(max(WORD_BYTES, 0 if is_count else v.type.bytes) for v, is_count in zip(values, are_counts, strict=True))
 
 

@@ -92,6 +92,7 @@ def _as_scatter(node: Expr, match: _Match, stage: Stage, name: str) -> tuple[lis
 
     at, (start, size) = {match.test: TRUE, match.variable: match.key}, axes[match.variable]
     *levels, _ = reduction_levels(node)
+    # Where the stage has no points, nothing has checked the generator's reads.
     runs = all_of(lt(0, stage.array.region[axis][1]) for _, axis in stage.pure)
     guards = [
         Guard(simplify(all_of([le(start, match.key), lt(match.key, add(start, size))]), Knowledge())),
@@ -103,7 +104,7 @@ def _as_scatter(node: Expr, match: _Match, stage: Stage, name: str) -> tuple[lis
     update = Stage(
         StageName(name, 0),
         tuple(each for each in pure if each[0] is not match.variable),
-        tuple(each for each in (*levels, *guards, Guard(runs)) if each != Guard(TRUE)),
+        tuple(each for each in (Guard(runs), *levels, *guards) if each != Guard(TRUE)),
         (Assignment(Ref(array, 0, 2, span), indices, value),),
     )
     return [definition, update], cast(make(Op.REF, type, point, Ref(array, 0, 2, span)), node.type)
