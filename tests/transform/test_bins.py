@@ -59,6 +59,12 @@ def test_counting_into_no_bins_reads_nothing():
     check(text, [{"H": 1, "W": 900, "B": 0}, {"H": 900, "W": 900, "B": 40}])
 
 
+def test_wide_counts_of_a_flat_array_reach_global_memory_once_for_each_block():
+    text = counting("i64, 4", "out[a[x] & 3] += 1", "u8, W", "for x in range(W):\n  ")
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=(("W", 1 << 27),)))
+    assert pipeline.profile(a=np.zeros(10_001, np.uint8)).global_stores < 100
+
+
 def test_counts_go_to_the_array_where_a_word_might_overflow():
     text = "W: i32\n" + counting(
         "i64, 4", "out[a[0] & 3] += 255", "u8, 1", "for y in range(2):\n  for x in range(W):\n    "

@@ -12,6 +12,7 @@ from functools import reduce
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vecc.analysis.index.assume import within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import LARGEST_SMALL_COUNT, is_formula_loop, is_small_count
@@ -133,7 +134,8 @@ def _most_updates(block: Block, target: Storage, known: Knowledge) -> Expr:
     """A launch formula that bounds how often the block writes the target, or else is `_MANY`."""
     total = ZERO
     for stmt in block:
-        inside = [_most_updates(body, target, known) for body in blocks_of(stmt)]
+        in_loop = within(known, stmt.variable, stmt.start, stmt.stop) if isinstance(stmt, For) else known
+        inside = [_most_updates(body, target, in_loop) for body in blocks_of(stmt)]
         times = reduce(add, inside, const(isinstance(stmt, Write) and stmt.site.storage is target))
         if isinstance(stmt, For):
             trips = sub(stmt.stop, stmt.start)
