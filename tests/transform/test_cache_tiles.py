@@ -78,3 +78,8 @@ def test_a_tile_is_no_wider_than_the_image(width):
     program = compile_source(EDGES["stored function"], "test.vp", replace(AVX2, sizes=(("H", 4096), ("W", width))))
     labels = program.rankings["the tiles of out with f"]
     assert max(int(label.split()[2].rstrip(",")) for label in labels) == width
+
+
+def test_an_axis_that_is_known_to_be_empty_has_no_tiles_to_size():
+    text = "a: In[i32, K]\nout: Out[i32, 0, W]\nout[y, x] = mirror_edges(a)[x]"
+    assert_agrees(vecc.loads(text), {"K": 33, "W": 54}, "odd", device="cpu")

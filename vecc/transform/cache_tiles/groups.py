@@ -94,7 +94,7 @@ class TileGroup(Struct):
     def _points(self, box: Box, size: TileSize, with_margins: bool = True) -> float:
         counts = {self.y: size[0], self.x: size[1]}
         moving = [float(e.scale) * counts.get(e.variable, 1) + e.margin * with_margins for e in box if e.variable]
-        return prod(moving) * prod(each.margin for each in box if not each.variable)
+        return prod(moving) * prod(max(each.margin, 1) for each in box if not each.variable)
 
     def padded(self) -> TileGroup | None:
         """With a padded copy of each array that it reads past the ends of rows. None if it can have no such copy."""
