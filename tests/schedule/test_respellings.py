@@ -9,6 +9,7 @@ import vecc
 
 FIELDS = Path(__file__).parents[2] / "testdata" / "workloads" / "fields"
 SIZES = {
+    "allele_counts": {"V": 20_000, "S": 1024},
     "bollinger": {"T": 2520, "A": 8192},
     "depth_normals": {"H": 2160, "W": 3840},
     "merge_attention": {"S": 8, "T": 512, "H": 32, "D": 128, "E": 64},
@@ -19,6 +20,14 @@ SIZES = {
 RESPELLINGS = {
     "shifted indices": ("bollinger", {"t - k": "t + k - 19"}),
     "a run-time extent": ("bollinger", {"range(20)": "range(days)", "p = ": "days: i32 = 20\np = "}),
+    "an update": (
+        "allele_counts",
+        {
+            "= i32(sum(": "= 0\nfor s in range(4 * S):\n    counts[v, ",
+            " == g for s in range(4 * S)))": "] += 1",
+            "Out[i32": "Out[i64",
+        },
+    ),
     "a true fact": ("depth_normals", {"d = ": "assume(dense(depth), dense(normal))\nd = "}),
     "a doubled size": ("merge_attention", {"D]": "2 * E]"}),
     "a shift": ("p010_to_bgra", {"y // 2, x // 2": "y >> 1, x >> 1"}),

@@ -18,7 +18,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.laziness import always_evaluated
-from vecc.analysis.stages.reads import free_variables, reduction_loops
+from vecc.analysis.stages.reads import free_variables, is_row_reduction, reduction_loops
 from vecc.ir.build import add, all_of, binary, cast, conjuncts, le, lt, refold
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, substitute
 from vecc.ir.pipeline import Guard, StageName
@@ -27,8 +27,8 @@ from vecc.ir.types import BOOL
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.generators import running_type
 
-_FEWEST_BINS = 16
-"""For fewer, the comparisons cost no more than atomics."""
+_FEWEST_BINS, _FEWEST_BINS_IN_SHARED_MEMORY = 16, 4
+"""For fewer, the comparisons cost no more than the scatter."""
 _LEAST_WORK_TO_SORT = 1 << 19
 """Bins squared, times the points of one. Below it, comparing costs a GPU less than adding a bin's terms in order."""
 
@@ -57,7 +57,9 @@ def count_in_one_pass(stage: Stage, schedule: Schedule) -> list[Stage]:
 def _has_enough_bins(node: Expr, variable: Expr, extents: Mapping[Expr, int], schedule: Schedule) -> bool:
     bins, points = extents[variable], prod(extents[each] for each in free_variables(node))
     keeps_order = node.type.is_float and node.reduction.combine not in (Op.MIN, Op.MAX) and schedule.target.has_threads
-    return bins >= _FEWEST_BINS and (not keeps_order or bins * points >= _LEAST_WORK_TO_SORT)
+    is_along_rows = schedule.target.has_threads and not keeps_order and is_row_reduction(node)
+    fewest = _FEWEST_BINS_IN_SHARED_MEMORY if is_along_rows else _FEWEST_BINS
+    return bins >= fewest and (not keeps_order or bins * points >= _LEAST_WORK_TO_SORT)
 
 
 def _is_plain(node: Expr) -> bool:

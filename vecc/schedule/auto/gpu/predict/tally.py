@@ -191,7 +191,9 @@ class Tally:
             return 0
         elements, replicas = prod(box_of(access, share.block)), private.replicas if private else 1
         if private and not all(each.is_plain or each.scattered_by for each in access.motions):
-            elements = min(prod(access.shape), private.elements or elements)
+            axes = zip(access.motions, box_of(access, share.block), access.shape, strict=True)
+            reached = prod(size if motion.is_plain else extent for motion, size, extent in axes)
+            elements = min(reached, private.elements or elements)
         rivals = WARP_THREADS / replicas
         turns = updates * max(1, min(accesses.RANDOM_CONFLICTS, rivals), rivals / elements)
         self._counts["shared_turns"] += turns
