@@ -26,8 +26,6 @@ HISTOGRAMS = {
     "run-time bins": counting("i32, B", "out[min(a[y, x], B - 1)] += 1", "u16, H, W"),
     "colours": counting("u32, 3, 256", "out[c, a[y, x, c]] += 1", "u8, H, W, 3"),
     "rows": counting("u32, H, 256", "out[y, a[y, x]] += 1", loops="for x in range(W):\n  "),
-    "columns": counting("u32, W, 64", "out[x, a[y, x] % 64] += 1"),
-    "columns of colours": counting("u32, W, 3, 32", "out[x, j, a[y, x, j] >> 3] += 1", "u8, H, W, 3"),
     "tiles": counting("u16, H // 64 + 1, W // 64 + 1, 16", "out[y // 64, x // 64, a[y, x] >> 4] += 1"),
     "too many bins": counting("u32, 65536", "out[a[y, x]] += 1", "u16, H, W"),
     "best by if": counting("i32, 256", "if i32(x) > out[a[y, x]]:\n      out[a[y, x]] = i32(x)"),
@@ -57,6 +55,19 @@ def test_counting_into_no_bins_reads_nothing():
     text = "a: In[u8, H]\nW: i32\nout: Out[i64, B]\nout[i] = sum(a[k] == i for k in range(W))\n"
     assert "bins" in compile_source(text, "test.vp", LARGE).dump("bins")
     check(text, [{"H": 1, "W": 900, "B": 0}, {"H": 900, "W": 900, "B": 40}])
+
+
+@pytest.mark.parametrize(
+    ("out", "update", "source"),
+    [
+        ("u32, W, 64", "out[x, a[y, x] % 64]", "u8, H, W"),
+        ("u32, W, 3, 32", "out[x, c, a[y, x, c] >> 3]", "u8, H, W, 3"),
+    ],
+)
+def test_columns_with_bins_of_their_own_are_counted_in_strips(out, update, source):
+    text = counting(out, f"{update} += 1", source)
+    check(text)
+    assert "gpu_blocks(x_strip" in compile_source(text, "test.vp", LARGE).schedule_text()
 
 
 def test_wide_counts_of_a_flat_array_reach_global_memory_once_for_each_block():
