@@ -81,7 +81,7 @@ def test_a_uniform_condition_stays_a_branch():
 
 def test_a_varying_condition_is_masked():
     program = "mask: In[bool, N]\ndata: InOut[f32, N]\nif mask[x]:\n    data[x] *= 2\n"
-    build = built(program)
+    build = built(program + "data.update(0).vectorize(x, 4)\n")
     assert (widths(build, "data", "load"), widths(build, "data", "store")) == ([16], [4] * 4)
     assert blockers(build, "data", "store") == {"masked"}
     check_everywhere(program, SIZES)

@@ -466,4 +466,4 @@ def test_bench_estimates_only_for_a_gpu_that_the_model_knows(name, said, tmp_pat
 def test_tune_times_on_the_gpu_that_is_there(tmp_path):
     (tmp_path / "two.vp").write_text(TWO_STAGES)
     output = command("tune", tmp_path / "two.vp", "H=4", "W=64", "--device=cuda", "--seconds=0").stdout
-    assert "timed on cuda" in output and 'with target("cuda"):' in output and "note" not in output
+    assert "timed on cuda" in output and 'with target("cuda"):' in output and "estimate" not in output
