@@ -1,4 +1,4 @@
-"""A program's own directives, together with the rules that choose whatever they leave open."""
+"""A program's own directives, together with what the search needs to choose whatever they leave open."""
 
 from __future__ import annotations
 
@@ -67,10 +67,10 @@ class ScheduleInputs:
         asked = any(directive.name == "atomic" for directive in self.written.get(stage.name, ()))
         return asked or (self.is_automatic(stage, program) and self.rules.wants_atomics(stage, self.features))
 
-    def choose_for_reduction(self, node: Expr, stage: Stage, variant: Variant, may_split: bool) -> ChosenLoops:
-        """`may_split` allows a second pass."""
+    def choose_for_reduction(self, node: Expr, variant: Variant) -> ChosenLoops:
+        """Its written loops, or else those of a generator that no candidate names."""
         if (name := node.reduction.name) in self.written:
             return ChosenLoops(name, self.written[name])
         if node.reduction.is_window:
             return ChosenLoops(name)
-        return self.rules.choose_for_reduction(node, stage, variant, self.target, may_split)
+        return self.rules.choose_for_reduction(node, variant, self.target)

@@ -89,7 +89,7 @@ class _NestBuilder:
             choice = self.chosen[stage.name] = self._given[stage.name]
         elif is_automatic and not stage.recurrence:
             unrolled = (orders[node.reduction.name].copies(reduction_loops(node)) for node in nodes)
-            choice = self._for_stage(stage, shared, max(unrolled, default=1), variant, level)
+            choice = self._for_stage(stage, shared, max(unrolled, default=1), level)
         else:
             choice = self._copy_loops.get(stage) or ChosenLoops(stage.name)
         stage, inside = self._with_staged_copies(stage, choice)
@@ -146,29 +146,21 @@ class _NestBuilder:
         if name in self._given and name not in self.schedule.written:
             return self.chosen.setdefault(name, self._given[name])
         if is_folded(node):
-            return self.schedule.choose_for_reduction(node, stage, variant, may_split=False)
+            return self.schedule.choose_for_reduction(node, variant)
         is_outermost = (not stage.loops or stage.by_rows) and not reductions_around(node, nodes)
         if name not in self.schedule.written and not node.reduction.block_loops and not (is_automatic and is_outermost):
             return ChosenLoops(name)
-        choice = self.schedule.choose_for_reduction(node, stage, variant, may_split=bool(node.reduction.block_loops))
+        choice = self.schedule.choose_for_reduction(node, variant)
         if name not in self.schedule.written:
             self.chosen.setdefault(name, choice)
         return choice
 
-    def _for_stage(
-        self, stage: Stage, shared: Sequence[Expr], copies: int, variant: Variant, level: ComputeLevel
-    ) -> ChosenLoops:
+    def _for_stage(self, stage: Stage, shared: Sequence[Expr], copies: int, level: ComputeLevel) -> ChosenLoops:
         """`shared` has its reductions that run on threads, and `copies` is the most that any of them is unrolled."""
-        atomic = level == "root" and self.schedule.is_atomic(stage, self.program)
-        situation = replace(
-            self.situation,
-            is_root=level == "root",
-            atomic=atomic,
-            shared_reductions=shared,
-        )
+        situation = replace(self.situation, is_root=level == "root", shared_reductions=shared)
         choice = self.schedule.rules.choose_for_stage(stage, situation)
         if copies > 1 and stage not in self.program.tiles and copies * _copies(stage, choice, level) > MAX_LANES:
-            choice = ChosenLoops(stage.name, [each for each in choice.directives if each.name == "atomic"])
+            choice = ChosenLoops(stage.name)
         self.chosen[stage.name] = choice
         return choice
 

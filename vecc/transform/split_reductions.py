@@ -240,7 +240,7 @@ class _Splitter:
         return [first, second], _replaced(stage, siblings, calls)
 
     def _over_blocks(self, node: Expr, stage: Stage) -> tuple[list[Stage], Stage]:
-        order = reduction_order(node, self._schedule.choose_for_reduction(node, stage, "strided", True).directives)
+        order = reduction_order(node, self._schedule.choose_for_reduction(node, "strided").directives)
         if node.reduction.block_loops or not order.first(LoopKind.BLOCK):
             return [], stage
         first, total = over_blocks(node, order, *_condition_and_axes(node, stage), self._new_name(node, "partial"))

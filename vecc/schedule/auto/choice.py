@@ -19,7 +19,7 @@ COALESCED = Blocker("slower", "rows may start anywhere, and scalars that a warp 
 
 
 class ChosenLoops(Struct):
-    """The directives for one stage or generator, as the rules add them."""
+    """The directives for one stage or generator, as a family adds them."""
 
     stage: StageName
     directives: list[Directive] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The rules that a GPU and a CPU share."""
+"""Questions about a stage's loops that the families of both a GPU and a CPU ask."""
 
 from __future__ import annotations
 

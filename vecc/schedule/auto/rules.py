@@ -1,4 +1,4 @@
-"""What the compiler asks of an automatic scheduler. `gpu/` and `cpu.py` each have one set of answers."""
+"""What the compiler asks of an automatic scheduler. `gpu/` and `cpu/` each have one set of answers."""
 
 from __future__ import annotations
 
@@ -39,7 +39,6 @@ class Situation(Struct, frozen=True):
     """The program's own directives, which for an automatic stage are `atomic()` and those of its generators."""
     is_root: bool = True
     """The stage is not computed inside another."""
-    atomic: bool = False
     shared_reductions: Sequence[Expr] = ()
     """Those of its reductions that run on threads."""
     buffer_variants: Mapping[str, Variant] = {}
@@ -70,17 +69,22 @@ class Cutter(Protocol):
 
 
 class Rules(Struct, frozen=True):
+    """All that the search knows of one kind of machine."""
+
     prices: Prices
     """For deciding what to inline."""
     wants_atomics: Callable[[Stage, Features], bool]
-    choose_for_reduction: Callable[[Expr, Stage, Variant, Target, bool], ChosenLoops]
-    """The last argument allows a second pass."""
+    choose_for_reduction: Callable[[Expr, Variant, Target], ChosenLoops]
+    """The loops of a generator that no candidate names."""
     choose_for_stage: Callable[[Stage, Situation], ChosenLoops]
+    """Likewise for a stage."""
     schedules_producer: Callable[[Sequence[Leaf], Sequence[Leaf]], bool] = lambda around, within: False
     """Whether to choose the loops of a function that a written schedule computes between these loops of a root."""
     families: Sequence[Family] = ()
+    """Their candidates compete for each stage that is not a recurrence."""
     seconds: Callable[[Nest, Situation], float] = lambda nest, situation: 0.0
     """The predicted time of a kernel that runs this nest."""
     cutters: Callable[[], Mapping[str, Cutter]] = dict
+    """By label. It is a function so that only a program with long reductions imports them."""
     for_scans: Family = lambda stage, situation: ()
     """The one family for a stage that is a recurrence."""

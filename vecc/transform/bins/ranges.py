@@ -20,6 +20,7 @@ from vecc.ir.expr import DATA_LEVEL, ZERO, Phase, var
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
+from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 
@@ -34,7 +35,7 @@ def in_ranges(stage: Stage, schedule: Schedule) -> Stage:
         return stage
     (axis, *others), shape = scattered, schedule.sizes.shape(stage.array)
     slice_bytes = prod(shape[each] for each in others) * sum(max(4, type.bytes) for type in stage.array.types)
-    length = 1 << max(1, _RANGE_BYTES // slice_bytes).bit_length() - 1
+    length = power_of_two_below(_RANGE_BYTES // slice_bytes)
     if not 1 < -(-shape[axis] // length) <= _MOST_RANGES:
         return stage
     number, (start, size) = var("range", phase=Phase.SCHEDULING), region[axis]

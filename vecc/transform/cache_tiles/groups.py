@@ -17,6 +17,7 @@ from vecc.ir.staged import StagedProgram, TileSize
 from vecc.schedule.auto.cpu.blocks import is_whole_in_tile
 from vecc.schedule.auto.cpu.roles import ParallelLoops
 from vecc.schedule.auto.cpu.updates import wants_atomics
+from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.cache_tiles.boxes import Box, along, box_read, moving_variables, whole
@@ -66,7 +67,7 @@ class TileGroup(Struct):
         lower = [
             (max(min(rows // 4, most_rows), _HEIGHTS[-1]), columns) for rows, columns in found if rows > _HEIGHTS[-2]
         ]
-        lower = [(1 << rows.bit_length() - 1, columns) for rows, columns in lower]
+        lower = [(power_of_two_below(rows), columns) for rows, columns in lower]
         return [*found, *sorted(lower, key=self.repeated)[:1]]
 
     def _typical(self, variable: Expr) -> int:

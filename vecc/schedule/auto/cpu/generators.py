@@ -34,7 +34,7 @@ _ACCUMULATORS = 4
 """Registers for each reduction. An addition takes about as long as it takes to start this many."""
 
 
-def choose_for_reduction(node: Expr, stage: Stage, variant: Variant, target: Target, may_split: bool) -> ChosenLoops:
+def choose_for_reduction(node: Expr, variant: Variant, target: Target) -> ChosenLoops:
     """For a generator that no candidate names."""
     choice = ChosenLoops(node.reduction.name)
     if unrolled_trips(node):

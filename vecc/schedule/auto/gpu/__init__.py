@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from vecc.ir.on_demand import on_demand
 from vecc.ir.stage import Nest, Stage
 from vecc.schedule.auto.choice import Candidate
+from vecc.schedule.auto.gpu.generators import choose_for_reduction
 from vecc.schedule.auto.gpu.points import independent_points, is_for_atomics, one_vector_each
-from vecc.schedule.auto.gpu.rules import choose_for_reduction
 from vecc.schedule.auto.gpu.windows import window_candidates
 from vecc.schedule.auto.rules import Cutter, Family, Prices, Rules, Situation
 

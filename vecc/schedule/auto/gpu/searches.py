@@ -14,6 +14,7 @@ from vecc.ir.stage import Stage
 from vecc.ir.types import Type
 from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops, part_of
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_below
 
 LONGEST_SIDE = 33
 COLUMN_BYTES, MOST_POINT_BYTES = 16, 32
@@ -26,8 +27,7 @@ _THREADS = 2 * _COLUMNS // _COLUMNS_IN_A_THREAD
 
 def values_at_once(columns: Iterable[Type]) -> int:
     """A power of two, so that each step moves a read by whole words."""
-    fitting = COLUMN_BYTES // max(sum(type.bytes for type in columns), 2)
-    return 1 << max(fitting.bit_length() - 1, 0)
+    return power_of_two_below(COLUMN_BYTES // max(sum(type.bytes for type in columns), 2))
 
 
 def search_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:

@@ -29,7 +29,7 @@ _SHORTEST_PEELED_BYTES = 1024
 
 
 def along_rows(axes: PointAxes) -> list[ThreadWork]:
-    """Never none."""
+    """There is always at least one."""
     variant = axes.situation.variant
     if variant == "strided":
         return [next(_fitting(axes, [ThreadWork(whole=each) for each in _wholes(axes)]), ThreadWork())]
@@ -168,13 +168,13 @@ def _on_any_rows(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWor
     has_channels = axes.channel is not None and not axes.can_merge_channels
     gains = is_narrow or has_channels or _is_long_filter(axes)
     is_short = _row_bytes(axes) < _SHORTEST_PEELED_BYTES
-    vectors = list(_realigned(axes, whole, is_narrow)) if gains and not is_short and not axes.across else []
+    vectors = list(_realigned(axes, whole)) if gains and not is_short and not axes.across else []
     if not vectors or not is_narrow or axes.gathers or axes.period(axes.x) > 1 or whole:
         yield from _scalars(axes, whole)
     yield from vectors
 
 
-def _realigned(axes: PointAxes, whole: tuple[Expr, ...], is_narrow: bool) -> Iterator[ThreadWork]:
+def _realigned(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
     """Scratch has aligned rows. A buffer's are peeled, to the boundaries of one output and one row at a time."""
     if not axes.stage.array.buffer:
         yield from _vectors(axes, whole)

@@ -23,7 +23,7 @@ _MOST_SHARING = 8
 
 
 def along_rows(stage: Stage, layouts: Sequence[ReductionLayout], situation: Situation) -> Iterator[Candidate]:
-    own, copies = _result_loops(stage, layouts[0], situation)
+    own, copies = _result_loops(stage, layouts[0])
     if written := [
         situation.written[name] for each in layouts if (name := each.node.reduction.name) in situation.written
     ]:
@@ -37,7 +37,7 @@ def along_rows(stage: Stage, layouts: Sequence[ReductionLayout], situation: Situ
         )
 
 
-def _result_loops(stage: Stage, layout: ReductionLayout, situation: Situation) -> tuple[ChosenLoops, int]:
+def _result_loops(stage: Stage, layout: ReductionLayout) -> tuple[ChosenLoops, int]:
     """With how many results each thread has."""
     choice, copies = ChosenLoops(stage.name), 1
     for walk in layout.results if not layout.node.reduction.is_second_pass else ():

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 from math import gcd
 
-from vecc.analysis.stages.reads import (
-    is_row_reduction,
-    reduction_loops,
-    unrolled_trips,
-)
+from vecc.analysis.stages.reads import is_row_reduction, reduction_loops, unrolled_trips
 from vecc.ir.expr import Expr
 from vecc.ir.plan import Variant
-from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import STRIDED, ChosenLoops, vector_bytes
-from vecc.schedule.auto.common import (
-    RowReduction,
-)
+from vecc.schedule.auto.common import RowReduction
 from vecc.targets import Target
 
 
-def choose_for_reduction(node: Expr, stage: Stage, variant: Variant, target: Target, may_split: bool) -> ChosenLoops:
+def choose_for_reduction(node: Expr, variant: Variant, target: Target) -> ChosenLoops:
     choice = ChosenLoops(node.reduction.name)
     if unrolled_trips(node):
         for loop in reduction_loops(node):
