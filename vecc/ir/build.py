@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
+from math import prod
 
 from vecc.ir.arithmetic import can_compute, compute
 from vecc.ir.constants import Lookup
@@ -100,6 +101,11 @@ def clamp(value: Operand, low: Operand, high: Operand) -> Expr:
 
 def product(factors: Iterable[Operand]) -> Expr:
     return reduce(mul, factors, const(1))
+
+
+def coordinates_of(number: Expr, extents: Sequence[int]) -> list[Expr]:
+    """Of the point with this number in a box. The last moves fastest."""
+    return [mod(floordiv(number, prod(extents[n + 1 :])), extent) for n, extent in enumerate(extents)]
 
 
 def select(condition: Expr, a: Operand, b: Operand) -> Expr:

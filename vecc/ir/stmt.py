@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import StrEnum, auto
 from typing import Literal, NamedTuple
 
@@ -73,6 +73,10 @@ class LoopKind(StrEnum):
     GRID = auto()  # over blocks and threads, in a shape chosen at launch
 
 
+WRITTEN_OUT = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
+"""The loops of a schedule that become straight-line code, with a copy of the body for each iteration."""
+
+
 class Team(NamedTuple):
     """The options of `gpu_threads` that say how the threads take a loop's iterations."""
 
@@ -89,6 +93,10 @@ class Team(NamedTuple):
     def copies(self) -> int:
         """The most iterations that are written out side by side."""
         return max(self.unroll, self.keep)
+
+    def fits_warps(self, steps: int, warp_threads: int) -> bool:
+        """With both `steps` and `threads`, a loop takes as many whole warps as give each thread those steps."""
+        return steps > 1 and self.threads > warp_threads and not self.on_y
 
 
 class Let(Struct, frozen=True):
@@ -249,6 +257,13 @@ class Exchange(Struct, frozen=True):
 Stmt = Let | If | For | Allocate | Barrier | Write | Together | Marked | Load | Store | Exchange
 Block = tuple[Stmt, ...]
 _WITH_ONE_BODY = (For, Allocate, Marked)
+
+
+def allocated(storages: Iterable[Storage], body: Block) -> Block:
+    """`body` inside an `Allocate` for each, the first innermost."""
+    for storage in storages:
+        body = (Allocate(storage, body),)
+    return body
 
 
 def blocks_of(stmt: Stmt) -> tuple[Block, ...]:

@@ -14,7 +14,7 @@ from vecc.ir.pipeline import Directive
 from vecc.ir.plan import Variant
 from vecc.ir.stage import Nest, Stage
 from vecc.ir.staged import Roots, StagedProgram
-from vecc.ir.stmt import LoopKind
+from vecc.ir.stmt import WRITTEN_OUT
 from vecc.schedule.auto.choice import Candidate
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.rules import Situation
@@ -23,8 +23,6 @@ from vecc.schedule.directives.text import show_stage
 from vecc.schedule.inputs import ScheduleInputs
 from vecc.schedule.nests import ScheduledRoot, schedule_root
 from vecc.schedule.variants import buffers_of
-
-_UNROLLED = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 
 Candidates = dict[tuple[object, ...], dict[str, ScheduledRoot]]
 """The legal candidates by label, for each root with what is inside it, in each variant."""
@@ -58,7 +56,7 @@ class Scheduler:
         points = {(call.ref.func, call.args) for nest in nests for call in nest.stage.calls()}
         rows = [(array, indices[: row_axis(array)]) for array, indices in points if array.buffer]
         has_runs = any(nest.loops.scan and nest.loops.scan.steps > 1 for nest in nests)
-        return has_runs or any(leaf.kind in _UNROLLED for leaf in leaves) or len(set(rows)) < len(rows)
+        return has_runs or any(leaf.kind in WRITTEN_OUT for leaf in leaves) or len(set(rows)) < len(rows)
 
     def chosen_directives(self, variant: Variant) -> list[Directive]:
         """All that the program did not say itself."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from vecc.ir.build import add, cast, negate
 from vecc.ir.expr import ONE, ZERO, Expr, const
-from vecc.ir.stmt import Allocate, Block, For, If, LoopKind, Site, Together, Write
+from vecc.ir.stmt import Block, For, If, LoopKind, Site, Together, Write, allocated
 from vecc.ir.types import F32
 from vecc.lower.context import Context
 from vecc.lower.cpu.partial_sums import with_narrow_partials
@@ -51,6 +51,4 @@ def reduce_in_lanes(reduction: LaneReduction, context: Context) -> Block:
         *(fold(-(-count >> halvings)) for halvings in range((count - 1).bit_length())),
         reduction.finish([cast(each, first.type) for each, first in zip(state(ZERO), start, strict=True)]),
     )
-    for register in registers:
-        block = (Allocate(register, block),)
-    return block
+    return allocated(registers, block)

@@ -13,7 +13,6 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import add, cast, le, lt, minimum
 from vecc.ir.expr import ONE, ZERO, Expr, Op, const
 from vecc.ir.stmt import (
-    Allocate,
     Block,
     For,
     LoopKind,
@@ -23,6 +22,7 @@ from vecc.ir.stmt import (
     Storage,
     Together,
     Write,
+    allocated,
     map_blocks,
     statements,
 )
@@ -83,9 +83,7 @@ def _in_runs(loop: For, accumulators: Sequence[Storage], context: Context) -> St
     )
     run = replace(loop, start=first, stop=minimum(add(first, length), loop.stop), body=(as_before,), most_trips=length)
     body: Block = (_for_lanes(partials, context, carries=False), run, _for_lanes(partials, context, carries=True))
-    for partial in partials.values():
-        body = (Allocate(partial, body),)
-    return For(first, ZERO, loop.stop, const(length), body)
+    return For(first, ZERO, loop.stop, const(length), allocated(partials.values(), body))
 
 
 def _term(write: Write) -> Expr | None:

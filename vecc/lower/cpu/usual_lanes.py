@@ -17,6 +17,7 @@ from vecc.ir.build import add, all_of, cast, conjuncts, le, maximum, mul, refold
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, Role, const, rewrite, substitute, variables, walk
 from vecc.ir.layout import channel_count
 from vecc.ir.stmt import (
+    WRITTEN_OUT,
     Block,
     For,
     If,
@@ -33,7 +34,7 @@ from vecc.ir.stmt import (
 )
 from vecc.ir.types import BOOL, I32, I64
 from vecc.lower.context import Context
-from vecc.lower.edges.interior import LANE_KINDS, tightest
+from vecc.lower.edges.interior import tightest
 
 _MOST_TESTS = 12
 _PERMUTED_BYTES = 64
@@ -44,7 +45,7 @@ _LONGEST_READ_BYTES = 64
 def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
     """`body` is the loops over one vector's lanes."""
     stmts = list(statements(body))
-    lanes = {stmt.variable: stmt.stop.integer for stmt in stmts if isinstance(stmt, For) and stmt.kind in LANE_KINDS}
+    lanes = {stmt.variable: stmt.stop.integer for stmt in stmts if isinstance(stmt, For) and stmt.kind in WRITTEN_OUT}
     if not all(isinstance(s, Together | Write | Marked) or (isinstance(s, For) and s.variable in lanes) for s in stmts):
         return body
     reads = _gathers(body)

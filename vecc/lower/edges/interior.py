@@ -36,14 +36,13 @@ from vecc.ir.expr import (
     walk,
 )
 from vecc.ir.pipeline import Loop
-from vecc.ir.stmt import Block, For, If, Let, LoopKind, Storage, all_operands, statements
+from vecc.ir.stmt import WRITTEN_OUT, Block, For, If, Let, LoopKind, Storage, all_operands, statements
 from vecc.ir.types import I64
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of, is_padded, position_in_row
 from vecc.lower.windows.marks import has_windows
 from vecc.targets import Target
 
-LANE_KINDS = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 _MOST_LANES_TO_LIST = 64
 _ELSEWHERE = var("elsewhere")
 """Stands for an index on the unlikely side of a choice."""
@@ -104,7 +103,7 @@ class Lanes:
                 unknown.append(stmt.variable)
             elif isinstance(stmt, For):
                 loops.append(Loop(stmt.variable, stmt.start, stmt.stop))
-                if stmt.kind in LANE_KINDS:
+                if stmt.kind in WRITTEN_OUT:
                     self.counts[stmt.variable] = stmt.stop.integer
                 if stmt.kind is LoopKind.VECTOR:
                     self.vector.add(stmt.variable)

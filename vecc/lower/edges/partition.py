@@ -19,9 +19,21 @@ from vecc.analysis.memory.blockers import multiple_of
 from vecc.ir.access import Blocker, Multiple
 from vecc.ir.build import all_of
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Op, walk
-from vecc.ir.stmt import Block, For, If, LoopKind, Marked, Stmt, Write, all_operands, map_blocks, statements
+from vecc.ir.stmt import (
+    WRITTEN_OUT,
+    Block,
+    For,
+    If,
+    LoopKind,
+    Marked,
+    Stmt,
+    Write,
+    all_operands,
+    map_blocks,
+    statements,
+)
 from vecc.lower.context import Context
-from vecc.lower.edges.interior import LANE_KINDS, find_interior, tightest
+from vecc.lower.edges.interior import find_interior, tightest
 from vecc.lower.edges.seams import AT_SEAM
 from vecc.lower.grid.indices import involves_other_threads
 
@@ -33,7 +45,7 @@ def split_interior_from_edges(block: Block, context: Context) -> Block:
     def visit_stmt(stmt: Stmt, known: Knowledge) -> Block:
         if isinstance(stmt, Marked) and AT_SEAM in stmt.blockers:
             return (stmt,)  # It has no interior, and masked lanes have all their loads in flight at once.
-        if not isinstance(stmt, For) or stmt.kind not in LANE_KINDS or involves_other_threads(stmt.body):
+        if not isinstance(stmt, For) or stmt.kind not in WRITTEN_OUT or involves_other_threads(stmt.body):
             return (context.map_bodies(stmt, known, visit),)
         fills_tile = any(isinstance(s, Write) and s.site.storage.space == "shared" for s in statements((stmt,)))
         interior = find_interior((stmt,), known, realigns=fills_tile and context.options.specialize)

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from vecc.ir.build import all_of, conjuncts, lt, negate, refold
 from vecc.ir.expr import Expr, Op, rewrite, variables, walk
 from vecc.ir.stmt import (
-    Allocate,
     Block,
     For,
     If,
@@ -27,6 +26,7 @@ from vecc.ir.stmt import (
     Storage,
     Together,
     Write,
+    allocated,
     blocks_of,
     map_all_operands,
     map_blocks,
@@ -80,9 +80,7 @@ def _with_registers(loop: For) -> Stmt:
         If(when, (Marked("main", (), (Together(tuple(own)),), (*facts,)),)) for (when, *facts), own in stores.items()
     )
     body: Block = (Together(tuple(starts)), replace(loop, body=_redirected(loop.body, registers)), *after)
-    for register in registers.values():
-        body = (Allocate(register, body),)
-    return body[0]
+    return allocated(registers.values(), body)[0]
 
 
 def _writes_in(

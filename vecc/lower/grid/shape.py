@@ -13,7 +13,7 @@ from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import all_of, cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, mul, product, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const
 from vecc.ir.plan import LINEAR_THREAD, THREAD_INDEX
-from vecc.ir.stmt import Block, For, LoopKind, Team, blocks_of, statements
+from vecc.ir.stmt import Block, For, LoopKind, blocks_of, statements
 from vecc.ir.types import I64
 from vecc.lower.context import Context
 from vecc.targets import Target
@@ -39,11 +39,6 @@ def depth_of(block: Block, kinds: Sequence[LoopKind]) -> int:
 def loops_of(block: Block, kinds: Sequence[LoopKind]) -> list[tuple[For, int]]:
     """Each with its axis."""
     return [(s, depth_of(s.body, kinds)) for s in statements(block) if isinstance(s, For) and s.kind in kinds]
-
-
-def fits_warps(steps: int, team: Team, warp_threads: int) -> bool:
-    """With both `steps` and `threads`, a loop takes as many whole warps as give each thread those steps."""
-    return steps > 1 and team.threads > warp_threads and not team.on_y
 
 
 def row_threads(columns: Expr, rows: Expr, target: Target) -> Expr:
@@ -93,7 +88,7 @@ class GridShape:
     def _able_to_combine(self, threads: Expr, axis: int, reducing: Sequence[For]) -> Expr:
         """A power of two, or whole warps for reductions that allow it."""
         warp = self.context.target.warp_threads
-        if axis == 0 and all(fits_warps(loop.steps, loop.team, warp) for loop in reducing):
+        if axis == 0 and all(loop.team.fits_warps(loop.steps, warp) for loop in reducing):
             return mul(ceildiv(threads, warp), warp)
         return power_of_two_above(threads, min(self._limit(), self.context.known.range(threads)[1]))
 
@@ -117,7 +112,7 @@ class GridShape:
 
     def _threads_wanted(self, loop: For, axis: int, inner_threads: Expr) -> Expr:
         extent, warp = self.extent(loop), self.context.target.warp_threads
-        if fits_warps(loop.steps, loop.team, warp):
+        if loop.team.fits_warps(loop.steps, warp):
             # A loop whose length differs from row to row leaves the count to the others.
             warps = ceildiv(extent, warp * loop.steps) if extent.level <= LAUNCH_LEVEL else ONE
             return mul(clamp(warps, 1, loop.team.threads // warp), warp)

@@ -37,6 +37,7 @@ from vecc.ir.stmt import (
     Storage,
     Together,
     Write,
+    allocated,
 )
 from vecc.lower.context import Context
 from vecc.lower.grid.indices import has_collectives
@@ -243,7 +244,6 @@ class _Expander:
         """On a CPU the lanes of a vector must stay alike, so only unrolled rows share their work."""
         if not (found := marked_window(stmt)):
             return None
-        from vecc.lower.windows.kept import allocated
         from vecc.lower.windows.lanes import Lane, SharedWindow
 
         if not (shared := SharedWindow(found.window, known, self.context)).can_share():
@@ -253,7 +253,8 @@ class _Expander:
         lets, values = ((), values) if found.can_wait_for_its_use() else self._named(values, "window", known)
         for lane, value in zip(lanes, values, strict=True):
             lane.bind(found.result, value)
-        return allocated(shared.rows, (*shared.before, *lets, *self.block(found.rest, lanes, known)))
+        body = (*shared.before, *lets, *self.block(found.rest, lanes, known))
+        return allocated((row.storage for row in shared.rows), body)
 
     def _allocate(self, stmt: Allocate, lanes: list[_Lane], known: Knowledge) -> Block:
         storage, count = stmt.storage, len(lanes)

@@ -12,10 +12,10 @@ from vecc.ir.errors import Error, Span
 from vecc.ir.expr import ZERO, Expr, Op, Role, const
 from vecc.ir.plan import BLOCK_SHAPE, LINEAR_THREAD, THREAD_INDEX
 from vecc.ir.stage import Leaf
-from vecc.ir.stmt import Allocate, Barrier, Block, Exchange, For, If, Marked, Site, Storage, Together, Write
+from vecc.ir.stmt import Barrier, Block, Exchange, For, If, Marked, Site, Storage, Together, Write, allocated
 from vecc.ir.types import I64
 from vecc.lower.context import Context
-from vecc.lower.grid.shape import MOST_THREADS_ON_Y, fits_warps, power_of_two_above
+from vecc.lower.grid.shape import MOST_THREADS_ON_Y, power_of_two_above
 from vecc.lower.nests.forms import State
 from vecc.lower.nests.loops import Surroundings
 from vecc.lower.storage import local_storage, read
@@ -64,12 +64,6 @@ def across_threads(totals: Totals, threads: Sequence[Leaf], surroundings: Surrou
     return _along_y(totals, surroundings, context) if on_y else _along_x(totals, threads, surroundings, context)
 
 
-def _allocated(storages: Sequence[Storage], block: Block) -> Block:
-    for storage in storages:
-        block = (Allocate(storage, block),)
-    return block
-
-
 def _along_x(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings, context: Context) -> Block:
     """By warp shuffles, then shared memory. The group is a power of two of neighbouring threads, or whole warps."""
     warp, state = context.target.warp_threads, totals.state
@@ -92,7 +86,7 @@ def _along_x(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings
     within = sub(warps, 1)
     slot = add(sub(own_warp, binary(Op.AND, own_warp, within)), binary(Op.AND, LINEAR_THREAD, within))
     fetched = totals.fetch(storages, slot)
-    if fits_warps(threads[-1].steps, threads[-1].team, warp):
+    if threads[-1].team.fits_warps(threads[-1].steps, warp):
         # The butterfly runs as if the warps were a power of two, and those that are missing had no terms.
         own = binary(Op.AND, LINEAR_THREAD, sub(power_of_two_above(warps, most_warps), 1))
         first = sub(own_warp, floordiv(cast(THREAD_INDEX[0], I64), warp) if len(threads) == 1 else mod(own_warp, warps))
@@ -105,7 +99,7 @@ def _along_x(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings
         *butterfly(warps, most_warps),
         *[Barrier()] * surroundings.repeats,
     )
-    between_warps = (Marked("main", (_ONE_TOTAL,), _allocated(storages, between_warps)),)
+    between_warps = (Marked("main", (_ONE_TOTAL,), allocated(storages, between_warps)),)
     return (*butterfly(group, warp), If(lt(warp, group), between_warps))
 
 
@@ -130,4 +124,4 @@ def _along_y(totals: Totals, surroundings: Surroundings, context: Context) -> Bl
         block += (If(lt(left, rows), (If(lt(row, left), (fold, totals.store(storages, slot(row)))), Barrier())),)
         rows = minimum(rows, left)
     block += (totals.assign(totals.fetch(storages, slot(ZERO))), *[Barrier()] * surroundings.repeats)
-    return (Marked("main", (_OWN_TOTALS,), _allocated(storages, block)),)
+    return (Marked("main", (_OWN_TOTALS,), allocated(storages, block)),)

@@ -36,7 +36,7 @@ from vecc.ir.stage import (
     iteration_count,
     outermost_reductions,
 )
-from vecc.ir.stmt import Block, For, If, Let, LoopKind, Storage
+from vecc.ir.stmt import WRITTEN_OUT, Block, For, If, Let, LoopKind, Storage
 from vecc.lower.context import Context
 from vecc.lower.edges.spread import Vectors, spread
 from vecc.lower.grid.indices import has_collectives
@@ -346,7 +346,7 @@ class LoopNest:
             other = self.leaves[self._needs(extent)].axis.name
             message = f"the bounds of {leaf.axis.name} depend on {other}, so its loop must be inside that one"
             raise Error(message, span, f"reorder({other}, {leaf.axis.name})")
-        if leaf.kind in (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL) and extent.op is not Op.CONST:
+        if leaf.kind in WRITTEN_OUT and extent.op is not Op.CONST:
             verb = "vectorize" if leaf.kind is LoopKind.VECTOR else "unroll"
             message = f"cannot {verb} {leaf.axis.name}: its extent, {show(extent)}, is not a constant"
             raise Error(message, span, f"split it first, as in {verb}({leaf.axis.name}, 4)")
@@ -360,7 +360,7 @@ class LoopNest:
         return extent
 
     def _enter(self, surroundings: Surroundings, leaf: Leaf, variable: Expr, extent: Expr) -> Surroundings:
-        unrolled = leaf.kind in (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
+        unrolled = leaf.kind in WRITTEN_OUT
         copies = surroundings.copies * (max(extent.integer, 1) if unrolled else leaf.team.copies)
         if copies > MAX_LANES:
             message = f"this makes {copies:,} lanes or unrolled copies, and the limit is {MAX_LANES:,}"

@@ -39,7 +39,6 @@ from vecc.ir.expr import FALSE, LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, const
 from vecc.ir.plan import LINEAR_THREAD
 from vecc.ir.stage import Private, Region, Stage, identity
 from vecc.ir.stmt import (
-    Allocate,
     Barrier,
     Block,
     For,
@@ -51,6 +50,7 @@ from vecc.ir.stmt import (
     Storage,
     Together,
     Write,
+    allocated,
     blocks_of,
     map_blocks,
     statements,
@@ -125,9 +125,7 @@ def privatize(
     body = _redirected(body, {each.target: each for each in copies}, box, fits)
     body = (for_each(word, mul(count, replicas), (clear,)), Barrier(), *body, Barrier())
     body += (for_each(element, count, merges), Barrier())
-    for each in copies:
-        body = (Allocate(each.storage, body),)
-    return body
+    return allocated((each.storage for each in copies), body)
 
 
 def _most_updates(block: Block, target: Storage, known: Knowledge) -> Expr:

@@ -16,7 +16,7 @@ from vecc.ir.build import all_of, any_of, binary, cast, eq, lt, ne, negate, sele
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, Role, const
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import identity, reduction_levels
-from vecc.ir.stmt import Allocate, Block, If, Let, LoopKind, Marked, Site, Storage, Together, Write
+from vecc.ir.stmt import Block, If, Let, LoopKind, Marked, Site, Storage, Together, Write, allocated
 from vecc.ir.types import F32, I32, I64
 from vecc.lower.context import Context
 from vecc.lower.nests.across_threads import Totals, across_threads
@@ -67,9 +67,7 @@ def reduce_into(
 
     def before(rest: Block) -> Block:
         block = (*body, *(Let(each.result, each.value()) for each in group.members), *rest)
-        for register in reversed(group.registers):
-            block = (Allocate(register, block),)
-        return block
+        return allocated(reversed(group.registers), block)
 
     return before
 

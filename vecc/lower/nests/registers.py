@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from vecc.ir.build import refold
 from vecc.ir.expr import Expr, Op, rewrite
-from vecc.ir.stmt import Allocate, Block, Site, Together, Write, map_all_operands
+from vecc.ir.stmt import Block, Site, Together, Write, allocated, map_all_operands
 from vecc.lower.nests.regions import map_writes
 from vecc.lower.storage import local_storage, read
 
@@ -30,6 +30,4 @@ def accumulate_in_registers(body: Block, writes: Sequence[Write]) -> Block:
     fetch = [to_register(Write(w.site, (), read(w.site.storage, w.indices, w.site.span))) for w in writes]
     store = [Write(w.site, w.indices, read(registers[w.site.storage])) for w in writes]
     body = (Together(tuple(fetch)), *body, Together(tuple(store)))
-    for register in registers.values():
-        body = (Allocate(register, body),)
-    return body
+    return allocated(registers.values(), body)

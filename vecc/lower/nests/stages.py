@@ -24,7 +24,6 @@ from vecc.ir.pipeline import Guard
 from vecc.ir.stage import Array, Assignment, Fuse, Level, Loops, Nest, Producer, Region, Stage, map_level
 from vecc.ir.stmt import (
     OVERWRITE,
-    Allocate,
     Barrier,
     Block,
     If,
@@ -34,6 +33,7 @@ from vecc.ir.stmt import (
     Storage,
     Together,
     Write,
+    allocated,
 )
 from vecc.lower.context import Context
 from vecc.lower.nests.forms import LoopForms
@@ -269,9 +269,7 @@ class _StageBuilder:
             tile and len(tile.steady_axes) == len(shape),
         )
         body = relocate(body, moves, [start for start, _ in region], drops_predicates=bool(is_always_there))
-        for storage in storages:
-            body = (Allocate(storage, body),)
-        return body
+        return allocated(storages, body)
 
     def _reserve(self, producer: Producer, shape: Sequence[int], size_bytes: int, shared: bool) -> None:
         what = f"{producer.nests[0].stage.array.name} ({' x '.join(map(str, shape))} elements here)"

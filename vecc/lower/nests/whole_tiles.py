@@ -12,7 +12,7 @@ from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.borders import Border
 from vecc.analysis.stages.whole_tiles import Overhang, WholeTiles, can_be_whole
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, floordiv, le, likely, lt, mod, mul, ne, sub
+from vecc.ir.build import add, all_of, coordinates_of, le, likely, lt, mul, ne, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import ONE, ZERO, Expr, const
 from vecc.ir.layout import channel_count
@@ -79,13 +79,9 @@ def filled_unless(guard: Expr, body: Block, writes: Sequence[Write], fill: Seque
 def fill_tile(storages: Sequence[Storage], region: Region, fill: Sequence[Expr], span: Span, context: Context) -> Block:
     """For a function that is needed nowhere at these sizes. The tiles that read it are computed all the same."""
     number, counts = context.fresh("point"), [size.integer for _, size in region]
-    point = tuple(add(start, step) for (start, _), step in zip(region, _digits(number, counts), strict=True))
+    point = tuple(add(start, step) for (start, _), step in zip(region, coordinates_of(number, counts), strict=True))
     writes = tuple(Write(Site(each, span), point, value) for each, value in zip(storages, fill, strict=True))
     return _at_edge(number, prod(counts), Together(writes))
-
-
-def _digits(number: Expr, counts: Sequence[int]) -> list[Expr]:
-    return [mod(floordiv(number, prod(counts[n + 1 :])), count) for n, count in enumerate(counts)]
 
 
 def _at_edge(number: Expr, count: int, body: Stmt) -> Block:
@@ -128,7 +124,7 @@ def _copy_strip(
     lanes += counts[row + 1 :]
     number, steps = context.fresh("point"), [count // n for count, n in zip(counts, lanes, strict=True)]
     offsets = [context.fresh("lane") if n > 1 else ZERO for n in lanes]
-    parts = zip(strip, _digits(number, steps), lanes, offsets, strict=True)
+    parts = zip(strip, coordinates_of(number, steps), lanes, offsets, strict=True)
     point = [add(add(start, mul(step, n)), offset) for (start, _), step, n, offset in parts]
     source = [*point[:axis], border.source(point[axis]), *point[axis + 1 :]]
     body: Stmt = Together(tuple(Write(Site(each, span), tuple(point), read(each, source, span)) for each in storages))

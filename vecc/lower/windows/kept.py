@@ -6,14 +6,14 @@ passes that pack lanes into words or vectors treat them as they do any other loa
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from vecc.analysis.index.ranges import Range
 from vecc.ir.build import cast
 from vecc.ir.expr import Expr, const
-from vecc.ir.stmt import Allocate, Block, Site, Together, Write
+from vecc.ir.stmt import Site, Together, Write
 from vecc.ir.types import I8, I16, I32, U8, U16, U32, Type
 from vecc.lower.storage import local_storage, read
 from vecc.targets import Target
@@ -38,9 +38,3 @@ class KeptRow:
 
     def assign(self, values: Sequence[Expr]) -> Together:
         return Together(tuple(self.writes(values)))
-
-
-def allocated(rows: Iterable[KeptRow], block: Block) -> Block:
-    for row in rows:
-        block = (Allocate(row.storage, block),)
-    return block

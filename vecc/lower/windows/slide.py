@@ -34,13 +34,14 @@ from vecc.ir.stmt import (
     Together,
     Write,
     all_operands,
+    allocated,
     map_operands,
     statements,
 )
 from vecc.ir.types import I64
 from vecc.lower.context import Context
 from vecc.lower.storage import read
-from vecc.lower.windows.kept import KeptRow, allocated, narrowest_type
+from vecc.lower.windows.kept import KeptRow, narrowest_type
 
 
 def slide_loops(block: Block, context: Context) -> Block:
@@ -71,7 +72,8 @@ class _SlidingLoop:
     def lower(self, known: Knowledge) -> Block:
         path = [lt(self.loop.variable, self.loop.stop)]
         loop = replace(self.loop, body=self._block(self.loop.body, self.context.inside(self.loop, known), path))
-        return allocated(self._rows, (Together(tuple(self._start)), loop)) if self._rows else (self.loop,)
+        storages = [row.storage for row in self._rows]
+        return allocated(storages, (Together(tuple(self._start)), loop)) if self._rows else (self.loop,)
 
     def _block(self, block: Block, known: Knowledge, path: Sequence[Expr]) -> Block:
         """`path` has the conditions that hold in `block`."""

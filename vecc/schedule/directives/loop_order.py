@@ -21,7 +21,7 @@ from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, var, variables
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive, Loop
 from vecc.ir.stage import Axis, Fuse, Leaf, Private, Split, Tail, iteration_count
-from vecc.ir.stmt import LoopKind, Team
+from vecc.ir.stmt import WRITTEN_OUT, LoopKind, Team
 
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
 _INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
@@ -93,8 +93,8 @@ class LoopOrder:
 
     def copies(self, loops: Sequence[Loop]) -> int:
         """How many times lanes and unrolling write the body out."""
-        extents, kinds = self.extents(loops), (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
-        counts = [simplify(extents[leaf.axis], Knowledge()) for leaf in self.leaves if leaf.kind in kinds]
+        extents = self.extents(loops)
+        counts = [simplify(extents[leaf.axis], Knowledge()) for leaf in self.leaves if leaf.kind in WRITTEN_OUT]
         unrolled = prod(leaf.team.copies for leaf in self.leaves)
         return unrolled * prod(max(count.integer, 1) for count in counts if count.op is Op.CONST)
 

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from functools import reduce
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, binary, eq, floordiv, lt, mod, mul, ne, select, sub
+from vecc.ir.build import add, all_of, binary, coordinates_of, eq, floordiv, lt, mod, mul, ne, select, sub
 from vecc.ir.expr import ONE, TRUE, ZERO, Expr, Op, Role
 from vecc.ir.recurrence import Scan
-from vecc.ir.stmt import Barrier, Block, Exchange, For, If, Let, Marked, Site, Stmt, Storage, Write
-from vecc.lower.nests.scans.chains import BlockChains, coordinates_of, on_threads
-from vecc.lower.nests.scans.steps import Point, Steps, allocated, assign, evaluated, together
+from vecc.ir.stmt import Barrier, Block, Exchange, For, If, Let, Marked, Site, Stmt, Storage, Write, allocated
+from vecc.lower.nests.scans.chains import BlockChains, on_threads
+from vecc.lower.nests.scans.steps import Point, Steps, assign, evaluated, together
 from vecc.lower.storage import local_storage, read
 
 _ONE_SUMMARY = Blocker("uniform", "each warp has one summary to share")

@@ -10,12 +10,12 @@ from vecc.ir.build import all_of, lt
 from vecc.ir.errors import Error
 from vecc.ir.expr import ONE, ZERO, Expr, Op
 from vecc.ir.stage import Loops, Stage
-from vecc.ir.stmt import Block, For, LoopKind
+from vecc.ir.stmt import Block, For, LoopKind, allocated
 from vecc.lower.context import Context
 from vecc.lower.nests.loops import Contents, Domain, LoopNest, Surroundings
 from vecc.lower.nests.scans.across_threads import across_threads
 from vecc.lower.nests.scans.chains import BlockChains
-from vecc.lower.nests.scans.steps import Result, Steps, allocated
+from vecc.lower.nests.scans.steps import Result, Steps
 from vecc.lower.nests.scans.through_shared import through_shared
 
 _MOST_STEPS_ON_A_CPU = 16

@@ -7,7 +7,6 @@ from math import prod
 
 from msgspec import Struct
 
-from vecc.ir.build import floordiv, mod
 from vecc.ir.expr import ONE, ZERO, Expr, const
 from vecc.ir.stmt import Block, For, LoopKind
 from vecc.lower.nests.scans.steps import Point, evaluated
@@ -35,11 +34,6 @@ class BlockChains(Struct, frozen=True):
             [self.valid, *self.values.values()], dict(zip(self.variables, coordinates, strict=True))
         )
         return dict(zip(self.values, values, strict=True)), valid
-
-
-def coordinates_of(number: Expr, extents: Sequence[int]) -> list[Expr]:
-    """The last moves fastest."""
-    return [mod(floordiv(number, prod(extents[n + 1 :])), extent) for n, extent in enumerate(extents)]
 
 
 def on_threads(thread: Expr, count: int, body: Block) -> Block:

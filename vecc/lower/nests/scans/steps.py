@@ -21,7 +21,7 @@ from vecc.ir.access import Blocker
 from vecc.ir.build import add, all_of, ceildiv, conjuncts, floordiv, le, lt, minimum, mul, refold, select, sub
 from vecc.ir.expr import DATA_LEVEL, ONE, TRUE, ZERO, Expr, Op, Role, const, make, rewrite, variables
 from vecc.ir.stage import Stage, span_of
-from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Site, Storage, Together, Write, map_write
+from vecc.ir.stmt import Block, For, If, Let, Marked, Site, Storage, Together, Write, map_write
 from vecc.lower.context import Context
 from vecc.lower.nests.predicates import predicate_reads
 from vecc.lower.storage import local_storage, read
@@ -50,12 +50,6 @@ def evaluated(exprs: Iterable[Expr], values: Point, when: Expr = TRUE) -> list[E
 
     done = dict(values)
     return [rewrite(expr, rule, done) for expr in exprs]
-
-
-def allocated(storages: Iterable[Storage], body: Block) -> Block:
-    for storage in storages:
-        body = (Allocate(storage, body),)
-    return body
 
 
 def assign(registers: Sequence[Storage], values: Sequence[Expr]) -> list[Write]:

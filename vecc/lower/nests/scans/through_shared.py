@@ -16,12 +16,12 @@ from itertools import product
 from math import gcd, prod
 
 from vecc.analysis.stages.chains import group_steps, staged_terms, tile_layout, vector_shape
-from vecc.ir.build import add, all_of, le, lt, mod, mul, negate, sub
+from vecc.ir.build import add, all_of, coordinates_of, le, lt, mod, mul, negate, sub
 from vecc.ir.expr import DATA_LEVEL, ONE, TRUE, ZERO, Expr, Op, const, walk
 from vecc.ir.recurrence import Scan
-from vecc.ir.stmt import Barrier, Block, For, If, Site, Storage, Write
-from vecc.lower.nests.scans.chains import BlockChains, coordinates_of, on_threads
-from vecc.lower.nests.scans.steps import Point, Steps, allocated, evaluated, together
+from vecc.ir.stmt import Barrier, Block, For, If, Site, Storage, Write, allocated
+from vecc.lower.nests.scans.chains import BlockChains, on_threads
+from vecc.lower.nests.scans.steps import Point, Steps, evaluated, together
 from vecc.lower.storage import read
 
 Coordinates = Sequence[Expr]

@@ -6,9 +6,8 @@ from math import prod
 
 from vecc.cost.processors import Demand, describe, time_demand
 from vecc.ir.stage import Nest
-from vecc.ir.stmt import LoopKind
+from vecc.ir.stmt import WRITTEN_OUT, LoopKind
 from vecc.schedule.auto.cpu.predict.cycles import core_cycles
-from vecc.schedule.auto.cpu.predict.nesting import STRAIGHT
 from vecc.schedule.auto.cpu.predict.traffic import bytes_from_each_level
 from vecc.schedule.auto.features.placed import Placed, PlacedKernel
 from vecc.schedule.auto.rules import Situation
@@ -33,6 +32,6 @@ def predict_seconds(nest: Nest, situation: Situation) -> float:
 
 def _operations_written_out(placed: Placed) -> float:
     body = placed.body
-    copied = (loop for loop in placed.path if loop.leaf.kind in STRAIGHT and not (body.sides and loop.reduces))
+    copied = (loop for loop in placed.path if loop.leaf.kind in WRITTEN_OUT and not (body.sides and loop.reduces))
     once = sum(work.shifts * work.operations.total() for work in body.work) + sum(len(e.points) for e in body.accesses)
     return once * prod(loop.extent for loop in copied)

@@ -6,17 +6,17 @@ from collections.abc import Collection
 from math import prod
 
 from vecc.ir.expr import Expr
-from vecc.ir.stmt import LoopKind
+from vecc.ir.stmt import WRITTEN_OUT, LoopKind
 from vecc.schedule.auto.features.footprints import values_of
 from vecc.schedule.auto.features.placed import Placed
-
-STRAIGHT = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 
 
 class Nesting:
     def __init__(self, placed: Placed, at_edge: bool = False) -> None:
         """At an edge there are no lanes, and independent iterations take turns."""
-        written_out = [loop for loop in placed.path if loop.leaf.kind in ((LoopKind.UNROLL,) if at_edge else STRAIGHT)]
+        written_out = [
+            loop for loop in placed.path if loop.leaf.kind in ((LoopKind.UNROLL,) if at_edge else WRITTEN_OUT)
+        ]
         self.serial = [loop for loop in placed.path if loop not in written_out]
         self.vector = [loop for loop in written_out if loop.leaf.kind is LoopKind.VECTOR]
         self.unrolled = [loop for loop in written_out if loop not in self.vector]

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from vecc.cost.processors import LINE_BYTES, Processor
 from vecc.ir.stage import Array
-from vecc.schedule.auto.cpu.predict.nesting import STRAIGHT
+from vecc.ir.stmt import WRITTEN_OUT
 from vecc.schedule.auto.features.bodies import Access
 from vecc.schedule.auto.features.footprints import byte_runs, stretches
 from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
@@ -58,8 +58,8 @@ class _Footprints:
 
     def __init__(self, placed: Placed, kernel: PlacedKernel) -> None:
         self.placed, self.tiles = placed, kernel.tiles
-        self.serial = [loop for loop in placed.path if loop.leaf.kind not in STRAIGHT and loop.extent > 1]
-        self._straight = placed.pieces(loop for loop in placed.path if loop.leaf.kind in STRAIGHT)
+        self.serial = [loop for loop in placed.path if loop.leaf.kind not in WRITTEN_OUT and loop.extent > 1]
+        self._straight = placed.pieces(loop for loop in placed.path if loop.leaf.kind in WRITTEN_OUT)
         self._pieces = [placed.pieces([loop]) for loop in self.serial]
         self._found: dict[tuple[Access, int], tuple[float, float]] = {}
 

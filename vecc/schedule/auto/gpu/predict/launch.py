@@ -7,12 +7,11 @@ from math import prod
 from msgspec import Struct
 
 from vecc.cost.resources import WARP_THREADS
-from vecc.ir.stmt import LoopKind
+from vecc.ir.stmt import WRITTEN_OUT, LoopKind
 from vecc.schedule.auto.features.footprints import Piece
 from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
 from vecc.targets import Target
 
-UNROLLED = (LoopKind.VECTOR, LoopKind.JAM, LoopKind.UNROLL)
 ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
 _USUAL_THREADS, _USUAL_ROW_THREADS, _MOST_STRIDING_THREADS = 256, 128, 512
 _FEWEST_SIDE_BY_SIDE, _MOST_STRIDING_BLOCKS = 8, 2048
@@ -41,7 +40,7 @@ class Share(Struct, frozen=True, eq=False):
 
 
 def _fits_warps(loop: PlacedLoop) -> bool:
-    return loop.leaf.steps > 1 and loop.leaf.team.threads > WARP_THREADS and not loop.leaf.team.on_y
+    return loop.leaf.team.fits_warps(loop.leaf.steps, WARP_THREADS)
 
 
 class PredictedLaunch:
@@ -70,7 +69,8 @@ class PredictedLaunch:
         wanted = prod(-(-loop.extent // self.threads_along(loop)) for loop in on_blocks)
         steps = max((loop.leaf.steps for loop in on_blocks), default=1)
         self.blocks = max(1, min(wanted // steps, _MOST_STRIDING_BLOCKS)) if steps > 1 else wanted
-        self._strides = wanted / self.blocks
+        self.strides = wanted / self.blocks
+        """How many blocks' worth of the grid's loops each block runs."""
         self.shares = [self._share(placed) for placed in kernel.bodies]
 
     def _threads_wanted(self, loop: PlacedLoop) -> int:
@@ -93,7 +93,7 @@ class PredictedLaunch:
 
     def _share(self, placed: Placed) -> Share:
         lanes, block = list[Piece](), list[Piece]()
-        trips, own_trips, mean_trips, busy_threads = self._strides, 1.0, self._strides, 1
+        trips, own_trips, mean_trips, busy_threads = self.strides, 1.0, self.strides, 1
         is_kept = False
         own = {leaf.axis for leaf in placed.loops.leaves}
         for loop, move in placed.path.items():
@@ -103,7 +103,7 @@ class PredictedLaunch:
                 block += move(1, min(threads, loop.extent))
                 continue
             block += move(1, loop.extent)
-            if kind in UNROLLED:
+            if kind in WRITTEN_OUT:
                 lanes += move(1, loop.extent)
                 continue
             turns = -(-loop.extent // threads)
@@ -144,8 +144,3 @@ class PredictedLaunch:
                 room = WARP_THREADS / self._neighbours_inside(loop)
                 found += move(1, max(1, min(room, self.threads_along(loop), loop.extent)))
         return found
-
-    @property
-    def strides(self) -> float:
-        """How many blocks' worth of the grid's loops each block runs."""
-        return self._strides
