@@ -41,6 +41,11 @@ class Array(Struct, frozen=True, eq=False):
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def point_bytes(self) -> int:
+        """Of all the elements of one tuple."""
+        return sum(type.bytes for type in self.types)
+
     def element_name(self, element: int) -> str:
         if self.element_names:
             return self.element_names[element]
@@ -178,6 +183,10 @@ class Stage(Struct, frozen=True, eq=False):
     def pure_loops(self, region: Region) -> list[Loop]:
         return [Loop(variable, region[axis][0], add(*region[axis])) for variable, axis in self.pure]
 
+    def all_loops(self) -> list[Loop]:
+        """The pure ones, over the array's whole region, and then those of the nest."""
+        return [*self.pure_loops(self.array.region or ()), *self.loops]
+
     def expressions(self) -> list[Expr]:
         found = [expr for level in self.nest for expr in level_expressions(level)]
         found += self.recurrence.expressions() if self.recurrence else ()
@@ -185,6 +194,10 @@ class Stage(Struct, frozen=True, eq=False):
 
     def calls(self) -> list[Expr]:
         return [node for node in walk(self.expressions()) if node.op is Op.REF]
+
+    def reads(self, *arrays: Array) -> bool:
+        """Whether it reads any of them."""
+        return any(call.ref.func in arrays for call in self.calls())
 
     def map(self, change: Callable[[Expr], Expr]) -> Stage:
         assignments = [replace(a, indices=(*map(change, a.indices),), value=change(a.value)) for a in self.assignments]

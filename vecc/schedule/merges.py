@@ -63,7 +63,7 @@ class _PointwiseAxes:
     """Finds the variables that a stage uses only as plain indices, so it cannot tell if their axes are reshaped."""
 
     def __init__(self, stage: Stage) -> None:
-        loops = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
+        loops = stage.all_loops()
         self.variables = [loop.variable for loop in loops if loop.stop.level]
         """Those whose extent is not a constant, outermost first."""
         self.sizes = {loop.variable: _size_in(loop.stop) for loop in loops if loop.start is ZERO and loop.step == 1}

@@ -37,7 +37,7 @@ Hosted = Mapping[Attachment, tuple[LoopOrder, Axis]]
 
 def _copies(stage: Stage, choice: ChosenLoops, level: ComputeLevel) -> int:
     """How many times the choice's lanes and unrolling write the stage's body out."""
-    loops = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
+    loops = stage.all_loops()
     return stage_order(stage, choice.directives, level)[1].copies(loops)
 
 

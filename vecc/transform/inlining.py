@@ -231,7 +231,7 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices) -> bool:
         return len(uses) <= 3 and all(_computes_once(stage, reductions, *use) for use in uses.items())
     needed = sum(candidate.evaluations.values())
     density = max((_density(user, calls) for user, calls in uses.items()), default=0)
-    stored_bytes = sum(type.bytes for type in stage.array.types)
+    stored_bytes = stage.array.point_bytes
     cost_if_stored = density * (cost + stored_bytes * prices.stored_byte) + _COST_OF_LOAD * needed + _COST_OF_KERNEL
     return needed * cost <= cost_if_stored
 

@@ -35,7 +35,7 @@ def with_tiles_joined(request: Directive, stages: Sequence[Stage], traced: Seque
     (leader, follower), (first, last) = pair, sorted(map(stages.index, pair))
     if leader.array.region != follower.array.region or len(leader.pure) != len(follower.pure):
         raise Error(f"{leader.array.name} and {follower.array.name} are needed at different points", request.span)
-    if early := next((s for s in stages[first + 1 : last + 1] if _reads(s, stages[first].array)), None):
+    if early := next((s for s in stages[first + 1 : last + 1] if s.reads(stages[first].array)), None):
         message = f"{early.array.name} needs {stages[first].array.name} before {stages[last].array.name} is computed"
         raise Error(message, request.span, "leave them apart")
     types = leader.array.types + follower.array.types
@@ -55,14 +55,10 @@ def with_tiles_joined(request: Directive, stages: Sequence[Stage], traced: Seque
     values = [(each.target, each.value) for each in leader.assignments]
     values += [(each.target, substitute(each.value, renamed)) for each in follower.assignments]
     joined = replace(leader, assignments=tuple(Assignment(moved(target), point, value) for target, value in values))
-    later = [redirect(s, lambda call: moved(call.ref)) if _reads(s, *first_elements) else s for s in stages[last + 1 :]]
+    later = [redirect(s, lambda call: moved(call.ref)) if s.reads(*first_elements) else s for s in stages[last + 1 :]]
     return [*stages[:first], *stages[first + 1 : last], joined, *later]
 
 
 def _func(name: object) -> str:
     assert isinstance(name, StageName)
     return name.func
-
-
-def _reads(stage: Stage, *arrays: Array) -> bool:
-    return any(call.ref.func in arrays for call in stage.calls())

@@ -63,7 +63,7 @@ def _reading(copy: Array, reads: Sequence[EdgeRead], stages: Sequence[Stage]) ->
 def _region_read(copy: Array, stages: Sequence[Stage], known: Knowledge) -> Region | None:
     """All that the stages read of it, in launch formulas."""
     found = []
-    for stage in (each for each in stages if any(call.ref.func is copy for call in each.calls())):
+    for stage in (each for each in stages if each.reads(copy)):
         if stage.array.region is None:
             return None
         whole = {loop.variable: (loop.start, sub(loop.stop, 1)) for loop in stage.pure_loops(stage.array.region)}

@@ -30,5 +30,5 @@ def life_of(producer: Producer, host: Nest) -> tuple[int, int]:
     step_of = {inner.stage: n for n, each in enumerate(steps) for nest in each.nests for inner in nest.with_producers()}
     array, first = producer.nests[0].stage.array, step_of[producer.nests[0].stage]
     stages = [nest.stage for nest in host.with_producers()]
-    readers = [stage for stage in stages if any(call.ref.func is array for call in stage.calls())]
+    readers = [stage for stage in stages if stage.reads(array)]
     return first, max([first, *(step_of.get(stage, len(steps)) for stage in readers)])

@@ -45,6 +45,11 @@ class Candidate(Struct, frozen=True):
     """Of the stage, its generators, and the stages that are computed inside it."""
 
 
+def why_scalar(variant: Variant) -> Blocker | None:
+    """What keeps a GPU's accesses scalars in this variant, if its layout does."""
+    return {"strided": STRIDED, "unaligned": COALESCED}.get(variant)
+
+
 def part_of(variable: Expr, part: str) -> str:
     """The name of a loop that is split from the variable's."""
     return f"{variable.symbol.name}_{part}"

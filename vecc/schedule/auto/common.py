@@ -31,7 +31,7 @@ _MOST_SERIAL = 256
 
 def constant_extents(stage: Stage) -> dict[Expr, int]:
     """Of the variables that have one."""
-    loops = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
+    loops = stage.all_loops()
     return {loop.variable: count for loop in loops if (count := constant_count(loop)) is not None}
 
 

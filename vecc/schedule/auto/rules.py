@@ -49,6 +49,9 @@ class Situation(Struct, frozen=True):
     def variant_of(self, array: Array) -> Variant:
         return self.buffer_variants.get(array.name, self.variant)
 
+    def asks_for_atomics(self, stage: Stage) -> bool:
+        return any(directive.name == "atomic" for directive in self.written.get(stage.name, ()))
+
     @property
     def sizes(self) -> TypicalSizes:
         return self.features.sizes

@@ -12,7 +12,7 @@ T = TypeVar("T")
 Ranking = dict[str, float]
 """The predicted seconds of each option, by its label, with the one that was taken first."""
 
-_NOTICEABLE = 0.97
+NOTICEABLE = 0.97
 """A later option must take less than this share of an earlier one's time, so that noise decides nothing."""
 
 
@@ -30,7 +30,7 @@ class Search:
         times = {label: seconds(option) for label, option in options.items()}
         best = labels[0]
         for label in labels:
-            best = label if times[label] < _NOTICEABLE * times[best] else best
+            best = label if times[label] < NOTICEABLE * times[best] else best
         if self._seed is not None:
             best = labels[zlib.crc32(f"{self._seed} {question}".encode()) % len(labels)]
         if self._picks.get(question) in options:

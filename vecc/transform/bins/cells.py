@@ -50,7 +50,7 @@ def _has_small_cells(stages: Sequence[Stage], schedule: Schedule) -> bool:
     bins = [size for axis, (_, size) in enumerate(array.region or ()) if axis not in cells]
     if not cells or not bins or any(size.op is not Op.CONST for size in bins):
         return False
-    cell_bytes = prod(size.integer for size in bins) * sum(type.bytes for type in array.types)
+    cell_bytes = prod(size.integer for size in bins) * array.point_bytes
     is_scattered = any(len(stage.pure) < len(array.region or ()) for stage in stages)
     count = prod(schedule.sizes.shape(array)[axis] for axis in cells)
     return is_scattered and 0 < cell_bytes <= MOST_CELL_BYTES and count >= _FEWEST_CELLS

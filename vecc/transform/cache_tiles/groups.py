@@ -51,7 +51,7 @@ class TileGroup(Struct):
         return show_stage(self.host.name) + (f" with {', '.join(inside)}" if inside else "")
 
     def box_of(self, array: Array) -> Box | None:
-        users = {s: box for s, box in self.boxes.items() if s.array is not array and _reads(s, array)}
+        users = {s: box for s, box in self.boxes.items() if s.array is not array and s.reads(array)}
         moving = moving_variables(self.boxes[self.host])
         return box_read(array, users, moving, self.schedule.declared, self.schedule.sizes)
 
@@ -81,9 +81,7 @@ class TileGroup(Struct):
         arrays = {stage.array: box for stage, box in list(self.boxes.items())[1:]}
         for columns in (n for n in _WIDTHS if n < 2 * max(self._typical(self.x), _WIDTHS[-1])):
             for rows in heights:
-                sizes = (
-                    self._points(box, (rows, columns)) * sum(t.bytes for t in a.types) for a, box in arrays.items()
-                )
+                sizes = (self._points(box, (rows, columns)) * a.point_bytes for a, box in arrays.items())
                 if sum(sizes) <= most_bytes:
                     yield rows, columns
                     break
@@ -173,10 +171,6 @@ class Grouper:
             return None
         box = [whole(short[v]) if v in short else along(v) for v, _ in host.pure]
         return TileGroup(self._schedule, loops.x, None if y in short else y, {host: box})
-
-
-def _reads(stage: Stage, array: Array) -> bool:
-    return any(call.ref.func is array for call in stage.calls())
 
 
 def _is_plain(stage: Stage) -> bool:

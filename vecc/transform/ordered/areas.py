@@ -85,7 +85,7 @@ class _Area:
             return value if lag == (0, 0) else select(self._has_step(lag), zero, value)
 
         term = rewrite(own.value, refold, {read: old(read, lag) for read, lag in self.lags.items()})
-        by_variable = {loop.variable: loop for loop in (*stage.pure_loops(stage.array.region or ()), *stage.loops)}
+        by_variable = {loop.variable: loop for loop in stage.all_loops()}
         point = tuple(dict.fromkeys(v for index in own.indices for v in variables(index) if v in by_variable))
         region = tuple((by_variable[v].start, iteration_count(by_variable[v])) for v in point)
         rows = Array(f"{stage.name.func}.rows{stage.name.update}", (type,), stage.span, region)

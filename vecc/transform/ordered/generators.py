@@ -111,7 +111,7 @@ def store_terms(folding: Folding, schedule: Schedule) -> None:
 
 
 def _stored(node: Expr, stage: Stage, number: int) -> Stage:
-    loops = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
+    loops = stage.all_loops()
     in_indices = variables(*stage.assignments[0].indices)
     own = [loop for variable in in_indices for loop in loops if loop.variable is variable]
     own = [loop for loop in dict.fromkeys((*own, *loops)) if loop.variable in free_variables(node)]

@@ -58,7 +58,7 @@ class Function(Struct, eq=False):
 
     @property
     def size_bytes(self) -> int:
-        return prod(self.shape) * point_bytes(self.array)
+        return prod(self.shape) * self.array.point_bytes
 
     @staticmethod
     def of(stage: Stage, position: int, sizes: TypicalSizes, stand_ins: Mapping[Array, Array]) -> Function:
@@ -99,12 +99,8 @@ def row_axis(array: Array, rank: int) -> int:
     return rank - 1 - bool(channels_of(array))
 
 
-def point_bytes(array: Array) -> int:
-    return sum(type.bytes for type in array.types)
-
-
 def array_bytes(array: Array, sizes: TypicalSizes) -> int:
-    return prod(sizes.shape(array)) * point_bytes(array)
+    return prod(sizes.shape(array)) * array.point_bytes
 
 
 def _index(index: Expr, axes: Mapping[Expr, int], counters: Mapping[Expr, int]) -> tuple[Index, set[int]]:

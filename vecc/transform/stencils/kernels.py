@@ -22,7 +22,7 @@ from vecc.cost.time import l2_hit_share, time_launch
 from vecc.ir.stage import MAX_LANES, Array
 from vecc.ir.staged import Patches
 from vecc.schedule.auto.sizes import TypicalSizes
-from vecc.transform.stencils.graph import array_bytes, point_bytes, row_axis
+from vecc.transform.stencils.graph import array_bytes, row_axis
 from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Work
 
 _MOST_NODES, _MOST_EVALUATIONS = 6000, 10000
@@ -355,7 +355,7 @@ def _sector_bytes(array: Array, box: Box) -> int:
     if not box:
         return SECTOR_BYTES
     x, sides = row_axis(array, len(box)), [high - low + 1 for low, high in box]
-    pixel_bytes = point_bytes(array) * prod(sides[x + 1 :])
+    pixel_bytes = array.point_bytes * prod(sides[x + 1 :])
     sectors = -(-(box[x][1] + 1) * pixel_bytes // SECTOR_BYTES) - box[x][0] * pixel_bytes // SECTOR_BYTES
     return prod(sides[:x]) * sectors * SECTOR_BYTES
 

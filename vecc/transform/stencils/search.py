@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from vecc.ir.expr import Op, walk
 from vecc.ir.stage import Array
+from vecc.schedule.auto.search import NOTICEABLE
 from vecc.transform.stencils.graph import Function
 from vecc.transform.stencils.groups import Group, Groups
 from vecc.transform.stencils.units import Reaches, Unit, own_reaches
@@ -21,8 +22,6 @@ from vecc.transform.stencils.units import Reaches, Unit, own_reaches
 _MOST_TILES, _MOST_ROOTS = 10, 6
 _SLOW = (Op.MATH, Op.DIV, Op.SQRT)
 _NOTICEABLY_SMALLER = 0.75
-_NOTICEABLE = 0.97
-"""A later option must take less than this share of an earlier one's time."""
 
 
 class Freedom(Enum):
@@ -181,7 +180,7 @@ class GreedySearch:
         touched = {number: groups[number] for option in options for number in option if number < len(groups)}
         best, least = options[-1], inf
         for option in options:
-            if (seconds := self.seconds([*(touched | option).values()])) < _NOTICEABLE * least:
+            if (seconds := self.seconds([*(touched | option).values()])) < NOTICEABLE * least:
                 best, least = option, seconds
         return best if least < inf else next(each for each in options if len(groups) in each)
 

@@ -19,7 +19,7 @@ from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.stage import Array
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price
-from vecc.transform.stencils.graph import Function, Index, Taps, point_bytes, row_axis
+from vecc.transform.stencils.graph import Function, Index, Taps, row_axis
 
 Patch = tuple[int, ...]
 VECTOR_BYTES = 16
@@ -142,7 +142,7 @@ class Unit:
             box = prod(map(len, own))
             count = min(counts[reader.array], box)
             nodes += count * reader.nodes
-            live_words = max(live_words, count * point_bytes(reader.array) / 4 * (reader not in self.roots))
+            live_words = max(live_words, count * reader.array.point_bytes / 4 * (reader not in self.roots))
             self._add_price(price, reader, own, count / box)
             for taps in reader.taps:
                 found = [self._coordinates(taps, axis, own, patch) for axis in range(len(taps.indices))]

@@ -118,7 +118,7 @@ def _written_tile(stage: Stage, program: StagedProgram, schedule: Schedule) -> t
         return None
     own = {each.name: each.arguments for each in schedule.directives if each.stage == stage.name}
     if "inline" in own:
-        readers = [each for each in program.roots if any(call.ref.func is stage.array for call in each.calls())]
+        readers = [each for each in program.roots if each.reads(stage.array)]
         tiles = {_written_tile(each, program, schedule) for each in readers}
         return tiles.pop() if len(tiles) == 1 else None
     host, loop = own.get("compute_at", (stage.name, None))

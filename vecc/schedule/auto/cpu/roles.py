@@ -62,10 +62,6 @@ def has_lanes(stage: Stage, situation: Situation) -> bool:
     return situation.variant != "strided" or not on_buffers
 
 
-def is_atomic(stage: Stage, situation: Situation) -> bool:
-    return any(directive.name == "atomic" for directive in situation.written.get(stage.name, ()))
-
-
 def size_of(exprs: Sequence[Expr]) -> float:
     """In operations. Lanes share most of their index arithmetic."""
     return (

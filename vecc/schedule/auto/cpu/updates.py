@@ -11,7 +11,7 @@ from vecc.ir.expr import walk
 from vecc.ir.stage import Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, WORD_BYTES, Candidate, ChosenLoops, part_of
 from vecc.schedule.auto.common import ROW_CHUNK, needs_atomics, private_bytes
-from vecc.schedule.auto.cpu.roles import ParallelLoops, affordable, has_lanes, is_atomic
+from vecc.schedule.auto.cpu.roles import ParallelLoops, affordable, has_lanes
 from vecc.schedule.auto.rules import Situation
 
 _MOST_PRIVATE_BYTES = 512 << 10
@@ -29,7 +29,7 @@ def wants_atomics(stage: Stage) -> bool:
 
 
 def takes_atomics(stage: Stage, situation: Situation) -> bool:
-    return situation.is_root and (is_atomic(stage, situation) or wants_atomics(stage))
+    return situation.is_root and (situation.asks_for_atomics(stage) or wants_atomics(stage))
 
 
 def side_by_side(stage: Stage, situation: Situation) -> Iterator[Candidate]:

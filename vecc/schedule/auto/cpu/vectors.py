@@ -19,6 +19,7 @@ from vecc.schedule.auto.cpu.predict.widths import usual_bytes
 from vecc.schedule.auto.cpu.roles import MOST_NODES, USUAL_NODES, ParallelLoops, affordable, has_lanes, size_of
 from vecc.schedule.auto.cpu.updates import takes_atomics
 from vecc.schedule.auto.features.bodies import Body
+from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.merges import possible_merges
 
@@ -160,7 +161,7 @@ class _Shapes:
     def _is_shared(self, variable: Expr, body: Body) -> bool:
         """Whether some vector is read for all values of the variable alike."""
         reads = [each for each in body.accesses if not each.is_write]
-        moves = [{v for motion in each.motions for v in (*dict(motion.slopes), *motion.scattered_by)} for each in reads]
+        moves = [moved_by(each.motions) for each in reads]
         return any(self.x in each and variable not in each for each in moves)
 
     def _repeats_work(self, variable: Expr) -> bool:

@@ -5,7 +5,7 @@ So `x // 2`, `x >> 1`, a clamp or a mirror of those, and `i32(f32(x) * 0.5)` all
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from vecc.ir.arithmetic import Scalar, can_compute, compute, convert
@@ -28,6 +28,11 @@ class Motion(NamedTuple):
     """The variables that move it through what they load, and so to anywhere."""
     is_plain: bool
     """Neighbouring lanes have it at constant distances, so it costs them nothing."""
+
+
+def moved_by(motions: Iterable[Motion]) -> set[Expr]:
+    """The variables that move any of them, steadily or not."""
+    return {variable for motion in motions for variable in (*dict(motion.slopes), *motion.scattered_by)}
 
 
 class Probe:

@@ -77,7 +77,7 @@ class PlacedKernel:
             return
         boxes = [box_of(access, each.pieces(x for x in each.path if x not in around)) for each, access in reads]
         shape = tuple(map(max, zip(*boxes, strict=True)))
-        self.tiles[array] = Tile(shape, around, prod(shape) * sum(type.bytes for type in array.types))
+        self.tiles[array] = Tile(shape, around, prod(shape) * array.point_bytes)
         reader, access = reads[0]
         for nest in producer.nests:
             body, pure = self._features.body(nest.stage), nest.stage.pure

@@ -22,6 +22,7 @@ from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Loops, Split, Stage
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.features.bodies import Access, Features
+from vecc.schedule.auto.features.motion import moved_by
 
 _MOST_NODES = 3000
 """In the steps that a thread has written out."""
@@ -89,7 +90,7 @@ class ScanFeatures:
 
     def moving(self, access: Access) -> set[Expr]:
         """The variables that move it, also through the bounds of the steps."""
-        found = {variable for each in access.motions for variable in (*dict(each.slopes), *each.scattered_by)}
+        found = moved_by(access.motions)
         return found | self._in_bounds if self._step in found else found
 
 

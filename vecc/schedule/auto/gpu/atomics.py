@@ -17,7 +17,7 @@ from vecc.analysis.stages.dependence import (
 from vecc.cost.resources import WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL, Expr, variables
 from vecc.ir.stage import Stage
-from vecc.schedule.auto.choice import COALESCED, STRIDED, Candidate, ChosenLoops, vector_bytes
+from vecc.schedule.auto.choice import Candidate, ChosenLoops, vector_bytes, why_scalar
 from vecc.schedule.auto.common import needs_atomics, private_element_bytes
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.features.footprints import Piece, box_of
@@ -43,7 +43,7 @@ def wants_atomics(stage: Stage, features: Features) -> bool:
 
 
 def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
-    is_asked = any(each.name == "atomic" for each in situation.written.get(stage.name, ()))
+    is_asked = situation.asks_for_atomics(stage)
     if situation.program.inside(stage) or not stage.loops or not (is_asked or wants_atomics(stage, situation.features)):
         return
     layout = layout_of_update(stage, situation.features)
@@ -83,8 +83,8 @@ class _Update:
         ]
         if wanted != written:
             choice.add("reorder", *wanted)
-        if self.lanes == 1 and variant in ("strided", "unaligned"):
-            choice.reason = STRIDED if variant == "strided" else COALESCED
+        if self.lanes == 1:
+            choice.reason = why_scalar(variant)
         return choice
 
     def _add_lanes(self, choice: ChosenLoops) -> None:

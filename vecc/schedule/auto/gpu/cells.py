@@ -27,9 +27,7 @@ def cell_axes(stages: Sequence[Stage]) -> list[int]:
 def cells_in_blocks(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     for inside in (each for each in situation.program.inside(stage) if each.loop == CELL_LOOP):
         shape, cells = situation.sizes.shape(stage.array), cell_axes(inside.stages)
-        cell_bytes = prod(n for axis, n in enumerate(shape) if axis not in cells) * sum(
-            t.bytes for t in stage.array.types
-        )
+        cell_bytes = prod(n for axis, n in enumerate(shape) if axis not in cells) * stage.array.point_bytes
         threads = min(_MOST_THREADS, power_of_two_below(_BLOCK_BYTES / cell_bytes))
         along = min(threads, power_of_two_above(shape[cells[-1]]))
         tile = dict(zip(reversed(cells), (along, threads // along), strict=False))

@@ -13,7 +13,13 @@ from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage
 from vecc.ir.wording import plural
-from vecc.schedule.auto.choice import COALESCED, STRIDED, USUAL_VECTOR_BYTES, WORD_BYTES, Candidate, ChosenLoops
+from vecc.schedule.auto.choice import (
+    USUAL_VECTOR_BYTES,
+    WORD_BYTES,
+    Candidate,
+    ChosenLoops,
+    why_scalar,
+)
 from vecc.schedule.auto.features.scans import ScanFeatures
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
@@ -48,8 +54,7 @@ class _Family:
         """Chains that differ in these differ in length, so they cannot take their steps together."""
 
     def _choice(self) -> ChosenLoops:
-        reason = None if self.is_aligned else STRIDED if self.situation.variant == "strided" else COALESCED
-        return ChosenLoops(self.stage.name, reason=reason)
+        return ChosenLoops(self.stage.name, reason=why_scalar(self.situation.variant))
 
     def in_threads(self) -> Iterator[Candidate]:
         """Threads that are neighbours in memory take vectors of chains. Any other takes whole sectors of its own."""

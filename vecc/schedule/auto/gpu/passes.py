@@ -77,7 +77,7 @@ def passes_of(stage: Stage) -> Passes | None:
     """None unless something is computed once for each row, and the stage's points share it."""
     if not (stage.by_rows or (not stage.nest and stage.array.region)):
         return None
-    loops, plain = [*stage.pure_loops(stage.array.region or ()), *stage.loops], without_names(stage)
+    loops, plain = stage.all_loops(), without_names(stage)
     if not loops:
         return None
     own = [loop.variable for loop in loops]

@@ -21,14 +21,13 @@ from vecc.ir.expr import LAUNCH_LEVEL
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import (
-    COALESCED,
-    STRIDED,
     USUAL_VECTOR_BYTES,
     WORD_BYTES,
     Candidate,
     ChosenLoops,
     part_of,
     vector_bytes,
+    why_scalar,
 )
 from vecc.schedule.auto.gpu.passes import Pass, Passes, kept_words, passes_of
 from vecc.schedule.auto.gpu.points.work import FEWER_LANES
@@ -109,7 +108,7 @@ def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situat
             if lanes > 1:
                 storing.add("vectorize", columns.variable, lanes, tail="spread")
             else:
-                storing.reason = {"strided": STRIDED, "unaligned": COALESCED}.get(situation.variant, FEWER_LANES)
+                storing.reason = why_scalar(situation.variant) or FEWER_LANES
             for choice, each in zip(reducing, passes.reducing, strict=True):
                 choice.add("gpu_threads", each.along.variable, threads=threads, keep=keep, axis="y")
             storing.add("gpu_threads", passes.storing.along.variable, threads=threads, keep=keep)
@@ -231,8 +230,8 @@ class _Rows:
             choice.add("vectorize", each.channel.variable)
         if lanes > 1 and (each.reads() or each is self.passes.storing):
             choice.add("vectorize", along, lanes, tail=self._tail(each, lanes))
-        elif variant in ("strided", "unaligned"):
-            choice.reason = STRIDED if variant == "strided" else COALESCED
+        else:
+            choice.reason = why_scalar(variant)
         # Within a class of sizes, a shorter row takes fewer warps, and leaves none of its kept steps empty.
         fits = deal.keep > 1 and deal.threads > self.target.warp_threads and not self._peels(deal) and not self.lines
         steps = _if_given(steps=deal.keep * fits, keep=deal.keep * is_in_step, unroll=deal.unroll * (deal.unroll > 1))

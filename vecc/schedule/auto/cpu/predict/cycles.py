@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from math import ceil, log2, prod
 
 from msgspec import Struct
@@ -19,7 +18,7 @@ from vecc.schedule.auto.cpu.predict.prices import price_of
 from vecc.schedule.auto.cpu.predict.widths import lane_bytes, usual_bytes
 from vecc.schedule.auto.features.bodies import Access, Work
 from vecc.schedule.auto.features.footprints import byte_runs, runs_on_axis, stretches
-from vecc.schedule.auto.features.motion import Motion
+from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.features.placed import Placed
 from vecc.schedule.auto.rules import Situation
 
@@ -92,7 +91,7 @@ class _TripCycles:
 
     def _add_access(self, trip: _Trip, access: Access) -> None:
         nesting = self.nesting
-        used = _moved_by(access.motions)
+        used = moved_by(access.motions)
         alone = len(access.points) * prod(count for variable, count in nesting.copies.items() if variable in used)
         axes = range(len(access.shape))
         shared = prod(run.values for axis in axes for run in runs_on_axis(access, axis, nesting.copy_pieces))
@@ -110,7 +109,7 @@ class _TripCycles:
         """Its `loads` stand for stores too."""
         nesting, size = self.nesting, access.type.bytes
         pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, MAX_CHANNELS * size)
-        is_even = all(each.is_plain or nesting.lanes.keys().isdisjoint(_moved_by([each])) for each in access.motions)
+        is_even = all(each.is_plain or nesting.lanes.keys().isdisjoint(moved_by([each])) for each in access.motions)
         registers, pixels = self._registers(lanes, size), nesting.vector[0].extent
         if self._is_in_registers(access):
             return _Trip(_PERMUTE_INSTRUCTIONS * registers)
@@ -130,7 +129,7 @@ class _TripCycles:
         return is_lookup and self.machine.vector_bytes == 64 and prod(access.shape) * access.type.bytes <= 256
 
     def _is_transposed(self, access: Access, pieces: float) -> bool:
-        along = _moved_by(access.motions[-1:])
+        along = moved_by(access.motions[-1:])
         if self.stage.recurrence:
             return pieces > 1 and self.stage.loops[-1].variable in along
         return pieces > 1 and any(self.nesting.copies.get(variable, 1) >= pieces for variable in along)
@@ -174,10 +173,6 @@ class _TripCycles:
         chains = prod(nesting.copies.values()) * self._registers(prod(nesting.lanes.values()), usual_bytes(self.stage))
         seen = self.machine.waiting_operations * chains / max(trip.operations, 1)
         return _chain_cycles(roots, ()) * chains / max(chains, seen)
-
-
-def _moved_by(motions: Iterable[Motion]) -> set[Expr]:
-    return {variable for motion in motions for variable in (*dict(motion.slopes), *motion.scattered_by)}
 
 
 @cache_of_nodes

@@ -21,6 +21,7 @@ from vecc.schedule.auto.choice import vector_bytes
 from vecc.schedule.auto.common import constant_extents, parallel_loop_variables
 from vecc.schedule.auto.features.bodies import Access, Body, Work
 from vecc.schedule.auto.features.footprints import Piece, byte_runs
+from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.merges import possible_merges
 
@@ -262,13 +263,12 @@ def _steps(work: Work) -> int:
 
 
 def moves_with(access: Access, variable: Expr) -> bool:
-    return any(variable in dict(motion.slopes) or variable in motion.scattered_by for motion in access.motions)
+    return variable in moved_by(access.motions)
 
 
 def is_stream(access: Access, variable: Expr) -> bool:
     """Whether the variable's neighbouring values are at short, constant distances in a row."""
-    rows = access.motions[: row_axis(access.array)]
-    changes_row = any(variable in (*dict(each.slopes), *each.scattered_by) for each in rows)
+    changes_row = variable in moved_by(access.motions[: row_axis(access.array)])
     return not changes_row and _moves_in_row(access, variable)
 
 

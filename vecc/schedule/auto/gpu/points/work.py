@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from vecc.ir.access import Blocker
 from vecc.ir.expr import Expr
-from vecc.schedule.auto.choice import COALESCED, STRIDED, USUAL_VECTOR_BYTES, ChosenLoops, part_of
+from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES, ChosenLoops, part_of, why_scalar
 from vecc.schedule.auto.gpu.points.axes import PointAxes
 
 FEWER_LANES = Blocker("slower", "with one point in each thread, a warp reads fewer lines or the grid is fuller")
@@ -79,5 +79,5 @@ class ThreadWork(Struct, frozen=True):
         if self.lanes > 1:
             choice.add("vectorize", axes.x, self.lanes, tail=self.tail)
         elif axes.is_along_rows:
-            choice.reason = {"strided": STRIDED, "unaligned": COALESCED}.get(situation.variant, FEWER_LANES)
+            choice.reason = why_scalar(situation.variant) or FEWER_LANES
         return choice

@@ -9,12 +9,13 @@ from msgspec import Struct
 from vecc.cost.machines import Machine
 from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS
 from vecc.ir.stage import Split
+from vecc.schedule.auto.choice import WORD_BYTES
 from vecc.schedule.auto.features.bodies import Access
 from vecc.schedule.auto.features.footprints import Run, byte_runs, stretches, units_touched
 from vecc.schedule.auto.gpu.predict.launch import Share
 from vecc.schedule.auto.rules import Situation
 
-_WORD_BYTES, _SHARED_VECTOR_BYTES = 4, 16
+_SHARED_VECTOR_BYTES = 16
 _LONGEST_GAP = 4
 """A wide load reaches over gaps of up to so many elements."""
 _TRADING = 45
@@ -46,14 +47,14 @@ def instructions_for(access: Access, share: Share, is_shared: bool, situation: S
     across_warp = byte_runs(access, share.warp, with_offsets=False)
     width, is_realigned = _width(access, share, length, across_warp, is_shared, situation)
     if width == size:
-        count, words = elements, elements * -(-size // _WORD_BYTES)
+        count, words = elements, elements * -(-size // WORD_BYTES)
         rows = rows if all(each.is_plain for each in access.motions) else elements / _row_elements(access)
     else:
         own = stretches(byte_runs(access, share.lanes, with_offsets=False), size, _LONGEST_GAP * size)[1]
         halo = min(1, max(0, length - own))  # Its two sides are in different vectors.
         count = min(elements, rows * (ceil(length / width) + max(halo, is_realigned)))
-        words = rows * -(-length // _WORD_BYTES)
-    shifts = (0.4 * elements if size < _WORD_BYTES < 2 * width else 0) + (words + 2 * rows) * is_realigned
+        words = rows * -(-length // WORD_BYTES)
+    shifts = (0.4 * elements if size < WORD_BYTES < 2 * width else 0) + (words + 2 * rows) * is_realigned
 
     is_aligned = (
         is_shared or not access.array.buffer or situation.variant_of(access.array) != "unaligned" or width > size

@@ -15,6 +15,7 @@ from vecc.ir.stage import Array, Stage
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.features.bodies import Access
 from vecc.schedule.auto.features.footprints import byte_runs, units_touched
+from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.gpu.predict.launch import PredictedLaunch, Share
 from vecc.schedule.auto.rules import Situation
 
@@ -47,9 +48,7 @@ def moved_bytes(
     l2_misses = 1 - l2_hit_share(read_bytes * min(launch.blocks, resident * gpu.sms), gpu)
 
     sweeps = [_sweeps(access, share) for access, share in accesses]
-    sizes = {
-        access.array: prod(access.shape) * sum(each.bytes for each in access.array.types) for access, _ in accesses
-    }
+    sizes = {access.array: prod(access.shape) * access.array.point_bytes for access, _ in accesses}
     swept = {access.array for (access, _), times in zip(accesses, sweeps, strict=True) if times > 1}
     sweep_bytes = sum(size / (1 if array in swept else max(sweeps)) for array, size in sizes.items())
 
@@ -75,7 +74,7 @@ def left_in_l2(stage: Stage, situation: Situation, gpu: Machine) -> dict[Array, 
     for earlier in reversed(roots[max(0, position - _MOST_KERNELS_BACK) : position]):
         read = {call.ref.func for call in earlier.calls()}
         arrays = (read | {each.target.func for each in earlier.assignments}) - found.keys()
-        since_bytes += sum(prod(situation.sizes.shape(each)) * sum(t.bytes for t in each.types) for each in arrays)
+        since_bytes += sum(prod(situation.sizes.shape(each)) * each.point_bytes for each in arrays)
         found |= {each: l2_hit_share(since_bytes, gpu) * (each in read) for each in arrays}
     return found
 
@@ -86,7 +85,7 @@ def _block_bytes(access: Access, share: Share) -> float:
 
 def _sweeps(access: Access, share: Share) -> int:
     """An outer loop over blocks that does not move the access reads all of it again."""
-    moving = {v for each in access.motions for v in (*dict(each.slopes), *each.scattered_by)}
+    moving = moved_by(access.motions)
     sweeps = 1
     for loop, move in share.placed.path.items():
         on_blocks = loop.leaf.kind in (LoopKind.BLOCK, LoopKind.GRID)

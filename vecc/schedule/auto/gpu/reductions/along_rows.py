@@ -10,7 +10,7 @@ from vecc.analysis.stages.reads import constant_count
 from vecc.cost.resources import SECTOR_BYTES, WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL
 from vecc.ir.stage import Stage
-from vecc.schedule.auto.choice import COALESCED, STRIDED, Candidate, ChosenLoops, vector_bytes
+from vecc.schedule.auto.choice import Candidate, ChosenLoops, vector_bytes, why_scalar
 from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, Layout, ReductionLayout, in_flight
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import power_of_two_above
@@ -102,8 +102,8 @@ class _Row:
             choice.add("vectorize", self.channel.name)
         if self.lanes > 1:
             choice.add("vectorize", along.name, self.lanes, tail="peel" if self.peels else "spread")
-        elif self.variant in ("strided", "unaligned"):
-            choice.reason = STRIDED if self.variant == "strided" else COALESCED
+        else:
+            choice.reason = why_scalar(self.variant)
         copies *= self.lanes * (self.channel.extent if self.channel else 1)
         extents = {along.name: self.vectors} | {each.name: each.extent for each in self.others}
         share_out(choice, extents, threads, layouts, copies, self.peels)

@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from vecc.cost.resources import LINE_BYTES
+from vecc.ir.plan import Variant
 from vecc.ir.stage import Stage
-from vecc.schedule.auto.choice import COALESCED, STRIDED, USUAL_VECTOR_BYTES, WORD_BYTES, Candidate, ChosenLoops
+from vecc.schedule.auto.choice import (
+    USUAL_VECTOR_BYTES,
+    WORD_BYTES,
+    Candidate,
+    ChosenLoops,
+    why_scalar,
+)
 from vecc.schedule.auto.gpu.reductions.along_rows import share
 from vecc.schedule.auto.gpu.reductions.layout import (
     BLOCK_THREADS,
@@ -42,7 +49,7 @@ def down_columns(stage: Stage, layouts: Sequence[ReductionLayout], situation: Si
 class Columns:
     """How the results are dealt out."""
 
-    def __init__(self, layouts: Sequence[ReductionLayout], variant: str) -> None:
+    def __init__(self, layouts: Sequence[ReductionLayout], variant: Variant) -> None:
         layout = self._layout = layouts[0]
         self._variant, self._is_second_pass = variant, layout.node.reduction.is_second_pass
         state_bytes = sum(_state_bytes(each) for each in layouts)
@@ -71,8 +78,8 @@ class Columns:
             choice.add("vectorize", self._channel.name)
         if self._lanes > 1:
             choice.add("vectorize", self._along.name, self._lanes, tail="spread")
-        elif self._variant in ("strided", "unaligned"):
-            choice.reason = STRIDED if self._variant == "strided" else COALESCED
+        else:
+            choice.reason = why_scalar(self._variant)
         return choice
 
     def team_sizes(self) -> list[int]:

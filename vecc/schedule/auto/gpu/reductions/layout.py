@@ -27,6 +27,7 @@ from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.features.bodies import Access, Body, Features
+from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.legality import stage_order
 from vecc.schedule.directives.partials import loop_names
@@ -175,7 +176,7 @@ def layout_of(node: Expr, stage: Stage, features: Features) -> ReductionLayout:
 
 def layout_of_update(stage: Stage, features: Features) -> Layout:
     root, independent = features.body(stage), independent_variables(stage)
-    own = [*stage.pure_loops(stage.array.region or ()), *stage.loops]
+    own = stage.all_loops()
     names = [axis.name for axis in stage_order(stage, (), "root")[1].roots]
     loops = [
         _Named(each, name, each.variable, each.variable not in independent)
@@ -193,7 +194,9 @@ class _Named(NamedTuple):
 
 def _layout(exprs: Sequence[Expr], loops: Sequence[_Named], reads: Sequence[Access], root: Body) -> Layout:
     extents = {v: n for each in _bodies(root) for v, n in zip(each.variables, each.extents, strict=True)}
-    main = max(reads, key=lambda each: each.type.bytes * prod(extents.get(v, 1) for v in _moving(each)), default=None)
+    main = max(
+        reads, key=lambda each: each.type.bytes * prod(extents.get(v, 1) for v in moved_by(each.motions)), default=None
+    )
     strides = _strides(main) if main else {}
     walks = [
         Walk(loop, name, extents[variable], strides.get(variable, inf), is_term, position)
@@ -209,10 +212,6 @@ def _bodies(body: Body) -> Iterator[Body]:
     yield body
     for inner in body.inner:
         yield from _bodies(inner)
-
-
-def _moving(access: Access) -> set[Expr]:
-    return {variable for each in access.motions for variable in (*dict(each.slopes), *each.scattered_by)}
 
 
 def _strides(access: Access) -> dict[Expr, float]:
