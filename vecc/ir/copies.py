@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from vecc.ir.build import cast
 from vecc.ir.expr import Expr, Op, make, rewrite, var
 from vecc.ir.pipeline import StageName
-from vecc.ir.stage import Array, Assignment, Ref, Stage
+from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure
 
 
 def copy_stage(source: Ref, target: Ref, rank: int) -> Stage:
@@ -19,7 +19,7 @@ def copy_stage(source: Ref, target: Ref, rank: int) -> Stage:
         Assignment(target._replace(element=n), point, cast(make(Op.REF, old, point, source._replace(element=n)), new))
         for n, (old, new) in enumerate(zip(source.func.types, target.func.types, strict=True))
     ]
-    return Stage(StageName(target.func.name), tuple(zip(point, range(rank), strict=True)), (), tuple(assignments))
+    return Stage(StageName(target.func.name), as_pure(point), (), tuple(assignments))
 
 
 def redirect(stage: Stage, change: Callable[[Expr], Ref]) -> Stage:

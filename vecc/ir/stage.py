@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from vecc.ir.access import Blocker, Edit
-from vecc.ir.build import add, ceildiv, maximum, sub
+from vecc.ir.build import add, ceildiv, le, lt, maximum, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, const, walk
 from vecc.ir.pipeline import Binding, Buffer, Guard, Loop, StageName
@@ -114,6 +114,12 @@ def iteration_count(loop: Loop) -> Expr:
     return maximum(ceildiv(distance, abs(loop.step)), 0)
 
 
+def region_tests(point: Iterable[Expr], region: Iterable[tuple[Expr, Expr]]) -> Iterator[Expr]:
+    """All hold if the point is inside the region. Each axis has one for its start, and one for its end."""
+    for at, (start, size) in zip(point, region, strict=True):
+        yield from (le(start, at), lt(at, add(start, size)))
+
+
 def span_of(loop: Loop) -> tuple[Expr, Expr]:
     """Its variable is at least the first of these, and below the second."""
     return (loop.start, loop.stop) if loop.step > 0 else (add(loop.stop, 1), add(loop.start, 1))
@@ -205,6 +211,11 @@ class Stage(Struct, frozen=True, eq=False):
         new = replace(self, nest=nest, assignments=tuple(assignments), recurrence=recurrence and recurrence.map(change))
         # What is known of a stage is kept by its identity.
         return self if not recurrence and new.expressions() == self.expressions() else new
+
+
+def as_pure(point: Sequence[Expr]) -> tuple[tuple[Expr, int], ...]:
+    """`Stage.pure`, for a stage that has one of these variables on each axis."""
+    return tuple((variable, axis) for axis, variable in enumerate(point))
 
 
 def level_expressions(level: Level) -> tuple[Expr, ...]:

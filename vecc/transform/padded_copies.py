@@ -11,7 +11,7 @@ from vecc.analysis.stages.padding import EdgeRead, edge_reads
 from vecc.ir.build import add, all_of, lt, maximum, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, make, substitute, var
 from vecc.ir.pipeline import StageName
-from vecc.ir.stage import Array, Assignment, Ref, Region, Stage
+from vecc.ir.stage import Array, Assignment, Ref, Region, Stage, as_pure
 from vecc.schedule.schedule import Schedule
 
 _FURTHEST = 2**52
@@ -36,7 +36,7 @@ def with_padded_copy(
     copy = Array(unbounded.name, unbounded.types, unbounded.span, region)
     point = tuple(var(f"_{axis}") for axis in range(len(region)))
     assignment = Assignment(Ref(copy, 0, 1, copy.span), point, _value(first, point))
-    copier = Stage(StageName(copy.name), tuple(zip(point, range(len(point)), strict=True)), (), (assignment,))
+    copier = Stage(StageName(copy.name), as_pure(point), (), (assignment,))
     changed = _reading(copy, reads, stages)
     readers = {old.array for old, new in zip(stages, changed, strict=True) if new is not old}
     position = next(n for n, stage in enumerate(stages) if stage.array in readers)

@@ -23,7 +23,7 @@ from vecc.ir.build import add, ceildiv, floordiv, le, lt, maximum, minimum, mod,
 from vecc.ir.errors import Error
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, Phase, const, make, substitute, var, variables
 from vecc.ir.pipeline import Loop, StageName
-from vecc.ir.stage import Array, Assignment, Ref, Stage, identity, iteration_count
+from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure, identity, iteration_count
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.directives.loop_order import LoopOrder
 from vecc.schedule.directives.partials import MOST_FOLDED, Cut
@@ -43,7 +43,7 @@ def stored(name: str, values: Sequence[Expr], condition: Expr, axes: Axes, like:
         Assignment(target, point, select(condition, value, const(0, value.type)))
         for target, value in zip(targets, values, strict=True)
     ]
-    stage = Stage(StageName(name), tuple((variable, n) for n, variable in enumerate(point)), (), tuple(assignments))
+    stage = Stage(StageName(name), as_pure(point), (), tuple(assignments))
     return stage, [make(Op.REF, value.type, point, target) for target, value in zip(targets, values, strict=True)]
 
 

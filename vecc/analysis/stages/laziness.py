@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from vecc.analysis.index.assume import assuming, within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.ir.build import add, le, lt
+from vecc.ir.build import le
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, const, walk
 from vecc.ir.pipeline import Loop
-from vecc.ir.stage import level_expressions, reduction_levels, span_of
+from vecc.ir.stage import level_expressions, reduction_levels, region_tests, span_of
 
 _MOST_SCOPES = 64
 """The conditions and loops that one proof may enter."""
@@ -49,9 +49,7 @@ def _has_scopes(node: Expr) -> bool:
 
 def is_in_bounds(call: Expr, known: Knowledge) -> bool:
     region = call.ref.func.region
-    pairs = zip(call.args, region or (), strict=False)
-    tests = (test for index, (start, size) in pairs for test in (le(start, index), lt(index, add(start, size))))
-    return region is not None and all(_holds(test, known) for test in tests)
+    return region is not None and all(_holds(test, known) for test in region_tests(call.args, region))
 
 
 def _holds(test: Expr, known: Knowledge) -> bool:

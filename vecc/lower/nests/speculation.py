@@ -13,11 +13,11 @@ from functools import cached_property
 from vecc.analysis.index.assume import assuming, within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.ir.build import add, all_of, conjuncts, le, lt
+from vecc.ir.build import all_of, conjuncts, lt
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, rewrite, variables
 from vecc.ir.layout import channel_count
 from vecc.ir.pipeline import Loop
-from vecc.ir.stage import Region, span_of
+from vecc.ir.stage import Region, region_tests, span_of
 from vecc.ir.stmt import Storage
 
 
@@ -93,8 +93,7 @@ class Speculation:
             # A clamped index is inside any array that is not empty.
             nonempty = [test for _, size in region if simplify(test := lt(0, size), self._known) is not TRUE]
             known = assuming(self._known, nonempty)
-            axes = zip(read.args[1:], region, strict=True)
-            inside = [test for at, (start, size) in axes for test in (le(start, at), lt(at, add(start, size)))]
+            inside = list(region_tests(read.args[1:], region))
             unproved = [test for test in inside if simplify(self._source(test), known) is not TRUE]
             self._bounds[key] = None if any(test.level >= DATA_LEVEL for test in unproved) else nonempty + unproved
         return self._bounds[key]

@@ -22,7 +22,17 @@ from vecc.analysis.stages.reads import free_variables, is_row_reduction, reducti
 from vecc.ir.build import add, all_of, binary, cast, conjuncts, le, lt, refold
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, substitute
 from vecc.ir.pipeline import Guard, StageName
-from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, identity, outermost_reductions, reduction_levels
+from vecc.ir.stage import (
+    RUNNING,
+    Array,
+    Assignment,
+    Ref,
+    Stage,
+    as_pure,
+    identity,
+    outermost_reductions,
+    reduction_levels,
+)
 from vecc.ir.types import BOOL
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.generators import running_type
@@ -88,7 +98,7 @@ def _as_scatter(node: Expr, match: _Match, stage: Stage, name: str) -> tuple[lis
     axes = {each: stage.array.region[axis] for each, axis in stage.pure if each in free_variables(node)}
     type = running_type(node)
     array, point, span = Array(name, (type,), stage.span, tuple(axes.values())), tuple(axes), stage.span
-    pure = tuple((variable, n) for n, variable in enumerate(point))
+    pure = as_pure(point)
     nothing = identity(node.reduction.combine, type)
     definition = Stage(StageName(name), pure, (), (Assignment(Ref(array, 0, 1, span), point, nothing),))
 

@@ -23,7 +23,7 @@ from vecc.analysis.stages.dependence import independent_variables, is_formula_lo
 from vecc.ir.build import add, all_of, lt, refold, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, make, rewrite, substitute, variables
 from vecc.ir.pipeline import Loop, StageName
-from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, iteration_count, outermost_reductions
+from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, as_pure, iteration_count, outermost_reductions
 from vecc.ir.types import BOOL
 from vecc.transform.ordered.common import contents_after, known_inside
 from vecc.transform.ordered.folding import Folding
@@ -90,7 +90,7 @@ class _Area:
         region = tuple((by_variable[v].start, iteration_count(by_variable[v])) for v in point)
         rows = Array(f"{stage.name.func}.rows{stage.name.update}", (type,), stage.span, region)
         first, second = (Ref(rows, 0, version, stage.span) for version in (1, 2))
-        pure, loops = tuple((variable, axis) for axis, variable in enumerate(point)), (self.down, self.along)
+        pure, loops = as_pure(point), (self.down, self.along)
         left = make(Op.REF, type, _before(point, loops, (0, 1)), first._replace(version=RUNNING))
         above = make(Op.REF, type, _before(own.indices, loops, (1, 0)), own.target._replace(version=RUNNING))
         in_row = Assignment(second, point, add(term, select(self._has_step((0, 1)), left, zero)))

@@ -9,7 +9,7 @@ from vecc.analysis.index.assume import assuming, within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import is_formula_loop, running_reads
-from vecc.ir.build import add, all_of, eq, le, lt, refold, select
+from vecc.ir.build import add, all_of, eq, lt, refold, select
 from vecc.ir.errors import Error
 from vecc.ir.expr import (
     LAUNCH_LEVEL,
@@ -25,6 +25,7 @@ from vecc.ir.stage import (
     Array,
     Stage,
     outermost_reductions,
+    region_tests,
     span_of,
 )
 
@@ -81,8 +82,7 @@ def provided(conditions: Sequence[Expr], value: Expr, otherwise: Expr) -> Expr:
 
 
 def inside(region: Sequence[tuple[Expr, Expr]] | None, point: Sequence[Expr]) -> Expr:
-    axes = zip(point, region or (), strict=True)
-    return all_of(test for at, (start, size) in axes for test in (le(start, at), lt(at, add(start, size))))
+    return all_of(region_tests(point, region or ()))
 
 
 def safely(expr: Expr, known: Knowledge) -> Expr:

@@ -22,6 +22,7 @@ from vecc.ir.stage import (
     Assignment,
     Ref,
     Stage,
+    as_pure,
     identity,
     iteration_count,
     outermost_reductions,
@@ -120,4 +121,4 @@ def _stored(node: Expr, stage: Stage, number: int) -> Stage:
     name, point = f"{stage.name.func}.terms{stage.name.update}_{number}", tuple(loop.variable for loop in own)
     array = Array(name, (node.type,), stage.span, tuple((span_of(x)[0], iteration_count(x)) for x in own))
     assignment = Assignment(Ref(array, 0, 1, stage.span), point, select(runs, node, const(0, node.type)))
-    return Stage(StageName(name), tuple((variable, axis) for axis, variable in enumerate(point)), (), (assignment,))
+    return Stage(StageName(name), as_pure(point), (), (assignment,))

@@ -23,7 +23,7 @@ from vecc.analysis.stages.reads import constant_count
 from vecc.ir.build import add, all_of, ceildiv, floordiv, le, lt, mul, refold, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Phase, rewrite, var, walk
 from vecc.ir.pipeline import Guard, Loop
-from vecc.ir.stage import Assignment, Stage, iteration_count
+from vecc.ir.stage import Assignment, Stage, as_pure, iteration_count
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.transform.ordered.common import Refusal, contents_after, is_small, known_inside, provided
 from vecc.transform.ordered.sources import Scatter
@@ -104,7 +104,7 @@ class Inverse:
     def stage(self, folded: Sequence[Stage]) -> Stage:
         """`folded` has the stages that fill the array, if this is to replace them."""
         stage = self.scatter.stage
-        pure = tuple((variable, axis) for axis, variable in enumerate(self.point))
+        pure = as_pure(self.point)
         values = [contents_after(folded, stage)(self.point, n) for n in range(len(stage.assignments))]
         if self.is_short:
             turns = product(*([add(x.start, n) for n in range(constant_count(x) or 0)] for x in self.loops))

@@ -16,7 +16,7 @@ from vecc.ir.build import add, le, lt, maximum, select, sub
 from vecc.ir.expr import ONE
 from vecc.ir.pipeline import Guard
 from vecc.ir.plan import Numbering
-from vecc.ir.stage import RUNNING, Assignment, Level, Stage
+from vecc.ir.stage import RUNNING, Assignment, Level, Stage, as_pure
 from vecc.transform.ordered.common import contents_after
 from vecc.transform.ordered.sources import Scatter, Table
 
@@ -46,4 +46,4 @@ def gathered_by(last: Table, scatter: Scatter, folded: Sequence[Stage]) -> Stage
         Assignment(each.target, point, select(lt(0, found), scatter.at(each.value, sub(found, 1)), old(point, n)))
         for n, each in enumerate(stage.assignments)
     ]
-    return Stage(stage.name, tuple((variable, axis) for axis, variable in enumerate(point)), (), tuple(assignments))
+    return Stage(stage.name, as_pure(point), (), tuple(assignments))

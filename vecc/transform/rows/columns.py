@@ -25,7 +25,7 @@ from vecc.analysis.stages.reads import reduction_loops
 from vecc.ir.build import add, binary, ceildiv, eq, lt, mul, refold, select
 from vecc.ir.expr import TRUE, ZERO, Expr, Op, const, make, rewrite, substitute
 from vecc.ir.pipeline import Guard, Loop, StageName
-from vecc.ir.stage import RUNNING, Array, Assignment, Level, Ref, Stage, identity
+from vecc.ir.stage import RUNNING, Array, Assignment, Level, Ref, Stage, as_pure, identity
 from vecc.transform.rows.reindexing import part_variable
 from vecc.transform.rows.tiers import CannotJoin, point_of, region_of
 
@@ -56,11 +56,7 @@ def with_stored_terms(stage: Stage, nodes: Sequence[Expr], leader: Stage) -> tup
         target = Ref(Array(name, (node.type,), reduction.span, region_of(leader)), 0, 1, reduction.span)
         nothing = identity(reduction.combine, node.type)
         term = reduce(lambda inner, condition: select(condition, inner, nothing), node.args[:3:-3], node.args[1])
-        terms.append(
-            Stage(
-                StageName(name), (*zip(point, range(len(point)), strict=True),), (), (Assignment(target, point, term),)
-            )
-        )
+        terms.append(Stage(StageName(name), as_pure(point), (), (Assignment(target, point, term),)))
         totals[node] = _over(
             node, make(Op.REF, node.type, point, target), [loop.stop for loop in reduction_loops(node)]
         )

@@ -2,6 +2,7 @@
 
 The result is directives, which the later rewrites carry out as if the program had them. `graph.py` describes the
 functions, `search.py` tries groups of them, and `groups.py`, `units.py` and `kernels.py` say what each would cost.
+`problem.py` says which functions may be placed, and `plan.py` writes the directives.
 """
 
 from __future__ import annotations

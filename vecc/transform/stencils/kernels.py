@@ -21,7 +21,7 @@ from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS, Chain, I
 from vecc.cost.time import l2_hit_share, time_launch
 from vecc.ir.stage import MAX_LANES, Array
 from vecc.ir.staged import Patches
-from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.auto.sizes import TypicalSizes, power_of_two_above
 from vecc.transform.stencils.graph import array_bytes, row_axis
 from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Work
 
@@ -323,7 +323,7 @@ def _threads(host: Unit, patch: Patch, wanted: tuple[int, ...]) -> tuple[int, ..
     for axis in reversed(axes):
         shares.pop()
         share = left if axis == axes[0] else max(1, left // prod(shares))
-        threads[axis] = min(share, 1 << (-(-host.root.shape[axis] // patch[axis]) - 1).bit_length())
+        threads[axis] = min(share, power_of_two_above(-(-host.root.shape[axis] // patch[axis])))
         left //= threads[axis]
     if host.merges_channels(patch):  # Three threads then take what one would have, so the block has fewer rows.
         threads[x] *= host.root.shape[-1]

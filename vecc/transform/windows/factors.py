@@ -36,7 +36,7 @@ from vecc.analysis.stages.windows import (
 from vecc.ir.build import add, all_of, binary, clamp, floordiv, le, lt, mod, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, walk
 from vecc.ir.pipeline import Directive, Loop, StageName
-from vecc.ir.stage import Array, Assignment, Ref, Stage, identity
+from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure, identity
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.windows.functions import Functions, has_written_tiles
@@ -253,7 +253,7 @@ class _Factors:
         )
         span, name = self._stage.span, self._next_name()
         target = Ref(Array(name, (value.type,), span, region), 0, 1, span)
-        axes = tuple((variable, n) for n, variable in enumerate(point))
+        axes = as_pure(point)
         self.stages.append(Stage(StageName(name), axes, (), (Assignment(target, point, value),)))
         return lambda position: make(Op.REF, value.type, tuple(position if v is along else v for v in point), target)
 

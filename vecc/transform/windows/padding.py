@@ -15,7 +15,7 @@ from vecc.analysis.stages.windows import linear_indices, moved
 from vecc.ir.build import add, all_of, clamp, lt, select, sub
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make, substitute, variables
 from vecc.ir.pipeline import Loop, StageName
-from vecc.ir.stage import Array, Assignment, Ref, Stage
+from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure
 from vecc.transform.windows.factors import certain_nodes, covers_a_box
 
 
@@ -85,7 +85,7 @@ def _copy_of(
     value = moved(value, {v: clamped for v, clamped in clamps.items() if not _stays_inside(value, v)})
     span = calls_in(read)[0].ref.span
     target = Ref(Array(name, (read.type,), span, region), 0, 1, span)
-    axes = tuple((variable, n) for n, variable in enumerate(point))
+    axes = as_pure(point)
     return Stage(StageName(name), axes, (), (Assignment(target, point, value),)), position
 
 
