@@ -12,6 +12,7 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vecc.analysis.stages.dependence import running_reads
 from vecc.analysis.stages.reads import reduction_loops, reductions_around, unrolled_trips
 from vecc.ir.copies import through_copy
 from vecc.ir.expr import Expr, Op, walk
@@ -148,7 +149,9 @@ class _NestBuilder:
         if is_folded(node):
             return self.schedule.choose_for_reduction(node, variant)
         is_outermost = (not stage.loops or stage.by_rows) and not reductions_around(node, nodes)
-        if name not in self.schedule.written and not node.reduction.block_loops and not (is_automatic and is_outermost):
+        may_race = self.target.has_threads and not stage.by_rows and running_reads(node)
+        is_free = is_automatic and is_outermost and not may_race
+        if name not in self.schedule.written and not node.reduction.block_loops and not is_free:
             return ChosenLoops(name)
         choice = self.schedule.choose_for_reduction(node, variant)
         if name not in self.schedule.written:

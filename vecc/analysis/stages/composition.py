@@ -38,6 +38,8 @@ class Setting(NamedTuple):
     """Whether a condition holds at the first step, and at no other."""
     regroups_floats: bool = False
     """The steps come from a generator, so their order is the compiler's."""
+    has_steps: Expr = TRUE
+    """Where there is no first step, the carries keep their initial values."""
 
 
 def composition_of(carries: Sequence[Carry], setting: Setting) -> tuple[Sequence[Carry], Composition | None]:
@@ -51,7 +53,12 @@ def composition_of(carries: Sequence[Carry], setting: Setting) -> tuple[Sequence
         v: new for group, p in zip(groups, parts, strict=True) for v, new in zip(group.state, p.applied, strict=True)
     }
     initial = {variable: value for group in groups for variable, value in group.initial.items()}
-    carries = [each._replace(initial=initial.get(each.variable, each.initial)) for each in carries]
+    carries = [
+        each._replace(initial=select(setting.has_steps, initial[each.variable], each.initial))
+        if each.variable in initial
+        else each
+        for each in carries
+    ]
     fields = zip(*((p.summary, p.nothing, p.first, p.second, p.combined) for p in parts), strict=True)
     summary, nothing, first, second, combined = (sum(each, ()) for each in fields)
     return carries, Composition(summary, nothing, first, second, combined, tuple(applied[c.variable] for c in carries))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.dependence import is_formula_loop
+from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import free_variables, is_row_reduction, reduction_loops
 from vecc.ir.build import add, all_of, binary, cast, conjuncts, le, lt, refold
@@ -75,7 +75,7 @@ def _has_enough_bins(node: Expr, variable: Expr, extents: Mapping[Expr, int], sc
 def _is_plain(node: Expr) -> bool:
     reduction = node.reduction
     is_plain = not reduction.finds_position and not reduction.is_window and not outermost_reductions(node.args)
-    return is_plain and all(map(is_formula_loop, reduction_loops(node)))
+    return is_plain and all(map(is_formula_loop, reduction_loops(node))) and not running_reads(node)
 
 
 def _matches(node: Expr, stage: Stage) -> Iterator[_Match]:

@@ -23,6 +23,7 @@ from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.chains import is_stored_at_each_step
 from vecc.analysis.stages.composition import Setting, composition_of
 from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
 from vecc.ir.build import add, all_of, eq, le, lt, maximum, minimum, mul, refold, select, sub
@@ -85,10 +86,12 @@ def finished(stage: Stage, carries: Sequence[Carry], sizes: TypicalSizes, regrou
         at_first = simplify(substitute(condition, {step.variable: step.start}), known)
         return is_formula_loop(step) and at_first is TRUE and simplify(condition, later) is FALSE
 
+    # Only what is stored after the last step can show the carries of a chain that has none.
+    has_steps = TRUE if is_stored_at_each_step(stage, stage.last) else simplify(lt(*span_of(step)), Knowledge())
     carries = [each._replace(following=simplify(each.following, known)) for each in carries]
     interior = _interior([each.following for each in carries], step, known, sizes)
     carries, composition = composition_of(
-        carries, Setting(partial(safely, known=known), is_first_step, regroups_floats)
+        carries, Setting(partial(safely, known=known), is_first_step, regroups_floats, has_steps)
     )
     recurrence = Recurrence(tuple(carries), (TRUE,) * len(stage.assignments), TRUE, interior, composition)
     return replace(stage, independent=tuple(loop.variable for loop in stage.loops[:-1]), recurrence=recurrence)
@@ -151,7 +154,7 @@ class Walk:
         known = known_inside([loop for loop in stage.loops if abs(loop.step) == 1])
         self._lags = {read: self._lag(read, known) for read in running_reads(*stage.expressions())}
         longest = max([1, *self._lags.values()])
-        self.stride = gcd(*(lag for lag in self._lags.values() if lag > 0)) if longest > _MOST_CARRIES else 1
+        self.stride = gcd(*self._lags.values()) if longest > _MOST_CARRIES else 1
         """Only positions so far apart depend on one another, as in an echo. `interleaved` makes chains of them."""
         if longest > _MOST_CARRIES * self.stride:
             raise Refusal(_TOO_FAR)

@@ -76,6 +76,10 @@ def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
         or channels_of(stage.array)
     ):
         return None
+    # Other stages are to make its reads, so those of its own array must name the version before it.
+    old = stage.last.target.version - 1
+    stage = redirect(stage, lambda call: call.ref._replace(version=old) if call.ref.version == RUNNING else call.ref)
+    searches = _searches(stage)
     certain = {node for each in stage.assignments for node in certain_nodes(each.value)}
     if len(set(map(term_space, searches))) > 1 or not all(node in certain and _is_plain(node) for node in searches):
         return None

@@ -50,8 +50,9 @@ def find_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     stages: list[Stage] = []
     for stage in program.roots:
         before = stages[-1] if stages and stages[-1].array is stage.array else None
-        is_free = stage.name not in named and stage.array.name not in schedule.traced and (stage.array, 1) not in read
-        if before and is_free and (merged := _with_update(before, stage)):
+        is_free = stage.name not in named and stage.array.name not in schedule.traced
+        is_hidden = before and (stage.array, before.last.target.version) not in read
+        if before and is_free and is_hidden and (merged := _with_update(before, stage)):
             stages[-1] = merged
         else:
             stages.append(_Chains(stage, _LEAST_SEARCHED if stage.array in searched else LEAST_LONG).rewritten())
