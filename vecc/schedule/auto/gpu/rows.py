@@ -47,6 +47,7 @@ _MOST_OPERATIONS = 4000
 _IN_FLIGHT = 4
 _COLUMN_BLOCK_THREADS, _MOST_COLUMN_WORDS = 256, 72
 """Down a column, each kept step also has an address of its own."""
+_PEELED_STEPS = 8
 _FEWEST_PEELED = 1024
 """The ends of a shorter row would take too much of its time."""
 
@@ -65,7 +66,7 @@ class _Deal(Struct, frozen=True):
 
     def __str__(self) -> str:
         threads = " x ".join(map(str, (*(each for each in (self.planes, self.across[0]) if each > 1), self.threads)))
-        keeps = f"keep {max(1, self.across[1]) * self.keep}" if self.unroll == 1 else f"read {self.unroll} at a time"
+        keeps = f"keep {max(1, self.across[1]) * self.keep}" if self.keep else f"read {self.unroll} at a time"
         return f"{threads} threads a row {keeps}, of {self.lanes} lane{'s' * (self.lanes > 1)}"
 
 
@@ -156,6 +157,10 @@ class _Rows:
         counts = sorted(_ELEMENTS_KEPT) if total <= _FEW_ELEMENTS else _ELEMENTS_KEPT
         for lanes in dict.fromkeys(self._lane_counts()):
             keeping = [deal for elements in counts if (deal := self._keeping(lanes, elements))]
+            if keeping and self._peels(keeping[0]):
+                # Peeled rows differ in length, so their threads cannot be fitted to it, and kept steps go empty.
+                threads = power_of_two_above(self.length / lanes / _PEELED_STEPS)
+                yield _Deal(lanes, max(threads, self.target.warp_threads), 0)
             yield from (each for deal in keeping[:3] for each in self._with_planes(deal))
             if all(deal.threads * deal.across[0] >= self.target.max_threads // 2 for deal in keeping):
                 yield from self._streaming(lanes)

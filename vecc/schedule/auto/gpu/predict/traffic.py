@@ -43,12 +43,17 @@ def moved_bytes(
     largest = {
         access.array: size for size, (access, _) in sorted(zip(in_block, accesses, strict=True), key=itemgetter(0))
     }
-    read_bytes = sum(largest[array] for array in {access.array for access, _ in accesses if not access.is_write})
-    l1_misses = 1 - min(1, gpu.l1_bytes / 2 / max(1, read_bytes * resident))
-    l2_misses = 1 - l2_hit_share(read_bytes * min(launch.blocks, resident * gpu.sms), gpu)
+    sizes = {access.array: prod(access.shape) * access.array.point_bytes for access, _ in accesses}
+    read = dict.fromkeys(access.array for access, _ in accesses if not access.is_write)
+
+    def read_by(blocks: int) -> float:
+        """Blocks share what all of them read, such as a norm's weights."""
+        return sum(min(sizes[array], largest[array] * blocks) for array in read)
+
+    l1_misses = 1 - min(1, gpu.l1_bytes / 2 / max(1, read_by(resident)))
+    l2_misses = 1 - l2_hit_share(read_by(min(launch.blocks, resident * gpu.sms)), gpu)
 
     sweeps = [_sweeps(access, share) for access, share in accesses]
-    sizes = {access.array: prod(access.shape) * access.array.point_bytes for access, _ in accesses}
     swept = {access.array for (access, _), times in zip(accesses, sweeps, strict=True) if times > 1}
     sweep_bytes = sum(size / (1 if array in swept else max(sweeps)) for array, size in sizes.items())
 
