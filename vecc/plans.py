@@ -32,6 +32,8 @@ _WORTH_A_PLAN = 2
 """How many times quicker another plan must be at some shape, since it takes as long to compile as the first."""
 _MOST_GENERATORS = 28
 """In all plans together, past the second. Each takes about a tenth of a second to compile, in all its variants."""
+_MOST_FUNCTIONS = 64
+"""A larger program takes seconds to schedule, and would take as long again for each shape."""
 _NOTICEABLE_SECONDS = 2e-6
 _OTHERWISE = "otherwise"
 
@@ -82,7 +84,7 @@ def _for_channels(usual: Program) -> Iterator[Choice]:
 
 def _for_shapes(usual: Program) -> list[Choice]:
     """A shape gets a plan of its own only where all the earlier plans fall off a cliff."""
-    if not (shapes := shapes_to_cover(usual.specialized)):
+    if len(usual.pipeline.funcs) > _MOST_FUNCTIONS or not (shapes := shapes_to_cover(usual.specialized)):
         return []
     served: dict[Program, list[Shape]] = {usual: []}
     seconds_a_point = usual.seconds_at({}) / _points(usual.specialized, {})
