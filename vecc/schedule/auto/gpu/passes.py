@@ -81,12 +81,13 @@ def passes_of(stage: Stage) -> Passes | None:
     if not loops:
         return None
     own = [loop.variable for loop in loops]
-    last = Pass.over(stage.name, loops, ()).along.variable
+    # A reduction that uses the row's own loop, or the channels inside that, differs from point to point.
+    outer = own[: own.index(Pass.over(stage.name, loops, ()).along.variable)]
     nodes = reductions_in(*plain.expressions())
     # One that reads what the stage changes cannot move out of the reduction that uses it.
     inner = reductions_in(*(arg for node in reductions_in(*stage.expressions()) for arg in node.args))
     held = {node.reduction.name for node in inner if running_reads(node)}
-    shared = [node for node in nodes if node.reduction.name not in held and _is_shared_along(node, last, own, stage)]
+    shared = [node for node in nodes if node.reduction.name not in held and _is_shared_by_row(node, outer, stage)]
     used = [max((own.index(each) + 1 for each in free_variables(node)), default=0) for node in shared]
     first_inner = min([*used, *row_starts(stage)], default=0)
     first_inner = max([first_inner, *(loops.index(each) + 1 for each in chunk_loops(stage))])
@@ -101,9 +102,8 @@ def passes_of(stage: Stage) -> Passes | None:
     return Passes(loops[:first_inner], [*reducing.values()], storing, others, len(generations(shared)))
 
 
-def _is_shared_along(node: Expr, last: Expr, own: Sequence[Expr], stage: Stage) -> bool:
-    free = free_variables(node)
-    if node.reduction.is_second_pass or last in free or not set(own).issuperset(free):
+def _is_shared_by_row(node: Expr, outer: Sequence[Expr], stage: Stage) -> bool:
+    if node.reduction.is_second_pass or not set(outer).issuperset(free_variables(node)):
         return False
     is_long = prod(constant_count(loop) or MAX_CHANNELS + 1 for loop in reduction_loops(node)) > MAX_CHANNELS
     return is_row_reduction(node) or (is_long and stage.by_rows)
