@@ -29,7 +29,7 @@ class Patches(NamedTuple):
     def sides(self, channels: int | None) -> list[int]:
         """Of the host's tile. In a patch with fewer than all `channels`, the lanes count elements and not pixels."""
         sides = [count * threads for count, threads in zip(self.points, self.threads, strict=True)]
-        return [*sides[:-2], sides[-2] * sides[-1] // channels, channels] if channels else sides
+        return [*sides[:-2], max(1, sides[-2] * sides[-1] // channels), channels] if channels else sides
 
 
 class Attachment(Struct, frozen=True):
