@@ -8,6 +8,7 @@ import pytest
 
 from tests.fuzz.cases import Case, generate
 from tests.fuzz.oracles import judge
+from tests.fuzz.plans import check_plan
 
 ROOT = Path(__file__).parents[2]
 REGRESSIONS = sorted((ROOT / "testdata" / "regressions").glob("*.vp"))
@@ -42,3 +43,8 @@ def test_a_run_resumes_where_its_log_ends(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
     assert "1 failed: earlier\n" in done.stdout and "\n2 programs" in done.stdout
+
+
+def test_the_search_gives_kernels_that_lowering_accepts():
+    for seed in range(10):
+        check_plan(seed)
