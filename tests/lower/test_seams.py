@@ -82,3 +82,10 @@ def test_an_index_from_a_float_is_no_edge():
 
 def test_a_random_program_of_such_reads_is_right():
     seams.check(1)
+
+
+@pytest.mark.parametrize(("first", "second"), [(97, 100), (100, 97)])
+def test_each_of_two_seams_in_one_vector_is_kept(first, second):
+    program = f"a: In[f32, {first}]\nb: In[f32, {second}]\nout: Out[f32, W]\n"
+    program += f"out[x] = (a[x] if x < {first} else 0) + (b[x] if x < {second} else 0)\n"
+    check_everywhere(program, [{"W": 2000}], ("aligned",))

@@ -65,8 +65,8 @@ class Seams:
         self._block, self._lane, self._outside = block, lane, known
         self._lanes = Lanes(block, known)
         self._count, self._known = self._lanes.counts.get(lane, 1), self._lanes.known
-        self._agreements: dict[Expr, Expr] = {}
-        """For each comparison, quotient or remainder as the first lane has it, when the others agree with that."""
+        self._agreements: list[Expr] = []
+        """For each comparison, quotient or remainder, when the other lanes agree with the first."""
         self._nodes = [] if involves_other_threads(block) else list(dict.fromkeys(self._candidates()))
 
     def _candidates(self) -> Iterator[Expr]:
@@ -157,7 +157,7 @@ class Seams:
 
         done: dict[Expr, Expr] = {}
         whole = map_all_operands(self._block, lambda expr: rewrite(expr, rule, done))
-        clear = all_of([*self._agreements.values(), *room])
+        clear = all_of([*dict.fromkeys(self._agreements), *room])
         return whole if clear is TRUE else (If(clear, whole, (Marked("edge", (AT_SEAM,), self._block),)),)
 
     def _in_first_lane(self, node: Expr) -> Expr:
@@ -166,14 +166,14 @@ class Seams:
             first, step = found
             in_first, in_last = (nonnegative(poly, known) for poly in (first, first.shifted(step * last)))
             lesser, greater = (in_first, in_last) if step > 0 else (in_last, in_first)
-            self._agreements[in_first] = TRUE if lesser is greater else any_of([lesser, negate(greater)])
+            self._agreements.append(TRUE if lesser is greater else any_of([lesser, negate(greater)]))
             return in_first
         dividend, divisor = (self._moving_dividend(node) or Poly()).expr(), simplify(node.args[1], known)
         remainder = mod(dividend, divisor)
         # The remainder lies below the divisor, so if both are whole numbers of vectors, it is a vector or more below.
         gap = known.poly(divisor).minus(known.poly(remainder))
         has_room = known.range(divisor)[0] > 0 and known.congruence(gap).round_up(1) > last
-        self._agreements[remainder] = TRUE if has_room else lt(add(remainder, last), divisor)
+        self._agreements.append(TRUE if has_room else lt(add(remainder, last), divisor))
         return add(remainder, self._lane) if node.op is Op.MOD else node.with_args((dividend, divisor))
 
     def _with_lane_outside(self, choice: Expr) -> Expr:
