@@ -335,7 +335,9 @@ class Program:
         source = self._sources[step.name]
         nests, is_exact = self._scheduler.nests(source.roots, variant), self._needs_exact_floats(source)
         layouts = [source.variants.assumptions(variant, step.variants), *source.variants.declared.values]
-        return fingerprint((self._lowering_options, step.name, step.variants, variant, is_exact, layouts, nests))
+        # The merges decide which of the declared bounds the kernel may rely on.
+        own = (step.name, step.variants, step.merges, variant)
+        return fingerprint((self._lowering_options, own, is_exact, layouts, nests))
 
     def _needs_exact_floats(self, source: _Source) -> bool:
         return self.options.fast_math and not self._with_float_indices.isdisjoint(source.stages)

@@ -7,6 +7,7 @@ from vecc import backends, driver
 from vecc.analysis.stages.extents import extent_setters
 from vecc.frontend import parse
 from vecc.runtime.call import Launcher
+from vecc.targets import Options
 
 ROWS = "a: In[i32, H, W]\no: Out[i64, H]\no[y] = sum(a[y, x] for x in range(W))\n"
 SCALE = "a: In[f32, H, W]\no: Out[f32, H, W]\no[y, x] = 2 * a[y, x]\n"
@@ -118,3 +119,13 @@ o[x] = u32(sum(a[x + shift] ^ u32(seed >> 7) for k in range(n)))
     assert len(prepared) == 1
     with pytest.raises(vecc.Error, match="out of bounds"):
         pipeline(a=a, seed=1, shift=65, n=40)
+
+
+def test_a_kernel_that_relies_on_a_bound_is_not_shared_with_a_plan_that_merges_rows(monkeypatch):
+    def key():
+        program = driver.compile_source(f"{SCALE}assume(W <= 64)\n", "t.vp", Options())
+        return program.kernel_key(program.plan.steps[0], "strided")
+
+    merging = key()
+    monkeypatch.setattr(driver, "dense_merges", lambda *_: ())
+    assert key() != merging

@@ -30,3 +30,27 @@ def test_it_gives_the_reference_result(name):
     pipeline = vecc.Pipeline(TextSource("test.vp", PROGRAMS[name]), Options(sizes=(("H", 256), ("W", 1 << 16))))
     for width in (0, 150):
         assert_agrees(pipeline, {"H": 3, "W": width})
+
+
+def stencil(name):
+    return " + ".join(f"{name}[y + {j}, x + {k}] * {3 * j + k + 9}" for j in (-1, 0, 1) for k in (-1, 0, 1))
+
+
+def wide_stencil(name):
+    return " + ".join(f"{name}[y + {j}, x + {k}] * {5 * j + k + 20}" for j in range(-2, 3) for k in range(-2, 3))
+
+
+TILED = "a: In[i32, H, W]\nf: InOut[i32, H, W]\nedge = mirror_edges(a)\n"
+CHAINS = {
+    "two updates that could each copy the input": f"g[y, x] = {stencil('edge')}\nh[y, x] = {stencil('edge')} + 7\n"
+    + f"f[y, x] += {wide_stencil('g')}\nf[y, x] *= {wide_stencil('h')}\n",
+    "an output between two tiles": "early: Out[i32, H, W]\nlate: Out[i32, H, W]\n"
+    + f"before = mirror_edges(f)\ng[y, x] = {stencil('before')}\nearly[y, x] = g[y, x]\nf[y, x] += a[y, x]\n"
+    + f"after = mirror_edges(f)\nh[y, x] = {stencil('after')}\nlate[y, x] = {stencil('h')} + {stencil('g')}\n",
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_tiles_around_updates_can_be_built(name):
+    pipeline = vecc.Pipeline(TextSource("test.vp", TILED + CHAINS[name]), Options(sizes=(("H", 2048), ("W", 2048))))
+    assert_agrees(pipeline, {"H": 19, "W": 70}, "aligned")

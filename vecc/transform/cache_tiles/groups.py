@@ -40,6 +40,8 @@ class TileGroup(Struct):
     y: Expr | None
     boxes: dict[Stage, Box]
     """The host first, and each stage before those that it reads."""
+    may_pad: bool
+    """A copy is named for its host's function, so of each function's stages only the last may have copies."""
 
     @property
     def host(self) -> Stage:
@@ -97,6 +99,8 @@ class TileGroup(Struct):
 
     def padded(self) -> TileGroup | None:
         """With a padded copy of each array that it reads past the ends of rows. None if it can have no such copy."""
+        if not self.may_pad:
+            return None
         group, written = self, {stage.array for stage in self.boxes if stage.name.update is not None}
         for array in dict.fromkeys(each for stage in reversed(self.boxes) for each in arrays_with_edges(stage)):
             stages = list(reversed(group.boxes))
@@ -170,7 +174,8 @@ class Grouper:
         if loops.x is None or loops.x in short or (y in short and not short.keys() >= set(loops.outer)):
             return None
         box = [whole(short[v]) if v in short else along(v) for v, _ in host.pure]
-        return TileGroup(self._schedule, loops.x, None if y in short else y, {host: box})
+        is_last = host is self._writers[host.array][-1]
+        return TileGroup(self._schedule, loops.x, None if y in short else y, {host: box}, is_last)
 
 
 def _is_plain(stage: Stage) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from vecc.analysis.stages.borders import Border, common_border
 from vecc.analysis.stages.reads import short_axes
 from vecc.ir.copies import copy_stage
-from vecc.ir.stage import Array, Ref
+from vecc.ir.stage import Array, Ref, Stage
 from vecc.schedule.auto.gpu.predict import gpu_for
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.schedule import Schedule
@@ -34,7 +34,9 @@ class Group(NamedTuple):
 class Groups:
     """Remembers the answer for each group, since the search meets most of them again."""
 
-    def __init__(self, schedule: Schedule, can_copy: Container[Array]) -> None:
+    def __init__(self, schedule: Schedule, can_copy: Container[Array], last_stages: Container[Stage]) -> None:
+        """A copy is named for its host's function, so of each function's stages only the last may have copies."""
+        self._last_stages = last_stages
         self._features, self._sizes, self._can_copy = schedule.features, schedule.sizes, can_copy
         is_aligned = schedule.typical_variant in ("aligned", "static")
         self._pricer = Pricer(schedule.sizes, gpu_for(schedule.options), schedule.target.shared_bytes, is_aligned)
@@ -103,7 +105,8 @@ class Groups:
 
     def _partners(self, first: Function, alike: list[Function], left: list[Function], group: Group) -> list[Function]:
         """Those of `alike` that can be computed with it, if that shares any reads. `left` has all earlier tiles."""
-        sources = {each: self.unit([each], group.inlined).sources for each in (first, *left)} if alike else {}
+        earlier = (first, *left, *(each for each in group.roots if each.position < first.position))
+        sources = {each: self.unit([each], group.inlined).sources for each in earlier} if alike else {}
         free = [each for each in alike if not any(each.array in read for read in sources.values())]
         found = [each for each in free if each.array.region == first.array.region][:_MOST_PARTNERS]
         reads = [array for each in (first, *found) for array in sources.get(each, ())]
@@ -112,7 +115,8 @@ class Groups:
     def _copy(self, array: Array, reaches: Reaches, host: Function) -> Tile | None:
         """A tile of an array in global memory, if its points are read several times."""
         overlaps = any(each and each.axis is not None and each.high - each.low >= 1 for each in reaches)
-        if array not in self._can_copy or not overlaps or (borders := _borders(array, reaches, host)) is None:
+        is_allowed = array in self._can_copy and host.stage in self._last_stages
+        if not is_allowed or not overlaps or (borders := _borders(array, reaches, host)) is None:
             return None
         if array not in self._copies:
             source = Ref(array, 0, 0, array.span)

@@ -30,7 +30,8 @@ _MOST_STEPS = 200
 def with_plan(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     # A stand-in is not among the arrays that the stages name, so no array with several versions is copied.
     read = {call.ref.func for stage in program.roots for call in stage.calls()}
-    groups = Groups(schedule, {array for array in read if array.buffer or array.name in schedule.functions})
+    can_copy = {array for array in read if array.buffer or array.name in schedule.functions}
+    groups = Groups(schedule, can_copy, {*{stage.array: stage for stage in program.roots}.values()})
     setter = ProblemSetter(program, schedule, groups)
     problem = setter.problem()
     if not any(freedom in UNPLACED for freedom in problem.functions.values()):
