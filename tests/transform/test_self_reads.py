@@ -54,3 +54,11 @@ CHAINS = {
 def test_tiles_around_updates_can_be_built(name):
     pipeline = vecc.Pipeline(TextSource("test.vp", TILED + CHAINS[name]), Options(sizes=(("H", 2048), ("W", 2048))))
     assert_agrees(pipeline, {"H": 19, "W": 70}, "aligned")
+
+
+def test_threads_do_not_share_a_scan_that_reads_ahead():
+    text = "f: InOut[i32, H, W]\nfor k in range(1, W - 1):\n    f[y, k] = f[y, k - 1] + f[y, k + 1]\n"
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(sizes=(("H", 64), ("W", 1 << 16))))
+    assert_agrees(pipeline, {"H": 2, "W": 2500}, "aligned")
+    with pytest.raises(vecc.Error, match="it reads ahead of what it stores"):
+        vecc.loads(f"{text}f.update(0).gpu_tile(y, yo, yi, 4).scan(k, 4, threads=32)\n")

@@ -9,6 +9,7 @@ from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.composition import depending_on
+from vecc.analysis.stages.dependence import running_reads
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, Role, substitute, var, variables, walk
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Assignment, Stage
@@ -21,6 +22,14 @@ _SLOW_NODES = 12
 
 def is_stored_at_each_step(stage: Stage, assignment: Assignment) -> bool:
     return stage.loops[-1].variable in variables(*assignment.indices)
+
+
+def reads_ahead(stage: Stage) -> bool:
+    """Whether a step reads an element that a later step overwrites. Only that one's thread could do so in time."""
+    assert stage.recurrence
+    stored = {(each.target.func, each.indices) for each in stage.assignments}
+    reads = running_reads(*(each.following for each in stage.recurrence.carries))
+    return any((read.ref.func, read.args) not in stored for read in reads)
 
 
 def in_memory_order(stage: Stage) -> list[Loop]:

@@ -6,6 +6,7 @@ from math import prod
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.chains import reads_ahead
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.ir.errors import Error
 from vecc.ir.expr import Op, variables
@@ -63,6 +64,9 @@ def _check_cooperation(scan: Scan, directive: Directive, stage: Stage, order: Lo
     assert stage.recurrence
     if scan.threads > 1 and not stage.recurrence.composition:
         message = f"threads cannot share the steps of {owner}: another grouping of them may change its result"
+        raise Error(message, span, "use movers, which keep the order")
+    if scan.threads > 1 and reads_ahead(stage):
+        message = f"threads cannot share the steps of {owner}: it reads ahead of what it stores"
         raise Error(message, span, "use movers, which keep the order")
     in_bounds = variables(stage.loops[-1].start, stage.loops[-1].stop)
     differing = [leaf for leaf in order.leaves if any(each.variable in in_bounds for each in order.sources[leaf.axis])]

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.chains import in_memory_order, is_stored_at_each_step
-from vecc.analysis.stages.dependence import is_formula_loop, running_reads
+from vecc.analysis.stages.chains import in_memory_order, is_stored_at_each_step, reads_ahead
+from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.ir.build import add, ceildiv, eq, lt, maximum, mul, refold, select, sub
 from vecc.ir.copies import redirect
 from vecc.ir.expr import TRUE, ZERO, Expr, Op, Phase, const, make, rewrite, var
@@ -37,9 +37,7 @@ def why_not_in_chunks(stage: Stage) -> str | None:
         return "it reads itself too far back"
     if not is_formula_loop(stage.loops[-1]):
         return "the bounds of its loop are not known at launch"
-    stored = {(each.target.func, each.indices) for each in stage.assignments}
-    reads = running_reads(*(each.following for each in stage.recurrence.carries))
-    return "it reads ahead of what it stores" if any((r.ref.func, r.args) not in stored for r in reads) else None
+    return "it reads ahead of what it stores" if reads_ahead(stage) else None
 
 
 def in_chunks(stage: Stage, chunk_name: str, length: int) -> list[Stage]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import gcd, prod
 
+from vecc.analysis.stages.chains import reads_ahead
 from vecc.analysis.stages.dependence import is_formula_loop
 from vecc.analysis.stages.reads import constant_count
 from vecc.ir.expr import variables
@@ -41,7 +42,8 @@ def scan_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     yield from family.in_threads()
     yield from family.in_single_warps()
     yield from family.through_shared()
-    if is_formula_loop(stage.loops[-1]) and stage.recurrence and stage.recurrence.composition:
+    is_associative = stage.recurrence and stage.recurrence.composition
+    if is_formula_loop(stage.loops[-1]) and is_associative and not reads_ahead(stage):
         yield from family.across_threads()
 
 
