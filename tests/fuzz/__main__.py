@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from tests.fuzz.cases import ORACLES, Case, generate
 from tests.fuzz.child import Died, in_child
+from tests.fuzz.draft import THEMES
 from tests.fuzz.oracles import judge
 from tests.fuzz.outcomes import Outcome
 from tests.fuzz.shrink import cpu_seconds, shrink
@@ -39,6 +40,7 @@ class _Campaign(Struct):
     shrink_seconds: int
     oracles: list[str]
     is_automatic: bool
+    theme: str | None
 
     @property
     def log(self):
@@ -59,7 +61,7 @@ class _Campaign(Struct):
         return None
 
     def _case(self, seed):
-        case = generate(seed, self.is_automatic)
+        case = generate(seed, self.is_automatic, self.theme)
         return replace(case, oracles=self.oracles or case.oracles)
 
     def _run_each(self, seeds, note):
@@ -131,12 +133,13 @@ def _warm_up():
     "--oracle", "oracles", multiple=True, type=click.Choice(ORACLES), help="Use just these, on every program."
 )
 @click.option("--automatic", is_flag=True, help="Write no schedules, so that the search decides everything.")
-def main(files, count, seed, seconds, jobs, shrink_seconds, failures, resume, oracles, automatic):
+@click.option("--theme", type=click.Choice([*THEMES, "self_reads"]), help="Write only programs of this kind.")
+def main(files, count, seed, seconds, jobs, shrink_seconds, failures, resume, oracles, automatic, theme):
     """Run random programs, and save each that fails. With FILES, run those saved cases again."""
     os.environ.setdefault("VECC_VERIFY", "1")
     if files:
         sys.exit(sum(_replay(path, shrink_seconds) for path in files) > 0)
-    campaign = _Campaign(failures, time.time() + seconds, shrink_seconds, list(oracles), automatic)
+    campaign = _Campaign(failures, time.time() + seconds, shrink_seconds, list(oracles), automatic, theme)
     failures.mkdir(parents=True, exist_ok=True)
     campaign.log.open("a" if resume else "w").close()
     seeds = sorted({*range(seed, seed + count)} - {entry.seed for entry in campaign.entries()})

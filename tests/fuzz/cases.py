@@ -10,6 +10,7 @@ from tests.fuzz.expressions import is_float
 from tests.fuzz.programs import Algorithm
 from tests.fuzz.rows import write_rows
 from tests.fuzz.schedules import write_schedule
+from tests.fuzz.self_reads import write_self_reads
 from tests.fuzz.sizes import Cost, large_sizes
 from tests.fuzz.sums import RELATIVE_ERROR, write_sum
 from vecc.ir.types import ELEMENT_TYPES
@@ -22,7 +23,9 @@ _EFFORTS = {1: 0.87, 6: 0.11, 36: 0.019, 220: 0.001}
 """How much larger than usual a program's large run is, with the share of programs."""
 _MOST_PRIVATE_ELEMENTS = 2e10
 """Past this, a schedule that clears a large histogram in every small block would be taken for a hang."""
-_SCHEDULED = {"anything": 0.5, "tiles": 0.6, "sums": 0.25, "histogram": 0.4, "rows": 0}
+_SCHEDULED = {"anything": 0.5, "tiles": 0.6, "sums": 0.25, "histogram": 0.4, "rows": 0, "self_reads": 0}
+_SELF_READS_PERIOD = 12
+"""One seed in so many has that theme."""
 _SMALL_STACK_KIB, _USUAL_STACK_KIB = 128, 8192
 _USUAL_CHARACTERS = 190
 _SETTINGS = re.compile(r"^# fuzz: (.*)\n", re.MULTILINE)
@@ -67,16 +70,17 @@ class Case(Struct, frozen=True):
         return cls(_SETTINGS.sub("", text), **json.loads(_SETTINGS.search(text)[1]))
 
 
-def _write_algorithm(dice):
+def _write_algorithm(dice, theme):
     """Compile time grows with the text, and five archs pay it. So the longer a program, the likelier it is redrawn."""
     while True:
         widest = dice.choice((dice.randint(1, 20), dice.randint(20, 80), dice.randint(60, 150), dice.randint(130, 600)))
         tallest = dice.randint(1, 9) if widest > 80 or dice.chance(0.6) else dice.randint(10, 70)
-        draft = Draft(dice, {"W": widest, "H": tallest, "K": dice.choice((2, 3, 5, 9, 33))}, dice.weighted(THEMES))
+        sizes = {"W": widest, "H": tallest, "K": dice.choice((2, 3, 5, 9, 33))}
+        draft = Draft(dice, sizes, theme or dice.weighted(THEMES))
         if draft.theme == "sums":
             write_sum(draft)
-        elif draft.theme == "rows":
-            write_rows(draft)
+        elif draft.theme in ("rows", "self_reads"):
+            (write_rows if draft.theme == "rows" else write_self_reads)(draft)
             return draft
         else:
             Algorithm(draft).write()
@@ -85,10 +89,12 @@ def _write_algorithm(dice):
             return draft
 
 
-def generate(seed, is_automatic=False):
+def generate(seed, is_automatic=False, theme=None):
     """With `is_automatic`, the program has no schedule of its own."""
     dice = Dice(seed)
-    draft = _write_algorithm(dice)
+    if not theme and (seed + 1) % _SELF_READS_PERIOD == 0:
+        theme = "self_reads"
+    draft = _write_algorithm(dice, theme)
     schedule = write_schedule(draft) if dice.chance(_SCHEDULED.get(draft.theme, 0.8)) and not is_automatic else []
     specialize = dice.chance(0.85)
     layouts = _layouts(draft, specialize)
@@ -114,7 +120,7 @@ def generate(seed, is_automatic=False):
         emulator_seconds=round(0.1 * min(effort, 15), 1) * is_for_emulator,
         placements=_placements(dice),
         sum_error=RELATIVE_ERROR * (draft.theme == "sums"),
-        typical=_typical_sizes(dice, draft) if dice.chance(0.5) else {},
+        typical=_typical_sizes(dice, draft) if dice.chance(0.9 if draft.theme == "self_reads" else 0.5) else {},
         picks=dice.randrange(1000) if dice.chance(0.6) else None,
     )
 

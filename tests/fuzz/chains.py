@@ -15,12 +15,13 @@ _WRAPPERS += ("constant_edges({}, 3, shape={})", "{0}", "{0}")
 _SIZES = {"z": "D", "y": "H", "x": "W", "c": "3"}
 
 
-def random_chain(dice):
+def random_chain(dice, has_updates=False):
     axes = dice.choice(("yx", "yx", "yx", "x", "yxc", "zyx"))
     point, shape = ", ".join(axes), ", ".join(_SIZES[axis] for axis in axes)
     type, usual = dice.choice(("u8", "i16", "f32", "f32", "i32", "f64")), dice.choice(_WRAPPERS)
     lines = [f"src: In[{type}, {shape}]", f"f0 = {dice.choice(_WRAPPERS[:4]).format('src', f'({shape},)')}"]
     count = dice.randint(2, 5)
+    lines += [f"u: InOut[{type}, {shape}]"] * has_updates
     for n in range(1, count + 1):
         source = (usual if dice.random() < 0.7 else dice.choice(_WRAPPERS)).format(f"f{n - 1}", f"({shape},)")
         taps = _taps(dice, "f0" if n == 1 else source, axes)
@@ -31,10 +32,24 @@ def random_chain(dice):
         if n > 1 and dice.random() < 0.25:
             lines += [f"p{n}[{point}] = {value}", f"q{n}[{point}] = {' * '.join(taps[:2])}"]
             value = " + ".join(tap + " - " + tap.replace("p", "q") for tap in _taps(dice, f"p{n}", axes))
+        if has_updates and dice.random() < 0.4:
+            lines.append(f"u{n} = {dice.choice(_WRAPPERS[:4]).format('u', f'({shape},)')}")
+            value = f"({value}) + {' + '.join(_taps(dice, dice.choice(('f0', f'u{n}')), axes))}"
         lines.append(f"f{n}[{point}] = {value}")
+        if has_updates and dice.random() < 0.6:
+            lines += _side_effect(dice, n, axes, f"Out[{type}, {shape}]")
     for n in range(dice.choice((1, 1, 2))):
         lines += [f"out{n}: Out[{type}, {shape}]", f"out{n}[{point}] = f{count}[{point}] * {n + 1}"]
     return "\n".join(lines) + "\n"
+
+
+def _side_effect(dice, n, axes, declaration):
+    """An update in place, or one more output, in the middle of the chain."""
+    point, source = ", ".join(axes), f"f{dice.randint(max(n - 1, 0), n)}"
+    value = " + ".join(_taps(dice, source, axes)) if dice.random() < 0.6 else f"{source}[{point}]"
+    if dice.random() < 0.6:
+        return [f"u[{point}] += {value}"]
+    return [f"side{n}: {declaration}", f"side{n}[{point}] = {value}"]
 
 
 def _taps(dice, source, axes):
@@ -58,7 +73,7 @@ def _window(dice, source, axes, type):
 
 def check_chain(seed):
     dice = random.Random(seed)
-    text = random_chain(dice)
+    text = random_chain(dice, has_updates=seed % 3 == 2)
     typical = {"D": 128, "H": dice.choice((64, 512, 2048)), "W": dice.choice((64, 512, 4096))}
     options = Options(gpu_target("cuda", "sm_90"), sizes=tuple(typical.items()), random_picks=seed)
     pipeline = vecc.Pipeline(TextSource("chain.vp", text), options)
