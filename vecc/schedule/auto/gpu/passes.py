@@ -135,7 +135,7 @@ def kept_words(stage: Stage) -> float:
 
 def _standard(term: Expr, of: Pass) -> Expr:
     """Other reductions become variables, so that their own terms keep their variables."""
-    inner = {node: var("total", type=node.type, serial=node.order % 1000) for node in reductions_in(term)}
+    inner = {node: var("total", type=node.type, serial=node.order % (1 << 30)) for node in reductions_in(term)}
     loops = [*filter(None, [of.channel]), *reversed(of.loops[:-1])]
     others = {loop.variable: var("across", serial=n, phase=Phase.SCHEDULING) for n, loop in enumerate(loops)}
     return without_spans(substitute(term, {**inner, **others, of.along.variable: _ALONG}))
