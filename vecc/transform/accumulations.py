@@ -29,6 +29,10 @@ from vecc.transform.ordered.folding import Folding
 
 def accumulations_as_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     folding, for_rows = Folding(program, schedule), row_statistics(program.roots)
+    # The search makes such an update atomic once it is a `max`, so a written schedule can too.
+    for original in (each for each in program.roots if each.loops and schedule.directive(each.name, "atomic")):
+        if (best := best_value_of(original)) and (extreme := as_extreme(best)):
+            folding.replace(original.name, [extreme])
     for original in (each for each in program.roots if each.loops and folding.is_free(each)):
         if original in for_rows or any(each.stage == original.name for each in schedule.directives):
             continue
