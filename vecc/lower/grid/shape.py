@@ -10,6 +10,13 @@ from collections.abc import Sequence
 from functools import reduce
 
 from vecc.analysis.index.simplify import simplify
+from vecc.ir.block_sizes import (
+    FEWEST_SIDE_BY_SIDE,
+    MOST_STRIDING_BLOCKS,
+    MOST_STRIDING_THREADS,
+    USUAL_ROW_THREADS,
+    USUAL_THREADS,
+)
 from vecc.ir.build import all_of, cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, mul, product, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const
 from vecc.ir.plan import LINEAR_THREAD, THREAD_INDEX
@@ -20,14 +27,9 @@ from vecc.targets import Target
 
 ON_THREADS = (LoopKind.THREAD, LoopKind.GRID)
 ON_BLOCKS = (LoopKind.BLOCK, LoopKind.GRID)
-_USUAL_THREADS, _USUAL_ROW_THREADS, _MOST_STRIDING_THREADS = 256, 128, 512
-_FEWEST_SIDE_BY_SIDE = 8
-"""Enough threads to keep even a short row coalesced."""
 MOST_THREADS_ON_Y = 256
 """In a block whose reductions run along y, since each thread then needs a place in shared memory."""
 _MOST_THREADS_IN_Z = 64
-_MOST_STRIDING_BLOCKS = 2048
-"""Enough to fill any GPU a few times over."""
 
 
 def depth_of(block: Block, kinds: Sequence[LoopKind]) -> int:
@@ -47,11 +49,11 @@ def row_threads(columns: Expr, rows: Expr, target: Target) -> Expr:
     Two rows in a block share more of a stencil's reads than one long one. A block is one warp wide where that leaves
     far fewer threads past the end of each row, as with 256 vectors and a few edges.
     """
-    warp = min(target.warp_threads, _USUAL_ROW_THREADS)
-    in_blocks, in_warps = (mul(ceildiv(columns, width), width) for width in (_USUAL_ROW_THREADS, warp))
-    is_wasteful = all_of([lt(_USUAL_ROW_THREADS, columns), lt(mul(in_warps, 9), mul(in_blocks, 8))])
-    narrow = select(all_of([is_wasteful, le(_USUAL_THREADS // warp, rows)]), warp, _USUAL_ROW_THREADS)
-    return select(lt(1, rows), narrow if target.has_threads else _USUAL_ROW_THREADS, _USUAL_THREADS)
+    warp = min(target.warp_threads, USUAL_ROW_THREADS)
+    in_blocks, in_warps = (mul(ceildiv(columns, width), width) for width in (USUAL_ROW_THREADS, warp))
+    is_wasteful = all_of([lt(USUAL_ROW_THREADS, columns), lt(mul(in_warps, 9), mul(in_blocks, 8))])
+    narrow = select(all_of([is_wasteful, le(USUAL_THREADS // warp, rows)]), warp, USUAL_ROW_THREADS)
+    return select(lt(1, rows), narrow if target.has_threads else USUAL_ROW_THREADS, USUAL_THREADS)
 
 
 class GridShape:
@@ -59,7 +61,7 @@ class GridShape:
         """With `caches_rows`, a thread runs all its cached steps even past a short row's end, so it
         takes few threads.
         """
-        self.context, self._side_by_side = context, 1 if caches_rows else _FEWEST_SIDE_BY_SIDE
+        self.context, self._side_by_side = context, 1 if caches_rows else FEWEST_SIDE_BY_SIDE
         self.has_several_nests = len(block) > 1
         self.thread_loops, self.block_loops = loops_of(block, ON_THREADS), loops_of(block, ON_BLOCKS)
         self.threads = [context.derive(f"threads.{'xyz'[n]}", count) for n, count in enumerate(self._threads())]
@@ -105,9 +107,9 @@ class GridShape:
         if named and all(loop.team.threads for loop, _ in named):
             # Loops on the grid only fill the block up to its usual size, unless they are inside the others.
             if max(axis for _, axis in named) < len(fixed):
-                return min(limit, max(self.context.known.range(product(fixed))[1], _USUAL_THREADS))
+                return min(limit, max(self.context.known.range(product(fixed))[1], USUAL_THREADS))
         if all(loop.steps > 1 and axis == 0 for loop, axis in named):
-            return min(limit, _MOST_STRIDING_THREADS if named else _USUAL_THREADS)
+            return min(limit, MOST_STRIDING_THREADS if named else USUAL_THREADS)
         return limit
 
     def _threads_wanted(self, loop: For, axis: int, inner_threads: Expr) -> Expr:
@@ -125,13 +127,11 @@ class GridShape:
             extent = const(self.context.target.warp_threads * loop.steps if is_ragged else min(most, 2**20))
         if loop.kind is LoopKind.GRID:
             rows = [other.stop for other, depth in self.thread_loops if depth == 1 and axis == 0]
-            usual = row_threads(extent, rows[0], self.context.target) if rows else const(_USUAL_THREADS)
+            usual = row_threads(extent, rows[0], self.context.target) if rows else const(USUAL_THREADS)
             return minimum(extent, floordiv(usual, inner_threads))
         if loop.steps == 1:
             return extent
-        return maximum(
-            minimum(ceildiv(extent, loop.steps), _MOST_STRIDING_THREADS), minimum(extent, self._side_by_side)
-        )
+        return maximum(minimum(ceildiv(extent, loop.steps), MOST_STRIDING_THREADS), minimum(extent, self._side_by_side))
 
     def threads_along(self, loop: For) -> tuple[Expr, Expr]:
         """This thread's index and the number of threads, along a loop's axis."""
@@ -150,7 +150,7 @@ class GridShape:
             # A nest with no loop on this axis still needs one block, even if another's loop is empty.
             shape.append(reduce(maximum, counts, ONE if self.has_several_nests or not counts else ZERO))
         if self.steps > 1:
-            most = _MOST_STRIDING_BLOCKS
+            most = MOST_STRIDING_BLOCKS
             allowed = clamp(
                 floordiv(product(minimum(count, most * self.steps) for count in shape), self.steps), 1, most
             )

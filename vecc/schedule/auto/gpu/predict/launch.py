@@ -7,14 +7,19 @@ from math import prod
 from msgspec import Struct
 
 from vecc.cost.resources import WARP_THREADS
+from vecc.ir.block_sizes import (
+    FEWEST_SIDE_BY_SIDE,
+    MOST_STRIDING_BLOCKS,
+    MOST_STRIDING_THREADS,
+    USUAL_ROW_THREADS,
+    USUAL_THREADS,
+)
 from vecc.ir.stmt import WRITTEN_OUT, LoopKind
 from vecc.schedule.auto.features.footprints import Piece
 from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
 from vecc.targets import Target
 
 ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
-_USUAL_THREADS, _USUAL_ROW_THREADS, _MOST_STRIDING_THREADS = 256, 128, 512
-_FEWEST_SIDE_BY_SIDE, _MOST_STRIDING_BLOCKS = 8, 2048
 
 
 class Share(Struct, frozen=True, eq=False):
@@ -60,7 +65,7 @@ class PredictedLaunch:
             wanted = max((self._threads_wanted(loop) for loop in loops), default=1)
             if any(loop.reduces and not _fits_warps(loop) for loop in loops) and not self._on_y:
                 wanted = 1 << (wanted - 1).bit_length()
-            limit = _USUAL_THREADS if self._on_y else target.max_threads
+            limit = USUAL_THREADS if self._on_y else target.max_threads
             self._shape[axis] = max(1, min(wanted, limit // prod(self._shape)))
         self.threads = prod(self._shape)
         self.warps = -(-self.threads // WARP_THREADS)
@@ -68,7 +73,7 @@ class PredictedLaunch:
         on_blocks = [loop for loop in kernel.bodies[0].path if loop.leaf.kind in (LoopKind.BLOCK, LoopKind.GRID)]
         wanted = prod(-(-loop.extent // self.threads_along(loop)) for loop in on_blocks)
         steps = max((loop.leaf.steps for loop in on_blocks), default=1)
-        self.blocks = max(1, min(wanted // steps, _MOST_STRIDING_BLOCKS)) if steps > 1 else wanted
+        self.blocks = max(1, min(wanted // steps, MOST_STRIDING_BLOCKS)) if steps > 1 else wanted
         self.strides = wanted / self.blocks
         """How many blocks' worth of the grid's loops each block runs."""
         self.shares = [self._share(placed) for placed in kernel.bodies]
@@ -76,15 +81,15 @@ class PredictedLaunch:
     def _threads_wanted(self, loop: PlacedLoop) -> int:
         if loop.leaf.kind is LoopKind.GRID:
             has_rows = self._axes[loop] == 0 and any(n == 1 and other.extent > 1 for other, n in self._axes.items())
-            return min(loop.extent, (_USUAL_ROW_THREADS if has_rows else _USUAL_THREADS) // prod(self._shape))
+            return min(loop.extent, (USUAL_ROW_THREADS if has_rows else USUAL_THREADS) // prod(self._shape))
         if _fits_warps(loop):
             return min(loop.leaf.team.threads, -(-loop.extent // (WARP_THREADS * loop.leaf.steps)) * WARP_THREADS)
         if loop.leaf.team.threads:
             return loop.leaf.team.threads
         if loop.leaf.steps == 1:
             return loop.extent
-        striding = min(-(-loop.extent // loop.leaf.steps), _MOST_STRIDING_THREADS)
-        return max(striding, min(loop.extent, _FEWEST_SIDE_BY_SIDE))
+        striding = min(-(-loop.extent // loop.leaf.steps), MOST_STRIDING_THREADS)
+        return max(striding, min(loop.extent, FEWEST_SIDE_BY_SIDE))
 
     def threads_along(self, loop: PlacedLoop) -> int:
         if loop.leaf.kind is LoopKind.ALL_THREADS:
