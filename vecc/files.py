@@ -21,6 +21,13 @@ def display_name(path: str | Path) -> str:
     return "<stdin>" if path == STDIN else str(path)
 
 
+def shortest_path(path: str | Path) -> str:
+    """One name for a file however it was reached, which opens from the current folder."""
+    real = os.path.realpath(path)
+    relative = os.path.relpath(real)
+    return min(relative, real, key=len) if relative.startswith(os.pardir + os.sep) else relative
+
+
 def read_bytes(path: str | Path) -> bytes:
     """The contents of a file, or of standard input for `-`."""
     try:

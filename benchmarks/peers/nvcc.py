@@ -19,7 +19,7 @@ _THREADS = 256
 @cache
 def _module() -> str:
     source = Path(__file__).with_name("kernels.cu")
-    return portable(compile_cuda(source.read_text(), str(source), ARCH, ()))
+    return portable(compile_cuda(source.read_text(), str(source), ARCH))
 
 
 def recipes(workload: Workload, cases: Sequence[Case]) -> Iterator[Recipe]:

@@ -97,4 +97,4 @@ def _ptx(file: str) -> str:
     """For the oldest GPU that times it, so that nvcc runs once. The model assembles it for each GPU."""
     gpus = {timing.gpu for series in all_series() if series.file == file for timing in series.timings}
     arch = min((find_machine(gpu).arch for gpu in gpus), key=lambda arch: int(arch.removeprefix("sm_")))
-    return compile_cuda((FOLDER / file).read_text("utf-8"), str(FOLDER / file), arch, ())
+    return compile_cuda((FOLDER / file).read_text("utf-8"), str(FOLDER / file), arch)

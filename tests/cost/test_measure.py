@@ -22,7 +22,7 @@ MIB = 1 << 20
 
 @pytest.fixture(scope="module")
 def ptx():
-    return compile_cuda(SOURCE.read_text(), str(SOURCE), "sm_90", ())
+    return compile_cuda(SOURCE.read_text(), str(SOURCE), "sm_90")
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from vecc.explain.assembly.sass import with_resources
 from vecc.explain.check.baseline import FileRecord, parse_baseline, record, render_baseline
 from vecc.explain.check.regressions import Regression, compare
 from vecc.explain.files import Source, explain
+from vecc.explain.foreign.cuda.compilation import Compilation
 from vecc.explain.report.model import Report
 from vecc.explain.report.phrases import listing
 from vecc.files import STDIN, display_name, read_text, refuse_overwriting, write_files
@@ -68,7 +69,7 @@ def _key(file: str, baseline: Path) -> str:
 
 
 def _measure(file: str, options: Options, nvcc_flags: tuple[str, ...]) -> Report:
-    report = explain(Source.read(file), options, nvcc_flags=nvcc_flags)
+    report = explain(Source.read(file), options, compilation=Compilation(flags=nvcc_flags))
     try:
         return with_resources(report) if report.target == "cuda" else report
     except Error as error:  # PTX newer than ptxas, say, still has widths to guard.

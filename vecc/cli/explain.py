@@ -15,6 +15,7 @@ from vecc.cli.last_build import last_compiled
 from vecc.cli.options import WithNvccFlags, compile_options
 from vecc.cli.terminal import print_report
 from vecc.explain.files import Source, explain
+from vecc.explain.foreign.cuda.compilation import Compilation
 from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
 from vecc.explain.report.lines import Layout
@@ -103,7 +104,7 @@ def command(
     is_only_widths = why_scalar and form == "text" and gpu is None
     request = Request(kernel, wanted, sass, findings=True, estimates=not is_only_widths, gpu=gpu or options.gpu)
     request = _with_call(request, source, assignments, launch, shared_bytes)
-    report = explain(source, options, request, nvcc_flags=nvcc_flags)
+    report = explain(source, options, request, compilation=Compilation(flags=nvcc_flags))
     if output:
         write_files({output: _render(report, form, everything, why_scalar)}, inputs)
     elif form == "text":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vecc.explain.extras import with_extras
+from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.explain.report.model import Report
 from vecc.explain.request import Request
 from vecc.files import FOREIGN_SUFFIXES, decode, display_name, read_bytes
@@ -58,9 +58,9 @@ def build_pipeline(source: Source, options: Options) -> Build:
 
 
 def explain(
-    source: Source, options: Options, request: Request = _ACCESSES, *, nvcc_flags: Sequence[str] = ()
+    source: Source, options: Options, request: Request = _ACCESSES, *, compilation: Compilation = PLAIN
 ) -> Report:
-    if nvcc_flags and source.suffix != ".cu" and (source.is_pipeline or source.suffix):
+    if compilation.flags and source.suffix != ".cu" and (source.is_pipeline or source.suffix):
         raise Error(f"flags after `--` go to nvcc, and {source.file} is not a .cu file")
     if source.is_pipeline:
         from vecc.explain.pipelines.explain import explain_pipeline
@@ -71,7 +71,7 @@ def explain(
     def analysed(*facts: str) -> Report:
         with_facts, try_fixes = replace(options, assume=(*options.assume, *facts)), request.fixes is not None
         return explain_foreign(
-            source.data, source.file, with_facts, nvcc_flags=nvcc_flags, kernel=request.kernel, try_fixes=try_fixes
+            source.data, source.file, with_facts, compilation=compilation, kernel=request.kernel, try_fixes=try_fixes
         ).report
 
     report, timed = analysed(), None

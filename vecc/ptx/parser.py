@@ -145,7 +145,7 @@ class _Parser:
         elif directive == ".file":
             if not (file := _FILE.match(text)):
                 raise ValueError("expected a number and a quoted path after .file")
-            self.module.files[int(file[1])] = "/".join(_unquote(part) for part in file.groups()[1:] if part)
+            self.module.files[int(file[1])] = "/".join(unquote(part) for part in file.groups()[1:] if part)
 
     def _location(self, text: str) -> None:
         if not (match := _LOCATION.match(text)):
@@ -286,7 +286,7 @@ class _Parser:
         return Register(name) if name[0] == "%" else Identifier(name)
 
 
-def _unquote(string: str) -> str:
+def unquote(string: str) -> str:
     """Compilers write the bytes of a path's accented letters in octal."""
     raw = string[1:-1].encode(errors="replace")
     return _ESCAPE.sub(lambda match: match[2] or bytes([int(match[1], 8)]), raw).decode(errors="replace")

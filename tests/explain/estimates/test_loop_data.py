@@ -56,7 +56,7 @@ KERNELS = "\n".join(
 
 @pytest.fixture(scope="module")
 def assembly():
-    return compile_cuda(KERNELS, "loops.cu", "sm_80", ())
+    return compile_cuda(KERNELS, "loops.cu", "sm_80")
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,16 @@
 from functools import cache
 from pathlib import Path
 
+from vecc.explain.foreign.cuda.compilation import Compilation
 from vecc.explain.foreign.files import explain_foreign
 from vecc.targets import Options, gpu_target
 
 FOREIGN = Path(__file__).parents[3] / "testdata" / "foreign"
 
 
-def explain(text, file="test.ptx", *facts, target="cuda", **options):
+def explain(text, file="test.ptx", *facts, target="cuda", nvcc_flags=(), **options):
     data = text.encode() if isinstance(text, str) else text
+    options.setdefault("compilation", Compilation(flags=tuple(nvcc_flags)))
     return explain_foreign(data, file, Options(gpu_target(target), assume=facts), **options).report
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
+from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.explain.foreign.cuda.report import explain_cuda
 from vecc.explain.foreign.llvm.process import is_bitcode
 from vecc.explain.foreign.ptx.facts import Fact, check_used
@@ -38,7 +38,7 @@ def explain_foreign(
     file: str,
     options: Options,
     *,
-    nvcc_flags: Sequence[str] = (),
+    compilation: Compilation = PLAIN,
     kernel: str | None = None,
     try_fixes: bool = True,
 ) -> Explained:
@@ -48,9 +48,9 @@ def explain_foreign(
     """
     job = Job(file, options.target, [Fact(text) for text in options.assume], kernel, try_fixes)
     suffix, text = _kind_and_text(data, file)
-    if suffix != ".cu" and (nvcc_flags or options.define):
+    if suffix != ".cu" and (compilation.flags or options.define):
         raise Error(
-            f"{'flags after `--` are' if nvcc_flags else '-D is'} of no use for {file}, which is not CUDA source"
+            f"{'flags after `--` are' if compilation.flags else '-D is'} of no use for {file}, which is not CUDA source"
         )
     if text is None or suffix == ".ll":
         from vecc.explain.foreign.llvm.report import explain_llvm
@@ -59,8 +59,7 @@ def explain_foreign(
     elif options.target.name != "cuda":
         raise Error(f"{file} is for the target cuda, not {options.target.name}")
     elif suffix == ".cu":
-        flags = [*(f"-D{name}={value}" for name, value in options.define), *["--use_fast_math"] * options.fast_math]
-        explained = Explained(explain_cuda(text, [*flags, *nvcc_flags], job))
+        explained = Explained(explain_cuda(text, compilation.with_options(options), job))
     else:
         explained = Explained(explain_ptx(text, job))
     check_used(job.facts)

@@ -6,10 +6,12 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
+from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
+from vecc.files import shortest_path
 from vecc.ir.errors import Error, Span
+from vecc.ptx.parser import unquote
 from vecc.ptx.ptxas import find_tool
 from vecc.ptx.syntax import line_span
 
@@ -21,37 +23,69 @@ _NO_HOST_COMPILER = re.compile(r"(?:gcc|g\+\+|c\+\+|clang\+*): No such file|Fail
 _CHOOSES_ARCH = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 _PATH_HASH = re.compile(r"[0-9a-f]{8}(?=_9_source_cu_)")
 """In the names of an anonymous namespace, which a baseline needs to be the same in every run."""
+_FILE = re.compile(r'^(\t\.file\s+\d+ )("(?:[^"\\\n]|\\.)*")', re.MULTILINE)
 SOURCE_NAME = "/vecc-input.cu"
 """What the PTX calls the source."""
 
 
-def compile_cuda(text: str, file: str, arch: str, flags: Sequence[str]) -> str:
-    """`file` is for messages, and for the folder in which `#include` looks first."""
+def compile_cuda(text: str, file: str, arch: str, compilation: Compilation = PLAIN) -> str:
+    """`file` is for messages, and for the folder in which `#include` looks first.
+
+    The PTX names each header by a path that opens from the current folder.
+    """
     try:
-        with tempfile.TemporaryDirectory(prefix="vecc-") as folder:
+        with tempfile.TemporaryDirectory(prefix="vecc-") as name:
             # nvcc hands its arguments to a shell, so it only ever sees names of ours. `#line` has the user's.
-            source, output, includes = Path(folder, "source.cu"), Path(folder, "source.ptx"), Path(folder, "beside")
+            folder, beside = Path(name), Path(file).parent.resolve()
+            # As deep as the real one, so that `#include "../x.h"` cannot find a stray file in /tmp.
+            source, output = folder.joinpath(*"d" * len(beside.parts), "source.cu"), folder / "source.ptx"
+            source.parent.mkdir(parents=True)
             source.write_text(f'#line 1 "{SOURCE_NAME}"\n{text}', "utf-8")
-            includes.symlink_to(Path(file).absolute().parent, target_is_directory=True)
-            command = [find_tool("nvcc"), "--ptx", "--generate-line-info", f"--include-path={includes}", *flags]
-            if not any(flag.startswith(_CHOOSES_ARCH) for flag in flags):
-                command.append(f"--gpu-architecture={arch}")
-            command += ["--frandom-seed=1"] * (not any("frandom-seed" in flag for flag in flags))
-            command += [f"--output-file={output}", str(source)]
-            result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-            beside = os.path.dirname(file) or "."
+            command = [*_command(compilation, arch), *_preprocessing(compilation, beside, folder)]
+            result = subprocess.run(
+                [*command, f"--output-file={output}", str(source)],
+                env={**os.environ, "TMPDIR": name},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
             if result.returncode or not output.exists():
-                raise _rejection((result.stderr + result.stdout).replace(str(includes), beside), text, file)
-            return _PATH_HASH.sub("00000000", output.read_text("utf-8", "replace")).replace(str(includes), beside)
+                raise _rejection(result.stderr + result.stdout, text, file)
+            return _FILE.sub(_renamed, _PATH_HASH.sub("00000000", output.read_text("utf-8", "replace")))
     except OSError as fault:
         raise Error(f"cannot run nvcc: {fault.strerror}") from None
+
+
+def _command(compilation: Compilation, arch: str) -> list[str]:
+    flags = compilation.flags
+    command = [compilation.nvcc or find_tool("nvcc"), "--ptx", "--generate-line-info", *flags]
+    if not any(flag.startswith(_CHOOSES_ARCH) for flag in flags):
+        command.append(f"--gpu-architecture={arch}")
+    return command + ["--frandom-seed=1"] * (not any("frandom-seed" in flag for flag in flags))
+
+
+def _preprocessing(compilation: Compilation, beside: Path, folder: Path) -> list[str]:
+    """Writes the user's paths and macros to files in `folder`, and gives the flags that name those."""
+    words = ["-iquote", str(beside), *compilation.preprocessor_flags, "-idirafter", str(beside)]
+    options, header = folder / "preprocessor.rsp", folder / "first.h"
+    options.write_bytes(os.fsencode("\n".join(re.sub(r"""[\s\\'"]""", r"\\\g<0>", word) for word in words)))
+    header.write_bytes(os.fsencode("".join(f'#include "{path}"\n' for path in compilation.first_headers)))
+    return [f"--compiler-options=@{options}", *[f"--pre-include={header}"] * bool(compilation.first_headers)]
+
+
+def _renamed(directive: re.Match[str]) -> str:
+    if (path := unquote(directive[2])) == SOURCE_NAME:
+        return directive[0]
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%03o" % ord(byte[0]), os.fsencode(shortest_path(path)))
+    return f'{directive[1]}"{escaped.decode()}"'
 
 
 def _rejection(log: str, text: str, file: str) -> Error:
     if fault := _FAULT.search(log):
         line, lines = int(fault["line"] or fault["row"]), text.split("\n")
         is_own = fault["file"] == SOURCE_NAME and 0 < line <= len(lines)
-        span = line_span(file, lines, line) if is_own else Span(fault["file"], line)
+        span = line_span(file, lines, line) if is_own else Span(shortest_path(fault["file"]), line)
         is_missing = "No such file" in fault["message"]
         return Error(f"nvcc: {fault['message']}", span, "give nvcc its -I flags after `--`" if is_missing else None)
     if _NO_HOST_COMPILER.search(log):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from vecc import ptx
+from vecc.explain.foreign.cuda.compilation import Compilation
 from vecc.explain.foreign.cuda.dispatch import Patched, dispatch_edit
 from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, compile_cuda
 from vecc.explain.foreign.cuda.text import Definition, definition_at
@@ -48,9 +49,9 @@ class _Compiled(NamedTuple):
     """Of the kernels that are in the file itself, and so can be edited."""
 
 
-def explain_cuda(source: str, flags: Sequence[str], job: Job) -> Report:
-    first = _compile(source, flags, job)
-    edits, outcomes = _try_edits(source, _edits(source, first), flags, job)
+def explain_cuda(source: str, compilation: Compilation, job: Job) -> Report:
+    first = _compile(source, compilation, job)
+    edits, outcomes = _try_edits(source, _edits(source, first), compilation, job)
     kernels = []
     for each in first.functions:
         edit = edits.get(first.definitions[each.kernel.name]) if each.kernel.name in first.definitions else None
@@ -60,8 +61,8 @@ def explain_cuda(source: str, flags: Sequence[str], job: Job) -> Report:
     return report if kernels else replace(report, notes=(*report.notes, _NO_KERNELS))
 
 
-def _compile(source: str, flags: Sequence[str], job: Job) -> _Compiled:
-    assembly = compile_cuda(source, job.file, job.target.arch, flags)
+def _compile(source: str, compilation: Compilation, job: Job) -> _Compiled:
+    assembly = compile_cuda(source, job.file, job.target.arch, compilation)
     module = ptx.parse(assembly, f"the PTX of {job.file}")
     sources = Sources(module, {SOURCE_NAME: (job.file, source)}, shows_ptx=False)
     compiled = _Compiled(assembly, replace(context_for(module, sources, job), cuda_words=True), [], {})
@@ -96,7 +97,7 @@ def _is_only_facts(remedy: Remedy, arguments: Mapping[Expr, Argument]) -> bool:
 
 
 def _try_edits(
-    source: str, edits: dict[Definition, Edit], flags: Sequence[str], job: Job
+    source: str, edits: dict[Definition, Edit], compilation: Compilation, job: Job
 ) -> tuple[dict[Definition, Edit], dict[str, list[PlacedLane]]]:
     """The edits that nvcc takes, and with them each kernel's instructions on the side where the facts hold."""
     for _ in range(_MAX_TRIALS):
@@ -104,7 +105,7 @@ def _try_edits(
             break
         patched = Patched.of(source, edits.values())
         try:
-            functions = _compile(patched.text, flags, replace(job, try_fixes=False)).functions
+            functions = _compile(patched.text, compilation, replace(job, try_fixes=False)).functions
         except Error as error:  # A parameter was not what it seemed, such as an enum.
             line = patched.original_lines.get(error.span.line, 0) if error.span else 0
             kept = {where: edit for where, edit in edits.items() if not where.line <= line <= edit.insertions[-1].line}
