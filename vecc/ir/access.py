@@ -110,3 +110,11 @@ class Access(Struct, frozen=True, eq=False):
     address: str
     """The first element's address, in the user's words."""
     blockers: tuple[Blocker, ...] = ()
+    element_type: str | None = None
+    """What CUDA source declares the buffer to hold, with template arguments resolved: `half`, `floatX`, `Record`."""
+    scalar_type: str | None = None
+    """The same without typedefs, if it is a number: `__half`, `unsigned char`."""
+    declared_bytes: int | None = None
+    """The size of `element_type`. A cast or a field may make the access's own elements another size."""
+    shape: tuple[int, ...] = ()
+    """The extents, if the buffer is an array that is declared with them."""

@@ -27,6 +27,8 @@ from vecc.ir.access import Access, Blocker, BlockerCode, Edit
 from vecc.ir.errors import Span
 from vecc.ir.plan import Condition
 
+BlockSource = Literal["declared", "launch", "implied", "guessed"]
+"""What gave a block's shape: the PTX or a fact, the launches in the source, the kernel's own indices, or nothing."""
 HARMLESS: frozenset[BlockerCode] = frozenset(("uniform", "slower"))
 """Blockers under which a wider access would gain nothing."""
 
@@ -57,6 +59,21 @@ class Fix(Struct, frozen=True):
     """The variant that a launch already picks where the facts hold, so that there is nothing to declare."""
 
 
+class ThreadStep(Struct, frozen=True):
+    """How an address moves from one thread of a warp to the next."""
+
+    terms: str
+    """The part of the address that differs between them, such as `4*threadIdx.x*h`. Empty if none does."""
+    bytes: int | None
+    """The commonest distance between neighbours. None if only a run would tell."""
+    run_time: tuple[str, ...] = ()
+    """The run-time values that the distance depends on."""
+    certainty: Literal["known", "row-stride", "may-be-one", "guessed-block"] = "known"
+    """`row-stride`: the kernel's own code shows that the run-time distance is a whole row.
+    `may-be-one`: it may well be one element, so there is no coalescing figure.
+    `guessed-block`: the cost depends on the block's shape, and the figure is for the best of the likely ones."""
+
+
 class AccessReport(Struct, frozen=True):
     access: Access
     """Its blockers are those of the emitted code, `backend` included."""
@@ -73,6 +90,8 @@ class AccessReport(Struct, frozen=True):
     """Of the bytes of global memory that its kernel moves. None unless that was estimated."""
     lost_seconds: float = 0
     """What an estimate says that it costs to be narrow, if that is enough to matter."""
+    step: ThreadStep | None = None
+    """Only in other compilers' kernels, and not where the address comes from data."""
 
     @classmethod
     def of(
@@ -160,6 +179,9 @@ class KernelReport(Struct, frozen=True):
     parameters: tuple[KernelParameter, ...] = ()
     is_function: bool = False
     """Kernels call it, and nothing launches it."""
+    block: tuple[int, ...] | None = None
+    """For another compiler's kernel, the shape of block that its coalescing figures are for."""
+    block_source: BlockSource = "guessed"
 
     @property
     def title(self) -> str:

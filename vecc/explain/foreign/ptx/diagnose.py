@@ -62,16 +62,14 @@ class Analysis:
                 self._known = assuming(self._known, [condition])
             if self._known.contradictory:
                 raise fact.error(f"this fact cannot hold in {function.name}, given the others and its declaration")
-        self._evaluator = Evaluator(graph, signature, self._known)
-        self._threads = Threads(self._evaluator)
+        self.evaluator = Evaluator(graph, signature, self._known)
+        self.threads = Threads(self.evaluator)
         self._scenarios = Scenarios(self._known)
         lanes = [self._lane(site) for site in graph.sites]
-        self._around = Neighbourhood(lanes, self._evaluator)
+        self._around = Neighbourhood(lanes, self.evaluator)
         self._least_wrapped = {x.written.terms: x for x in sorted(lanes, key=lambda x: -abs(x.trapped))}
-        self._misalignment = Misalignment(lanes, self._evaluator, conditions)
-        findings = with_edges(
-            [self._finding(each) for each in group(lanes, graph.flow, _WIDEST_BYTES)], self._evaluator
-        )
+        self._misalignment = Misalignment(lanes, self.evaluator, conditions)
+        findings = with_edges([self._finding(each) for each in group(lanes, graph.flow, _WIDEST_BYTES)], self.evaluator)
         self.findings = list(map(self._with_faults, findings))
 
     def notes(self) -> list[str]:
@@ -80,7 +78,7 @@ class Analysis:
             notes.append(f"each thread keeps {local_bytes} bytes in local memory, where arrays indexed at run time go")
         if any(site.operation.space == "generic" for site in self._graph.sites):
             notes.append("a generic access is one whose memory space the compiler could not tell")
-        if self._threads.is_guessed and self._graph.sites:
+        if self.threads.is_guessed and self._graph.sites:
             notes.append(GUESSED_BLOCK_NOTE)
         if unknown := self._graph.unknown:
             names = ", ".join(sorted({instruction.opcode for instruction in unknown}))
@@ -88,10 +86,10 @@ class Analysis:
         return notes
 
     def _lane(self, site: Site) -> Lane:
-        address = self._evaluator.address(site)
+        address = self.evaluator.address(site)
         written = as_written(address, self._known)
         is_inline = self._context.sources.is_inline_assembly(site.instruction)
-        varies_with = self._threads.sources(written.atoms()) - {"launch"}
+        varies_with = self.threads.sources(written.atoms()) - {"launch"}
         statement = statement_of(site.instruction)
         return Lane(site, address, written, self._pointer(site, written), statement, is_inline, varies_with)
 
@@ -159,11 +157,11 @@ class Analysis:
         is_elsewhere = lane.site.operation.space == "generic" and symbol and symbol.space != "global"
         if not self._graph.function.is_kernel or is_elsewhere or lane.site.operation.space == "local":
             return None
-        return self._threads.request(lane.site, lane.written)
+        return self.threads.request(lane.site, lane.written)
 
     def _why_scalar(self, lanes: list[Lane]) -> Blocker:
         """For instructions that have no neighbour."""
-        first, threads = lanes[0], self._threads
+        first, threads = lanes[0], self.threads
         in_kernel = self._graph.function.is_kernel
         alone = Blocker("not-vectorized", f"a thread handles one {first.width}-byte element at a time")
         if in_kernel and threads.are_adjacent(first.written, first.width):
@@ -181,14 +179,14 @@ class Analysis:
         return Blocker("not-contiguous", f"a thread's elements are {gap} bytes apart{stride}")
 
     def _unknown_index(self, lane: Lane) -> Blocker | None:
-        atoms = [atom for atom in lane.written.atoms() if self._threads.sources([atom]) - {"thread", "launch"}]
+        atoms = [atom for atom in lane.written.atoms() if self.threads.sources([atom]) - {"thread", "launch"}]
         for variable in variables(*atoms):
-            if sources := self._threads.sources([variable]) - {"thread", "launch"}:
+            if sources := self.threads.sources([variable]) - {"thread", "launch"}:
                 return Blocker("data-dependent", f"the address depends on {self._origin(variable, sources)}")
         return None
 
     def _origin(self, variable: Expr, sources: frozenset[str]) -> str:
-        name, unknown = variable.symbol.name, self._evaluator.unknowns[variable]
+        name, unknown = variable.symbol.name, self.evaluator.unknowns[variable]
         if unknown.cause == "loaded":
             return f"{name}, which each thread loads"
         if "loaded" in sources:
@@ -222,7 +220,7 @@ class Analysis:
         offsets = sorted(lane.offset for lane in lanes)
         if all(lane.site.operation.lanes == 1 and lane.width == first.width < _WIDEST_BYTES for lane in lanes):
             has_neighbours = any(b - a == first.width for a, b in pairwise(offsets))
-            if not has_neighbours or self._threads.are_adjacent(first.written, first.width):
+            if not has_neighbours or self.threads.are_adjacent(first.written, first.width):
                 return [self._why_scalar(lanes)]
         if min(lane.width for lane in lanes) >= min(run.attainable_bytes, _WIDEST_BYTES) > run.element_bytes:
             return []
