@@ -51,6 +51,7 @@ def _shapes(_ctx: click.Context, _option: click.Parameter, given: tuple[str, str
     help="Estimate another compiler's kernel, launched like 1024 256 or 32,32 32,8.",
 )
 @click.option("--shared-bytes", type=click.IntRange(0), metavar="N", help="Dynamic shared memory, with --launch.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="List N findings.  [default: what fits 60 lines]")
 @click.option("--why-scalar", is_flag=True, help="Keep only the accesses that are narrower than they could be.")
 @click.option("--all", "everything", is_flag=True, help="Give every kernel and path in full, with nothing folded.")
 @click.option("--format", "form", type=click.Choice(["text", "json", "html"]), help="[default: text, or as -o ends]")
@@ -70,6 +71,7 @@ def command(
     gpu: str | None,
     launch: list[Shape],
     shared_bytes: int | None,
+    top: int | None,
     why_scalar: bool,
     everything: bool,
     form: str | None,
@@ -106,11 +108,11 @@ def command(
     request = _with_call(request, source, assignments, launch, shared_bytes)
     report = explain(source, options, request, compilation=Compilation(flags=nvcc_flags))
     if output:
-        write_files({output: _render(report, form, everything, why_scalar)}, inputs)
+        write_files({output: _render(report, form, everything, why_scalar, top)}, inputs)
     elif form == "text":
-        print_report(report, everything=everything, why_scalar=why_scalar)
+        print_report(report, everything=everything, why_scalar=why_scalar, top=top)
     else:
-        click.echo(_render(report, form, everything, why_scalar).encode(errors="backslashreplace"), nl=False)
+        click.echo(_render(report, form, everything, why_scalar, top).encode(errors="backslashreplace"), nl=False)
 
 
 def _file_and_options(file: str | None, options: Options, gpu: str | None) -> tuple[str, Options]:
@@ -159,9 +161,10 @@ def _with_call(
     return replace(request, arguments=lambda plan: Arguments(read_values(plan, assignments), are_from_files=True))
 
 
-def _render(report: Report, form: str, everything: bool, why_scalar: bool) -> str:
+def _render(report: Report, form: str, everything: bool, why_scalar: bool, top: int | None) -> str:
     if form == "text":
-        return render_text(report, Layout(everything, why_scalar))
+        return render_text(report, Layout(everything, why_scalar, top=top))
+    report = replace(report, findings=report.findings and report.findings[:top])
     report = only_blocked(report) if why_scalar else report
     if form == "json":
         return render_json(report)

@@ -9,17 +9,22 @@ import sys
 import click
 
 from vecc.explain.report.as_text import render_text
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import SCREEN_COLUMNS, Layout
 from vecc.explain.report.model import Report
 
 _NARROWEST_COLUMNS = 30
 _UNWRAPPED = 1 << 30
 
 
-def print_report(report: Report, *, everything: bool = False, why_scalar: bool = False) -> None:
-    """A pipe gets no colour, and whole lines for `grep`."""
+def terminal_layout(*, everything: bool = False, why_scalar: bool = False, top: int | None = None) -> Layout:
+    """A pipe gets no colour. The brief report is never wider than a screen; the others give a pipe whole lines."""
     is_terminal = sys.stdout.isatty()
     color = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     columns = shutil.get_terminal_size().columns if is_terminal or "COLUMNS" in os.environ else _UNWRAPPED
-    layout = Layout(everything, why_scalar, max(columns, _NARROWEST_COLUMNS), color)
-    click.echo(render_text(report, layout), nl=False, color=color)
+    columns = columns if everything or why_scalar else min(columns, SCREEN_COLUMNS)
+    return Layout(everything, why_scalar, max(columns, _NARROWEST_COLUMNS), color, top)
+
+
+def print_report(report: Report, *, everything: bool = False, why_scalar: bool = False, top: int | None = None) -> None:
+    layout = terminal_layout(everything=everything, why_scalar=why_scalar, top=top)
+    click.echo(render_text(report, layout), nl=False, color=layout.color)

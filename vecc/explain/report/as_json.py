@@ -75,6 +75,8 @@ def _finding(finding: Finding) -> Json:
         "message": finding.message,
         "advice": finding.advice,
         "seconds": finding.seconds,
+        "cost": finding.cost and round(finding.cost, 3),
+        "kernels": finding.kernels or [finding.kernel],
     }
 
 

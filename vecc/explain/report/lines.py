@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import textwrap
+from math import inf
 
 from click import style
 from msgspec import Struct
 
 from vecc.ir.errors import Span, printable
+
+SCREEN_LINES, SCREEN_COLUMNS = 60, 120
+CUT = "..."
 
 
 class Layout(Struct, frozen=True):
@@ -15,8 +19,14 @@ class Layout(Struct, frozen=True):
     """Every kernel and access in full, with nothing folded."""
     why_scalar: bool = False
     """Only what is narrower than it could be, and more of that in full."""
-    columns: int = 120
+    columns: int = SCREEN_COLUMNS
     color: bool = False
+    top: int | None = None
+    """How many findings to list. By default, as many as fit on a screen."""
+
+    @property
+    def is_brief(self) -> bool:
+        return not (self.everything or self.why_scalar)
 
 
 class Lines:
@@ -27,18 +37,34 @@ class Lines:
     def text(self) -> str:
         return "\n".join(self.lines) + "\n"
 
+    @property
+    def room(self) -> float:
+        """The lines that are left of one screen, where that is the limit."""
+        return SCREEN_LINES - len(self.lines) if self.layout.is_brief and self.layout.top is None else inf
+
     def write(
-        self, text: str, indent: int = 0, label: str = "", fg: str | None = None, bold: bool = False, dim: bool = False
+        self,
+        text: str,
+        indent: int = 0,
+        label: str = "",
+        fg: str | None = None,
+        bold: bool = False,
+        dim: bool = False,
+        most_lines: int | None = None,
     ) -> None:
         """Wraps with a hanging indent. The style is for the label, or for the whole text if there is none."""
         label, columns = printable(label), self.layout.columns
+        if len(label) > columns // 2:
+            label, text = "", label + text
         hanging = indent + (len(label) if 0 < len(label) <= min(20, columns // 3) else 2)
         lines = textwrap.wrap(
             printable(text),
             columns,
             initial_indent=" " * indent + label,
             subsequent_indent=" " * hanging,
-            break_long_words=False,
+            break_long_words=self.layout.is_brief and columns >= SCREEN_COLUMNS,
+            max_lines=most_lines,
+            placeholder=f" {CUT}",
             break_on_hyphens=False,
         )
         if self.layout.color and lines and (fg or bold or dim):
@@ -56,6 +82,6 @@ class Lines:
         for label, text in rows:
             self.write(text, 4, label.ljust(label_columns), fg="cyan")
 
-    def write_help(self, sentences: list[str]) -> None:
+    def write_help(self, sentences: list[str], indent: int = 4) -> None:
         for n, sentence in enumerate(sentences):
-            self.write(sentence, 4, " " * 6 if n else "help: ", fg="green", bold=True)
+            self.write(sentence, indent, " " * 6 if n else "help: ", fg="green", bold=True)

@@ -209,6 +209,12 @@ class Finding(Struct, frozen=True):
     buffer: str | None = None
     accesses: tuple[AccessReport, ...] = ()
     """Those that it is about, if it is not about a whole launch."""
+    cost: float | None = None
+    """The estimated share of its kernel's time that it wastes, from 0 to 1; with `seconds`, of its call's."""
+    title: str = ""
+    """The kernel as its source names it. Empty for a pipeline, whose kernels have no names there."""
+    kernels: tuple[str, ...] = ()
+    """The symbols of all that have a finding on this line, such as a template's instances, `kernel` first."""
 
     @property
     def file(self) -> str | None:

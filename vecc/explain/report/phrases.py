@@ -158,7 +158,9 @@ def resource_use(resources: Resources) -> str:
 
 def cost_of(finding: Finding) -> str:
     """Empty where there is no estimate."""
-    return f"up to an estimated {time_text(finding.seconds)}" if finding.seconds else ""
+    if finding.seconds:
+        return f"up to an estimated {time_text(finding.seconds)}"
+    return f"an estimated {share_text(finding.cost)} of its time" if finding.cost else ""
 
 
 def paths_of(kernel: KernelReport) -> str | None:

@@ -1,0 +1,34 @@
+"""One ranked list, with one entry for a source line, from the findings of any number of kernels and files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable
+from functools import cache
+
+from msgspec.structs import replace
+
+from vecc.explain.report.model import Finding
+
+
+def merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The costliest finding on a line speaks for the others, such as those of a template's other instances.
+
+    Findings in seconds stay apart: they are of one call, and each has another cure.
+    """
+    real_path = cache(os.path.realpath)
+    groups: dict[Hashable, list[Finding]] = {}
+    for number, each in enumerate(sorted(findings, key=rank)):
+        key = (real_path(each.span.file), each.line) if each.span and each.seconds is None else number
+        groups.setdefault(key, []).append(each)
+    return tuple(map(_joined, groups.values()))
+
+
+def rank(finding: Finding) -> tuple[bool, float]:
+    """Faults first, then the costliest."""
+    return finding.code != "misaligned", -(finding.cost or 0)
+
+
+def _joined(group: list[Finding]) -> Finding:
+    kernels = dict.fromkeys(name for each in group for name in each.kernels or (each.kernel,))
+    return replace(group[0], kernels=tuple(kernels), accesses=tuple(x for each in group for x in each.accesses))
