@@ -145,16 +145,16 @@ class Expressions:
         )
 
     def _extreme(self, type, scope, depth):
-        name = self.dice.choice(("min", "max", "min", "max", "abs", "absd", "clamp"))
-        if name == "abs":
-            return f"abs({self.value(type, scope, depth)})"
+        name = self.dice.choice(("min", "max", "min", "max", "abs", "absd", "clamp", "sign"))
+        if name in ("abs", "sign"):
+            return f"{name}({self.value(type, scope, depth)})"
         operands = [*self._pair(type, scope, depth), *([self._operand(type, scope, 0)] if name == "clamp" else [])]
         text = f"{name}({', '.join(operands)})"
         return f"{type}({text})" if name == "absd" else text
 
     def _float_function(self, type, scope, depth):
-        name = self.dice.choice(("sqrt", "fma", "floor", "ceil", "round", "trunc"))
-        more = [self._operand(type, scope, 0) for _ in range(2 * (name == "fma"))]
+        name = self.dice.choice(("sqrt", "fma", "lerp", "floor", "ceil", "round", "trunc"))
+        more = [self._operand(type, scope, 0) for _ in range(2 * (name in ("fma", "lerp")))]
         return f"{name}({', '.join([self.value(type, scope, depth), *more])})"
 
     def _define_helper(self, parameters, result):

@@ -7,6 +7,7 @@ from tests.fuzz.draft import Extent, Scope, Source, Stage, Variable, affine, sub
 from tests.fuzz.expressions import NUMBER_WEIGHTS, TYPE_WEIGHTS, Expressions, binned, cast, is_float
 
 INEXACT = ("rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "atan2")
+INEXACT += ("sigmoid", "hypot", "tan", "atan", "asin", "acos", "cbrt")
 _MOST_INPUT_ELEMENTS = 60_000
 
 
@@ -142,7 +143,7 @@ class Algorithm(Expressions):
     def _define_inexact(self, output):
         """Nothing reads this output, so its last few bits cannot grow into more."""
         scope, name = self._begin(output, 1), self.dice.choice(INEXACT)
-        operands = [self.value(output.types[0], scope, 1) for _ in range(1 + (name == "atan2"))]
+        operands = [self.value(output.types[0], scope, 1) for _ in range(1 + (name in ("atan2", "hypot")))]
         self._finish(scope, f"{name}({', '.join(operands)})")
 
     def read(self, type, scope, depth):

@@ -64,6 +64,11 @@ def convert(value: Scalar, type: Type) -> Scalar:
     return type.wrap(value)
 
 
+def sigmoid(value: float) -> float:
+    small = math.exp(-abs(value))
+    return (small if value < 0 else 1) / (1 + small)
+
+
 def _divide(a: float, b: float) -> float:
     return a / b if b else a * math.copysign(math.inf, b)
 

@@ -103,8 +103,9 @@ class Op(IntEnum):
 
 
 MATH_FUNCTIONS = {
-    **dict.fromkeys(("rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf"), 1),
-    **dict.fromkeys(("atan2", "pow"), 2),
+    **dict.fromkeys(("rsqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "erf"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
+    **dict.fromkeys(("atan2", "hypot", "pow"), 2),
 }
 """The operand count of each function that `Op.MATH` can name."""
 

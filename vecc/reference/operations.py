@@ -42,7 +42,9 @@ _MATH: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh")},
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
-    "atan2": np.arctan2,
+    **{name: getattr(np, name) for name in ("tan", "cbrt", "hypot")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
+    "sigmoid": lambda a: np.exp(np.minimum(a, 0)) / (1 + np.exp(-np.abs(a))),
     # With one exponent of 0.5 for all, `np.power` takes a square root, which differs at -0 and -inf.
     "pow": np.float_power,
 }

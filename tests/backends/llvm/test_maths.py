@@ -11,21 +11,24 @@ from vecc.ir.types import F32, F64
 NUMPY = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": lambda x: np.array([math.erf(v) for v in x.tolist()]),
-    "atan2": np.arctan2,
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "pow": np.power,
 }
 SPECIAL = [0.0, 1e-45, 1e-38, 0.5, 1.0, 2.0, 3.0, 88.72, 103.9, 149.5, 2.0**24 + 2, 3e38, math.inf, math.nan]
+SPECIAL_IN_F64 = [5e-324, 1e-310, 1e-160, 45.553093477052, 321307.9594422229, 709.9, 744.0, 1e160, 1.7e308]
 NEAREST_TO_A_QUARTER_TURN = 16367173 * 2.0**72
 
 
 def samples(count, dtype):
     """Two operands: every pair of special values, then any bits at all, then ordinary sizes."""
-    special = np.array([*SPECIAL, NEAREST_TO_A_QUARTER_TURN, math.pi, 252.898208])
+    special = [*SPECIAL, NEAREST_TO_A_QUARTER_TURN, math.pi, 252.898208]
+    special = np.array(special + SPECIAL_IN_F64 * (dtype.itemsize == 8))
     pairs = np.meshgrid(*[np.concatenate([special, -special])] * 2)
     random = np.random.default_rng(0)
     parts = [
         [pair.ravel() for pair in pairs],
-        random.integers(0, 2**32, (2, count), np.uint32).view(np.float32),
+        random.integers(0, 256, (2, count * dtype.itemsize), np.uint8).view(dtype),
         random.normal(size=(2, count)) * 2.0 ** random.integers(-3, 7, (2, count)),
     ]
     with np.errstate(invalid="ignore"):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from vecc.analysis.bounds.exact import clamped
@@ -16,7 +16,7 @@ from vecc.analysis.bounds.intervals import Interval, hull_of_cases
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.ir import build
-from vecc.ir.arithmetic import compute, convert, round_to
+from vecc.ir.arithmetic import compute, convert, round_to, sigmoid
 from vecc.ir.expr import FALSE, TRUE, Expr, Op, const
 from vecc.ir.types import BOOL, F32, F64, I64, U64, Type
 
@@ -211,7 +211,25 @@ def _rising(function: Callable[[float], float], domain: float, lowest: float, hi
     return lambda a: (value(a.least), value(a.greatest), lowest, highest, a.least < domain)
 
 
-def _pow(a: FloatInterval, b: FloatInterval) -> tuple[float, float, float, float, bool]:
+def _on_unit_range(monotonic: Callable[[float], float], lowest: float, a: FloatInterval) -> _MathRange:
+    ends = [monotonic(min(max(end, -1), 1)) for end in (a.least, a.greatest)]
+    return min(ends), max(ends), lowest, math.inf, a.least < -1 or a.greatest > 1
+
+
+def _tan(a: FloatInterval) -> _MathRange:
+    if -math.pi / 2 < a.least and a.greatest < math.pi / 2:
+        return math.tan(a.least), math.tan(a.greatest), -math.inf, math.inf, False
+    return _ANYTHING
+
+
+def _hypot(*sides: FloatInterval) -> _MathRange:
+    shortest = math.hypot(*(max(side.least, -side.greatest, 0) for side in sides))
+    longest = math.hypot(*(max(-side.least, side.greatest) for side in sides))
+    # Just under the greatest float, an error of a few ulp may still leave the result finite.
+    return min(shortest, sides[0].type.format.greatest), longest, 0, math.inf, False
+
+
+def _pow(a: FloatInterval, b: FloatInterval) -> _MathRange:
     if a.least < 0:
         return _ANYTHING
     if b.least < 0 or b.greatest * math.log2(max(a.greatest, 2)) > 1000:
@@ -221,8 +239,9 @@ def _pow(a: FloatInterval, b: FloatInterval) -> tuple[float, float, float, float
     return min(corners), max(corners), 0, math.inf, False
 
 
-_MathRule = Callable[..., tuple[float, float, float, float, bool]]
-"""Gives the true least and greatest result, two limits that no rounding error passes, and whether NaN may arise."""
+_MathRange = tuple[float, float, float, float, bool]
+"""The true least and greatest result, two limits that no rounding error passes, and whether NaN may arise."""
+_MathRule = Callable[..., _MathRange]
 
 _ANYTHING = (-math.inf, math.inf, -math.inf, math.inf, True)
 _MATH_RULES: dict[str, _MathRule] = {
@@ -234,6 +253,13 @@ _MATH_RULES: dict[str, _MathRule] = {
     "log1p": _rising(math.log1p, -1, -math.inf, math.inf),
     "tanh": _rising(math.tanh, -math.inf, -1, 1),
     "erf": _rising(math.erf, -math.inf, -1, 1),
+    "sigmoid": _rising(sigmoid, -math.inf, 0, 1),
+    "cbrt": _rising(math.cbrt, -math.inf, -math.inf, math.inf),
+    "atan": lambda a: (math.atan(a.least), math.atan(a.greatest), -math.inf, math.inf, False),
+    "asin": partial(_on_unit_range, math.asin, -math.inf),
+    "acos": partial(_on_unit_range, math.acos, 0),
+    "tan": _tan,
+    "hypot": _hypot,
     "sin": lambda a: (-1, 1, -1, 1, not a.is_finite),
     "cos": lambda a: (-1, 1, -1, 1, not a.is_finite),
     "atan2": lambda a, b: (-math.pi, math.pi, -math.inf, math.inf, False),

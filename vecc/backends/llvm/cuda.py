@@ -8,6 +8,7 @@ from functools import partial
 from vecc.backends.llvm import libdevice, library
 from vecc.backends.llvm.builder import Builder, ModuleText, Value
 from vecc.backends.llvm.machine import Atomic, Gpu, has_atomic_instruction
+from vecc.backends.llvm.maths.exponentials import sigmoid
 from vecc.ir.errors import Error
 from vecc.ir.expr import COMPARISONS, Expr, Op, Role
 from vecc.ir.plan import Kernel
@@ -44,6 +45,18 @@ def _to_narrow_integer(type: Type, value: Value) -> Value:
     result = word.to(type)
     value.code.widened[result.ref] = word
     return result
+
+
+def _reciprocal(value: Value) -> Value:
+    """Within 1 ulp."""
+    return value.code.call("llvm.nvvm.rcp.approx.ftz.f", F32, value)
+
+
+def _divide_by_moderate(a: Value, b: Value) -> Value:
+    """For `b` from 1 to 2. That needs none of the tests and branches of `div.rn`."""
+    reciprocal = _reciprocal(b)
+    rough = a * reciprocal
+    return (-b).apply("fma", rough, a).apply("fma", reciprocal, rough)
 
 
 class Cuda(Gpu):
@@ -120,11 +133,19 @@ class Cuda(Gpu):
 
     def math(self, function: str, *args: Value) -> Value:
         code, element = args[0].code, args[0].type.element
+        if function == "sigmoid":
+            return self._sigmoid(args[0])
         if element is F32 and function in _ONE_INSTRUCTION:
             return code.call(_ONE_INSTRUCTION[function], F32, *args)
         if element is F32:
             function = f"fast_{function}f" if self.fast_math and function in _HAS_FAST_FORM else f"{function}f"
         return code.lanewise(partial(code.call, libdevice.PREFIX + function, element), *args)
+
+    def _sigmoid(self, x: Value) -> Value:
+        exp = partial(self.math, "exp")
+        if x.type.element is not F32:
+            return sigmoid(x, exp)
+        return _reciprocal(exp(-x) + 1) if self.fast_math else sigmoid(x, exp, _divide_by_moderate)
 
     def remainder(self, a: Value, b: Value) -> Value:
         return self.math("fmod", a, b)  # LLVM's `frem` on this target rounds the quotient

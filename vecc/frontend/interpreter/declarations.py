@@ -12,7 +12,7 @@ from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.syntax.outline import Outline, subscript_indices
 from vecc.frontend.syntax.source import SourceText
-from vecc.frontend.values.builtins import BUILTINS
+from vecc.frontend.values.builtins import BUILTINS, YIELDING_NAMES
 from vecc.frontend.values.model import Handle, NamedFunction, TableValue, Typed, TypeOrigin, Value, describe
 from vecc.frontend.values.promotion import stored
 from vecc.ir.errors import Error
@@ -72,7 +72,8 @@ def _declare_sizes(builder: PipelineBuilder, dimension: ast.expr, scope: NameSco
     names = [node for node in nodes if isinstance(node, ast.Name) and node not in applied]
     for name in sorted(names, key=lambda node: (node.lineno, node.col_offset)):
         # `len` would be a fine name for a size, but `pi` and `u8` keep their meaning.
-        if not scope.owner(name.id) and not isinstance(BUILTINS.get(name.id), float | Type):
+        is_reserved = isinstance(BUILTINS.get(name.id), float | Type) and name.id not in YIELDING_NAMES
+        if not scope.owner(name.id) and not is_reserved:
             scope.bind(name.id, Typed(builder.size(name.id, scope.span(name)), TypeOrigin.INDEX))
 
 

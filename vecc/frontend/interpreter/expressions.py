@@ -12,7 +12,7 @@ from vecc.frontend.interpreter.evaluator import Handlers, SyntaxEvaluator
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.syntax.outline import subscript_indices
 from vecc.frontend.values import edges, literals, operators, tables
-from vecc.frontend.values.builtins import BUILTINS, cast_to
+from vecc.frontend.values.builtins import BUILTINS, YIELDING_NAMES, cast_to
 from vecc.frontend.values.model import (
     Builtin,
     EdgeWrapper,
@@ -96,9 +96,10 @@ def _name(evaluator: SyntaxEvaluator, node: ast.Name, scope: NameScope) -> Value
             raise Error(message, help=f"pass `{name}` as an argument")
         evaluator.check_capture(owner.names[name], name, scope)
         return owner.names[name]
-    if name in BUILTINS:
+    is_index = name in scope.frame.outline.index_names
+    if name in BUILTINS and not (is_index and name in YIELDING_NAMES):
         return BUILTINS[name]
-    if name in scope.frame.outline.index_names:
+    if is_index:
         return Typed(var(name), TypeOrigin.INDEX)
     raise mistakes.unknown_name(node, scope)
 
@@ -170,6 +171,13 @@ def _attribute(evaluator: SyntaxEvaluator, node: ast.Attribute, scope: NameScope
     raise Error(f"{describe(owner)} has no attribute `{node.attr}`", help=help)
 
 
+def _callee(evaluator: SyntaxEvaluator, node: ast.expr, scope: NameScope) -> Value:
+    """A free index variable cannot be called, so here it hides no built-in."""
+    if isinstance(node, ast.Name) and node.id in YIELDING_NAMES and not scope.owner(node.id):
+        return BUILTINS[node.id]
+    return evaluator.value(node, scope)
+
+
 def _call(evaluator: SyntaxEvaluator, node: ast.Call, scope: NameScope) -> Value:
     if any(keyword.arg is None for keyword in node.keywords):
         raise Error("unpacking with `**` is not part of the pipeline language")
@@ -182,7 +190,7 @@ def _call(evaluator: SyntaxEvaluator, node: ast.Call, scope: NameScope) -> Value
             return schedules.call(evaluator, evaluator.value(owner, scope), method, node, scope)
         case ast.Call(ast.Name("local"), [ast.Constant(str(name)), *_]):
             return schedules.local(evaluator, name, node, scope)
-    callee = evaluator.value(node.func, scope)
+    callee = _callee(evaluator, node.func, scope)
     if not isinstance(callee, Helper | Builtin | Type):
         raise _wrong_use(callee, "called", node.func, scope)
     if isinstance(callee, Builtin) and (reduced := generators.reduction(evaluator, callee.name, node, scope)):

@@ -22,8 +22,9 @@ from vecc.frontend.values.model import (
 )
 from vecc.frontend.values.operators import apply
 from vecc.frontend.values.promotion import cast, cast_expr, condition, convert, is_bool, unify, with_type
+from vecc.ir import build
 from vecc.ir.errors import Error
-from vecc.ir.expr import FALSE, MATH_FUNCTIONS, TRUE, Op, make
+from vecc.ir.expr import FALSE, MATH_FUNCTIONS, TRUE, Op, const, make
 from vecc.ir.types import BOOL, ELEMENT_TYPES, F32, F64, I64, U64, Type, type_of
 
 _MOST_TERMS_IN_ORDER = 64
@@ -147,6 +148,33 @@ def _unary_math(name: str, value: Value, /) -> Scalar:
     return _math(name, value)
 
 
+def _sign(value: Value, /) -> Scalar:
+    operators.require_number("sign", value := scalar(value))
+    if (folded := literals.fold("sign", (value,))) is not None:
+        return folded
+    typed = with_type(value)
+    if not typed.type.is_float:
+        return _clamp(typed, -1 if typed.type.is_signed else 0, 1)
+    result = apply(Op.ABS, typed.expr)
+    for symbol, sign in (("<", -1), (">", 1)):
+        result = make(Op.SELECT, typed.type, (operators.compare(symbol, typed, 0), convert(sign, typed.type), result))
+    return Typed(result, typed.origin)
+
+
+def _lerp(a: Value, b: Value, t: Value, /) -> Scalar:
+    """Measured from the nearer end, so that it is exact at both."""
+    values = scalar(a), scalar(b), scalar(t)
+    if (folded := literals.fold("lerp", values)) is not None:
+        return folded
+    args, origin = unify(values, floating=True)
+    type = F64 if args[0].type is F64 else F32
+    start, end, weight = (build.cast(arg, type) for arg in args)
+    is_near_start = build.lt(build.fold(Op.ABS, type, (weight,)), const(0.5, type))
+    step = build.select(is_near_start, weight, build.sub(weight, 1))
+    result = apply(Op.FMA, step, build.sub(end, start), build.select(is_near_start, start, end))
+    return Typed(cast_expr(result, args[0].type), origin)
+
+
 def _to_whole(op: Op, value: Value, /) -> Scalar:
     if (folded := literals.fold(op.name.lower(), (value := scalar(value),))) is not None:
         return folded
@@ -227,6 +255,9 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "any": _any,
     "all": _all,
     "atan2": lambda y, x, /: _math("atan2", y, x),
+    "hypot": lambda a, b, /: _math("hypot", a, b),
+    "lerp": _lerp,
+    "sign": _sign,
     "fma": lambda a, b, c, /: _math("fma", a, b, c),
     "abs": _abs,
     "absd": _absd,
@@ -247,3 +278,6 @@ BUILTINS: dict[str, Value] = {
     "inf": math.inf,
     "nan": math.nan,
 }
+
+YIELDING_NAMES = frozenset(("sigmoid", "sign", "lerp", "hypot", "tan", "atan", "asin", "acos", "cbrt"))
+"""The built-ins since 0.1.0. A file may have these as sizes and free index variables, which need no declaration."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from vecc.frontend import limits
 from vecc.frontend.values.model import LiteralChoice, Number, Scalar, Typed, Untyped, reduce_choice
-from vecc.ir.arithmetic import compute
+from vecc.ir.arithmetic import compute, sigmoid
 from vecc.ir.errors import Error
 from vecc.ir.expr import Op
 from vecc.ir.types import F64
@@ -62,6 +62,12 @@ def _fma(a: Number, b: Number, c: Number) -> float:
     return (p * r * u + t * q * s) / (q * s * u)
 
 
+def _cbrt(value: Number) -> float:
+    """One of Newton's steps after the C library's root, which may give 3.0000000000000004 for 27."""
+    root = math.cbrt(value)
+    return root - (root - value / root / root) / 3 if root and math.isfinite(root) else root
+
+
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -89,7 +95,12 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "trunc": _to_whole(math.trunc),
     "rsqrt": lambda value: 1 / math.sqrt(value),
     **{name: getattr(math, name) for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p")},
-    **{name: getattr(math, name) for name in ("sin", "cos", "tanh", "erf", "atan2")},
+    **{name: getattr(math, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh", "erf")},
+    "cbrt": _cbrt,
+    "hypot": math.hypot,
+    "sigmoid": sigmoid,
+    "sign": lambda value: type(value)((value > 0) - (value < 0)) if value == value else value,
+    "lerp": lambda a, b, t: _fma(t, b - a, a) if abs(t) < 0.5 else _fma(t - 1, b - a, b),
 }
 
 

@@ -27,10 +27,12 @@ from vecc.backends.llvm.cpu.polls import WATCHER, Polls
 from vecc.backends.llvm.cpu.stack import call_on_own_stack, large_frames
 from vecc.backends.llvm.cpu.workspace import Workspace
 from vecc.backends.llvm.machine import GatherOperands, Geometry, LlvmMachine, LlvmParameter, LlvmPointer, LoopWriter
+from vecc.backends.llvm.maths.angles import tan_of_f64
+from vecc.backends.llvm.maths.exponentials import exp_by_scaling, sigmoid
 from vecc.ir.expr import Op
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, THREAD_INDEX, Kernel
 from vecc.ir.stmt import For
-from vecc.ir.types import BF16, F16, F32, I32, I64, U32
+from vecc.ir.types import BF16, F16, F32, F64, I32, I64, U32
 from vecc.targets import Options, processor
 
 _RANGE = ("%first", "%last")
@@ -142,10 +144,15 @@ class Cpu(LlvmMachine):
         return (one & another | -is_nan.to(one.type.element)).bitcast(a.type)
 
     def math(self, function: str, *args: Value) -> Value:
-        code = args[0].code
+        code, element = args[0].code, args[0].type.element
+        from_library = partial(code.lanewise, partial(code.call, function, element))
+        if function == "sigmoid" and element is F32:
+            return sigmoid(args[0], partial(self.math, "exp"))
         if function == "exp" and self._has_avx512 and avx512.fills_registers(args[0]):
-            return maths.exp_by_scaling(args[0], avx512.scaled)
-        return maths.inline(function, *args) or code.lanewise(partial(code.call, function, args[0].type.element), *args)
+            return exp_by_scaling(args[0], avx512.scaled)
+        if function == "tan" and element is F64:
+            return tan_of_f64(args[0], from_library)
+        return maths.inline(function, *args) or from_library(*args)
 
     def compile(self, llvm_ir: str, text: ModuleText) -> tuple[str, bytes | None]:
         machine = library.target_machine(self.triple, self.processor.name, ",".join(self.processor.features), 2)

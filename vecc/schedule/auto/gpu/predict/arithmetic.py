@@ -23,6 +23,7 @@ class Price(NamedTuple):
 
 
 _FUNCTIONS = {"exp": 8, "exp2": 3, "rsqrt": 3, "log": 20, "log2": 22, "tanh": 14, "erf": 22, "pow": 60, "atan2": 40}
+_FUNCTIONS |= {"sigmoid": 14, "cbrt": 12, "atan": 18}
 _USUAL_FUNCTION = 25
 _PACKED = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.MIN, Op.MAX))
 """Two lanes of 8 or 16 bits can share one of these."""

@@ -1,0 +1,164 @@
+"""Exponentials and logarithms, and the functions that are built on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from operator import truediv
+
+from vecc.backends.llvm.builder import Value, select, signed
+from vecc.backends.llvm.maths.steps import nearest, polynomial
+from vecc.ir.types import F32, F64, I32, type_of
+
+_LN2 = math.log(2)
+_LN2_HIGH = round(_LN2 * 2**12) / 2**12
+"""Short enough for its product with any exponent to be exact."""
+_LN2_REST = 3.1946184945309415e-05
+_EXP_RANGES = {F32: (-105, 89), F64: (-746, 710)}
+"""Beyond these, `exp` is 0 or infinite."""
+_LOG_ERFC = (-1.84960561, -2.63895853, -0.843226957, -0.0410259555, 0.0090260562, -0.00115044034)
+"""Fitted to `log(erfc(1 + t))` for t from 0 to 3, for the least absolute error in `erfc`: 1.6e-8."""
+
+
+def _clamp(x: Value, low: float, high: float) -> Value:
+    """Passes NaN on."""
+    x = select(x < low, low, x)
+    return select(x > high, high, x)
+
+
+def _power_of_two(exponent: Value) -> Value:
+    """As the float of the integer's size."""
+    type = type_of("f", exponent.type.bits, exponent.type.lanes)
+    return (exponent + type.format.bias << type.format.mantissa_bits).bitcast(type)
+
+
+def _scale(x: Value, exponent: Value) -> Value:
+    """In two steps, so that it reaches infinity and the subnormals."""
+    exponent = exponent.to(signed(x.type.element))
+    half = exponent >> 1
+    return x * _power_of_two(half) * _power_of_two(exponent - half)
+
+
+def _small_expm1(r: Value) -> Value:
+    """For `abs(r) <= log(2) / 2`."""
+    degree = 7 if r.type.element is F32 else 13
+    return (r * r).apply("fmuladd", polynomial(r, [1 / math.factorial(n) for n in range(2, degree + 1)]), r)
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """`p` and `k` with `exp(x) = (1 + p) * 2**k`."""
+    whole, k = nearest(x * (1 / _LN2))
+    return _expm1_of_rest(x, whole), k
+
+
+def _expm1_of_rest(x: Value, whole: Value) -> Value:
+    """Of `x - whole * log(2)`."""
+    return _small_expm1(whole.apply("fmuladd", -_LN2_REST, whole.apply("fmuladd", -_LN2_HIGH, x)))
+
+
+def exp_by_scaling(x: Value, scaled: Callable[[Value, Value], Value]) -> Value:
+    """The same bits as `_exp`, for a machine that multiplies by a power of two in one instruction."""
+    x = _clamp(x, *_EXP_RANGES[x.type.element])
+    whole = (x * (1 / _LN2)).apply("roundeven")
+    return scaled(_expm1_of_rest(x, whole) + 1, whole)
+
+
+def _exp(x: Value) -> Value:
+    """Also takes an f64."""
+    p, k = _exp_parts(_clamp(x, *_EXP_RANGES[x.type.element]))
+    return _scale(p + 1, k)
+
+
+def _exp2(x: Value) -> Value:
+    """Also takes an f64."""
+    x = _clamp(x, -152, 129)
+    whole, k = nearest(x)
+    return _scale(_small_expm1(((x - whole) * _LN2).to(F32)) + 1, k)
+
+
+def _expm1(x: Value) -> Value:
+    p, k = _exp_parts(_clamp(x, -18, 89))
+    half = _power_of_two(k - 1)  # 2**k itself may overflow where the result does not
+    return select(k.equals(0), p, half.apply("fmuladd", p, half - 0.5) * 2).apply("copysign", x)
+
+
+def _tanh(x: Value) -> Value:
+    p, k = _exp_parts(_clamp(abs(x) * 2, 0, 20))
+    scale = _power_of_two(k)
+    growth = scale.apply("fmuladd", p, scale - 1)
+    return (growth / (growth + 2)).apply("copysign", x)
+
+
+def _split_exponent(x: Value) -> tuple[Value, Value]:
+    """`m` within a factor `sqrt(2)` of 1, and `k`, with `x = m * 2**k`. For a positive, finite `x`."""
+    is_subnormal = x < 2.0**-126
+    bits = select(is_subnormal, x * 2.0**24, x).bitcast(I32.vector(x.type.lanes))
+    k = bits - x.like(math.sqrt(0.5)).bitcast(bits.type) >> 23
+    return (bits - (k << 23)).bitcast(x.type), select(is_subnormal, k - 24, k).to(F32)
+
+
+def _log_near_one(m: Value, terms: int = 4) -> Value:
+    """The series of `2 * atanh(s)`, arranged so that the largest term, `m - 1`, is exact."""
+    f = m - 1
+    s = f / (m + 1)
+    square = s * s
+    return s.apply("fmuladd", square * polynomial(square, [2 / (2 * n + 3) for n in range(terms)]) - f, f)
+
+
+def _with_log_limits(x: Value, result: Value) -> Value:
+    outside = select(x.equals(0), -math.inf, select(x < 0, math.nan, x).to(result.type.element))
+    return select((x > 0) & (x < math.inf), result, outside)
+
+
+def _log(x: Value, correction: Value | None = None) -> Value:
+    m, k = _split_exponent(x)
+    small = _log_near_one(m) if correction is None else _log_near_one(m) + correction
+    return _with_log_limits(x, k.apply("fmuladd", _LN2_HIGH, k.apply("fmuladd", _LN2_REST, small)))
+
+
+def _log2(x: Value) -> Value:
+    m, k = _split_exponent(x)
+    return _with_log_limits(x, _log_near_one(m).apply("fmuladd", 1 / _LN2, k))
+
+
+def _log1p(x: Value) -> Value:
+    total = x + 1
+    return _log(total, correction=(x - (total - 1)) / total).apply("copysign", x)
+
+
+def _pow(x: Value, y: Value) -> Value:
+    # The exponent multiplies the logarithm's error, so that takes an f64.
+    size = abs(x)
+    m, k = _split_exponent(size)
+    log2 = _with_log_limits(size, _log_near_one(m.to(F64), terms=6).apply("fmuladd", 1 / _LN2, k.to(F64)))
+    result = select(size.equals(1) & ~y.is_nan(), 1, _exp2(log2 * y.to(F64)))
+    is_whole, half = y.apply("trunc").equals(y), y * 0.5
+    result = select(is_whole & half.apply("trunc").differs(half), result.apply("copysign", x), result)
+    result = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
+    return select(x.equals(1) | y.equals(0), 1, result)
+
+
+def _erf(x: Value) -> Value:
+    series = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(11)]
+    near_zero = x.apply("fmuladd", polynomial(x * x, [series[0] - 1, *series[1:]]), x)
+    p, k = _exp_parts(polynomial(_clamp(abs(x), 1, 4) - 1, _LOG_ERFC))
+    return select(abs(x) >= 1, x.like(1) - (p + 1) * _power_of_two(k), near_zero).apply("copysign", x)
+
+
+def sigmoid(x: Value, exp: Callable[[Value], Value] = _exp, divide: Callable[[Value, Value], Value] = truediv) -> Value:
+    """The exponent is never positive, so nothing overflows, and `divide` gets a divisor from 1 to 2."""
+    small = exp(-abs(x))
+    return divide(select(x < 0, small, 1), small + 1)
+
+
+ON_F32: dict[str, Callable[..., Value]] = {
+    "exp": _exp,
+    "exp2": _exp2,
+    "expm1": _expm1,
+    "log": _log,
+    "log2": _log2,
+    "log1p": _log1p,
+    "tanh": _tanh,
+    "erf": _erf,
+    "pow": _pow,
+}
