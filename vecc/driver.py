@@ -202,7 +202,7 @@ def _verifier_for(pipeline: Pipeline, options: Options) -> Verifier | None:
 
 
 def compile_source(text: str, file: str, options: Options) -> Program:
-    return Program(TextSource(file, text).pipeline(options), options)
+    return Program(TextSource.with_imports(file, text).pipeline(options), options)
 
 
 def interface_of(pipeline: Pipeline, options: Options) -> Interface:
@@ -217,7 +217,7 @@ def interface_of(pipeline: Pipeline, options: Options) -> Interface:
     sizes = {size for buffer in pipeline.buffers for size in buffer.shape if size.level}
     is_automatic = not pipeline.schedule and not options.trace
     merges_rows = is_automatic and bool(sizes) and sizes <= merged_sizes(pipeline)
-    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows)
+    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows, pipeline.choices)
 
 
 def _named_stages(pipeline: Pipeline) -> set[StageName]:

@@ -8,13 +8,26 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from vecc.ir.errors import Error, Span
 
 STDIN = "-"
 FOREIGN_SUFFIXES = (".ptx", ".cu", ".ll", ".bc")
 MAX_INPUT_BYTES = 1 << 28
+
+
+class ImportedFile(NamedTuple):
+    """A `.vp` file that a pipeline may import, as it was when the pipeline was read."""
+
+    module: str
+    """As an import names it."""
+    file: str
+    text: str = ""
+    problem: str = ""
+    """Why it could not be read. That is an error only if it is really imported."""
+    is_pipeline: bool = False
+    """Whether it is the pipeline's own file."""
 
 
 def display_name(path: str | Path) -> str:

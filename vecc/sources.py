@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import re
+import unicodedata
+
 from msgspec import Struct
 
+from vecc.files import ImportedFile, display_name, read_pipeline, read_text
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Pipeline
 from vecc.targets import Options
+
+_IMPORT = re.compile(r"\bfrom[\s\\]++([^\s\\]++)[\s\\]++import\b")
+"""It also matches in a comment, which costs only a read. A parser would be too slow for a hit in the cache."""
 
 
 class PipelineSource(Struct, frozen=True):
@@ -33,13 +41,43 @@ class PipelineSource(Struct, frozen=True):
 
 class TextSource(PipelineSource, frozen=True):
     text: str
+    imports: tuple[ImportedFile, ...] = ()
+
+    @staticmethod
+    def with_imports(file: str, text: str) -> TextSource:
+        """Reads what the text imports from the folder of `file`, which for a bare name is the current one."""
+        found: dict[str, ImportedFile] = {}
+        texts = [text]
+        for importer in texts:
+            for name in _IMPORT.findall(importer) if "import" in importer else ():
+                if (module := unicodedata.normalize("NFKC", name)).isidentifier() and module not in found:
+                    found[module] = _read_import(module, file, text)
+                    texts.append(found[module].text)
+        return TextSource(file, text, tuple(found.values()))
+
+    @staticmethod
+    def read(path: str) -> TextSource:
+        return TextSource.with_imports(display_name(path), read_pipeline(path))
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """By file, its own first."""
+        return {self.file: self.text} | {each.file: each.text for each in self.imports if not each.problem}
 
     def pipeline(self, options: Options) -> Pipeline:
         from vecc.frontend import parse  # not on a cache hit
 
-        return parse(
-            self.text, self.file, define=dict(options.define), assume=options.assume, target=options.target.name
-        )
+        define, target = dict(options.define), options.target.name
+        return parse(self.text, self.file, imports=self.imports, define=define, assume=options.assume, target=target)
+
+
+def _read_import(module: str, pipeline_file: str, pipeline_text: str) -> ImportedFile:
+    file = os.path.join(os.path.dirname(pipeline_file), f"{module}.vp")
+    try:
+        text = read_text(file)
+    except Error as error:
+        return ImportedFile(module, file, problem=f"{error.span}: {error.message}" if error.span else error.message)
+    return ImportedFile(module, file, text, is_pipeline=(file, text) == (pipeline_file, pipeline_text))
 
 
 class BuiltSource(PipelineSource, frozen=True):

@@ -10,6 +10,7 @@ from vecc.api.compiled import CachedPipeline
 from vecc.ir.errors import Error
 from vecc.nvidia import driver
 from vecc.runtime.device import Device
+from vecc.runtime.instances import Define, check_same_arguments, naming_instance, options_with
 from vecc.sources import PipelineSource
 from vecc.targets import Options, Target, find_target, gpu_target, processor, target_of_gpu
 
@@ -39,7 +40,18 @@ class Devices:
         self._source, self._options, self._fits_the_gpu = source, options, fits_the_gpu
         self._for_target: dict[Options, CachedPipeline] = {}
         self._opened: dict[tuple[str, int | None], Device] = {}
+        self._instances: dict[Define, Devices] = {}
         self.checked = self._checked(options.target)
+
+    def of_instance(self, define: Define) -> Devices:
+        """Those of the pipeline with other types or more leading axes, which is checked when first asked for."""
+        if define and define not in self._instances:
+            with naming_instance(define):
+                other = Devices(self._source, options_with(self._options, define), self._fits_the_gpu)
+                ours, theirs = self.checked.interface.plan, other.checked.interface.plan
+                check_same_arguments([*ours.buffers, *ours.parameters], [*theirs.buffers, *theirs.parameters])
+            self._instances.setdefault(define, other)
+        return self._instances[define] if define else self
 
     def open(self, name: str, gpu: int | None) -> Device:
         """`gpu` is where the arrays are, if any is on a GPU."""

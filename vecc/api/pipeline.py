@@ -7,7 +7,7 @@ import os
 import reprlib
 import sys
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Never, TypedDict, Unpack
 
 import numpy as np
@@ -19,7 +19,8 @@ from vecc.ir.errors import Error
 from vecc.ir.pipeline import Fact
 from vecc.ir.plan import Interface, Plan
 from vecc.nvidia.driver import LEGACY_STREAM
-from vecc.runtime.call import Launcher
+from vecc.runtime.call import Launcher, argument_names
+from vecc.runtime.instances import chosen_types
 from vecc.runtime.libraries.lookup import type_named_by
 from vecc.runtime.record import Profile, Record
 from vecc.runtime.scalars import scalar_values
@@ -28,6 +29,7 @@ from vecc.targets import Options, TargetName, find_target
 
 if TYPE_CHECKING:
     from vecc.api.estimate import Estimate
+    from vecc.api.signature import Signature
 
 
 class LoadOptions(TypedDict, total=False):
@@ -61,7 +63,7 @@ def load(path: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> Pipeli
 
 
 def loads(text: str, file: str | os.PathLike[str] = "pipeline.vp", **options: Unpack[LoadOptions]) -> Pipeline:
-    """Like `load`, from the program's text. `file` names the pipeline, and stands in messages."""
+    """Like `load`, from the program's text. `file` names the pipeline, and imports are read from its folder."""
     if not isinstance(text, str):
         raise Error(f"a program's text must be a str, not {type(text).__name__}", help="use vecc.load for a file")
     _check_options(options)
@@ -73,7 +75,8 @@ def loads(text: str, file: str | os.PathLike[str] = "pipeline.vp", **options: Un
         specialize=options.get("specialize", True) and not options.get("no_specialize", False),
         fast_math=bool(options.get("fast_math", False)),
     )
-    return Pipeline(TextSource(_file_name(file), text), compiled_with, device, fits_the_gpu=arch in (None, "native"))
+    source = TextSource.with_imports(_file_name(file), text)
+    return Pipeline(source, compiled_with, device, fits_the_gpu=arch in (None, "native"))
 
 
 def _file_name(path: object) -> str:
@@ -121,10 +124,10 @@ class Pipeline:
         self._made_from = (source, options)
         self._fits_the_gpu = fits_the_gpu
         self._devices = Devices(source, options, fits_the_gpu)
-        self._launch = Launcher(self.interface, self._devices.open)
+        self._launch = Launcher(self._devices.of_instance)
         self._device: str = device_name(device)
         self._stream: int | None = None
-        declared = {buffer.name for buffer in self.plan.buffers} | {each.name for each in self.plan.parameters}
+        declared = argument_names(self.interface)
         self._declares_device, self._declares_stream = "device" in declared, "stream" in declared
 
     @property
@@ -133,8 +136,18 @@ class Pipeline:
 
     @property
     def plan(self) -> Plan:
-        """The `name`, `buffers`, `parameters` and `checks`. The steps depend on a call's sizes, so it has none."""
+        """The `name`, `buffers`, `parameters` and `checks`. The steps depend on a call's sizes, so it has none.
+
+        A generic pipeline has here the first of each choice of types, and one axis for `...`.
+        """
         return self.interface.plan
+
+    @cached_property
+    def signature(self) -> Signature:
+        """What it declares, and the shapes and types of the outputs of a call."""
+        from vecc.api.signature import Signature
+
+        return Signature(self._devices)
 
     @property
     def facts(self) -> tuple[Fact, ...]:
@@ -182,7 +195,7 @@ class Pipeline:
         """
         if unnamed:
             raise self._needs_names()
-        declared = {buffer.name for buffer in self.plan.buffers} | {each.name for each in self.plan.parameters}
+        declared = argument_names(self.interface)
         gpu, _, _ = (None if name in declared else arguments.pop(name, None) for name in ("gpu", "device", "stream"))
         return self.estimate_for(None if gpu is None else str(gpu), arguments)
 
@@ -203,10 +216,11 @@ class Pipeline:
         """
         from vecc.analysis.bounds.halo import find_halos
 
-        declared = {each.name for each in self.plan.parameters}
+        declared = {each.name for each in self.plan.parameters} | {each.name for each in self.interface.choices}
         if unknown := sorted(scalars.keys() - declared):
             raise Error(f"{self.plan.name} has no size or scalar named {unknown[0]}")
-        return find_halos(self._devices.checked.pipeline, scalar_values(self.plan.parameters, scalars))
+        pipeline = self._devices.of_instance(chosen_types(self.interface.choices, {}, scalars)).checked.pipeline
+        return find_halos(pipeline, scalar_values(pipeline.parameters, scalars))
 
     def run(self, arguments: Mapping[str, Any], record: Record | None = None) -> list[Any]:
         """A call that always gives a list, and tells `record` of its progress, device, variants and traces."""
@@ -225,8 +239,7 @@ class Pipeline:
         return _unpickle, (*self._made_from, self._device, self._fits_the_gpu)
 
     def __repr__(self) -> str:
-        names = [*(buffer.name for buffer in self.plan.buffers), *(each.name for each in self.plan.parameters)]
-        return f"<vecc.Pipeline {self.plan.name}({', '.join(names)})>"
+        return f"<vecc.Pipeline {self.plan.name}({', '.join(argument_names(self.interface))})>"
 
 
 _is_hidden_from_dynamo = False

@@ -53,7 +53,7 @@ class Solution(NamedTuple):
 def solve_sizes(buffers: Iterable[Buffer], unknown: Collection[Expr]) -> list[Solution]:
     """Those of the `unknown` sizes that follow from a dimension `a * size + b` of one of `buffers`."""
     axes = [
-        (dimension, extent, f"axis {axis} of {buffer.name}")
+        (dimension, extent, f"{buffer.axis_name(axis)} of {buffer.name}")
         for buffer in buffers
         for axis, (dimension, extent) in enumerate(zip(buffer.shape, extents(buffer), strict=True))
     ]
@@ -114,7 +114,7 @@ def size_checks(plan: Plan) -> Iterator[Check]:
             if dimension.op is Op.VAR and dimension.symbol.role is Role.SIZE:
                 continue
             if (condition := _at_most(dimension, MAX_SIZE)) is not TRUE:
-                message = f"axis {axis} of {buffer.name} would have more than {MAX_SIZE} elements"
+                message = f"{buffer.axis_name(axis)} of {buffer.name} would have more than {MAX_SIZE} elements"
                 yield Check(condition, message, (), buffer.span)
 
 
@@ -139,7 +139,7 @@ def shape_checks(buffer: Buffer, solutions: Sequence[Solution]) -> Iterator[Chec
         if any(solution.size is dimension and solution.formula is extent for solution in solutions):
             continue
         wanted, names = maximum(dimension, 0), variables(dimension)
-        message = f"axis {axis} of {buffer.name} has size {{}}, but is declared as {show(dimension)}"
+        message = f"{buffer.axis_name(axis)} of {buffer.name} has size {{}}, but is declared as {show(dimension)}"
         shown = [extent]
         if names:
             message += f", which is {{}}{sources.get(dimension, '')}"
@@ -180,7 +180,10 @@ def layout_checks(buffer: Buffer) -> Iterator[Check]:
             finer = [select(le(steps[other], step), reaches[other], 0) for other in range(len(steps)) if other != axis]
             apart.append(any_of([eq(shape[axis], 1), lt(reduce(add, finer, ZERO), step)]))
         listed = ", ".join(["{}"] * len(shape))
-        message = f"the output {name} may overlap itself: its shape is ({listed}) and its strides are ({listed})"
+        merged = "with its leading axes merged, " * bool(buffer.leading)
+        message = (
+            f"the output {name} may overlap itself: {merged}its shape is ({listed}) and its strides are ({listed})"
+        )
         yield unless_empty(all_of(apart), message, *shape, *buffer.strides, help="pass an array that is not broadcast")
 
 

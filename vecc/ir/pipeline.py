@@ -12,6 +12,9 @@ from vecc.ir.types import Type
 
 Direction = Literal["In", "Out", "InOut"]
 
+LEADING = "..."
+"""In `define` it sets how many axes `...` is compiled as, and among a call's arguments it gives their shape."""
+
 
 class Buffer(Struct, frozen=True):
     """An array argument."""
@@ -24,6 +27,8 @@ class Buffer(Struct, frozen=True):
     span: Span
     order: tuple[int, ...] = ()
     """Which axis of the caller's array each of these is, where the compiler has put them in their order in memory."""
+    leading: int = 0
+    """How many of the caller's axes its `...` is compiled as: at least 1, if it has one."""
 
     @property
     def address(self) -> Expr:
@@ -32,7 +37,20 @@ class Buffer(Struct, frozen=True):
     @property
     def strides(self) -> tuple[Expr, ...]:
         axes = self.order or range(len(self.shape))
-        return tuple(var(f"{self.name}.stride({axis})", Role.STRIDE) for axis in axes)
+        return tuple(var(f"{self.name}.{self._stride_name(axis)}", Role.STRIDE) for axis in axes)
+
+    def _stride_name(self, axis: int) -> str:
+        if axis < self.leading:
+            return "stride(...)" + f"[{axis}]" * (self.leading > 1)
+        return f"stride({self._axis_number(axis)})"
+
+    def axis_name(self, axis: int) -> str:
+        """For a message."""
+        return "`...`" if axis < self.leading else f"axis {self._axis_number(axis)}"
+
+    def _axis_number(self, axis: int) -> int:
+        """After `...`, only a number from the end is right at every rank."""
+        return axis - len(self.shape) if self.leading else axis
 
 
 class Parameter(Struct, frozen=True):
@@ -45,6 +63,17 @@ class Parameter(Struct, frozen=True):
     @property
     def name(self) -> str:
         return self.variable.symbol.name
+
+
+class TypeChoice(Struct, frozen=True):
+    """`T = f16 | bf16 | f32`, unless `define` has settled it. The pipeline that holds this is made with the first."""
+
+    name: str
+    """As `define` and a call know it."""
+    types: tuple[Type, ...]
+    span: Span
+    arguments: tuple[str, ...] = ()
+    """The buffers and scalars that are declared with it."""
 
 
 class Fact(Struct, frozen=True):
@@ -210,3 +239,4 @@ class Pipeline(Struct, frozen=True):
     """In file order, so each after all that it reads. The last with an output's name is that output's result."""
     facts: tuple[Fact, ...] = ()
     schedule: tuple[Directive, ...] = ()
+    choices: tuple[TypeChoice, ...] = ()

@@ -12,7 +12,7 @@ from msgspec import Struct
 from vecc.ir.build import add, cast, mul
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Role, var
-from vecc.ir.pipeline import Buffer, Fact, Parameter
+from vecc.ir.pipeline import Buffer, Fact, Parameter, TypeChoice
 from vecc.ir.stmt import Block
 from vecc.ir.types import I32, I64, Type
 
@@ -169,3 +169,4 @@ class Interface(Struct, frozen=True):
     """Whether buffers may be compiled with their axes in another order. A schedule or a trace would show that."""
     merges_rows: bool
     """Whether dense buffers run as one long row, whatever their shape."""
+    choices: tuple[TypeChoice, ...] = ()

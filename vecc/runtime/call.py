@@ -5,23 +5,26 @@ from __future__ import annotations
 import operator
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vecc.ir.arguments import exclusive_pairs
 from vecc.ir.arithmetic import from_bits
 from vecc.ir.code import Code
 from vecc.ir.errors import Error
-from vecc.ir.pipeline import Buffer
+from vecc.ir.pipeline import LEADING, Buffer
 from vecc.ir.plan import Interface, Plan
 from vecc.nvidia.driver import LEGACY_STREAM, current_gpu
-from vecc.runtime.arguments.binding import Binder, BoundArguments
+from vecc.runtime.arguments.binding import Binder, BoundArguments, require_inputs
 from vecc.runtime.arguments.kind import Allocator, Description, Found, Kind
 from vecc.runtime.arguments.layout import OverlapTest
-from vecc.runtime.arguments.outputs import no_room_for
+from vecc.runtime.arguments.leading import given_shape
+from vecc.runtime.arguments.outputs import Placement, no_room_for
 from vecc.runtime.device import BoundCall, Device, Runner
 from vecc.runtime.formulas import moving_parts
+from vecc.runtime.instances import Define, Instance, as_type, generic_names, instance_for, leading_sizes
 from vecc.runtime.libraries.lookup import FIND_ERRORS, KINDS, cannot_use, gist, kind_of
 from vecc.runtime.libraries.numpy_arrays import NUMPY
 from vecc.runtime.memo import Key, Memo
@@ -31,6 +34,7 @@ from vecc.runtime.scalars import word_maker
 
 _ABSENT = -1
 """The word of a size or a parameter that has no value yet."""
+_MOST_ROUTES = 1024
 
 
 class _Prepared(Struct, frozen=True):
@@ -46,29 +50,57 @@ class _Prepared(Struct, frozen=True):
     """See `Kind.follower`."""
 
 
-class Launcher:
-    """Calls one pipeline. `open_device` takes a device's name, and the GPU that the arrays are on, if any."""
+class DeviceSet(Protocol):
+    """The devices of one instance of a pipeline."""
 
-    def __init__(self, interface: Interface, open_device: Callable[[str, int | None], Device]) -> None:
-        self._plan = plan = interface.plan
-        self._open_device = open_device
-        self._names = {buffer.name for buffer in plan.buffers} | {parameter.name for parameter in plan.parameters}
+    @property
+    def checked(self) -> CheckedPipeline: ...
+
+    def open(self, name: str, gpu: int | None) -> Device: ...
+
+
+class _InstanceState:
+    def __init__(self, devices: DeviceSet) -> None:
+        self.devices, self.plan = devices, devices.checked.interface.plan
+        self.scalars = [
+            (each.name, make := word_maker(each), _ABSENT if each.default is None else make(each.default))
+            for each in self.plan.parameters
+        ]
+        self.memo = Memo[_Prepared](devices.checked.interface)
+
+
+class _Route(Struct, frozen=True, eq=False):
+    """Where the calls with one set of array signatures go. In a memo's key, it stands for those signatures."""
+
+    instance: Instance
+    state: _InstanceState
+
+
+class Launcher:
+    """Calls one pipeline."""
+
+    def __init__(self, devices_for: Callable[[Define], DeviceSet]) -> None:
+        self._devices_for = devices_for
+        self._states: dict[Define, _InstanceState] = {(): (first := _InstanceState(devices_for(())))}
+        self._plan = plan = first.plan
+        self._choices = first.devices.checked.interface.choices
+        self._generic_names = generic_names(plan.buffers, self._choices)
+        self._names = set(argument_names(first.devices.checked.interface))
+        self._plain_names = self._names.difference(self._generic_names)
+        self._only_route = None if self._generic_names else _Route(Instance(), first)
+        self._routes: dict[Key, _Route] = {}
         self._buffers = [(n, buffer.name) for n, buffer in enumerate(plan.buffers)]
         self._outputs = [(n, buffer.name) for n, buffer in enumerate(plan.buffers) if buffer.direction != "In"]
-        self._scalars = [
-            (each.name, make := word_maker(each), _ABSENT if each.default is None else make(each.default))
-            for each in plan.parameters
-        ]
         self._binders: dict[CheckedPipeline, Binder] = {}
-        self._memo = Memo[_Prepared](interface)
 
     def __call__(
         self, arguments: Mapping[str, Any], device: str, stream: int | None, record: Record | None
     ) -> list[Any]:
         """The outputs, in file order."""
-        if not self._names.issuperset(arguments):
-            arguments = self._by_declared_name(arguments)
         key: list[object] = [device]
+        if not self._plain_names.issuperset(arguments):
+            arguments = self._by_declared_name(arguments)
+            key += [_as_key(name, arguments.get(name)) for name in self._generic_names]
         words: list[int] = []
         found: dict[int, Found] = {}
         kinds: dict[int, Kind] = {}
@@ -85,9 +117,12 @@ class Launcher:
             key += (kind, signature, not address)
             words.append(address)
             stream = stream or own_stream
-        for name, make_word, default in self._scalars:
+        if (route := self._only_route) is None:
+            route = self._routes.get(signatures := tuple(key)) or self._route(signatures, arguments, kinds, found)
+            key = [route]
+        for name, make_word, default in route.state.scalars:
             words.append(default if (value := arguments.get(name)) is None else make_word(value))
-        memo = self._memo
+        memo = route.state.memo
         key += map(operator.and_, words, memo.masks)
         key.append(words.count(_ABSENT))
         for position, most_exact in memo.lengths:
@@ -97,7 +132,7 @@ class Launcher:
         prepared = (
             memo.undecided.get(whole_key := tuple(key))
             or memo.decided(whole_key, words)
-            or self._prepare(whole_key, device, kinds, found, words)
+            or self._prepare(route, whole_key, device, kinds, found, words)
         )
         return self._run(prepared, arguments, kinds, found, words, stream or LEGACY_STREAM, record)
 
@@ -138,31 +173,50 @@ class Launcher:
                 outputs.append(arguments[name])
         return outputs
 
-    def _by_declared_name(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def _by_declared_name(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._names.issuperset(arguments):
+            return arguments
         # Python's parser normalises names in this way, so the declared ones are.
         renamed = {unicodedata.normalize("NFKC", name): value for name, value in arguments.items()}
         for name in renamed:
             if name not in self._names:
-                raise unknown_argument(self._plan, name)
+                raise unknown_argument(self._plan, name, self._generic_names)
         return renamed
+
+    def _route(
+        self, key: Key, arguments: Mapping[str, Any], kinds: Mapping[int, Kind], found: Mapping[int, Found]
+    ) -> _Route:
+        buffers = self._plan.buffers
+        arrays = {buffers[n].name: kind.describe(*found[n][:2]) for n, kind in kinds.items()}
+        instance = instance_for(buffers, self._choices, arrays, arguments)
+        if instance.leading is None and leading_sizes(buffers):
+            require_inputs(replace(self._plan, parameters=()), arrays, {})
+            raise no_leading_shape(buffers)
+        if instance.define not in self._states:
+            self._states[instance.define] = _InstanceState(self._devices_for(instance.define))
+        if len(self._routes) >= _MOST_ROUTES:
+            self._routes = {}
+        return self._routes.setdefault(key, _Route(instance, self._states[instance.define]))
 
     def _prepare(
         self,
+        route: _Route,
         key: Key,
         device_name: str,
         kinds: Mapping[int, Kind],
         found: Mapping[int, Found],
         words: Sequence[int],
     ) -> _Prepared:
-        buffers = self._plan.buffers
-        arrays = {n: kind.describe(*found[n][:2]) for n, kind in kinds.items()}
+        instance, state, buffers = route.instance, route.state, route.state.plan.buffers
+        arrays = {n: instance.merged(buffers[n], kind.describe(*found[n][:2])) for n, kind in kinds.items()}
         scalars = {
             parameter.variable: from_bits(word, parameter.variable.type)
-            for parameter, word in zip(self._plan.parameters, words[len(buffers) :], strict=True)
+            for parameter, word in zip(state.plan.parameters, words[len(buffers) :], strict=True)
             if word != _ABSENT
         }
+        scalars |= instance.sizes(buffers)
         gpu = _common_gpu(buffers, arrays, device_name)
-        device = self._open_device(device_name, gpu)
+        device = state.devices.open(device_name, gpu)
         interface = device.checked.interface
         binder = self._binders.setdefault(device.checked, Binder(interface.plan, interface.facts))
         binding = binder.bind({buffers[n].name: array for n, array in arrays.items()}, scalars)
@@ -179,12 +233,15 @@ class Launcher:
                 if first in arrays and second in arrays
             ),
             kind,
-            tuple((n, _allocator(kind, buffers, n, binding, gpu, arrays)) for n in binding.placements),
+            tuple(
+                (n, _allocator(kind, buffers, n, instance.split(buffers[n], placement), gpu, arrays))
+                for n, placement in binding.placements.items()
+            ),
             device.prepare(BoundCall(plan, codes, binding, launches, on_host, owns_outputs)),
             tuple({follow for each in arrays.values() if (follow := each.kind.follower(each.gpu))}),
         )
         checks = moving_parts((each.condition for each in interface.plan.checks), binding.values, moving_words(plan))
-        self._memo.add(key, words, (*checks.values(), *launches.deciding), prepared)
+        state.memo.add(key, words, (*checks.values(), *launches.deciding), prepared)
         return prepared
 
 
@@ -196,10 +253,33 @@ def _compile_for(device: Device, binding: BoundArguments) -> tuple[Plan, tuple[C
     return compiled.plan, tuple(compiled.code(call.step, call.launch.variant) for call in launches.calls), launches
 
 
-def unknown_argument(plan: Plan, name: str) -> Error:
+def argument_names(interface: Interface) -> list[str]:
+    """All that a call may pass."""
+    return [*_declared_names(interface.plan), *generic_names(interface.plan.buffers, interface.choices)]
+
+
+def _declared_names(plan: Plan) -> list[str]:
+    hidden = leading_sizes(plan.buffers)
+    return [*(each.name for each in plan.buffers), *(p.name for p in plan.parameters if p.variable not in hidden)]
+
+
+def _as_key(name: str, value: Any) -> object:
+    """For a type or a shape that is passed by name. What cannot be one is refused when it finds no route."""
+    if value is None:
+        return None
+    return given_shape(value) if name == LEADING else as_type(value) or object()
+
+
+def no_leading_shape(buffers: Sequence[Buffer]) -> Error:
+    output = next(buffer for buffer in buffers if buffer.leading)
+    help = f"pass {output.name}=..., or the shape as in **{{'...': (2, 3)}}"
+    return Error("no array that was passed gives the shape of `...`", output.span, help)
+
+
+def unknown_argument(plan: Plan, name: str, generic: Sequence[str] = ()) -> Error:
     from difflib import get_close_matches
 
-    names = [*(buffer.name for buffer in plan.buffers), *(parameter.name for parameter in plan.parameters)]
+    names = [*_declared_names(plan), *generic]
     close = get_close_matches(name, names, 1)
     help = f"did you mean {close[0]}?" if close else f"its arguments are {', '.join(names)}"
     return Error(f"{plan.name} has no argument named {name}", help=help)
@@ -241,14 +321,14 @@ def _allocator(
     kind: Kind,
     buffers: Sequence[Buffer],
     position: int,
-    binding: BoundArguments,
+    placement: Placement,
     gpu: int | None,
     arrays: Mapping[int, Description],
 ) -> Allocator:
     type = buffers[position].type
     like = [array.native_type for n, array in arrays.items() if buffers[n].type is type and array.kind is kind]
     try:
-        return kind.allocator(binding.placements[position], gpu, like[0] if like else None)
+        return kind.allocator(placement, gpu, like[0] if like else None)
     except BufferError as error:
         raise Error(
             f"cannot allocate {buffers[position].name} as the facts ask: {error}", buffers[position].span

@@ -65,7 +65,7 @@ def _check(facts: Knowledge, obligation: _Obligation, has_work: When) -> Check:
     margin, access, axis, extent, only_not_empty = obligation
     known, index, (name, where) = facts.given(access.when), access.box[axis], _place(access, axis)
     if only_not_empty:
-        message = f"{name} is {access.verb} here, but it is empty: axis {axis} has extent 0"
+        message = f"{name} is {access.verb} here, but it is empty: {_axis_name(access, axis)} has extent 0"
         shown, help = tuple[Expr, ...](), None
     else:
         message = f"{name} is {access.verb} out of bounds{where}: from {{}} to {{}}, but the extent is {{}}"
@@ -83,4 +83,9 @@ def implies(facts: Knowledge, when: When, condition: Expr) -> Expr:
 def _place(access: Access, axis: int) -> tuple[str, str]:
     if isinstance(access.target, int):
         return "the table", ""
-    return access.target.name, f" on axis {axis}"
+    return access.target.name, f" on {_axis_name(access, axis)}"
+
+
+def _axis_name(access: Access, axis: int) -> str:
+    buffer = None if isinstance(access.target, int) else access.target.buffer
+    return buffer.axis_name(axis) if buffer else f"axis {axis}"

@@ -1,19 +1,17 @@
-"""Buffers, parameters and sizes, and the constants that `-D` overrides."""
+"""Buffers, parameters and sizes."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
 from functools import partial
 
-from vecc.frontend import limits
 from vecc.frontend.interpreter import mistakes
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
+from vecc.frontend.interpreter.leading_axes import is_ellipsis
 from vecc.frontend.interpreter.scope import NameScope
-from vecc.frontend.syntax.outline import Outline, subscript_indices
-from vecc.frontend.syntax.source import SourceText
+from vecc.frontend.syntax.outline import subscript_indices
 from vecc.frontend.values.builtins import BUILTINS, YIELDING_NAMES
-from vecc.frontend.values.model import Handle, NamedFunction, TableValue, Typed, TypeOrigin, Value, describe
+from vecc.frontend.values.model import Handle, NamedFunction, Typed, TypeOrigin, Value, describe
 from vecc.frontend.values.promotion import stored
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op, Role
@@ -41,7 +39,7 @@ def declare(evaluator: SyntaxEvaluator, node: ast.AnnAssign, scope: NameScope) -
             help = f"write `{name}[f32, H, W]`"
             raise scope.error("a buffer needs a type and dimensions, in square brackets", node.annotation, help)
         case annotation:
-            type = evaluator.expect(_element_type, annotation, scope)
+            type = evaluator.expect(element_type, annotation, scope)
             as_default = partial(_default, evaluator, target.id, type)
             default = evaluator.expect(as_default, node.value, scope) if node.value else None
             _check_unused(evaluator.builder, target, scope)
@@ -53,15 +51,21 @@ def _declare_buffer(
 ) -> None:
     builder = evaluator.builder
     element, *dimensions = subscript_indices(annotation) or [annotation.slice]
-    type = evaluator.expect(_element_type, element, scope)
-    for count, dimension in enumerate(dimensions, 1):
+    type = evaluator.expect(element_type, element, scope)
+    leading: tuple[Expr, ...] = ()
+    if dimensions and is_ellipsis(dimensions[0]):
+        leading = evaluator.leading.declare(builder, scope.span(dimensions.pop(0))).sizes
+    for count, dimension in enumerate(dimensions, len(leading) + 1):
         with scope.pointing_at(dimension):
+            if is_ellipsis(dimension):
+                raise Error("`...` can only come straight after the type", help=f"write `{direction}[f32, ..., N]`")
             checks.check_axis_count(count, "a buffer")
         _declare_sizes(builder, dimension, scope)
     shape = [evaluator.expect(partial(_extent, evaluator), dimension, scope) for dimension in dimensions]
     _check_unused(builder, target, scope)
-    buffer = builder.buffer(target.id, direction, type, shape, scope.span(target))
-    function = evaluator.functions[buffer.name] = NamedFunction(buffer.name, buffer, builder.versions[buffer.name])
+    buffer = builder.buffer(target.id, direction, type, [*leading, *shape], scope.span(target), len(leading))
+    function = NamedFunction(buffer.name, buffer, builder.versions[buffer.name], leading=len(leading))
+    evaluator.functions[buffer.name] = function
     scope.bind(buffer.name, Handle(function))
 
 
@@ -95,7 +99,7 @@ def check_not_declared(builder: PipelineBuilder, name: str, scope: NameScope) ->
     raise Error(f"`{name}` is already {meaning}", help=help)
 
 
-def _element_type(value: Value) -> Type:
+def element_type(value: Value) -> Type:
     if not isinstance(value, Type):
         raise Error(f"expected an element type, such as `f32`, but found {describe(value)}")
     return value
@@ -111,38 +115,3 @@ def _default(evaluator: SyntaxEvaluator, name: str, type: Type, value: Value) ->
         raise Error("a default must be a constant", help=f"to name a value, drop the type: `{name} = ...`")
     number: float = default.value
     return number
-
-
-class Overrides:
-    """The values of `-D`. Each replaces what the first top-level assignment to its name gives."""
-
-    def __init__(self, define: Mapping[str, str]) -> None:
-        self._unused = {name: SourceText(str(text).strip(), "-D") for name, text in define.items()}
-
-    def apply(self, evaluator: SyntaxEvaluator, name: str, value: Value, scope: NameScope) -> Value:
-        if scope.frame.helper or not (source := self._unused.pop(name, None)):
-            return value
-        if not _is_constant(evaluator, value):
-            raise Error(f"-D can override only a constant or a type, and `{name}` is {describe(value)}")
-        node = source.only_expression(f"a value for `{name}`, as in `-D {name}=3`")
-        override = evaluator.value(node, scope.reading(source))
-        if not _is_constant(evaluator, override) or isinstance(override, Type) != isinstance(value, Type):
-            expected = "a type" if isinstance(value, Type) else "a constant"
-            raise Error(f"`{name}` must be {expected}, but this is {describe(override)}", source.span(node))
-        return override
-
-    def check_all_used(self, builder: PipelineBuilder, outline: Outline) -> None:
-        for name, source in self._unused.items():
-            help = mistakes.suggestion(name, outline.assigned)
-            if name in builder.parameters:
-                help = f"`{name}` is given at run time; to compile for one value, assume `{name} == ...`"
-            raise Error(f"{builder.file} has no top-level constant or type `{name}`", source.line_span(1), help)
-
-
-def _is_constant(evaluator: SyntaxEvaluator, value: Value) -> bool:
-    if isinstance(value, TableValue):
-        limits.spend_on_entries(limits.ENTRIES_PER_STEP + len(value.items))
-        return bool(value.literals) or all(_is_constant(evaluator, item) for item in value.items)
-    if isinstance(value, Typed):
-        return evaluator.dependencies.as_constant(value.expr).op is Op.CONST
-    return isinstance(value, int | float | str | Type)

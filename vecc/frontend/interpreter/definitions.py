@@ -9,12 +9,25 @@ from contextlib import contextmanager
 from vecc.frontend import limits
 from vecc.frontend.interpreter import mistakes
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
+from vecc.frontend.interpreter.leading_axes import is_ellipsis
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.syntax.outline import subscript_indices
 from vecc.frontend.values import tables
-from vecc.frontend.values.model import Handle, NamedFunction, TableValue, Typed, TypeOrigin, Value, describe, scalar
+from vecc.frontend.values.leading import check_first_index
+from vecc.frontend.values.model import (
+    Handle,
+    LeadingIndex,
+    NamedFunction,
+    TableValue,
+    Typed,
+    TypeOrigin,
+    Value,
+    describe,
+    scalar,
+)
 from vecc.frontend.values.promotion import stored, with_type
-from vecc.ir.expr import var
+from vecc.ir.errors import Error
+from vecc.ir.expr import Expr, var
 from vecc.ir.pipeline import Buffer
 from vecc.ir.pipeline_builder import checks
 from vecc.ir.pipeline_builder.dependencies import is_index_variable
@@ -35,20 +48,25 @@ def is_definition(target: ast.Subscript, scope: NameScope) -> bool:
     if scope.is_local(name):
         return isinstance(known, Handle) and not known.function.versions
     # A helper's names are its own, wherever the statement can be read as a definition.
-    return not isinstance(known, Handle) or all(isinstance(part, ast.Name) for part in subscript_indices(target))
+    parts = subscript_indices(target)
+    return not isinstance(known, Handle) or all(isinstance(part, ast.Name) or is_ellipsis(part) for part in parts)
 
 
 def define(evaluator: SyntaxEvaluator, target: ast.Subscript, value: ast.expr, scope: NameScope) -> None:
     name = function_name(target, scope).id
     known = scope.get(name)
     output = known.function if isinstance(known, Handle) and scope.is_local(name) else None
-    names = _index_names(evaluator, target, name, scope)
-    indices = tuple(index.expr for index in names.values())
+    parts = subscript_indices(target)
+    leading = _leading_indices(evaluator, parts[0], scope) if parts else ()
+    names = _index_names(evaluator, parts[bool(leading) :], name, scope)
+    indices = (*leading, *(index.expr for index in names.values()))
     if output and evaluator.updatable is not None:
         message = f"this helper fills `{output.name}`, and is called under a loop or a run-time condition"
         raise scope.error(message, target, "call it in a statement of its own")
     # The builder checks these too, but a wrong left side should be reported before what it causes on the right.
     if output and output.buffer:
+        with scope.pointing_at(target):
+            check_first_index(output, bool(leading), name)
         checks.check_rank(name, len(output.buffer.shape), len(indices))
     with scope.pointing_at(target):
         checks.check_axis_count(len(indices), "a function")
@@ -61,7 +79,7 @@ def define(evaluator: SyntaxEvaluator, target: ast.Subscript, value: ast.expr, s
     with finding_unbound_index(evaluator, [value], inner):
         evaluator.builder.define(unique_name, indices, [each.expr for each in elements], scope.span(target), name)
 
-    function = output or NamedFunction(unique_name, None, evaluator.builder.versions[unique_name])
+    function = output or NamedFunction(unique_name, None, evaluator.builder.versions[unique_name], leading=len(leading))
     function.is_tuple, function.origins = isinstance(result, TableValue), tuple(each.origin for each in elements)
     evaluator.functions[unique_name] = function
     if evaluator.updatable is not None:
@@ -79,10 +97,17 @@ def _unique_name(name: str, scope: NameScope) -> str:
     return f"{name}#0" if name in scope.frame.outline.assigned else name
 
 
+def _leading_indices(evaluator: SyntaxEvaluator, first: ast.expr, scope: NameScope) -> tuple[Expr, ...]:
+    """Those of `...`, which a helper may have been passed under a name."""
+    if is_ellipsis(first):
+        return evaluator.leading.index.indices
+    value = scope.get(first.id) if isinstance(first, ast.Name) and scope.is_local(first.id) else None
+    return value.indices if isinstance(value, LeadingIndex) and value == evaluator.leading.declared else ()
+
+
 def _index_names(
-    evaluator: SyntaxEvaluator, target: ast.Subscript, function: str, scope: NameScope
+    evaluator: SyntaxEvaluator, parts: list[ast.expr], function: str, scope: NameScope
 ) -> dict[str, Typed]:
-    parts = subscript_indices(target)
     help = (
         f"define `{function}` everywhere first, as in `{function}[{example_indices(len(parts))}] = 0`, then update it"
     )
@@ -90,6 +115,8 @@ def _index_names(
     for part in parts:
         if isinstance(part, ast.Slice):
             raise mistakes.unsupported(part, scope)
+        if is_ellipsis(part):
+            raise scope.error("only the first index can stand for the leading axes", part)
         if not isinstance(part, ast.Name):
             raise scope.error(f"each index in the definition of `{function}` must be a new name", part, help)
         index = scope.get(part.id) if scope.is_local(part.id) else Typed(var(part.id), TypeOrigin.INDEX)
@@ -133,6 +160,9 @@ def finding_unbound_index(evaluator: SyntaxEvaluator, syntax: Iterable[ast.AST],
         yield
     except checks.UnboundIndex as error:
         name, problem = error.variable.symbol.name, f"is not an index of {error.subject}"
+        if evaluator.leading.declared and error.variable in evaluator.leading.declared.indices:
+            help = "put `...` first on the left, or reduce over it, as in `sum(a[r, j] for r in ...)`"
+            raise Error(f"the value depends on `...`, which {problem}", help=help) from None
         for node in [node for root in syntax for node in ast.walk(root) if isinstance(node, ast.Name)]:
             if node.id == name and not scope.owner(name):
                 raise scope.error(f"`{name}` is not defined, and {problem}", node, error.help) from None

@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 from vecc.frontend import limits
 from vecc.frontend.interpreter import mistakes
+from vecc.frontend.interpreter.leading_axes import LeadingAxes
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.values import operators
 from vecc.frontend.values.dependencies import ValueDependencies
-from vecc.frontend.values.model import NamedFunction, Scalar, TableValue, Typed, Value
+from vecc.frontend.values.leading import check_first_index
+from vecc.frontend.values.model import LeadingIndex, NamedFunction, Scalar, TableValue, Typed, Value
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op, var
 from vecc.ir.pipeline_builder import PipelineBuilder
@@ -25,9 +27,13 @@ Handlers = Mapping[type[ast.expr], Callable[["SyntaxEvaluator", Any, NameScope],
 
 class SyntaxEvaluator:
     def __init__(
-        self, builder: PipelineBuilder, handlers: Handlers, run_body: Callable[[list[ast.stmt], NameScope], Value]
+        self,
+        builder: PipelineBuilder,
+        leading: LeadingAxes,
+        handlers: Handlers,
+        run_body: Callable[[list[ast.stmt], NameScope], Value],
     ) -> None:
-        self.builder, self._handlers, self.run_body = builder, handlers, run_body
+        self.builder, self.leading, self._handlers, self.run_body = builder, leading, handlers, run_body
         self.dependencies = ValueDependencies(builder.dependencies)
         self.functions: dict[str, NamedFunction] = {}
         self.expansions: Counter[str] = Counter()
@@ -67,15 +73,25 @@ class SyntaxEvaluator:
     def integer(self, node: ast.expr, scope: NameScope, role: str) -> int:
         return self.expect(lambda value: self.dependencies.integer(value, role), node, scope)
 
-    def indices(self, node: ast.Subscript, scope: NameScope) -> list[Expr]:
+    def indices(self, node: ast.Subscript, function: NamedFunction, scope: NameScope) -> list[Expr]:
         """As in Python, `a[point]` spreads a tuple over the axes."""
         if isinstance(node.slice, ast.Tuple):
-            return [self.expect(self.dependencies.index, part, scope) for part in node.slice.elts]
-        return self.expect(self._spread, node.slice, scope)
+            parts = [self.expect(self._index, part, scope) for part in node.slice.elts]
+        else:
+            parts = self.expect(self._spread, node.slice, scope)
+        first = parts[0].indices if parts and isinstance(parts[0], LeadingIndex) else ()
+        others = [part for part in parts if isinstance(part, Expr)]
+        if len(others) + bool(first) < len(parts):
+            raise scope.error("only the first index can stand for the leading axes", node)
+        check_first_index(function, bool(first))
+        return [*first, *others]
 
-    def _spread(self, value: Value) -> list[Expr]:
+    def _index(self, value: Value) -> Expr | LeadingIndex:
+        return value if isinstance(value, LeadingIndex) else self.dependencies.index(value)
+
+    def _spread(self, value: Value) -> list[Expr | LeadingIndex]:
         parts = value.items if isinstance(value, TableValue) and not value.literals else [value]
-        return [self.dependencies.index(part) for part in parts]
+        return [self._index(part) for part in parts]
 
     def binary(self, symbol: str, a: Scalar, b: Scalar) -> Scalar:
         if symbol == "**" and isinstance(a, Typed) and isinstance(b, Typed) and b.type.is_int:

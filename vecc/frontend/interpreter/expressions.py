@@ -7,7 +7,7 @@ from functools import cache, partial, reduce
 from inspect import Signature, signature
 
 from vecc.frontend import limits
-from vecc.frontend.interpreter import facts, generators, helpers, mistakes, schedules
+from vecc.frontend.interpreter import facts, generators, helpers, mistakes, schedules, type_choices
 from vecc.frontend.interpreter.evaluator import Handlers, SyntaxEvaluator
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.syntax.outline import subscript_indices
@@ -82,6 +82,8 @@ def _constant(evaluator: SyntaxEvaluator, node: ast.Constant, scope: NameScope) 
         return literals.checked(node.value)
     if isinstance(node.value, str):
         return node.value
+    if node.value is ...:
+        return evaluator.leading.index
     raise Error(f"`{scope.frame.source.text(node)[:40]}` is not a value in the pipeline language")
 
 
@@ -110,6 +112,9 @@ def _sequence(evaluator: SyntaxEvaluator, node: ast.List | ast.Tuple, scope: Nam
 
 
 def _binary(evaluator: SyntaxEvaluator, node: ast.BinOp, scope: NameScope) -> Value:
+    if type_choices.is_union(node, scope):
+        help = "write `T = f16 | f32` on a line of its own, and use `T`"
+        raise Error("a choice of types needs a name at the top level", help=help)
     left, right = evaluator.expect(scalar, node.left, scope), evaluator.expect(scalar, node.right, scope)
     return evaluator.binary(symbol_of(node.op), left, right)
 
@@ -148,7 +153,7 @@ def _conditional(evaluator: SyntaxEvaluator, node: ast.IfExp, scope: NameScope) 
 def _subscript(evaluator: SyntaxEvaluator, node: ast.Subscript, scope: NameScope) -> Value:
     base = evaluator.value(node.value, scope)
     if isinstance(base, Handle | EdgeWrapper):
-        return edges.read(base, evaluator.indices(node, scope), scope.span(node))
+        return edges.read(base, evaluator.indices(node, base.function, scope), scope.span(node))
     for part in subscript_indices(node) or [node.slice]:
         if not isinstance(base, TableValue):
             raise _wrong_use(base, "indexed", node.value, scope)

@@ -6,11 +6,14 @@ import ast
 
 from vecc.frontend.interpreter import mistakes
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
+from vecc.frontend.interpreter.leading_axes import is_ellipsis
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.values.builtins import BUILTINS
 from vecc.frontend.values.model import Handle, Helper, Typed, TypeOrigin, Value, describe
 from vecc.frontend.values.promotion import condition
+from vecc.ir.build import all_of, refold
 from vecc.ir.errors import Error
+from vecc.ir.expr import Expr, rewrite
 from vecc.ir.pipeline import Buffer
 from vecc.ir.wording import plural
 
@@ -27,8 +30,15 @@ def stride(evaluator: SyntaxEvaluator, owner: Value, call: ast.Call, scope: Name
     buffer = buffer_of(owner)
     if len(call.args) != 1 or call.keywords:
         raise Error("`stride` takes the number of one axis", help=f"write `{buffer.name}.stride(0)`")
+    if buffer.leading and is_ellipsis(call.args[0]):
+        return Typed(buffer.strides[0], TypeOrigin.INDEX)
     axis = evaluator.integer(call.args[0], scope, "an axis")
-    if not 0 <= axis < len(buffer.shape):
+    if buffer.leading and not buffer.leading - len(buffer.shape) <= axis < 0:
+        help = (
+            f"count those after it from the end, as in `{buffer.name}.stride(-1)`, or write `{buffer.name}.stride(...)`"
+        )
+        raise Error(f"`{buffer.name}` has `...`, so it need not have an axis {axis}", help=help)
+    if not buffer.leading and not 0 <= axis < len(buffer.shape):
         raise Error(f"`{buffer.name}` has {plural(len(buffer.shape), 'axis', 'axes')}, so it has no axis {axis}")
     return Typed(buffer.strides[axis], TypeOrigin.INDEX)
 
@@ -63,8 +73,15 @@ def _add(evaluator: SyntaxEvaluator, node: ast.expr, scope: NameScope) -> None:
             raise scope.error(f"`{name}` is not a fact", node.func, hint)
         case _:
             with scope.pointing_at(node):
-                test = condition(evaluator.value(node, scope))
+                test = _on_each_leading_axis(evaluator, condition(evaluator.value(node, scope)))
                 evaluator.builder.assume(scope.frame.source.text(node), test, scope.span(node))
+
+
+def _on_each_leading_axis(evaluator: SyntaxEvaluator, test: Expr) -> Expr:
+    """`a.stride(...)` was read as the stride of the first."""
+    buffers = [each for each in evaluator.builder.buffers.values() if each.leading > 1]
+    moves = [{each.strides[0]: each.strides[axis] for each in buffers} for axis in range(1, evaluator.leading.count)]
+    return all_of(dict.fromkeys([test, *(rewrite(test, refold, move) for move in moves)])) if buffers else test
 
 
 def _add_layout(evaluator: SyntaxEvaluator, name: str, call: ast.Call, scope: NameScope) -> None:

@@ -7,9 +7,11 @@ from functools import partial
 from typing import cast, get_args
 
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
+from vecc.frontend.interpreter.leading_axes import is_ellipsis
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.values.builtins import accumulated
-from vecc.frontend.values.model import Typed, TypeOrigin, Value, scalar
+from vecc.frontend.values.leading import row_count, row_numbered
+from vecc.frontend.values.model import LeadingIndex, Typed, TypeOrigin, Value, scalar
 from vecc.frontend.values.operators import logical_and
 from vecc.frontend.values.promotion import cast_expr, condition, with_type
 from vecc.ir.errors import Error
@@ -22,7 +24,11 @@ _POSITIONS = ("argmin", "argmax")
 
 
 def loop(evaluator: SyntaxEvaluator, target: ast.expr, iterable: ast.expr, scope: NameScope) -> tuple[Loop, NameScope]:
-    """The loop, and the scope of its body."""
+    """The loop, and the scope of its body. Over `...` it counts the rows."""
+    if is_ellipsis(iterable):
+        place, name = evaluator.leading.index, _variable_name(target, scope)
+        made = evaluator.builder.loop(name, ZERO, row_count(place).expr)
+        return made, scope.under_loop(name, row_numbered(made.variable, place.sizes))
     match iterable:
         case ast.Call(ast.Name("range"), arguments, []) if 1 <= len(arguments) <= 3:
             bound = partial(evaluator.dependencies.index, role="a bound of `range`")
@@ -32,12 +38,29 @@ def loop(evaluator: SyntaxEvaluator, target: ast.expr, iterable: ast.expr, scope
         case _:
             help = "count with `for k in range(len(table))`, and read `table[k]`"
             raise scope.error("a loop can only run over `range(...)`", iterable, help)
-    if not isinstance(target, ast.Name):
-        raise scope.error("a loop variable must be a single name", target)
+    name = _variable_name(target, scope)
     step = evaluator.integer(arguments[2], scope, "the step of `range`") if len(arguments) == 3 else 1
     with scope.pointing_at(arguments[-1]):
-        made = evaluator.builder.loop(target.id, start, stop, step)
-    return made, scope.under_loop(target.id, Typed(made.variable, TypeOrigin.INDEX))
+        made = evaluator.builder.loop(name, start, stop, step)
+    return made, scope.under_loop(name, Typed(made.variable, TypeOrigin.INDEX))
+
+
+def loops(
+    evaluator: SyntaxEvaluator, target: ast.expr, iterable: ast.expr, scope: NameScope
+) -> tuple[list[Loop], NameScope]:
+    """Like `loop`, but with one for each axis of `...`, which spares a division in each row."""
+    if not is_ellipsis(iterable) or evaluator.leading.count == 1:
+        made, inner = loop(evaluator, target, iterable, scope)
+        return [made], inner
+    sizes, name = evaluator.leading.index.sizes, _variable_name(target, scope)
+    nest = [evaluator.builder.loop(f"{name}{axis}", ZERO, size) for axis, size in enumerate(sizes)]
+    return nest, scope.under_loop(name, LeadingIndex(tuple(each.variable for each in nest), sizes))
+
+
+def _variable_name(target: ast.expr, scope: NameScope) -> str:
+    if not isinstance(target, ast.Name):
+        raise scope.error("a loop variable must be a single name", target)
+    return target.id
 
 
 def reduction(evaluator: SyntaxEvaluator, kind: str, call: ast.Call, scope: NameScope) -> Typed | None:
@@ -51,7 +74,11 @@ def reduction(evaluator: SyntaxEvaluator, kind: str, call: ast.Call, scope: Name
         for clause in generator.generators:
             if clause.is_async:
                 raise Error("`async` is not part of the pipeline language")
-            level, scope = loop(evaluator, clause.target, clause.iter, scope)
+            if kind in _POSITIONS:
+                level, scope = loop(evaluator, clause.target, clause.iter, scope)
+            else:
+                (*outer, level), scope = loops(evaluator, clause.target, clause.iter, scope)
+                levels += [(each, TRUE) for each in outer]
             test = TRUE
             for guard in clause.ifs:
                 test = logical_and(test, evaluator.expect(condition, guard, scope))

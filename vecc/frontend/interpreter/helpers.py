@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 from inspect import BoundArguments, Parameter, Signature
 
+from msgspec.structs import replace
+
 from vecc.frontend import limits
 from vecc.frontend.interpreter import mistakes
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
-from vecc.frontend.interpreter.scope import CallFrame, NameScope
+from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.values.model import Helper, Value
 from vecc.ir.errors import Error
 
@@ -37,7 +39,7 @@ def define(evaluator: SyntaxEvaluator, node: ast.FunctionDef, scope: NameScope) 
     def run(arguments: dict[str, Value], depth: int) -> Value:
         expansion, passed = evaluator.expansions[node.name], tuple(arguments.values())
         evaluator.expansions[node.name] += 1
-        frame = CallFrame(scope.frame.source, scope.frame.outline, node.name, expansion, depth, passed)
+        frame = replace(scope.frame, helper=node.name, expansion=expansion, depth=depth, arguments=passed)
         return evaluator.run_body(node.body, NameScope(frame, scope, dict(arguments)))
 
     return Helper(node.name, signature, run)
@@ -79,8 +81,8 @@ def expand(
     except Error as error:
         if caller.frame.helper:
             raise
-        raise Error(
-            f"{error.message} (in the call of `{name}` on line {call.lineno})", error.span, error.help
-        ) from None
+        file = caller.frame.source.file
+        where = f"line {call.lineno}" + (f" of {file}" if error.span and error.span.file != file else "")
+        raise Error(f"{error.message} (in the call of `{name}` on {where})", error.span, error.help) from None
     evaluator.check_capture(result, name, caller, list(bound.arguments.values()))
     return result

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable
 
 from vecc.frontend.interpreter.scope import NameScope
+from vecc.frontend.syntax.files import HOW_TO_IMPORT
 from vecc.frontend.syntax.source import Node
 from vecc.frontend.values.builtins import BUILTINS
 from vecc.ir.errors import Error
@@ -40,8 +41,8 @@ _HABITS = {
 
 _GENERATOR_HELP = "reduce it at once, as in `sum(a[k] for k in range(N))`"
 _CONSTRUCTS: dict[type[ast.AST], tuple[str, str | None]] = {
-    ast.Import: ("`import`", "the maths functions are built in, and a pipeline is one file"),
-    ast.ImportFrom: ("`import`", "the maths functions are built in, and a pipeline is one file"),
+    ast.Import: ("a plain `import`", f"the maths functions are built in; for your own, {HOW_TO_IMPORT}"),
+    ast.ImportFrom: ("an import inside another statement", "move it to the top of the file"),
     ast.While: ("`while`", "write `for k in range(N)` with an `if` inside it"),
     ast.Break: ("`break`", "guard the update with an `if`"),
     ast.Continue: ("`continue`", "guard the update with an `if`"),

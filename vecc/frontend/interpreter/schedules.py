@@ -8,7 +8,7 @@ from typing import get_args
 from vecc.frontend.interpreter import mistakes
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
 from vecc.frontend.interpreter.scope import NameScope
-from vecc.frontend.values.model import EdgeWrapper, Handle, Typed, Value, describe
+from vecc.frontend.values.model import EdgeWrapper, Handle, LeadingIndex, Typed, Value, describe
 from vecc.ir.errors import Error
 from vecc.ir.expr import Op
 from vecc.ir.pipeline import DIRECTIVES, Directive, StageName
@@ -89,7 +89,7 @@ def _stage_of(value: Value) -> StageName:
     if isinstance(value, Handle):
         return StageName(value.function.name)
     if isinstance(value, EdgeWrapper):
-        indices = example_indices(len(value.shape))
+        indices = example_indices(value.function.leading + len(value.shape), value.function.leading)
         help = f"define a function from it, as in `padded[{indices}] = edge[{indices}]`, and schedule that"
         raise Error("an edge wrapper has no loops or storage to schedule", help=help)
     help = "only a function has loops: define one with indices, as in `f[y, x] = ...`"
@@ -119,6 +119,8 @@ def _argument(
 def _loop_variable(name: str, scope: NameScope) -> str:
     """A name stands for itself, unless a helper was passed an index variable under it."""
     value = scope.get(name)
+    if isinstance(value, LeadingIndex) and is_index_variable(value.indices[-1]):
+        return str(value.indices[-1].symbol.name)
     if isinstance(value, Typed) and is_index_variable(value.expr) and value in scope.frame.arguments:
         return str(value.expr.symbol.name)
     return name
@@ -133,4 +135,6 @@ def _option(evaluator: SyntaxEvaluator, node: ast.expr, scope: NameScope) -> str
 def _constant(evaluator: SyntaxEvaluator, value: Value, role: str) -> str | int:
     if isinstance(value, Typed) and value.type is BOOL and value.expr.op is Op.CONST:
         return int(value.expr.value)
+    if isinstance(value, LeadingIndex) and is_index_variable(value.indices[-1]):
+        return str(value.indices[-1].symbol.name)
     return value if isinstance(value, str) else evaluator.dependencies.integer(value, role)

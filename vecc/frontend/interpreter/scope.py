@@ -20,6 +20,8 @@ class CallFrame(Struct, frozen=True):
     source: SourceText
     outline: Outline
     """Of the file that holds the code."""
+    module: str
+    """That file's name in imports. It is empty for the pipeline's own."""
     helper: str | None = None
     expansion: int = 0
     depth: int = 0

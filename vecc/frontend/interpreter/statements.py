@@ -9,11 +9,15 @@ from typing import NamedTuple
 
 from vecc.frontend import limits
 from vecc.frontend.interpreter import definitions, facts, helpers, mistakes, schedules
-from vecc.frontend.interpreter.declarations import Overrides, check_not_declared, declare
+from vecc.frontend.interpreter.declarations import check_not_declared, declare
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
 from vecc.frontend.interpreter.expressions import HANDLERS, symbol_of
-from vecc.frontend.interpreter.scope import NameScope
+from vecc.frontend.interpreter.leading_axes import LeadingAxes
+from vecc.frontend.interpreter.overrides import Overrides
+from vecc.frontend.interpreter.scope import CallFrame, NameScope
+from vecc.frontend.interpreter.type_choices import TypeChoices
 from vecc.frontend.interpreter.updates import UpdateReader, first_target
+from vecc.frontend.syntax.files import Origin, ParsedFile
 from vecc.frontend.syntax.outline import assigned_names, nested_statements
 from vecc.frontend.values import tables
 from vecc.frontend.values.model import Handle, Helper, TableValue, Value, describe, scalar
@@ -29,9 +33,34 @@ class Returned(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, builder: PipelineBuilder, overrides: Overrides, target: str) -> None:
+    def __init__(self, builder: PipelineBuilder, overrides: Overrides, leading: LeadingAxes, target: str) -> None:
         self.overrides, self._target = overrides, target
-        self.evaluator = SyntaxEvaluator(builder, HANDLERS, self._run_helper)
+        self.evaluator = SyntaxEvaluator(builder, leading, HANDLERS, self._run_helper)
+        self.choices = TypeChoices(self.evaluator, overrides)
+        self._modules: dict[str, NameScope] = {}
+
+    def run_file(self, file: ParsedFile) -> NameScope:
+        """After those that it imports. Gives its top-level names."""
+        scope = self._modules[file.module] = NameScope(CallFrame(file.source, file.outline, file.module))
+        for node in file.source.statements:
+            if isinstance(node, ast.ImportFrom):
+                self._import(node, scope)
+            else:
+                self.run([node], scope)
+        return scope
+
+    def _import(self, node: ast.ImportFrom, scope: NameScope) -> None:
+        other = self._modules[str(node.module)]
+        for alias in node.names:
+            name = alias.asname or alias.name
+            with scope.pointing_at(alias):
+                limits.spend()
+                if alias.name not in other.names:
+                    message = f"{other.frame.source.file} has no helper, constant or type `{alias.name}`"
+                    raise Error(message, help=mistakes.suggestion(alias.name, other.names))
+                check_not_declared(self.evaluator.builder, name, scope)
+            scope.bind(name, other.names[alias.name])
+            self.choices.rebind(Origin(scope.frame.module, name), Origin(other.frame.module, alias.name))
 
     def run(self, body: list[ast.stmt], scope: NameScope) -> Returned | None:
         for node in body:
@@ -59,6 +88,9 @@ class Interpreter:
                 pass
             case ast.AnnAssign():
                 declare(self.evaluator, node, scope)
+                self.choices.note_declaration(node, scope)
+            case ast.Assign([ast.Name() as name]) if self.choices.assign(name, node.value, scope):
+                pass
             case ast.Assign([ast.Subscript() as target]) if definitions.is_definition(target, scope):
                 definitions.define(self.evaluator, target, node.value, scope)
             case ast.Assign([ast.Subscript() as target]) | ast.AugAssign(ast.Subscript() as target):
@@ -117,6 +149,8 @@ class Interpreter:
 
     def _bind(self, name: str, value: Value, scope: NameScope) -> None:
         scope.bind(name, self.overrides.apply(self.evaluator, name, value, scope))
+        if not scope.frame.helper:
+            self.choices.rebind(Origin(scope.frame.module, name))
 
     def _test(self, node: ast.If, scope: NameScope) -> Expr:
         return self.evaluator.dependencies.as_constant(self.evaluator.expect(condition, node.test, scope))

@@ -75,8 +75,9 @@ class UpdateReader:
         self.handle.pinned = self._pinned
 
     def enter_loop(self, node: ast.For, scope: NameScope) -> NameScope:
-        loop, inner = generators.loop(self.evaluator, node.target, node.iter, scope)
-        self.update.enter_loop(loop)
+        loops, inner = generators.loops(self.evaluator, node.target, node.iter, scope)
+        for loop in loops:
+            self.update.enter_loop(loop)
         self.syntax.append(node.iter)
         return inner
 
@@ -121,7 +122,7 @@ class UpdateReader:
         parts = subscript_indices(target)
         new_names = [part.id for part in parts if isinstance(part, ast.Name) and not scope.owner(part.id)]
         scope = scope.inner({name: Typed(var(name), TypeOrigin.INDEX) for name in new_names})
-        indices = tuple(self.evaluator.indices(target, scope))
+        indices = tuple(self.evaluator.indices(target, function, scope))
         checks.check_rank(function.name, self.update.stand_in.rank, len(indices))  # before the right side
         if isinstance(node, ast.AugAssign):
             values = self._combined(node, indices, span, scope)

@@ -41,7 +41,7 @@ class Outline:
         self.defined_at: dict[str, int] = {}
         """The line on which each top-level name first gets a meaning."""
         self.assigned: set[str] = set()
-        """Top-level names that are given a value by `=` or `def`."""
+        """Top-level names that are given a value by `=`, `def` or `import`."""
         for node in nested_statements(statements, into_helpers=True):
             if isinstance(node, ast.For) and isinstance(node.target, ast.Name):
                 self.index_names.add(node.target.id)
@@ -51,6 +51,8 @@ class Outline:
         for node in nested_statements(statements):
             if isinstance(node, ast.FunctionDef):
                 self._note(node.name, node.lineno, is_assigned=True)
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                self._note(alias.asname or alias.name, node.lineno, is_assigned=True)
             for target in assignment_targets(node):
                 if isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name):
                     self._note(target.value.id, node.lineno, is_assigned=False)

@@ -11,7 +11,7 @@ from itertools import accumulate
 from vecc.frontend import limits
 from vecc.ir.errors import Error, Span
 
-Node = ast.expr | ast.stmt
+Node = ast.expr | ast.stmt | ast.alias
 
 _PARSER_FRAMES = 3_000
 """Python 3.11 builds three levels of a tree for each frame of the recursion limit."""

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from vecc.frontend import limits
-from vecc.frontend.values import edges, literals, operators, tables
+from vecc.frontend.values import edges, leading, literals, operators, tables
 from vecc.frontend.values.model import (
     Builtin,
     EdgeKind,
+    LeadingIndex,
     Scalar,
     TableValue,
     Typed,
@@ -32,6 +33,8 @@ _MOST_TERMS_IN_ORDER = 64
 
 
 def cast_to(type: Type, value: Value) -> Value:
+    if isinstance(value, LeadingIndex):
+        value = leading.row_number(value)
     return tables.map_entries(value, lambda entry: Typed(cast(entry, type)))
 
 
@@ -230,7 +233,9 @@ def _bitcast(type: Value, value: Value, /) -> Typed:
     return Typed(bits if bits.type is type else make(Op.BITCAST, type, (bits,)))
 
 
-def _len(table: Value, /) -> int:
+def _len(table: Value, /) -> int | Typed:
+    if isinstance(table, LeadingIndex):
+        return leading.row_count(table)
     if not isinstance(table, TableValue):
         raise Error(f"`len` needs a table or a tuple, but found {describe(table)}")
     return len(table.items)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from vecc.frontend.values.model import EdgeWrapper, LiteralChoice, TableValue, Typed, Value, describe
+from vecc.frontend.values.model import EdgeWrapper, LeadingIndex, LiteralChoice, TableValue, Typed, Value, describe
 from vecc.frontend.values.promotion import index
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op
@@ -22,6 +22,8 @@ class ValueDependencies:
             value = value.expr
         if isinstance(value, Expr):
             return self._of_expressions.free(value)
+        if isinstance(value, LeadingIndex):
+            return self.free_in_all(value.indices)
         if isinstance(value, EdgeWrapper):
             return self.free_in_all([value.inner, value.outside, *value.shape])
         if not isinstance(value, TableValue | LiteralChoice):

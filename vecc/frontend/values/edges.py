@@ -10,6 +10,7 @@ from vecc.frontend.values.model import (
     EdgeKind,
     EdgeWrapper,
     Handle,
+    LeadingIndex,
     NamedFunction,
     TableValue,
     Typed,
@@ -31,13 +32,13 @@ def wrap(kind: EdgeKind, inner: Value, shape: Value, outside: Value = None) -> E
     if not isinstance(inner, Handle | EdgeWrapper):
         raise Error(f"`{kind}_edges` needs a buffer or a function, but found {describe(inner)}")
     function = inner.function
-    rank = inner.func.rank if isinstance(inner, Handle) else len(inner.shape)
+    rank = inner.func.rank - function.leading if isinstance(inner, Handle) else len(inner.shape)
     if shape is not None:
-        extents = tuple(
-            index(item, "an extent") for item in (shape.items if isinstance(shape, TableValue) else [shape])
-        )
+        items = shape.items if isinstance(shape, TableValue) else [shape]
+        names_leading = bool(function.leading and items) and isinstance(items[0], LeadingIndex)
+        extents = tuple(index(item, "an extent") for item in items[names_leading:])
     elif isinstance(inner, Handle) and function.buffer:
-        extents = function.buffer.shape
+        extents = function.buffer.shape[function.leading :]
     else:
         raise Error(f"{describe(inner)} has no edges of its own", help="say where they are, as in `shape=(H, W)`")
     if len(extents) != rank:
@@ -69,10 +70,11 @@ def read(source: Handle | EdgeWrapper, indices: Sequence[Expr], span: Span) -> V
         limits.spend(len(func.types))
         origins = function.origins if func.values else [TypeOrigin.DATA] * len(func.types)
         return _as_value(function, [Typed(call, origin) for call, origin in zip(calls, origins, strict=True)])
-    check_rank(function.name, len(source.shape), len(indices))
+    check_rank(function.name, function.leading + len(source.shape), len(indices))
     limits.spend(1 + 2 * len(indices))
-    axes = list(zip(indices, source.shape, strict=True))
+    axes = list(zip(indices[function.leading :], source.shape, strict=True))
     if source.kind != "constant":
-        return read(source.inner, [moved_inside(source.kind, at, extent) for at, extent in axes], span)
+        moved = [moved_inside(source.kind, at, extent) for at, extent in axes]
+        return read(source.inner, [*indices[: function.leading], *moved], span)
     inside = build.likely(build.all_of(is_inside(at, extent) for at, extent in axes))
     return tables.choose(Op.SELECT, inside, [read(source.inner, indices, span), source.outside])

@@ -86,6 +86,16 @@ class LargeTable(NamedTuple):
     """An entry, for the type that they all have. None if they are literals."""
 
 
+class LeadingIndex(Struct, frozen=True):
+    """`...`, or the `r` of `for r in ...`: a place on all the leading axes at once.
+
+    Its parts are out of the program's reach, so no result can depend on which axes a call has merged.
+    """
+
+    indices: tuple[Expr, ...]
+    sizes: tuple[Expr, ...]
+
+
 class NamedFunction(Struct, eq=False):
     """A function or a buffer, through all its updates."""
 
@@ -96,6 +106,8 @@ class NamedFunction(Struct, eq=False):
     is_tuple: bool = False
     origins: tuple[TypeOrigin, ...] = ()
     """Of the elements of its definition."""
+    leading: int = 0
+    """How many of its axes are those of `...`."""
 
 
 class Handle(Struct, eq=False):
@@ -124,6 +136,7 @@ class EdgeWrapper(Struct, frozen=True, eq=False):
     kind: EdgeKind
     inner: Handle | EdgeWrapper
     shape: tuple[Expr, ...]
+    """Without the leading axes, which have no edges."""
     function: NamedFunction
     """The one under all the wrappers."""
     outside: Value | None = None
@@ -144,7 +157,9 @@ class Builtin(NamedTuple):
 Number: TypeAlias = int | float
 Untyped: TypeAlias = int | float | LiteralChoice
 Scalar: TypeAlias = int | float | LiteralChoice | Typed
-Value: TypeAlias = Scalar | TableValue | Handle | EdgeWrapper | Helper | Builtin | Type | StageName | str | None
+Value: TypeAlias = (
+    Scalar | TableValue | LeadingIndex | Handle | EdgeWrapper | Helper | Builtin | Type | StageName | str | None
+)
 
 
 def is_float(value: Scalar) -> bool:
@@ -179,7 +194,9 @@ def scalar(value: Value) -> Scalar:
     if isinstance(value, Handle | EdgeWrapper):
         function = value.function
         rank = len(function.buffer.shape) if function.buffer else function.versions[0].rank
-        help = f"read it at a point, as in `[{example_indices(rank)}]`"
+        help = f"read it at a point, as in `[{example_indices(rank, function.leading)}]`"
+    elif isinstance(value, LeadingIndex):
+        help = "it can be the first index of an array; `len(...)` counts the rows, and `i64(...)` numbers them"
     elif isinstance(value, TableValue):
         help = "pick one element, as in `[0]`"
     raise Error(f"expected a number, but found {describe(value)}", help=help)
@@ -196,6 +213,8 @@ def describe(value: Value) -> str:
             return "an index value" if value.origin is TypeOrigin.INDEX else f"a value of type {value.type}"
         case TableValue():
             return f"a table or tuple of {plural(len(value.items), 'element')}"
+        case LeadingIndex():
+            return "an index of the leading axes"
         case Handle():
             return f"the {'buffer' if value.function.buffer else 'function'} `{value.function.name}`"
         case EdgeWrapper():

@@ -85,11 +85,17 @@ class PipelineBuilder:
         return variable
 
     def buffer(
-        self, name: str, direction: Direction, type: Type, shape: Sequence[Expr], span: Span | None = None
+        self,
+        name: str,
+        direction: Direction,
+        type: Type,
+        shape: Sequence[Expr],
+        span: Span | None = None,
+        leading: int = 0,
     ) -> Buffer:
         self._check_new_name(name)
         checks.check_axis_count(len(shape), "a buffer")
-        buffer = Buffer(name, direction, type, tuple(map(self.dimension, shape)), self._place(span))
+        buffer = Buffer(name, direction, type, tuple(map(self.dimension, shape)), self._place(span), leading=leading)
         self.buffers[name], self.versions[name] = buffer, []
         self._layout_variables.update([buffer.address, *buffer.strides])
         if direction != "Out":
@@ -301,7 +307,7 @@ class PipelineBuilder:
     def _how_to_define(self, buffer: Buffer) -> str:
         from difflib import get_close_matches
 
-        help = f"add `{buffer.name}[{example_indices(len(buffer.shape))}] = ...`"
+        help = f"add `{buffer.name}[{example_indices(len(buffer.shape), buffer.leading)}] = ...`"
         if any(f".{buffer.name}#" in name for name in self.versions):
             return f"{help} at the top level; a function that a helper defines is local to it"
         for name in get_close_matches(buffer.name, [name for name in self.versions if name not in self.buffers], 1):

@@ -14,6 +14,7 @@ from vecc.ir.expr import Expr, Role
 from vecc.ir.pipeline import Buffer, Fact, Parameter
 from vecc.ir.plan import Check, Plan
 from vecc.ir.types import I64, Type
+from vecc.ir.wording import plural
 from vecc.runtime.arguments.kind import Description
 from vecc.runtime.arguments.layout import Layout, dtype_name, element_type, numpy_type
 from vecc.runtime.arguments.outputs import Placement, place
@@ -53,7 +54,7 @@ class Binder:
             values.update(zip(arguments.extents(buffer) + buffer.strides, layout.shape + layout.strides, strict=True))
 
         if not self._places_inputs:
-            _require_inputs(self._plan, arrays, scalars)
+            require_inputs(self._plan, arrays, scalars)
         for buffer in buffers:
             if array := arrays.get(buffer.name):
                 record(buffer, _layout(buffer, array, buffer.name in self._padded), array.address)
@@ -77,18 +78,22 @@ class Binder:
             solutions = arguments.solve_sizes(passed, [size for size in arguments.sizes(plan) if size not in given])
             known = given | {solution.size for solution in solutions}
             if unsolved := [parameter for parameter in plan.parameters if parameter.variable not in known]:
-                raise _missing("no array that was passed gives the size", unsolved)
+                raise unsolved_sizes(unsolved)
             self._rules[given] = _SizeRules(
                 solutions, [*arguments.size_checks(plan)], arguments.all_checks(plan, solutions)
             )
         return self._rules[given]
 
 
-def _require_inputs(plan: Plan, arrays: Mapping[str, Description], scalars: Mapping[Expr, Scalar]) -> None:
+def require_inputs(plan: Plan, arrays: Mapping[str, object], scalars: Mapping[Expr, object]) -> None:
     buffers = [buffer for buffer in plan.buffers if buffer.direction != "Out" and buffer.name not in arrays]
     parameters = [p for p in plan.parameters if p.variable.symbol.role is Role.PARAMETER and p.variable not in scalars]
     if buffers or parameters:
         raise _missing("missing argument", [*buffers, *parameters])
+
+
+def unsolved_sizes(sizes: Sequence[Parameter]) -> Error:
+    return _missing("no array that was passed gives the size", sizes)
 
 
 def _missing(problem: str, declarations: Sequence[Buffer | Parameter]) -> Error:
@@ -99,25 +104,38 @@ def _missing(problem: str, declarations: Sequence[Buffer | Parameter]) -> Error:
 
 def _layout(buffer: Buffer, array: Description, owns_padding: bool) -> Layout:
     name, size = buffer.name, buffer.type.bytes
-    if array.type is not buffer.type and array.type is not element_type(numpy_type(buffer.type)):  # or its bits
-        message = f"{name} is declared as {_spell(buffer.type)}, but the array holds {_spell(array.type)}"
-        raise Error(message, buffer.span, "convert the array, or change the declaration")
-    if len(array.shape) != len(buffer.shape):
-        axes = "1 axis" if len(buffer.shape) == 1 else f"{len(buffer.shape)} axes"
-        raise Error(f"{name} is declared with {axes}, but the array's shape is {array.shape}", buffer.span)
+    check_type(buffer, array.type)
+    check_rank(buffer, array.shape)
     if buffer.direction != "In" and not array.writable:
         help = "pass a writable array" if buffer.direction == "InOut" else "pass a writable array, or leave it out"
         raise Error(f"{name} is an output, but the array is read-only", buffer.span, help)
     for axis, (extent, stride) in enumerate(zip(array.shape, array.strides_bytes, strict=True)):
         if stride % size and extent > 1 and 0 not in array.shape:
-            message = (
-                f"axis {axis} of {name} has a stride of {stride} bytes, not a multiple of its element size, {size}"
-            )
+            place = f"{buffer.axis_name(axis)} of {name}"
+            message = f"{place} has a stride of {stride} bytes, not a multiple of its element size, {size}"
             raise Error(message, buffer.span, "for a field of a record array, make the dtype with align=True")
     return Layout(buffer.type, array.shape, tuple(stride // size for stride in array.strides_bytes), owns_padding)
 
 
-def _spell(type: Type | str) -> str:
+def can_hold(held: Type | str, wanted: Type) -> bool:
+    """A float that NumPy lacks may come as its bits."""
+    return held is wanted or held is element_type(numpy_type(wanted))
+
+
+def check_type(buffer: Buffer, held: Type | str) -> None:
+    if not can_hold(held, buffer.type):
+        message = f"{buffer.name} is declared as {spell(buffer.type)}, but the array holds {spell(held)}"
+        raise Error(message, buffer.span, "convert the array, or change the declaration")
+
+
+def check_rank(buffer: Buffer, shape: Sequence[object]) -> None:
+    own = len(buffer.shape) - buffer.leading
+    if len(shape) < own or (len(shape) > own and not buffer.leading):
+        axes = plural(own, "axis", "axes") + " after `...`" * bool(buffer.leading)
+        raise Error(f"{buffer.name} is declared with {axes}, but the array's shape is {tuple(shape)}", buffer.span)
+
+
+def spell(type: Type | str) -> str:
     if isinstance(type, str) or type.kind == "bool":
         return str(type)
     return f"{type} ({dtype_name(type)})"
