@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from vecc.ir.errors import Error, Span
 
@@ -71,6 +71,20 @@ def decode(data: bytes, file: str) -> str:
 
 def read_text(path: str | Path) -> str:
     return decode(read_bytes(path), display_name(path))
+
+
+def parse_json(text: str, file: str, kind: str, help: str) -> Any:
+    """`kind` says what the file should be, such as `baseline`."""
+    import json
+
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = text.split("\n")[error.lineno - 1]
+        place = Span(file, error.lineno, error.colno, error.colno + 1, line)
+        raise Error(f"the {kind} is not valid JSON: {error.msg}", place, help) from None
+    except (ValueError, RecursionError):
+        raise Error(f"{file} is not a {kind}: it is too large or too deeply nested", help=help) from None
 
 
 def read_pipeline(path: str | Path) -> str:

@@ -8,9 +8,12 @@ import os
 import sys
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+
+if TYPE_CHECKING:
+    from vecc.ir.errors import Error
 
 _COMMANDS = {
     "compile": "Compile a pipeline or LLVM IR, and report its access widths.",
@@ -78,10 +81,8 @@ class _LazyGroup(click.Group):
             _fail(str(error))
         except OSError as error:
             _fail_on(error)
-        except MemoryError:
-            _fail("error: out of memory")
-        except RecursionError:
-            _fail("error: the input is nested too deeply")
+        except (MemoryError, RecursionError) as error:
+            _fail(str(as_error(error)))
         except KeyboardInterrupt:
             _leave_after_ctrl_c()
         except (click.ClickException, click.Abort, click.exceptions.Exit):
@@ -89,7 +90,7 @@ class _LazyGroup(click.Group):
         except Exception as error:
             if os.environ.get("VECC_TRACEBACK"):
                 raise
-            _fail(_describe_bug(error))
+            _fail(str(as_error(error)))
         return result
 
 
@@ -106,17 +107,24 @@ def _leave_at_once(statuses: list[int]) -> None:
             os._exit(status)
 
 
-def _describe_bug(error: Exception) -> str:
+def as_error(error: Exception) -> Error:
+    """What to tell the user of any exception."""
     from traceback import extract_tb
 
     from vecc import __version__
     from vecc.ir.errors import Error
 
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, MemoryError | RecursionError):
+        return Error("out of memory" if isinstance(error, MemoryError) else "the input is nested too deeply")
+    if isinstance(error, OSError):
+        return Error(f"{f'{error.filename!r}: ' if error.filename else ''}{error.strerror or error}")
     frame = extract_tb(error.__traceback__)[-1]
     cause = f"{type(error).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}"
     detail = str(error).strip().partition("\n")[0][:_MOST_DETAIL_CHARACTERS]
     message = f"vecc {__version__} failed through a fault of its own ({cause}{f': {detail}' if detail else ''})"
-    return str(Error(message, help="please report this bug, with the input; VECC_TRACEBACK=1 shows where it arose"))
+    return Error(message, help="please report this bug, with the input; VECC_TRACEBACK=1 shows where it arose")
 
 
 def _fail_on(error: OSError) -> NoReturn:
@@ -126,7 +134,7 @@ def _fail_on(error: OSError) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if isinstance(error, BrokenPipeError):
         raise click.exceptions.Exit(1)
-    _fail(f"error: {f'{error.filename!r}: ' if error.filename else ''}{error.strerror or error}")
+    _fail(str(as_error(error)))
 
 
 def _leave_after_ctrl_c() -> NoReturn:

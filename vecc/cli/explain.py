@@ -7,26 +7,22 @@ import re
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 from msgspec.structs import replace
 
 from vecc.cli.assignments import parse_assignments, read_values
+from vecc.cli.inputs import explain_all, input_options, is_given, select
 from vecc.cli.last_build import last_compiled
 from vecc.cli.options import WithNvccFlags, compile_options
-from vecc.cli.terminal import print_report
-from vecc.explain.files import Source, explain
-from vecc.explain.foreign.cuda.compilation import Compilation
-from vecc.explain.report.as_json import render_json
-from vecc.explain.report.as_text import render_text
+from vecc.cli.reports import Destination
+from vecc.explain.files import Source
+from vecc.explain.projects.inputs import gather
 from vecc.explain.report.lines import Layout
-from vecc.explain.report.model import AccessReport, KernelReport, Report
-from vecc.explain.report.ranking import only_blocked
+from vecc.explain.report.model import AccessReport, KernelReport
 from vecc.explain.request import Arguments, GivenLaunch, Request, Wanted
-from vecc.files import refuse_overwriting, write_files
+from vecc.files import STDIN, refuse_overwriting
 from vecc.targets import Options
 
 Shape = tuple[int, int, int]
-_FORMS_BY_SUFFIX = {".json": "json", ".html": "html", ".htm": "html"}
 
 
 def _shapes(_ctx: click.Context, _option: click.Parameter, given: tuple[str, str] | None) -> list[Shape]:
@@ -40,8 +36,7 @@ def _shapes(_ctx: click.Context, _option: click.Parameter, given: tuple[str, str
 
 
 @click.command(cls=WithNvccFlags)
-@click.argument("file", required=False, type=click.Path(readable=False, allow_dash=True))
-@click.argument("words", nargs=-1, metavar="[NAME=VALUE...]")
+@click.argument("words", nargs=-1, metavar="[FILE|FOLDER...] [NAME=VALUE...]", type=click.Path(readable=False))
 @click.option("--gpu", metavar="GPU", help="The GPU to estimate for, such as H100.  [default: by the arch]")
 @click.option(
     "--launch",
@@ -64,9 +59,9 @@ def _shapes(_ctx: click.Context, _option: click.Parameter, given: tuple[str, str
     type=click.Path(readable=False, path_type=Path),
     help="Write the report to this file, or for a folder into it.",
 )
+@input_options
 @compile_options
 def command(
-    file: str | None,
     words: tuple[str, ...],
     gpu: str | None,
     launch: list[Shape],
@@ -78,60 +73,69 @@ def command(
     sass: bool,
     kernel: str | None,
     output: Path | None,
+    database: str | None,
+    nvcc: str | None,
+    jobs: int | None,
     options: Options,
     nvcc_flags: tuple[str, ...],
 ) -> None:
-    """Estimate the time of FILE on a GPU, and explain its loads and stores: .vp, .ptx, .cu, .ll, .bc, or - for
-    standard input.
+    """List what costs the kernels of each FILE time, and explain their loads and stores: .vp, .ptx, .cu, .ll, .bc, or -
+    for standard input.
 
     \b
         vecc explain softmax.vp H=4096 W=4096 --gpu H100
         vecc explain scale.cu --launch 4096 256 n=1048576
+        vecc explain src/ -- -Iinclude
+        vecc explain -p build/
 
     NAME=VALUE gives a size, a scalar or an input's file; a pipeline has typical sizes by default. With no FILE, takes
     the last one compiled into build/, with the options that it had. Each fix is tried before it is suggested.
     """
-    if file is not None and re.fullmatch(r"\w+=.*", file) and not os.path.lexists(file):
-        words, file = (file, *words), None
-    assignments = parse_assignments(words)
-    file, options = _file_and_options(file, options, gpu)
+    paths = [word for word in words if not _is_assignment(word)]
+    assignments = parse_assignments(filter(_is_assignment, words))
+    if not paths and database is None:
+        file, options = last_compiled(options, keep_target=not any(map(is_given, ("target", "arch", "gpu"))))
+        paths = [file]
+    options = _for_gpu(options, gpu)
     if sass and options.target.name != "cuda":
         raise click.UsageError(f"--sass is for the target cuda, not {options.target.name}")
-    form, output = _form_and_path(form, output, file)
-    inputs = [file, *map(os.path.expanduser, assignments.values())]
-    refuse_overwriting([output] if output else [], inputs)
+    selection = select(paths, options, database, nvcc, nvcc_flags)
+    inputs = gather(selection)
+    is_of_one_call = bool(assignments or launch or shared_bytes is not None)
+    if is_of_one_call and len(inputs) > 1:
+        raise click.UsageError(f"NAME=VALUE and --launch are for one file, and there are {len(inputs)}")
+    one = inputs[0] if selection.is_one_file or is_of_one_call else None
 
-    source = Source.read(file)
-    wanted = _accesses_to_fix(everything or form != "text", only_costly=bool(assignments) and not why_scalar)
-    is_only_widths = why_scalar and form == "text" and gpu is None
+    read = [*(each.file for each in inputs), selection.database_file, *map(os.path.expanduser, assignments.values())]
+    name = "project" if not one else "stdin" if one.file == STDIN else Path(one.file).stem
+    to = Destination.of(form, output, name, Layout(everything, why_scalar, top=top), list(filter(None, read)))
+    refuse_overwriting([to.path] if to.path else [], to.inputs)
+
+    wanted = _accesses_to_fix(everything or to.form != "text", only_costly=bool(assignments) and not why_scalar)
+    is_only_widths = why_scalar and to.form == "text" and gpu is None
     request = Request(kernel, wanted, sass, findings=True, estimates=not is_only_widths, gpu=gpu or options.gpu)
-    request = _with_call(request, source, assignments, launch, shared_bytes)
-    report = explain(source, options, request, compilation=Compilation(flags=nvcc_flags))
-    if output:
-        write_files({output: _render(report, form, everything, why_scalar, top)}, inputs)
-    elif form == "text":
-        print_report(report, everything=everything, why_scalar=why_scalar, top=top)
-    else:
-        click.echo(_render(report, form, everything, why_scalar, top).encode(errors="backslashreplace"), nl=False)
+    if one:
+        source = one.read()
+        request = _with_call(request, source, assignments, launch, shared_bytes)
+        one.explain(source, request, to.write_report)
+        return
+    project = explain_all(selection, inputs, request, to.part_for, jobs)
+    to.write_project(project, selection.title, options.target)
+    if project.failures:
+        raise click.exceptions.Exit(1)
 
 
-def _file_and_options(file: str | None, options: Options, gpu: str | None) -> tuple[str, Options]:
-    source_of = click.get_current_context().get_parameter_source
-    chosen = {name for name in ("target", "arch") if source_of(name) is not ParameterSource.DEFAULT}
-    if file is None:
-        file, options = last_compiled(options, keep_target=not chosen and gpu is None)
-    if gpu is not None:
-        from vecc.explain.estimates.gpus import target_for
-
-        options = replace(options, target=target_for(gpu, options.target, is_arch_chosen="arch" in chosen))
-    return file, options
+def _is_assignment(word: str) -> bool:
+    """A file's name may have `=` in it too."""
+    return bool(re.match(r"[^/=]*=", word)) and not os.path.lexists(word)
 
 
-def _form_and_path(form: str | None, output: Path | None, file: str) -> tuple[str, Path | None]:
-    form = form or _FORMS_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
-    if output and output.is_dir():
-        output /= f"{Path(file).stem if file != '-' else 'stdin'}.explain.{'txt' if form == 'text' else form}"
-    return form, output
+def _for_gpu(options: Options, gpu: str | None) -> Options:
+    if gpu is None:
+        return options
+    from vecc.explain.estimates.gpus import target_for
+
+    return replace(options, target=target_for(gpu, options.target, is_arch_chosen=is_given("arch")))
 
 
 def _accesses_to_fix(shows_all: bool, only_costly: bool) -> Wanted:
@@ -159,15 +163,3 @@ def _with_call(
     if not source.is_pipeline:
         raise click.UsageError(f"NAME=VALUE needs --launch GRID BLOCK, since {source.file} is not a pipeline")
     return replace(request, arguments=lambda plan: Arguments(read_values(plan, assignments), are_from_files=True))
-
-
-def _render(report: Report, form: str, everything: bool, why_scalar: bool, top: int | None) -> str:
-    if form == "text":
-        return render_text(report, Layout(everything, why_scalar, top=top))
-    report = replace(report, findings=report.findings and report.findings[:top])
-    report = only_blocked(report) if why_scalar else report
-    if form == "json":
-        return render_json(report)
-    from vecc.explain.report.as_html import render_html
-
-    return render_html(report)

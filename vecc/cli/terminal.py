@@ -25,6 +25,6 @@ def terminal_layout(*, everything: bool = False, why_scalar: bool = False, top: 
     return Layout(everything, why_scalar, max(columns, _NARROWEST_COLUMNS), color, top)
 
 
-def print_report(report: Report, *, everything: bool = False, why_scalar: bool = False, top: int | None = None) -> None:
-    layout = terminal_layout(everything=everything, why_scalar=why_scalar, top=top)
+def print_report(report: Report) -> None:
+    layout = terminal_layout()
     click.echo(render_text(report, layout), nl=False, color=layout.color)

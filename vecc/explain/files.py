@@ -60,9 +60,10 @@ def build_pipeline(source: Source, options: Options) -> Build:
 def explain(
     source: Source, options: Options, request: Request = _ACCESSES, *, compilation: Compilation = PLAIN
 ) -> Report:
-    if compilation.flags and source.suffix != ".cu" and (source.is_pipeline or source.suffix):
+    is_cuda = compilation.is_cuda or source.suffix == ".cu"
+    if compilation.flags and not is_cuda and (source.is_pipeline or source.suffix):
         raise Error(f"flags after `--` go to nvcc, and {source.file} is not a .cu file")
-    if source.is_pipeline:
+    if source.is_pipeline and not is_cuda:
         from vecc.explain.pipelines.explain import explain_pipeline
 
         return explain_pipeline(TextSource(source.file, source.text), options, request)
@@ -71,7 +72,13 @@ def explain(
     def analysed(*facts: str) -> Report:
         with_facts, try_fixes = replace(options, assume=(*options.assume, *facts)), request.fixes is not None
         return explain_foreign(
-            source.data, source.file, with_facts, compilation=compilation, kernel=request.kernel, try_fixes=try_fixes
+            source.data,
+            source.file,
+            with_facts,
+            compilation=compilation,
+            kernel=request.kernel,
+            try_fixes=try_fixes,
+            needs_every_fact=request.needs_every_fact,
         ).report
 
     report, timed = analysed(), None

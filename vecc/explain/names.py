@@ -5,7 +5,12 @@ from __future__ import annotations
 import re
 from fnmatch import fnmatchcase
 
+from vecc.ir.errors import Error
 from vecc.ptx.symbols import demangle
+
+
+class NoKernelMatches(Error):
+    """Among many files, this is no fault of any one."""
 
 
 def short_name(variable: str) -> str:

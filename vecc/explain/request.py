@@ -50,3 +50,5 @@ class Request(Struct, frozen=True):
     arguments: Callable[[Plan], Arguments] | None = None
     """They can be read only once it is known what the pipeline declares."""
     launch: GivenLaunch | None = None
+    needs_every_fact: bool = True
+    """Whether a fact that is about none of another compiler's kernels is an error. It may be for another file."""

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
 from vecc.ir.errors import Error
+from vecc.nvidia.compilers import tool_beside
 from vecc.nvidia.toolkit import find_file
 from vecc.ptx.syntax import line_span
 
@@ -35,9 +38,31 @@ class Assembled(Struct, frozen=True):
     kernels: dict[str, KernelResources]
 
 
-@cache
+_chosen: list[tuple[str | None, tuple[str, ...]]] = [(None, ())]
+"""A stack, whose top is the nvcc and the flags of `tools_of`."""
+
+
+@contextmanager
+def tools_of(nvcc: str | None, ptxas_flags: tuple[str, ...] = ()) -> Iterator[None]:
+    """Meanwhile, the programs of this nvcc's toolkit come before vecc's own, and ptxas gets these flags.
+
+    Only its own ptxas is sure to read an nvcc's PTX, and to use the registers that a build with it would.
+    """
+    _chosen.append((nvcc, ptxas_flags))
+    try:
+        yield
+    finally:
+        _chosen.pop()
+
+
 def find_tool(name: str) -> str:
-    """The path of `ptxas`, `nvdisasm` or `nvcc`."""
+    """The path of one of NVIDIA's programs, such as `ptxas`."""
+    nvcc, _ = _chosen[-1]
+    return (nvcc and tool_beside(nvcc, name)) or _own_tool(name)
+
+
+@cache
+def _own_tool(name: str) -> str:
     if not (path := find_file(f"bin/{name}")):
         package = "nvidia-cuda-nvdisasm" if name == "nvdisasm" else "nvidia-cuda-nvcc"
         raise Error(
@@ -50,6 +75,7 @@ def assemble(ptx: str, arch: str | None = None, *, file: str = "<ptx>", line_inf
     """`arch` defaults to the module's own target, or to the oldest that ptxas still has. `file` is for messages."""
     arch = arch or default_arch(ptx)
     command = [find_tool("ptxas"), f"--gpu-name={arch}", "--verbose", "--output-file=module.cubin", "module.ptx"]
+    command += _chosen[-1][1]
     if line_info:
         command.append("--generate-line-info")
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
@@ -11,7 +10,8 @@ from msgspec import Struct, to_builtins
 
 from vecc.explain.report.as_json import Json, dump
 from vecc.explain.report.model import AccessReport, KernelReport, Report
-from vecc.ir.errors import Error, Span
+from vecc.files import parse_json
+from vecc.ir.errors import Error
 
 SCHEMA = 1
 _REWRITE = "restore it from version control, or delete it and run `vecc check --update`"
@@ -98,14 +98,7 @@ def render_baseline(files: Iterable[FileRecord]) -> str:
 
 
 def parse_baseline(text: str, file: str) -> list[FileRecord]:
-    try:
-        data = json.loads(text)
-    except json.JSONDecodeError as error:
-        line = text.split("\n")[error.lineno - 1]
-        place = Span(file, error.lineno, error.colno, error.colno + 1, line)
-        raise Error(f"the baseline is not valid JSON: {error.msg}", place, _REWRITE) from None
-    except (ValueError, RecursionError):
-        raise Error(f"{file} is not a baseline: it is too large or too deeply nested", help=_REWRITE) from None
+    data = parse_json(text, file, "baseline", _REWRITE)
     try:
         if (schema := _field(data, "schema", int)) > SCHEMA:
             raise Error(f"{file} has schema {schema}, and this vecc reads up to {SCHEMA}", help="upgrade vecc")

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.explain.foreign.cuda.report import explain_cuda
@@ -41,13 +42,14 @@ def explain_foreign(
     compilation: Compilation = PLAIN,
     kernel: str | None = None,
     try_fixes: bool = True,
+    needs_every_fact: bool = True,
 ) -> Explained:
     """`data` is the contents of `file`. Where that has none of `FOREIGN_SUFFIXES`, the contents say what it is.
 
     `kernel` is a pattern: only functions whose symbol or demangled name matches it are analysed.
     """
     job = Job(file, options.target, [Fact(text) for text in options.assume], kernel, try_fixes)
-    suffix, text = _kind_and_text(data, file)
+    suffix, text = (".cu", decode(data, file)) if compilation.is_cuda and data.strip() else _kind_and_text(data, file)
     if suffix != ".cu" and (compilation.flags or options.define):
         raise Error(
             f"{'flags after `--` are' if compilation.flags else '-D is'} of no use for {file}, which is not CUDA source"
@@ -62,8 +64,10 @@ def explain_foreign(
         explained = Explained(explain_cuda(text, compilation.with_options(options), job))
     else:
         explained = Explained(explain_ptx(text, job))
-    check_used(job.facts)
-    return explained
+    if needs_every_fact:
+        check_used(job.facts)
+    unused = tuple(fact.text for fact in job.facts if not fact.is_used)
+    return replace(explained, report=replace(explained.report, unused_facts=unused))
 
 
 def _kind_and_text(data: bytes, file: str) -> tuple[str, str | None]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from vecc.driver import Program
 from vecc.explain.extras import with_extras
-from vecc.explain.names import matches
+from vecc.explain.names import NoKernelMatches, matches
 from vecc.explain.pipelines.build import build, build_plans
 from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.phrases import listing
@@ -114,5 +114,7 @@ def _matching(report: Report, pattern: str) -> Report:
     if not kernels:
         names = listing((each.name for each in report.kernels), 12)
         which = "the kernels that run" if report.is_of_one_call else "its kernels"
-        raise Error(f"no kernel of {report.source} matches {pattern!r}", help=names and f"{which} are {names}")
+        raise NoKernelMatches(
+            f"no kernel of {report.source} matches {pattern!r}", help=names and f"{which} are {names}"
+        )
     return replace(report, kernels=kernels)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from importlib.resources import files
 
 from vecc.explain.report import phrases, picture
-from vecc.explain.report.markup import escape
+from vecc.explain.report.markup import document, escape
 from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.overview import overview
 from vecc.explain.report.ranking import is_fine, notable, ranked
@@ -27,23 +24,8 @@ Owners = Mapping[int, list[int]]
 
 def render_html(report: Report) -> str:
     page = _Page(ranked(report))
-    style, script = (files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    title = escape(report.source)
     details = "\n".join(page.details())
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title} - vecc</title>
-<style>
-{style}</style>
-</head>
-<body>
-<header><h1>{title}</h1><p>{escape(page.summary())}</p></header>
+    body = f"""<header><h1>{escape(report.source)}</h1><p>{escape(page.summary())}</p></header>
 {overview(report, page.numbers_by_access())}
 <nav aria-label="Accesses">{"".join(page.navigation())}</nav>
 <main>
@@ -51,11 +33,8 @@ def render_html(report: Report) -> str:
 {"".join(page.source_pane())}
 {page.assembly_pane()}
 </main>
-<svg width="0" height="0" aria-hidden="true"><defs>{"".join(page.picture_definitions())}</defs></svg>
-<script>{script}</script>
-</body>
-</html>
-"""
+<svg width="0" height="0" aria-hidden="true"><defs>{"".join(page.picture_definitions())}</defs></svg>"""
+    return document(report.source, body, is_scripted=True)
 
 
 class _Page:

@@ -22,18 +22,20 @@ Json = dict[str, Any]
 
 
 def render_json(report: Report, options: Options | None = None) -> str:
-    return dump(
-        {
-            "schema": SCHEMA,
-            "source": report.source,
-            "target": report.target,
-            "arch": report.arch,
-            **({"options": _options(options)} if options else {}),
-            "notes": report.notes,
-            **({} if report.findings is None else _judgement(report.estimate, report.findings)),
-            "kernels": [_kernel(kernel, report.fixes_tried) for kernel in ranked(report).kernels],
-        }
-    )
+    return dump(report_fields(report, options))
+
+
+def report_fields(report: Report, options: Options | None = None) -> Json:
+    return {
+        "schema": SCHEMA,
+        "source": report.source,
+        "target": report.target,
+        "arch": report.arch,
+        **({"options": _options(options)} if options else {}),
+        "notes": report.notes,
+        **({} if report.findings is None else _judgement(report.estimate, report.findings)),
+        "kernels": [_kernel(kernel, report.fixes_tried) for kernel in ranked(report).kernels],
+    }
 
 
 def dump(data: Json) -> str:
@@ -44,7 +46,7 @@ def dump(data: Json) -> str:
 
 
 def _judgement(estimate: EstimateReport | None, findings: Sequence[Finding]) -> Json:
-    return {"estimate": estimate and _estimate(estimate), "findings": list(map(_finding, findings))}
+    return {"estimate": estimate and _estimate(estimate), "findings": list(map(finding_fields, findings))}
 
 
 def _estimate(estimate: EstimateReport) -> Json:
@@ -64,7 +66,7 @@ def _estimate(estimate: EstimateReport) -> Json:
     }
 
 
-def _finding(finding: Finding) -> Json:
+def finding_fields(finding: Finding) -> Json:
     return {
         "code": finding.code,
         "kernel": finding.kernel,

@@ -246,6 +246,8 @@ class Report(Struct, frozen=True):
     """Faults first, then the costliest. None if they were not looked for."""
     is_of_one_call: bool = False
     """Whether the user gave arguments, so that it has only the kernels that run for them."""
+    unused_facts: tuple[str, ...] = ()
+    """Those of `--assume` that are about none of its kernels."""
 
     @property
     def is_pipeline(self) -> bool:

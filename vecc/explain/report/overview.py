@@ -46,10 +46,15 @@ def _cells(cells: tuple[str, ...], tag: str) -> str:
 
 
 def _finding(finding: Finding, numbers: Mapping[Access, int]) -> str:
+    number = numbers.get(finding.accesses[0].access) if finding.accesses else None
+    return finding_item(finding, None if number is None else f"#a{number}")
+
+
+def finding_item(finding: Finding, link: str | None, shows_source: bool = False) -> str:
     where = escape(str(finding.span or finding.kernel))
-    if finding.accesses and (number := numbers.get(finding.accesses[0].access)) is not None:
-        where = f'<a href="#a{number}">{where}</a>'
+    where = f'<a href="{link}">{where}</a>' if link else where
+    line = f"<code>{escape(finding.span.text.strip())}</code>" if shows_source and finding.span else ""
     remarks = " · ".join(filter(None, [where, escape(phrases.cost_of(finding))]))
     advice = "<br>".join(map(escape, finding.advice.split("\n")))
     headline = f"<b>{finding.code}</b> {escape(finding.message)} <small>{remarks}</small>"
-    return f'<li>{headline}<div class="help">{advice}</div></li>'
+    return f'<li>{headline}{line}<div class="help">{advice}</div></li>'

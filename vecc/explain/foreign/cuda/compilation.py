@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,6 +21,15 @@ class Compilation(Struct, frozen=True):
     """Such as `-I` and `-D`, in gcc's spelling. They reach the host compiler in a file, so they may hold any text."""
     first_headers: tuple[str, ...] = ()
     """Included after CUDA's own and before the source, as by `-include`."""
+    is_cuda: bool = False
+    """Whether the file is known to be CUDA source, whatever its name."""
+
+    @property
+    def ptxas_flags(self) -> tuple[str, ...]:
+        """What these flags would tell ptxas, as far as that bears on registers and spills."""
+        text = " ".join(self.flags)
+        flags = [f"--maxrregcount={count}" for count in re.findall(r"-maxrregcount[= ]([0-9]+)", text)[-1:]]
+        return (*flags, *["--compile-only"] * bool(re.search(r"-(?:rdc|relocatable-device-code)[= ]true", text)))
 
     def with_options(self, options: Options) -> Compilation:
         """With vecc's own `-D` and `--fast-math`."""

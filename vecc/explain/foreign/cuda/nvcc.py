@@ -11,6 +11,7 @@ from pathlib import Path
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.files import shortest_path
 from vecc.ir.errors import Error, Span
+from vecc.nvidia.compilers import has_option
 from vecc.ptx.parser import unquote
 from vecc.ptx.ptxas import find_tool
 from vecc.ptx.syntax import line_span
@@ -20,6 +21,10 @@ _FAULT = re.compile(
     re.MULTILINE,
 )
 _NO_HOST_COMPILER = re.compile(r"(?:gcc|g\+\+|c\+\+|clang\+*): No such file|Failed to preprocess host compiler|cc1plus")
+_MISSING = re.compile(r"(.*): No such file|'(.*)' file not found")
+_LIBRARY_HEADER = re.compile(
+    r"cu(?:blas|sparse|rand|fft|solver|file|pti|daProfiler|da_profiler)|npp|nv(?:jpeg|rtc|ml|ToolsExt|tx3|JitLink)"
+)
 _CHOOSES_ARCH = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 _PATH_HASH = re.compile(r"[0-9a-f]{8}(?=_9_source_cu_)")
 """In the names of an anonymous namespace, which a baseline needs to be the same in every run."""
@@ -62,7 +67,8 @@ def _command(compilation: Compilation, arch: str) -> list[str]:
     command = [compilation.nvcc or find_tool("nvcc"), "--ptx", "--generate-line-info", *flags]
     if not any(flag.startswith(_CHOOSES_ARCH) for flag in flags):
         command.append(f"--gpu-architecture={arch}")
-    return command + ["--frandom-seed=1"] * (not any("frandom-seed" in flag for flag in flags))
+    takes_seed = not compilation.nvcc or has_option(compilation.nvcc, "--frandom-seed")
+    return command + ["--frandom-seed=1"] * (takes_seed and not any("frandom-seed" in flag for flag in flags))
 
 
 def _preprocessing(compilation: Compilation, beside: Path, folder: Path) -> list[str]:
@@ -86,9 +92,18 @@ def _rejection(log: str, text: str, file: str) -> Error:
         line, lines = int(fault["line"] or fault["row"]), text.split("\n")
         is_own = fault["file"] == SOURCE_NAME and 0 < line <= len(lines)
         span = line_span(file, lines, line) if is_own else Span(shortest_path(fault["file"]), line)
-        is_missing = "No such file" in fault["message"]
-        return Error(f"nvcc: {fault['message']}", span, "give nvcc its -I flags after `--`" if is_missing else None)
+        return Error(f"nvcc: {fault['message']}", span, _help_for(fault["message"]))
     if _NO_HOST_COMPILER.search(log):
         help = "install g++, or name another after `--`: -ccbin clang++"
         return Error("nvcc needs a host C++ compiler to read a .cu file, and found none", help=help)
     return Error(f"nvcc wrote no PTX for {file}: {' '.join(log.split())[:400] or 'it gave no reason'}")
+
+
+def _help_for(message: str) -> str | None:
+    if not (missing := _MISSING.match(message)):
+        return None
+    if _LIBRARY_HEADER.match(missing[1] or missing[2] or ""):
+        return "this nvcc lacks CUDA's libraries; name a whole toolkit's, as in `--nvcc /usr/local/cuda/bin/nvcc`"
+    return (
+        "give nvcc its -I flags after `--`, or take them from the build with -p; a generated header must be built first"
+    )

@@ -18,11 +18,10 @@ from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.sources import Sources
 from vecc.explain.foreign.ptx.values.signature import Argument, Declared, is_pointer
-from vecc.explain.names import matches
+from vecc.explain.names import NoKernelMatches, matches
 from vecc.explain.report.model import AccessReport, Fix, Instruction, KernelParameter, KernelReport, Report
 from vecc.explain.report.phrases import listing
 from vecc.ir.access import Access
-from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
 from vecc.ptx.symbols import demangle
 from vecc.targets import Target
@@ -73,7 +72,9 @@ def selected_names(symbols: Iterable[str], job: Job) -> list[str]:
     chosen = [job.kernel] if job.kernel in symbols else [each for each in symbols if matches(each, job.kernel)]
     if not chosen:
         names = listing(((demangle(each) or each).partition("(")[0][:80] for each in symbols), 12)
-        raise Error(f"no kernel of {job.file} matches {job.kernel!r}", help=names and f"its kernels are {names}")
+        raise NoKernelMatches(
+            f"no kernel of {job.file} matches {job.kernel!r}", help=names and f"its kernels are {names}"
+        )
     return chosen
 
 

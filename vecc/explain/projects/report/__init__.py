@@ -1,0 +1,1 @@
+"""One report on many inputs, in each format."""
