@@ -10,10 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vecc.explain.extras import with_extras
+from vecc.explain.foreign.binary.containers import is_binary
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
+from vecc.explain.foreign.kinds import is_binary_file
 from vecc.explain.report.model import Report
 from vecc.explain.request import Request
-from vecc.files import FOREIGN_SUFFIXES, decode, display_name, read_bytes
+from vecc.files import FOREIGN_SUFFIXES, STDIN, decode, display_name, read_bytes
 from vecc.ir.errors import Error
 from vecc.sources import TextSource
 from vecc.targets import Options
@@ -29,9 +31,13 @@ class Source(Struct, frozen=True):
     file: str
     """As messages name it."""
     data: bytes
+    binary: Path | None = None
+    """A library may be far too large to read, so it has this and no `data`."""
 
     @classmethod
     def read(cls, path: str) -> Source:
+        if path != STDIN and is_binary_file(path):
+            return cls(path, b"", Path(path))
         return cls(display_name(path), read_bytes(path))
 
     @property
@@ -41,7 +47,9 @@ class Source(Struct, frozen=True):
     @property
     def is_pipeline(self) -> bool:
         """By its suffix, or for standard input and other names by whether it declares a buffer."""
-        return self.suffix == ".vp" or (self.suffix not in FOREIGN_SUFFIXES and bool(_DECLARATION.search(self.data)))
+        if self.suffix in FOREIGN_SUFFIXES or self.binary or is_binary(self.data):
+            return False
+        return self.suffix == ".vp" or bool(_DECLARATION.search(self.data))
 
     @property
     def text(self) -> str:
@@ -72,11 +80,12 @@ def explain(
     def analysed(*facts: str) -> Report:
         with_facts, try_fixes = replace(options, assume=(*options.assume, *facts)), request.fixes is not None
         return explain_foreign(
-            source.data,
+            source.binary or source.data,
             source.file,
             with_facts,
             compilation=compilation,
             kernel=request.kernel,
+            arch=request.arch,
             try_fixes=try_fixes,
             needs_every_fact=request.needs_every_fact,
         ).report

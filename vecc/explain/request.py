@@ -47,6 +47,8 @@ class Request(Struct, frozen=True):
     """Whether a failed estimate is an error, and not a note."""
     gpu: str | None = None
     """By default the arch picks it."""
+    arch: str | None = None
+    """The one that the user chose, which picks among those of a binary."""
     arguments: Callable[[Plan], Arguments] | None = None
     """They can be read only once it is known what the pipeline declares."""
     launch: GivenLaunch | None = None

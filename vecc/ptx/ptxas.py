@@ -64,7 +64,7 @@ def find_tool(name: str) -> str:
 @cache
 def _own_tool(name: str) -> str:
     if not (path := find_file(f"bin/{name}")):
-        package = "nvidia-cuda-nvdisasm" if name == "nvdisasm" else "nvidia-cuda-nvcc"
+        package = f"nvidia-cuda-{'nvcc' if name == 'ptxas' else name}"
         raise Error(
             f"NVIDIA's {name} is not installed", help=f"pip install {package}, or set CUDA_HOME to a CUDA toolkit"
         )

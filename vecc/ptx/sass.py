@@ -1,10 +1,11 @@
-"""SASS, the instructions that an NVIDIA GPU really runs, as nvdisasm lists them."""
+"""SASS, the instructions that an NVIDIA GPU really runs, as nvdisasm and cuobjdump list them."""
 
 from __future__ import annotations
 
 import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,7 +15,8 @@ from vecc.ptx.ptxas import find_tool
 
 _TOKEN = re.compile(
     r"^[ \t]*(?:\.section\s+\.text\.(?P<section>[^,\s]+)"
-    r'|//## File "[^"]*", line (?P<line>\d+)'
+    r"|Function : (?P<function>.*\S)"
+    r'|//## File "(?P<file>[^"]*)", line (?P<line>\d{1,9})'
     r"|(?P<label>[.$]\S+):"
     r"|/\*[0-9a-f]+\*/\s+(?P<guard>@\S+\s+)?(?P<name>[A-Z][\w.]*)(?P<operands>[^;\n]*)"
     r"(?:;.*\n\s*/\* 0x(?P<high_word>[0-9a-f]{16}))?)",
@@ -44,6 +46,8 @@ class SassInstruction(Struct, frozen=True):
     """Those just before it. A subroutine's starts with `$`."""
     control: int
     """The bits with which ptxas schedules it."""
+    places: tuple[tuple[str, int], ...] = ()
+    """A file and a line, then those of each call that it was inlined at."""
 
     @property
     def never_runs(self) -> bool:
@@ -78,34 +82,41 @@ class SassInstruction(Struct, frozen=True):
 
 def disassemble(cubin: bytes) -> dict[str, list[SassInstruction]]:
     """Each function's code. Lines are known if the cubin was assembled with `line_info`."""
-    options = ["--print-code", "--print-line-info-ptx", "--print-instruction-encoding", "--no-dataflow"]
+    return parse_listing(run_nvdisasm(cubin, ["--print-line-info-ptx", "--print-instruction-encoding"]))
+
+
+def run_nvdisasm(cubin: bytes, options: Sequence[str]) -> str:
     try:
         with tempfile.TemporaryDirectory(prefix="vecc-") as folder:
             Path(folder, "module.cubin").write_bytes(cubin)
-            command = [find_tool("nvdisasm"), *options, "module.cubin"]
+            command = [find_tool("nvdisasm"), "--print-code", "--no-dataflow", *options, "module.cubin"]
             result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     except OSError as fault:
         raise Error(f"cannot run nvdisasm: {fault.strerror}") from None
     if result.returncode:
         raise Error(f"nvdisasm failed with status {result.returncode}: {result.stderr.strip()[-200:]}")
-    return parse_listing(result.stdout)
+    return result.stdout
 
 
 def parse_listing(listing: str) -> dict[str, list[SassInstruction]]:
     functions: dict[str, list[SassInstruction]] = {}
     code: list[SassInstruction] = []
     labels: list[str] = []
-    line = 0
-    for section, number, label, guard, name, operands, high_word in _TOKEN.findall(listing):
-        if section:
-            code, line, labels = functions.setdefault(section, []), 0, []
+    places: tuple[tuple[str, int], ...] = ()
+    line, is_placing = 0, False
+    for section, function, file, number, label, guard, name, operands, high_word in _TOKEN.findall(listing):
+        if section or function:
+            code, line, labels, places = functions.setdefault(section or function, []), 0, [], ()
         elif number:
             line = int(number)
+            places, is_placing = (*(places if is_placing else ()), (file, line)), True
         elif label:
             labels.append(label)
         else:
             control = int(high_word or "0", 16) >> _CONTROL_SHIFT
             opcode = name.partition(".")[0]
-            code.append(SassInstruction(name, opcode, guard.strip(), operands.strip(), line, tuple(labels), control))
-            labels = []
+            code.append(
+                SassInstruction(name, opcode, guard.strip(), operands.strip(), line, tuple(labels), control, places)
+            )
+            labels, is_placing = [], False
     return functions

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -26,10 +27,35 @@ ByLine = defaultdict[int, list[Instruction]]
 
 def with_resources(report: Report) -> Report:
     """Adds each kernel's registers and spills, which is quicker than `with_sass`."""
-    return _add_resources(report, _assemble(report, line_info=False))
+
+    def added(module: Report) -> Report:
+        is_known = module.kernels and all(each.resources or each.is_function for each in module.kernels)
+        return module if is_known else _add_resources(module, _assemble(module, line_info=False))
+
+    return _for_each_module(report, added)
 
 
 def with_sass(report: Report) -> Report:
+    return _for_each_module(report, _with_sass)
+
+
+def _for_each_module(report: Report, change: Callable[[Report], Report]) -> Report:
+    """A binary's report has many modules of PTX, or none. Each keeps its line numbers."""
+    if not any(each.module_lines or each.origin == "sass" for each in report.kernels):
+        return change(report)
+    modules = defaultdict(list)
+    for kernel in report.kernels:
+        if kernel.module_lines:
+            modules[kernel.module_lines].append(kernel)
+    lines, changed = report.assembly.split("\n"), dict[str, KernelReport]()
+    for (start, end), kernels in modules.items():
+        text = "\n" * start + "\n".join(lines[start:end])
+        module = change(replace(report, kernels=tuple(kernels), assembly=text))
+        changed |= {each.name: each for each in module.kernels}
+    return replace(report, kernels=tuple(changed.get(each.name, each) for each in report.kernels))
+
+
+def _with_sass(report: Report) -> Report:
     assembled = _assemble(report, line_info=True)
     sections = memory_instructions(disassemble(assembled.cubin))
     in_functions: ByLine = defaultdict(list)
@@ -38,9 +64,9 @@ def with_sass(report: Report) -> Report:
             in_functions[line] += instructions
 
     def annotated(kernel: KernelReport) -> list[AccessReport]:
-        if kernel.name not in sections:  # A function that no kernel calls is not assembled.
+        if kernel.symbol not in sections:  # A function that no kernel calls is not assembled.
             return list(kernel.accesses)
-        return [replace(each, sass=_sass_of(each, sections[kernel.name], in_functions)) for each in kernel.accesses]
+        return [replace(each, sass=_sass_of(each, sections[kernel.symbol], in_functions)) for each in kernel.accesses]
 
     if assembled.arch != report.arch:
         report = replace(report, notes=(*report.notes, f"the SASS is for {assembled.arch}"))
@@ -82,4 +108,6 @@ def _add_resources(report: Report, assembled: Assembled) -> Report:
         name: Resources(used.registers, used.stack_bytes, used.spill_store_bytes, used.spill_load_bytes)
         for name, used in assembled.kernels.items()
     }
-    return replace(report, kernels=tuple(replace(each, resources=resources.get(each.name)) for each in report.kernels))
+    # A binary's own SASS is what runs, whatever this ptxas would make.
+    kernels = (replace(each, resources=each.resources or resources.get(each.symbol)) for each in report.kernels)
+    return replace(report, kernels=tuple(kernels))

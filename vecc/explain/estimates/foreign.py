@@ -81,6 +81,10 @@ def _describe(
     """Each pointer gets a buffer of its own. Raises `Error` unless the report has one kernel, and `given` suits it."""
     if report.target != "cuda":
         raise Error(f"estimates are for NVIDIA's GPUs, and the target is {report.target}", help="leave out --launch")
+    if any(each.origin == "sass" for each in report.kernels):
+        raise Error(f"an estimate needs PTX, and {report.source} has only SASS", help="leave out --launch")
+    if len({each.module_lines for each in report.kernels}) > 1:
+        raise Error(f"--launch is for one kernel, and {report.source} has several", help="pick one with --kernel")
     file = report.source if report.source.lower().endswith(".ptx") else f"the PTX of {report.source}"
     module = ptx.parse(report.assembly, file)
     kernel, function = _the_kernel(report, module)

@@ -1,4 +1,4 @@
-"""Another compiler's kernels, as `.ptx`, `.cu`, `.ll` or `.bc`, to a report."""
+"""Another compiler's kernels, as `.ptx`, `.cu`, `.ll`, `.bc`, a binary or its dump, to a report."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vecc.explain.foreign.binary.containers import is_binary
+from vecc.explain.foreign.binary.dump import is_dump
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.explain.foreign.cuda.report import explain_cuda
 from vecc.explain.foreign.llvm.process import is_bitcode
@@ -19,6 +21,9 @@ from vecc.ir.collector import without_cycle_collection
 from vecc.ir.errors import Error, Span
 from vecc.targets import Options
 
+_BUILT = ".fatbin"
+"""The kind of every binary, and of the text that NVIDIA's tools print of one."""
+_BINARY_SUFFIXES = (".so", ".o", ".a", ".fatbin", ".cubin")
 _LOOKS_LIKE = {
     ".ptx": re.compile(r"^[ \t]*\.(?:version|target)\s", re.MULTILINE),
     ".ll": re.compile(r"^[ \t]*(?:define\s[^@\n]*@|target (?:triple|datalayout)\s*=)", re.MULTILINE),
@@ -35,51 +40,63 @@ class Explained(Struct, frozen=True):
 
 @without_cycle_collection()
 def explain_foreign(
-    data: bytes,
+    data: bytes | Path,
     file: str,
     options: Options,
     *,
     compilation: Compilation = PLAIN,
     kernel: str | None = None,
+    arch: str | None = None,
     try_fixes: bool = True,
     needs_every_fact: bool = True,
 ) -> Explained:
-    """`data` is the contents of `file`. Where that has none of `FOREIGN_SUFFIXES`, the contents say what it is.
+    """`data` is the contents of `file`, or the path of a binary. Where the suffix does not tell its kind, they do.
 
     `kernel` is a pattern: only functions whose symbol or demangled name matches it are analysed.
+    `arch` picks among those of a binary.
     """
-    job = Job(file, options.target, [Fact(text) for text in options.assume], kernel, try_fixes)
-    suffix, text = (".cu", decode(data, file)) if compilation.is_cuda and data.strip() else _kind_and_text(data, file)
+    job = Job(file, options.target, [Fact(text) for text in options.assume], kernel, try_fixes, arch)
+    suffix, content = _kind_and_content(data, file, compilation.is_cuda)
     if suffix != ".cu" and (compilation.flags or options.define):
         raise Error(
             f"{'flags after `--` are' if compilation.flags else '-D is'} of no use for {file}, which is not CUDA source"
         )
-    if text is None or suffix == ".ll":
+    if suffix == ".ll" and not isinstance(content, Path):
         from vecc.explain.foreign.llvm.report import explain_llvm
 
-        explained = Explained(*explain_llvm(data if text is None else text, job))
+        explained = Explained(*explain_llvm(content, job))
     elif options.target.name != "cuda":
         raise Error(f"{file} is for the target cuda, not {options.target.name}")
+    elif suffix == _BUILT or not isinstance(content, str):
+        from vecc.explain.foreign.binary.report import explain_binary, explain_dump
+
+        explained = Explained(explain_dump(content, job) if isinstance(content, str) else explain_binary(content, job))
     elif suffix == ".cu":
-        explained = Explained(explain_cuda(text, compilation.with_options(options), job))
+        explained = Explained(explain_cuda(content, compilation.with_options(options), job))
     else:
-        explained = Explained(explain_ptx(text, job))
+        explained = Explained(explain_ptx(content, job))
     if needs_every_fact:
         check_used(job.facts)
     unused = tuple(fact.text for fact in job.facts if not fact.is_used)
     return replace(explained, report=replace(explained.report, unused_facts=unused))
 
 
-def _kind_and_text(data: bytes, file: str) -> tuple[str, str | None]:
-    """The suffix that the file has or should have, and its text, which bitcode lacks."""
-    suffix = Path(file).suffix.lower()
+def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str, str | bytes | Path]:
+    """The suffix that the file has or should have, and its text if it is text."""
+    suffix = ".cu" if is_cuda else Path(file).suffix.lower()
+    if isinstance(data, Path) or is_binary(data):
+        return _BUILT, data
     if is_bitcode(data):
-        return suffix, None
+        return ".ll", data
+    if data and suffix in _BINARY_SUFFIXES:
+        raise Error(f"{file} is damaged, or is not a binary: it is no ELF file, archive or fatbin")
     if suffix == ".bc":
         raise Error(f"{file} is not LLVM bitcode", help="if it is IR as text, name it .ll")
     text = decode(data, file)
     if not text.strip():
         raise Error("the file is empty", Span(file, 1))
+    if suffix not in (".cu", ".ll") and is_dump(text):
+        return _BUILT, text
     if suffix not in FOREIGN_SUFFIXES:
         suffix = next((each for each, pattern in _LOOKS_LIKE.items() if pattern.search(text)), ".ptx")
     return suffix, text

@@ -107,6 +107,8 @@ def _kernel(kernel: KernelReport, fixes_tried: bool) -> Json:
         "variant": kernel.variant,
         "when": [condition.text for condition in kernel.when],
         **({"plan": kernel.plan} if kernel.plan else {}),
+        **({"arch": kernel.arch} if kernel.arch else {}),
+        **({"origin": kernel.origin} if kernel.origin != "ptx" else {}),
         **({"resources": to_builtins(kernel.resources)} if kernel.resources else {}),
         "notes": kernel.notes,
         "accesses": [_access(each, fixes_tried) for each in kernel.accesses],

@@ -182,6 +182,17 @@ class KernelReport(Struct, frozen=True):
     block: tuple[int, ...] | None = None
     """For another compiler's kernel, the shape of block that its coalescing figures are for."""
     block_source: BlockSource = "guessed"
+    origin: Literal["ptx", "sass", "triton"] = "ptx"
+    """SASS has widths but no causes. In Triton's PTX, the causes and their cures are in Triton's terms."""
+    arch: str | None = None
+    """In a binary, which of its archs this kernel's code is for."""
+    module_lines: tuple[int, int] | None = None
+    """In a binary, the slice of the lines of `Report.assembly` that is this kernel's module of PTX."""
+
+    @property
+    def symbol(self) -> str:
+        """Kernels of a binary that share one have `#2` and so on after it in their names."""
+        return self.name.partition("#")[0]
 
     @property
     def title(self) -> str:

@@ -36,6 +36,8 @@ class Job(Struct, frozen=True):
     facts: Sequence[Fact]
     kernel: str | None
     try_fixes: bool
+    arch: str | None = None
+    """The one that the user chose, which picks among those of a binary."""
 
 
 class Analysed(NamedTuple):

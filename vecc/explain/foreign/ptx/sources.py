@@ -53,7 +53,7 @@ class Sources:
     def _file(self, number: int) -> tuple[str, list[str]]:
         if number not in self._files:
             path = self._module.files[number]
-            name, text = self._given.get(os.path.normpath(path)) or (path, _read_source(path))
+            name, text = self._given.get(os.path.normpath(path)) or (path, read_source(path))
             self._files[number] = name, text.split("\n")
             if text:
                 self.texts[name] = text
@@ -69,7 +69,7 @@ def statement_of(instruction: Instruction) -> Statement:
     return tuple(frames) if frames and frames[0].line else ()
 
 
-def _read_source(name: str) -> str:
+def read_source(name: str) -> str:
     """The PTX may come from another machine or a stranger, so only what looks like a source file is read."""
     path = Path(name)
     try:

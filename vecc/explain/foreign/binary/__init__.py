@@ -1,0 +1,1 @@
+"""Device code that is already built: libraries, objects, fatbins and cubins, and cuobjdump's text of them."""

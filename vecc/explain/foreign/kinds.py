@@ -1,0 +1,38 @@
+"""Which of a folder's files have kernels to explain."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from vecc.explain.foreign.binary.containers import HEAD_BYTES, containers_in, is_binary
+from vecc.ir.errors import Error
+
+_TRITON_STAGES = frozenset((".source", ".ttir", ".ttgir", ".llir", ".cubin", ".sass", ".json"))
+
+
+def is_binary_file(path: str | Path) -> bool:
+    """By its first bytes. A pipe is never one, since looking would use them up."""
+    try:
+        if not Path(path).is_file():
+            return False
+        with open(path, "rb") as stream:
+            return is_binary(stream.read(HEAD_BYTES))
+    except OSError:
+        return False
+
+
+def has_device_code(path: str | Path) -> bool:
+    """Whether it is a binary with CUDA code in it. One that is cut short counts, so that its error is told."""
+    if not is_binary_file(path):
+        return False
+    try:
+        with open(path, "rb") as stream:
+            return next(containers_in(stream, str(path)), None) is not None
+    except (OSError, Error):
+        return True
+
+
+def is_by_product(path: str | Path) -> bool:
+    """Whether it is another stage of a Triton kernel whose PTX is beside it."""
+    path = Path(path)
+    return path.suffix in _TRITON_STAGES and all(path.with_suffix(each).is_file() for each in (".ptx", ".ttir"))
