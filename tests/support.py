@@ -10,8 +10,7 @@ from vecc.driver import compile_source
 from vecc.explain.pipelines.build import build
 from vecc.ir.arithmetic import evaluate
 from vecc.ir.layout import channel_count
-from vecc.ir.types import BF16
-from vecc.runtime.arguments.layout import aligned_bytes, numpy_type
+from vecc.runtime.arguments.layout import aligned_bytes, as_numbers, numpy_type, truncated_to
 from vecc.targets import Options, find_target, gpu_target
 
 PIPELINES = Path(__file__).parents[1] / "testdata" / "pipelines"
@@ -59,12 +58,7 @@ def stored_shape(shape, layout):
 
 def random_values(type, shape, rng):
     if type.is_float:
-        values = rng.uniform(-1, 2, shape)
-        return (
-            (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-            if type is BF16
-            else values.astype(numpy_type(type))
-        )
+        return truncated_to(type, np.asarray(rng.uniform(-1, 2, shape)))
     return rng.integers(type.min, type.max, shape, endpoint=True, dtype=numpy_type(type))
 
 
@@ -87,10 +81,6 @@ def arguments_for(pipeline, scalars, layout="dense", seed=0, given=None, fill=ra
     return arguments, memory
 
 
-def as_numbers(array, type):
-    return (array.astype(np.uint32) << 16).view(np.float32) if type is BF16 else array
-
-
 def assert_agrees(pipeline, scalars, layout="dense", tolerance=0, device=DEVICE, given=None):
     """Every output equals the reference's, bit for bit unless there is a tolerance, and no other byte changes."""
     actual, wanted = (arguments_for(pipeline, scalars, layout, given=given) for _ in "ab")
@@ -105,7 +95,7 @@ def assert_same_outputs(buffers, after_run, after_reference, tolerance, occasion
     (actual, actual_memory), (wanted, wanted_memory) = after_run, after_reference
     for buffer in buffers:
         where = f"{buffer.name} at {occasion}"
-        ours, theirs = (as_numbers(each[buffer.name], buffer.type) for each in (actual, wanted))
+        ours, theirs = (as_numbers(buffer.type, each[buffer.name]) for each in (actual, wanted))
         if buffer.type.is_float and tolerance:
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=where)
         else:

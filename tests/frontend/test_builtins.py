@@ -54,7 +54,7 @@ def test_bounded_functions_may_feed_an_index():
         assert out.tolist() == [0, 10, 14]
 
 
-@pytest.mark.parametrize("name", ["sign", "tan"])
+@pytest.mark.parametrize("name", ["sign", "f8e4m3"])
 @pytest.mark.parametrize(
     "program",
     [

@@ -8,6 +8,7 @@ from tests.backends.llvm.harness import options
 from vecc.backends import emit
 from vecc.driver import compile_source
 from vecc.frontend.values import tables
+from vecc.ir.arithmetic import convert
 from vecc.ir.types import ELEMENT_TYPES
 
 DEVICES = ("cpu", "emulator", "reference")
@@ -33,7 +34,7 @@ def test_a_16_bit_table_serves_every_device_and_target_however_often_it_is_read(
 def test_entries_may_have_any_type(type):
     text = HEAD + f"out: Out[f64, N]\nout[x] = f64({type}(T)[a[x] % 300])"
     pipeline = vecc.loads(text, define={"T": FLAT})
-    wanted = FLAT.astype({"bool": "?", "bf16": "f4"}.get(type) or f"{type[0]}{int(type[1:]) // 8}")[AT % 300]
+    wanted = np.array([convert(entry, ELEMENT_TYPES[type]) for entry in FLAT.tolist()])[AT % 300]
     for device in DEVICES:
         np.testing.assert_array_equal(pipeline(a=AT, device=device), wanted.astype(np.float64))
 

@@ -9,7 +9,7 @@ from vecc.frontend.values.promotion import promote
 from vecc.ir.types import ELEMENT_TYPES
 
 TYPE_WEIGHTS = {"u8": 8, "i8": 2, "u16": 4, "i16": 3, "u32": 2, "i32": 5, "u64": 1, "i64": 1.5}
-TYPE_WEIGHTS |= {"f16": 2, "bf16": 1.5, "f32": 7, "f64": 1, "bool": 1}
+TYPE_WEIGHTS |= {"f8e4m3": 0.8, "f8e5m2": 0.8, "f16": 2, "bf16": 1.5, "f32": 7, "f64": 1, "bool": 1}
 INTEGER_WEIGHTS = {name: weight for name, weight in TYPE_WEIGHTS.items() if ELEMENT_TYPES[name].is_int}
 NUMBER_WEIGHTS = {name: weight for name, weight in TYPE_WEIGHTS.items() if name != "bool"}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -19,6 +19,15 @@ _MOST_POINTS = 40_000
 
 def is_float(type):
     return ELEMENT_TYPES[type].is_float
+
+
+def is_fp8(type):
+    return ELEMENT_TYPES[type].is_fp8
+
+
+def rounded(text, type):
+    """For the result of an operation on values of `type`, which is f32 if those are fp8."""
+    return f"{type}({text})" if is_fp8(type) else text
 
 
 def cast(text, type, wanted):
@@ -45,7 +54,7 @@ class Expressions:
         forms |= {self._table: 1, self.generator: 1.2, self.stencil: 1.5, self._helper: 0.3, self._bitcast: 0.3}
         forms[self.window] = 0.5
         forms |= {self._float_function: 2} if is_float(type) else {self._bits: 3, self._widened: 3}
-        return self.dice.weighted(forms)(type, scope, depth - 1)
+        return rounded(self.dice.weighted(forms)(type, scope, depth - 1), type)
 
     def literal(self, type):
         dice, limits = self.dice, ELEMENT_TYPES[type]
@@ -213,7 +222,7 @@ class Expressions:
         if form == "leaf":
             return self._leaf("bool", scope, 0)
         if dice.chance(0.2):
-            return f"isnan({self.value(dice.choice(('f32', 'f16', 'bf16', 'f64')), scope, depth - 1)})"
+            return f"isnan({self.value(dice.choice(('f32', 'f16', 'bf16', 'f64', 'f8e4m3')), scope, depth - 1)})"
         return dice.choice(("(not {})", "likely({})")).format(self.condition(scope, depth - 1))
 
     def _index_condition(self, scope):

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tests.fuzz.draft import Extent, Scope, Source, Stage, Variable, affine, subscript
-from tests.fuzz.expressions import NUMBER_WEIGHTS, TYPE_WEIGHTS, Expressions, binned, cast, is_float
+from tests.fuzz.expressions import NUMBER_WEIGHTS, TYPE_WEIGHTS, Expressions, binned, cast, is_float, is_fp8, rounded
 
 INEXACT = ("rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "atan2")
 INEXACT += ("sigmoid", "hypot", "tan", "atan", "asin", "acos", "cbrt")
@@ -32,8 +32,8 @@ class _Nest(Struct):
         return [(text + f"[{n}]" * (len(types) > 1), type) for n, type in enumerate(types)]
 
 
-def _combined(symbol, a, b):
-    return f"{symbol}({a}, {b})" if symbol.isalpha() else f"{a} {symbol} {b}"
+def _combined(symbol, a, b, type):
+    return rounded(f"{symbol}({a}, {b})" if symbol.isalpha() else f"{a} {symbol} {b}", type)
 
 
 class Algorithm(Expressions):
@@ -67,7 +67,7 @@ class Algorithm(Expressions):
                     0.8 if theme in ("reduction", "histogram") or not shape else 0.3
                 ):
                     self._new_input(dice.weighted(TYPE_WEIGHTS), [Extent(0, size, 1)])
-            if direction == "Out" and is_float(type) and dice.chance(0.06):
+            if direction == "Out" and is_float(type) and not is_fp8(type) and dice.chance(0.06):
                 self._define_inexact(output)
                 continue
             always_updated = direction == "InOut" or theme == "histogram"
@@ -122,7 +122,7 @@ class Algorithm(Expressions):
         scope = self._begin(source, serial_trips)
         if depth > 1 and self.dice.chance(0.15):
             scope = self._with_name(scope, self.draft.lines.append)
-        values = [self._themed_value(type, scope, depth) for type in source.types]
+        values = [rounded(self._themed_value(type, scope, depth), type) for type in source.types]
         self._finish(scope, values[0] if len(values) == 1 else f"({', '.join(values)})")
 
     def _themed_value(self, type, scope, depth):
@@ -298,7 +298,7 @@ class Algorithm(Expressions):
             for index in (variable.name, f"{variable.name} {'-+'[is_backwards]} {dice.choice((1, 1, first))}")
         )
         symbol, term = self._accumulation(target.types[0], nest.scope)
-        value = _combined(symbol, previous, dice.choice((here, term)))
+        value = _combined(symbol, previous, dice.choice((here, term)), target.types[0])
         if dice.chance(0.3):
             value = f"({value}) if {self.condition(nest.scope, 1)} else {dice.choice((here, previous))}"
         nest.add(f"{here} = {value}")
@@ -362,17 +362,20 @@ class Algorithm(Expressions):
             stage.accumulates = True
             parts = [self._accumulation(type, nest.scope) for type in target.types]
             rounds = any(
-                is_float(type) and symbol in "+*" for type, (symbol, _) in zip(target.types, parts, strict=True)
+                is_fp8(type) or (is_float(type) and symbol in "+*")
+                for type, (symbol, _) in zip(target.types, parts, strict=True)
             )
             stage.may_be_atomic = not rounds
             stage.is_serial = any(
-                type == "bf16" or (is_float(type) and symbol.isalpha())
+                type == "bf16" or is_fp8(type) or (is_float(type) and symbol.isalpha())
                 for type, (symbol, _) in zip(target.types, parts, strict=True)
             )
             if len(parts) == 1 and not parts[0][0].isalpha():
                 nest.add(f"{left} {parts[0][0]}= {parts[0][1]}")
                 return
-            values = [_combined(symbol, old, term) for (old, _), (symbol, term) in zip(current, parts, strict=True)]
+            values = [
+                _combined(symbol, old, term, type) for (old, type), (symbol, term) in zip(current, parts, strict=True)
+            ]
         elif nest.moving and len(current) == 1 and dice.chance(0.2):
             # Whichever writer wins, the result is the same.
             stage.may_be_atomic = True
@@ -384,7 +387,7 @@ class Algorithm(Expressions):
                 nearby[axis] = f"clamp({moved}, 0, {extent.plus(-1)})" if extent else moved
             reads = current + 2 * nest.reads(nearby)
             scope = replace(nest.scope, extra=(*nest.scope.extra, *reads))
-            values = [self._next_value(type, dice.choice(reads), scope) for type in target.types]
+            values = [rounded(self._next_value(type, dice.choice(reads), scope), type) for type in target.types]
         nest.add(f"{left} = {values[0] if len(values) == 1 else '(' + ', '.join(values) + ')'}")
 
     def _next_value(self, type, read, scope):

@@ -6,8 +6,7 @@ import numpy as np
 
 from tests.fuzz.programs import INEXACT
 from tests.support import arguments_for, assert_same_outputs, random_values
-from vecc.ir.types import BF16
-from vecc.runtime.arguments.layout import aligned_copy
+from vecc.runtime.arguments.layout import aligned_copy, numpy_lacks, truncated_to
 
 _INEXACT_CALL = re.compile(rf"\b({'|'.join(INEXACT)})\(")
 
@@ -58,7 +57,7 @@ class Run:
 
 def _ordinary_values(type, shape, rng):
     values = np.asarray(random_values(type, shape, rng))
-    return values & 0x7FFF if type is BF16 else abs(values)
+    return values & type.format.sign_mask - 1 if numpy_lacks(type) else abs(values)
 
 
 def _awkward_values(type, shape, rng):
@@ -66,7 +65,7 @@ def _awkward_values(type, shape, rng):
     values = np.asarray(random_values(type, shape, rng))
     if type.is_float:
         special = np.array([0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 255.0, 3e4, -7e9, 1e-7, 1e-40, np.inf, -np.inf, np.nan])
-        special = (special.astype(np.float32).view(np.uint32) >> 16) if type is BF16 else special
+        special = truncated_to(type, special)
     else:
         special = np.array([0, 1, min(2, type.max), type.min, type.max, max(-1, type.min)], values.dtype)
     return np.where(

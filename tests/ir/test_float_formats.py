@@ -16,8 +16,9 @@ def test_each_row_agrees_with_ml_dtypes(type):
     assert element_type(dtype) is type
     assert (format.bits, format.mantissa_bits, format.least_exponent) == (known.bits, known.nmant, known.minexp)
     assert format.greatest == float(known.max) == round_to(format.greatest, type)
-    assert round_to(2 ** (format.greatest_exponent + 1), type) == math.inf == from_bits(format.infinity_bits, type)
-    values = [-0.0, 1.5, -format.greatest, float(known.smallest_subnormal), math.inf]
+    assert round_to(2 ** (format.greatest_exponent + 1), type) == (format.greatest if type.is_fp8 else math.inf)
+    assert not format.has_infinities or from_bits(format.infinity_bits, type) == math.inf
+    values = [-0.0, 1.5, -format.greatest, float(known.smallest_subnormal), *[math.inf] * format.has_infinities]
     bits = np.array(values).astype(dtype).view(f"u{type.bytes}")
     assert [to_bits(value, type) for value in values] == bits.tolist()
     assert [from_bits(each, type) for each in bits.tolist()] == values

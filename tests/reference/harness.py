@@ -6,9 +6,8 @@ import numpy as np
 
 from vecc.frontend import parse
 from vecc.ir.arithmetic import evaluate as work_out
-from vecc.ir.types import BF16
 from vecc.reference import evaluate
-from vecc.reference.floats import dtype_of
+from vecc.runtime.arguments.layout import numpy_type
 
 PIPELINES = Path(__file__).parents[2] / "testdata" / "pipelines"
 
@@ -23,7 +22,7 @@ def run(text, **arguments):
     arrays = {}
     for buffer in pipeline.buffers:
         shape = [max(extent, 0) for extent in work_out(buffer.shape, values)]
-        dtype = np.uint16 if buffer.type is BF16 else dtype_of(buffer.type)
+        dtype = numpy_type(buffer.type)
         arrays[buffer.name] = arguments.get(buffer.name, np.ones(shape, dtype))
     evaluate(pipeline, values, arrays)
     outputs = [arrays[buffer.name] for buffer in pipeline.buffers if buffer.direction != "In"]

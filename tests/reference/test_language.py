@@ -39,13 +39,13 @@ def applied(op, source, type, rows):
 @pytest.mark.parametrize("type", TYPES, ids=str)
 def test_operations_agree_with_constant_folding(type):
     cases = [(op, BOOL if op in COMPARISONS else type) for op in (*operations.UFUNCS, Op.SHL, Op.SHR)]
-    for op, result in [*(cases if type is not BOOL else []), *((Op.CAST, to) for to in TYPES)]:
+    for op, result in [*([] if type is BOOL or type.is_fp8 else cases), *((Op.CAST, to) for to in TYPES)]:
         if can_compute(op, result):
             rows = list(itertools.product(edge_values(type), repeat=1 if op in (*UNARY, Op.CAST) else 2))
             assert applied(op, type, result, rows) == [repr(compute(op, result, row)) for row in rows], (op, result)
 
 
-@pytest.mark.parametrize("type", [type for type in TYPES if type.is_float], ids=str)
+@pytest.mark.parametrize("type", [type for type in TYPES if type.is_float and not type.is_fp8], ids=str)
 def test_fma_rounds_once(type):
     rng = np.random.default_rng(0)
     values = [v for v in edge_values(type) if math.isfinite(v)]

@@ -6,6 +6,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, walk
@@ -18,12 +19,18 @@ _DIGITS_AND_EXPONENTS = {t: (t.format.digits, t.format.least_exponent, t.format.
 _PACKING = {
     t: (struct.Struct({16: "<e", 32: "<f", 64: "<d"}[standard_float(t).bits]), standard_float(t).bits - t.bits)
     for t in FLOAT_TYPES
+    if not t.is_fp8
 }
 """How `struct` packs each float, and how many low bits of that the float lacks."""
 
 
 def round_to(value: float, type: Type) -> float:
-    """The nearest value of a float type, ties to even. An int of any size is rounded once."""
+    """The nearest value of a float type, ties to even. An int of any size is rounded once.
+
+    An fp8 never overflows: it gives its greatest finite value, and an infinity only for one that it has.
+    """
+    if type.is_fp8 and abs(value) > type.format.greatest and (abs(value) < math.inf or not type.format.has_infinities):
+        return type.format.greatest if value > 0 else -type.format.greatest
     if value == 0 or (isinstance(value, float) and not math.isfinite(value)):
         return float(value)
     if isinstance(value, float) and abs(value) < 1e38 and type in (F32, F64):
@@ -40,9 +47,36 @@ def round_to(value: float, type: Type) -> float:
     return magnitude if value > 0 else -magnitude
 
 
+def is_too_large(value: float, type: Type) -> bool:
+    """Whether rounding it to a float type would overflow or saturate."""
+    rounded = round_to(value, type)
+    return rounded != value and (abs(value) > type.format.greatest if type.is_fp8 else math.isinf(rounded))
+
+
+@cache
+def fp8_values(type: Type) -> tuple[float, ...]:
+    """The value of each of the 256 codes. From 0 up to the greatest they rise."""
+    format = type.format
+    values = []
+    for code in range(format.sign_mask):
+        exponent, mantissa = divmod(code, 1 << format.mantissa_bits)
+        steps = mantissa + (bool(exponent) << format.mantissa_bits)
+        value = math.ldexp(steps, max(exponent, 1) - format.bias - format.mantissa_bits)
+        values.append(value if value <= format.greatest else math.nan if mantissa else math.inf)
+    return (*values, *(-value for value in values))
+
+
+@cache
+def _fp8_codes(type: Type) -> dict[str, int]:
+    """By `float.hex`, which tells the two zeros apart. NaN has the code that the hardware gives it."""
+    return {value.hex(): code for code, value in enumerate(fp8_values(type))} | {"nan": type.format.sign_mask - 1}
+
+
 def to_bits(value: Scalar, type: Type) -> int:
     if not type.is_float:
         return int(value) & (1 << type.bits) - 1
+    if type.is_fp8:
+        return _fp8_codes(type)[float(value).hex()]
     packer, missing_bits = _PACKING[type]
     return int.from_bytes(packer.pack(value), "little") >> missing_bits
 
@@ -50,6 +84,8 @@ def to_bits(value: Scalar, type: Type) -> int:
 def from_bits(bits: int, type: Type) -> Scalar:
     if not type.is_float:
         return bool(bits) if type is BOOL else type.wrap(bits)
+    if type.is_fp8:
+        return fp8_values(type)[bits]
     packer, missing_bits = _PACKING[type]
     return packer.unpack((bits << missing_bits).to_bytes(packer.size, "little"))[0]
 
@@ -57,6 +93,8 @@ def from_bits(bits: int, type: Type) -> Scalar:
 def convert(value: Scalar, type: Type) -> Scalar:
     if type is BOOL:
         return value != 0
+    if type.is_fp8 and abs(value) == math.inf:
+        return math.copysign(type.format.greatest, value)
     if type.is_float:
         return round_to(value, type)
     if isinstance(value, float):

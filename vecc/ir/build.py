@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
-from math import prod
+from math import inf, prod
 
 from vecc.ir.arithmetic import can_compute, compute
 from vecc.ir.constants import Lookup
@@ -115,6 +115,15 @@ def select(condition: Expr, a: Operand, b: Operand) -> Expr:
 
 def cast(value: Expr, type: Type) -> Expr:
     return fold(Op.CAST, type, (value,))
+
+
+def cast_back(value: Expr, type: Type) -> Expr:
+    """A value that `type` holds, from a wider type. An infinity stays one, although a cast to an fp8 saturates."""
+    result = cast(value, type)
+    if type.is_fp8 and type.format.has_infinities and value.type is not type:
+        for end in (inf, -inf):
+            result = select(eq(value, const(end, value.type)), const(end, type), result)
+    return result
 
 
 def bitcast(value: Expr, type: Type) -> Expr:

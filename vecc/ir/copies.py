@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from vecc.ir.build import cast
+from vecc.ir.build import cast_back
 from vecc.ir.expr import Expr, Op, make, rewrite, var
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure
@@ -15,9 +15,10 @@ from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure
 def copy_stage(source: Ref, target: Ref, rank: int) -> Stage:
     """Every element of the tuple, at indices `_0`, `_1`..."""
     point = tuple(var(f"_{axis}") for axis in range(rank))
+    reads = [make(Op.REF, type, point, source._replace(element=n)) for n, type in enumerate(source.func.types)]
     assignments = [
-        Assignment(target._replace(element=n), point, cast(make(Op.REF, old, point, source._replace(element=n)), new))
-        for n, (old, new) in enumerate(zip(source.func.types, target.func.types, strict=True))
+        Assignment(target._replace(element=n), point, cast_back(read, type))
+        for n, (read, type) in enumerate(zip(reads, target.func.types, strict=True))
     ]
     return Stage(StageName(target.func.name), as_pure(point), (), tuple(assignments))
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["bool", "u", "i", "f", "bf"]
+Kind = Literal["bool", "u", "i", "f", "bf", "e4m3", "e5m2"]
 
 
 class FloatFormat(Struct, frozen=True):
@@ -24,6 +24,8 @@ class FloatFormat(Struct, frozen=True):
     """As PyTorch, NumPy and `ml_dtypes` have it."""
     is_standard: bool
     """Whether NumPy and `struct` have it. Arrays of any other format may hold its bits as unsigned integers."""
+    has_infinities: bool = True
+    """Without them the last exponent holds numbers too, and only the mantissa of all ones there is NaN."""
 
     @property
     def bits(self) -> int:
@@ -45,12 +47,13 @@ class FloatFormat(Struct, frozen=True):
 
     @property
     def greatest_exponent(self) -> int:
-        return self.bias
+        return self.bias + (not self.has_infinities)
 
     @property
     def greatest(self) -> float:
         """The greatest finite value."""
-        return math.ldexp((1 << self.digits) - 1, self.greatest_exponent - self.mantissa_bits)
+        steps = (1 << self.digits) - (1 if self.has_infinities else 2)
+        return math.ldexp(steps, self.greatest_exponent - self.mantissa_bits)
 
     @property
     def sign_mask(self) -> int:
@@ -62,6 +65,8 @@ class FloatFormat(Struct, frozen=True):
 
 
 FLOAT_FORMATS = (
+    FloatFormat("f8e4m3", "e4m3", 4, 3, "float8_e4m3fn", is_standard=False, has_infinities=False),
+    FloatFormat("f8e5m2", "e5m2", 5, 2, "float8_e5m2", is_standard=False),
     FloatFormat("f16", "f", 5, 10, "float16", is_standard=True),
     FloatFormat("bf16", "bf", 8, 7, "bfloat16", is_standard=False),
     FloatFormat("f32", "f", 8, 23, "float32", is_standard=True),
@@ -88,6 +93,11 @@ class Type(Struct, frozen=True, eq=False):
     @property
     def is_signed(self) -> bool:
         return self.kind == "i"
+
+    @property
+    def is_fp8(self) -> bool:
+        """A float that is only stored, chosen and cast. The front end does all else in f32. Casts to it saturate."""
+        return self.is_float and self.bits == 8
 
     @property
     def format(self) -> FloatFormat:
@@ -132,6 +142,7 @@ U8, U16, U32, U64 = (type_of("u", bits, 1) for bits in (8, 16, 32, 64))
 I8, I16, I32, I64 = (type_of("i", bits, 1) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (type_of("f", bits, 1) for bits in (16, 32, 64))
 BF16 = type_of("bf", 16, 1)
+F8E4M3, F8E5M2 = type_of("e4m3", 8, 1), type_of("e5m2", 8, 1)
 
 FLOAT_TYPES = tuple(type_of(format.kind, format.bits, 1) for format in FLOAT_FORMATS)
 ELEMENT_TYPES = {str(t): t for t in (BOOL, U8, U16, U32, U64, I8, I16, I32, I64, *FLOAT_TYPES)}
@@ -139,6 +150,6 @@ ELEMENT_TYPES = {str(t): t for t in (BOOL, U8, U16, U32, U64, I8, I16, I32, I64,
 
 @cache
 def standard_float(type: Type) -> Type:
-    """The standard float whose leading bits are those of `type`: f32 for bf16, and itself for a standard one."""
+    """The least standard float that holds every value of `type`. Unless that is an fp8, it is its leading bits."""
     exponent_bits = type.format.exponent_bits
-    return next(t for t in FLOAT_TYPES if t.format.is_standard and t.format.exponent_bits == exponent_bits)
+    return next(t for t in FLOAT_TYPES if t.format.is_standard and t.format.exponent_bits >= exponent_bits)

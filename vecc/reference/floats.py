@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from vecc.ir.types import BF16, BOOL, F64, Type
+from vecc.ir.types import BF16, BOOL, F8E4M3, F8E5M2, F64, Type
+from vecc.reference import fp8
 
 Array = Any
 """A NumPy array or scalar."""
 
-HELD_IN: dict[Type, np.dtype[Any]] = {BF16: np.dtype(np.float32)}
-"""Each float that NumPy lacks, and the one whose leading bits it is. A value is held in the one that equals it."""
+HELD_IN: dict[Type, np.dtype[Any]] = dict.fromkeys((BF16, F8E4M3, F8E5M2), np.dtype(np.float32))
+"""Each float that NumPy lacks, and the one that its values are held in. A bf16 is the leading bits of that."""
 
 
 def dtype_of(type: Type) -> np.dtype[Any]:
@@ -29,6 +30,8 @@ def _holder_bits(type: Type) -> tuple[str, int]:
 
 def from_memory(stored: Array, type: Type) -> Array:
     """The values of `type` that these bytes are."""
+    if type.is_fp8:
+        return fp8.decode(stored.view(np.uint8), type)
     if type not in HELD_IN:
         return stored.view(dtype_of(type))
     unsigned, lacking = _holder_bits(type)
@@ -37,6 +40,8 @@ def from_memory(stored: Array, type: Type) -> Array:
 
 def to_memory(value: Array, type: Type) -> Array:
     """As a buffer holds it, where a float that NumPy lacks is an unsigned integer."""
+    if type.is_fp8:
+        return fp8.encode(value, type)
     if type not in HELD_IN:
         return value
     unsigned, lacking = _holder_bits(type)
@@ -45,6 +50,8 @@ def to_memory(value: Array, type: Type) -> Array:
 
 def rounded(value: Array, type: Type) -> Array:
     """Any float, rounded once to the nearest of `type`."""
+    if type.is_fp8:
+        return fp8.rounded(value, type)
     held = value.astype(dtype_of(type))
     if type not in HELD_IN:
         return held

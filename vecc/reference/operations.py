@@ -51,7 +51,8 @@ _MATH: dict[str, Callable[..., Array]] = {
 
 
 def constant(value: float, type: Type) -> Array:
-    return floats.rounded(np.float64(value), type) if type.is_float else dtype_of(type).type(value)
+    is_rounded = type.is_float and not type.is_fp8  # That would saturate an infinity.
+    return floats.rounded(np.float64(value), type) if is_rounded else dtype_of(type).type(value)
 
 
 def apply(node: Expr, operands: Sequence[Array]) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import reprlib
 import struct
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from vecc.ir.arithmetic import Scalar, from_bits, round_to, to_bits
+from vecc.ir.arithmetic import Scalar, from_bits, is_too_large, round_to, to_bits
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Parameter
@@ -70,10 +69,9 @@ def _as_float(parameter: Parameter, value: Any) -> float:
     if not isinstance(value, Real):
         raise Error(f"{parameter.name} must be a number ({element}), not {_describe(value)}", parameter.span)
     number = value if isinstance(value, int) else float(value)
-    rounded = round_to(number, element)
-    if math.isinf(rounded) and rounded != number:
+    if is_too_large(number, element):
         raise Error(f"{parameter.name} is too large for {element}", parameter.span)
-    return rounded
+    return round_to(number, element)
 
 
 def _as_integer(parameter: Parameter, value: Any) -> int:

@@ -34,7 +34,7 @@ def _anything(node: Expr) -> bool:
 
 
 def _number(node: Expr) -> bool:
-    return node.type.kind != "bool"
+    return node.type.kind != "bool" and not node.type.is_fp8
 
 
 def _integer(node: Expr) -> bool:
@@ -141,7 +141,7 @@ RULES = (
     # Arithmetic.
     Rule((Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV, Op.MOD), _number, _own(2)),
     Rule((Op.NEG, Op.ABS), _number, _own(1)),
-    Rule((Op.MIN, Op.MAX), _anything, _own(2)),
+    Rule((Op.MIN, Op.MAX), lambda n: not n.type.is_fp8, _own(2)),
     Rule((Op.SHL, Op.SHR), _is_shift, lambda n: [n.type, _per_lane_or_shared(_element(n, 1), n, 1)]),
     Rule((Op.AND, Op.OR, Op.XOR), _bits, _own(2)),
     Rule((Op.NOT,), _bits, _own(1)),
@@ -151,7 +151,7 @@ RULES = (
     Rule((Op.SQRT, Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC), _float, _own(1)),
     Rule((Op.MATH,), _is_math, lambda n: [n.type] * MATH_FUNCTIONS[n.function], str),
     # Choices and conversions.
-    Rule(tuple(COMPARISONS), _bool, lambda n: [_lanes_of(_element(n, 0), n)] * 2),
+    Rule(tuple(COMPARISONS), lambda n: _bool(n) and not _first(n).is_fp8, lambda n: [_lanes_of(_element(n, 0), n)] * 2),
     Rule((Op.LIKELY,), _bool, _own(1)),
     Rule((Op.SELECT,), _anything, lambda n: [_per_lane_or_shared(BOOL, n, 0), n.type, n.type]),
     Rule((Op.TABLE,), lambda n: _first(n).is_int, _table, Span),

@@ -10,22 +10,22 @@ import pytest
 from tests.runtime.cuda.mock_driver import WARNINGS, needs_gcc, run
 from vecc.backends.host.as_c import Body, comment_text, identifier, string
 from vecc.backends.host.header import fixed_part
-from vecc.ir.arithmetic import can_compute, convert, evaluate, to_bits
+from vecc.ir.arithmetic import can_compute, convert, evaluate, from_bits, round_to, to_bits
 from vecc.ir.expr import COMPARISONS, Op, Role, make, var
-from vecc.ir.types import BF16, BOOL, ELEMENT_TYPES, F16, F32, F64, I8, I32, I64, U8, U32, U64
+from vecc.ir.types import BF16, BOOL, ELEMENT_TYPES, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8, U32, U64
 from vecc.runtime.arguments.layout import Layout, OverlapTest
 
 pytestmark = needs_gcc
 
 UNARY = (Op.NEG, Op.ABS, Op.NOT, Op.SQRT, Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC)
-TYPES = (BOOL, U8, I8, U32, I32, U64, I64, F16, BF16, F32, F64)
+TYPES = (BOOL, U8, I8, U32, I32, U64, I64, F8E4M3, F8E5M2, F16, BF16, F32, F64)
 AWKWARD_TEXT = 'é "a" \\ ??/ */ /* \n\t\x1b1'
 
 
 def formulas(type):
     a, b = (var(name, Role.PARAMETER, type) for name in "ab")
     found = [make(Op.CAST, other, (a,)) for other in ELEMENT_TYPES.values()]
-    for op in Op if type is not BOOL else (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.EQ, Op.NE):
+    for op in (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.EQ, Op.NE) if type is BOOL else () if type.is_fp8 else Op:
         if can_compute(op, type) and op not in (Op.CAST, Op.SELECT, Op.LIKELY):
             found.append(make(op, BOOL if op in COMPARISONS else type, (a,) if op in UNARY else (a, b)))
     return a, b, [*found, make(Op.SELECT, type, (make(Op.NE, BOOL, (a, b)), b, a))]
@@ -34,9 +34,10 @@ def formulas(type):
 def edge_values(type):
     if type.is_float:
         values = [0.0, -0.0, 0.1, -2.5, 3.5, 255.5, 65504.0, 6e-8, 1e-39, 2.0**63, -1e30, math.inf, math.nan]
+        values += [464.0, 0.003, 2e-5]
     else:
         values = [0, 1, -1, 3, -7, 64, type.min, type.max, 2**60 + 2**36 + 1]
-    return [convert(value, type) for value in values]
+    return [(round_to if type.is_float else convert)(value, type) for value in values]
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def test_every_operation_at_edge_values(library, type):
         library[f"on_{type}"](*held, out)
         for root, wanted, word in zip(roots, evaluate(roots, {a: x, b: y}), out, strict=True):
             if wanted != wanted:
-                assert word & (1 << root.type.bits - 1) - 1 > to_bits(math.inf, root.type), (root, x, y)
+                assert math.isnan(from_bits(word & (1 << root.type.bits) - 1, root.type)), (root, x, y)
             else:
                 assert word & (1 << 8 * root.type.bytes) - 1 == to_bits(wanted, root.type), (root, x, y)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.backends.llvm.harness import op, splat
-from vecc.ir.arithmetic import compute, convert, from_bits, round_to, to_bits
+from vecc.ir.arithmetic import compute, convert, fp8_values, from_bits, round_to, to_bits
 from vecc.ir.expr import COMPARISONS, Op
 from vecc.ir.types import BF16, BOOL, ELEMENT_TYPES, F16, F32, F64, I8, U32, U64
 
@@ -35,6 +35,8 @@ def edge_values(type):
     if type.is_int:
         values = [0, 1, 2, 3, 7, -1, -2, -7, 100, type.bits - 1, type.bits, type.max // 2 + 1, type.max - 1]
         return sorted({type.wrap(v) for v in [*values, type.max, type.min, type.min + 1]})
+    if type.is_fp8:
+        return list(fp8_values(type))
     infinity, one = to_bits(math.inf, type), to_bits(1.0, type)
     least_normal = infinity & -infinity
     values = [from_bits(bits, type) for bits in (0, 1, least_normal - 1, least_normal, one + 1, infinity - 1, infinity)]
@@ -143,6 +145,7 @@ def cast_case(source):
     checks = {
         str(type): (lambda a, type=type: op(Op.CAST, type, a), lambda a, type=type: convert(a, type))
         for type in ELEMENT_TYPES.values()
+        if type is not source
     }
     return Case((source,), [(value,) for value in values], checks)
 

@@ -8,7 +8,7 @@ from tests.support import DEVICE
 from vecc.ptx.ptxas import assemble
 from vecc.targets import find_target
 
-HALVES = [name for name in NAMES if "f16" in name]
+HALVES = [name for name in NAMES if "f16" in name or "f8" in name]
 RUNS = [(name, target, lanes) for name in NAMES for target, lanes in (("cpu", 1), ("cpu", 8))]
 RUNS += [(name, "cuda:sm_80", 1) for name in NAMES]
 RUNS += [(name, f"cuda:sm_{sm}", lanes) for name in HALVES for sm, lanes in ((75, 1), (75, 2), (80, 2), (90, 2))]

@@ -47,6 +47,7 @@ def test_any_graph_of_branches_gives_what_each_thread_would_alone(run_ptx, seed)
         *("and.b32", "or.pred", "xor.b16", "not.b64", "shl.b32", "shr.s16", "shf.l.wrap.b32", "prmt.b32", "selp.b32"),
         *("bfe.s32", "bfi.b32", "brev.b32", "szext.wrap.s32", "cvt.s32.s8", "dp4a.s32.u32", "dp2a.hi.u32.s32"),
         *("min.s16x2", "fma.rn.f16x2", "cvt.rn.bf16x2.f32", "copysign.f32", "neg.s32"),
+        *("cvt.rn.satfinite.e4m3x2.f32", "cvt.rn.satfinite.relu.e5m2x2.f16x2", "cvt.rn.f16x2.e4m3x2"),
     ],
 )
 def test_no_poisoned_bit_reaches_a_clean_one(mnemonic):

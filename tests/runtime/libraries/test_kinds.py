@@ -105,6 +105,14 @@ def test_torch_bf16_directly_and_through_dlpack(double_bf16, torch):
     assert torch.equal(torch.from_dlpack(double_bf16(src=OnlyDLPack(src)).inner), src * 2)
 
 
+@pytest.mark.parametrize(("type", "name"), [("f8e4m3", "float8_e4m3fn"), ("f8e5m2", "float8_e5m2")])
+def test_torch_fp8_directly_and_through_dlpack(type, name, torch):
+    negate = vecc.loads(f"src: In[{type}, N]\nout: Out[{type}, N]\nout[i] = -src[i]", device="reference")
+    src = torch.tensor([1.5, -3]).to(getattr(torch, name))
+    for out in (negate(src=src), torch.from_dlpack(negate(src=OnlyDLPack(src)).inner)):
+        assert (out.dtype, out.tolist()) == (src.dtype, [-1.5, 3])
+
+
 def test_torch_s_dtypes_and_devices_serve_as_options(torch):
     fill = vecc.loads("T = f32\nout: Out[T, 2]\nout[x] = 3", define={"T": torch.int16}, device=torch.device("cpu"))
     assert fill().dtype == np.int16

@@ -113,7 +113,7 @@ def _cast(text: str, source: Type, type: Type) -> str:
     if type.is_float and not source.is_float:
         whole = f"(uint64_t){text}" if source is U64 else text
         text = f"(double){whole}" if type is F64 else f"vecc_from_{'un' * (source is U64)}signed({whole})"
-    return _fitted(text, type)
+    return _fitted(f"vecc_within({text}, {type.format.greatest})" if type.is_fp8 else text, type)
 
 
 def _integer(value: int) -> str:

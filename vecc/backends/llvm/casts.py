@@ -12,6 +12,9 @@ _F32 = F32.format
 def cast(value: Value, element: Type, machine: InstructionSet) -> Value:
     if value.type.element is element:
         return value
+    if value.type.is_fp8:
+        half, scale = machine.from_fp8(value)
+        return cast(half if scale == 1 else widen(half) * scale, element, machine)
     value = widen(value)
     if element is BOOL:
         return value.differs(0)
@@ -19,6 +22,8 @@ def cast(value: Value, element: Type, machine: InstructionSet) -> Value:
         return machine.saturate(value, element) if value.type.is_float else value.to(element)
     if value.type.element is BOOL:
         value = value.to(U32)
+    if element.is_fp8:
+        return machine.to_fp8(_to_f32_for(value, element), element)
     return narrow(_to_f32_for(value, element), element) if element.is_narrow_float else value.to(element)
 
 

@@ -13,7 +13,7 @@ from vecc.ir.errors import Error
 from vecc.ir.expr import COMPARISONS, Expr, Op, Role
 from vecc.ir.plan import Kernel
 from vecc.ir.stmt import OVERWRITE
-from vecc.ir.types import BF16, BOOL, F16, F32, I32, U32, Type
+from vecc.ir.types import BF16, BOOL, F16, F32, I32, U8, U16, U32, Type
 from vecc.targets import Options
 
 _SPECIAL_REGISTERS = {Role.THREAD: "tid", Role.BLOCK: "ctaid", Role.BLOCK_SHAPE: "ntid"}
@@ -24,6 +24,8 @@ _ONE_INSTRUCTION = {"rsqrt": "llvm.nvvm.rsqrt.approx.f", "exp2": "llvm.nvvm.ex2.
 _HAS_FAST_FORM = frozenset(("exp", "log", "log2", "sin", "cos", "pow"))
 _OLDER_THAN_32_BYTE_ACCESSES = (100, 120)
 """Archs that have them, but appeared before PTX 8.8 could say so."""
+_FIRST_WITH_FP8 = 89
+"""This arch has the conversions from PTX 8.1 on, and later ones always."""
 _MOST_PARAMETERS, _MOST_PARAMETERS_BEFORE_PTX_81 = 32764 // 8, 4096 // 8
 """The limits are in bytes, and a parameter takes at most 8."""
 _LEAST_TERM_UNHARMED_BY_FLUSHING = 2.0**-100
@@ -69,6 +71,7 @@ class Cuda(Gpu):
         self.sm = options.target.sm
         self.soft_floats = frozenset(() if self.sm >= 80 else (BF16,))
         self.address_spaces = {"global": 1, "constant": 1, "shared": 3, "register": 0}
+        self._has_converted_fp8 = False
 
     def attributes(self, kernel: Kernel) -> str:
         # Up to 256 threads fit whatever their registers, and a bound only tempts ptxas to spill for occupancy.
@@ -123,6 +126,23 @@ class Cuda(Gpu):
             return value.code.lanewise(partial(_to_narrow_integer, element), value)
         convert = ("llvm.nvvm.f2i.rz", I32) if element.is_signed else ("llvm.nvvm.f2ui.rz", U32)
         return value.code.lanewise(partial(value.code.call, *convert), value)
+
+    def to_fp8(self, value: Value, element: Type) -> Value:
+        if self.sm < _FIRST_WITH_FP8:
+            return super().to_fp8(value, element)
+        self._has_converted_fp8 = True
+        low, high = value.lane(0), value.lane(value.type.lanes - 1)
+        pair = _assembly(f"cvt.rn.satfinite.{element.kind}x2.f32 $0, $1, $2;", U16, "=h,f,f", high, low)
+        return (pair.to(U8) if value.type.lanes == 1 else pair).bitcast(element.vector(value.type.lanes))
+
+    def from_fp8(self, value: Value) -> tuple[Value, float]:
+        if self.sm < _FIRST_WITH_FP8:
+            return super().from_fp8(value)
+        self._has_converted_fp8 = True
+        is_pair = value.type.lanes == 2
+        pair = value.bitcast(U16) if is_pair else value.bits().to(U16)
+        halves = _assembly(f"cvt.rn.f16x2.{value.type.kind}x2 $0, $1;", U32, "=r,h", pair).bitcast(F16.vector(2))
+        return halves if is_pair else halves.lane(0), 1
 
     def packed(self, op: Op, *args: Value) -> Value:
         code = args[0].code
@@ -189,6 +209,8 @@ class Cuda(Gpu):
             raise Error(f"{message}, and CUDA passes at most {_MOST_PARAMETERS:,}", help="put the scalars in a buffer")
         if text.widest_access_bytes > 16 and self.sm in _OLDER_THAN_32_BYTE_ACCESSES:
             return "+ptx88"
+        if self._has_converted_fp8 and self.sm == _FIRST_WITH_FP8:
+            return "+ptx81"
         return "+ptx81" if text.most_parameters > _MOST_PARAMETERS_BEFORE_PTX_81 and self.sm <= 90 else ""
 
     def compile(self, llvm_ir: str, text: ModuleText) -> tuple[str, bytes | None]:

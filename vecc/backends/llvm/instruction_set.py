@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
+from vecc.backends.llvm import fp8
 from vecc.backends.llvm.builder import Value, select
 from vecc.ir.expr import Op
-from vecc.ir.types import I32, U32, U64, Type
+from vecc.ir.types import F16, I32, U16, U32, U64, Type
 
 
 class InstructionSet(ABC):
@@ -37,6 +38,15 @@ class InstructionSet(ABC):
         else:
             result = select(value >= element.max + 1, element.max, value.at_least(element.min).to(element))
         return select(value.is_nan(), 0, result) if element.is_signed else result
+
+    def to_fp8(self, value: Value, element: Type) -> Value:
+        """An f32 rounded to nearest even, and saturated."""
+        return fp8.encode(value, element)
+
+    def from_fp8(self, value: Value) -> tuple[Value, float]:
+        """An f16, and the power of two that it is to be multiplied by."""
+        bits, scale = fp8.as_scaled_halves(value.bits().to(U16) << 8, value.type.format)
+        return bits.bitcast(F16.vector(value.type.lanes)), scale
 
     def remainder(self, a: Value, b: Value) -> Value:
         """C's `fmod`, which is exact."""

@@ -6,13 +6,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from vecc.backends.llvm import fp8
 from vecc.backends.llvm.builder import Builder, ModuleText, Value
 from vecc.backends.llvm.instruction_set import InstructionSet
 from vecc.backends.llvm.operations import arithmetic
 from vecc.ir.expr import Expr, Op
 from vecc.ir.plan import BLOCK_SHAPE, GRID_LIMITS, THREAD_INDEX, Kernel
 from vecc.ir.stmt import OVERWRITE, For, Gather, Storage
-from vecc.ir.types import I32, Type
+from vecc.ir.types import F16, I32, U16, U32, Type
 from vecc.targets import Options
 
 
@@ -177,6 +178,24 @@ class Gpu(LlvmMachine):
         code.finish(
             self.calling_convention, list(map(str, parameters)), f"convergent nounwind {self.attributes(kernel)}"
         )
+
+    def to_fp8(self, value: Value, element: Type) -> Value:
+        """Of one lane or a pair."""
+        encode = super().to_fp8
+        if value.type.lanes == 1:
+            return encode(value, element)
+        low, high = (encode(value.lane(n), element).bits().to(U16) for n in (0, 1))
+        return (low | high << 8).bitcast(element.vector(2))
+
+    def from_fp8(self, value: Value) -> tuple[Value, float]:
+        """Of one lane or a pair, which shares each step."""
+        if value.type.lanes == 1:
+            return super().from_fp8(value)
+        word = value.bitcast(U16).to(U32)
+        in_high_bytes = self.packed(Op.PERMUTE, word, word.like(0), word.like(0x1404))
+        bits, scale = fp8.as_scaled_halves(in_high_bytes, value.type.format)
+        halves = bits.bitcast(F16.vector(2))
+        return halves if scale == 1 else halves * scale, 1
 
     def has_vectors_of(self, type: Type) -> bool:
         # The hardware has only pairs of halves. LLVM aborts on some other vectors, such as a u8x4 divided by 255.

@@ -25,6 +25,8 @@ def compute(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value
             return cast(first, node.type.element, machine)  # between a bool and its byte
         case Op.BITCAST:
             return first.bitcast(node.type)
+        case Op.CAST if node.type.is_fp8 or first.type.is_fp8:
+            return cast(first, node.type.element, machine)  # A GPU takes a pair whole.
         case Op.LIKELY:
             return first
         case Op.VECTOR:

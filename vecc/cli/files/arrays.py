@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -17,7 +18,7 @@ from numpy.lib import format as npy
 
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Buffer
-from vecc.runtime.arguments.layout import aligned_bytes, aligned_copy
+from vecc.runtime.arguments.layout import aligned_bytes, aligned_copy, numpy_type
 
 Array = np.ndarray[Any, Any]
 
@@ -65,7 +66,7 @@ def _read_npy(stream: io.BufferedReader, path: Path) -> Array:
 def array_encoder(path: Path, buffer: Buffer) -> Callable[[Array], bytes]:
     """Raises at once if this kind of file cannot hold the buffer, so that no run is wasted."""
     if path.suffix.lower() in (".npy", ""):
-        return _encode_npy
+        return partial(_encode_npy, numpy_type(buffer.type))
     with _needing_image_libraries(path):
         from vecc.cli.files.images import image_encoder
 
@@ -82,7 +83,7 @@ def _needing_image_libraries(path: Path) -> Iterator[None]:
         raise Error(f"the image {path} needs the module {error.name}, which is not installed", help=help) from None
 
 
-def _encode_npy(array: Array) -> bytes:
+def _encode_npy(dtype: np.dtype[Any], array: Array) -> bytes:
     stream = io.BytesIO()
-    np.save(stream, array.view(np.uint16) if array.dtype.kind == "V" else array, allow_pickle=False)
+    np.save(stream, array.view(dtype), allow_pickle=False)
     return stream.getvalue()

@@ -13,7 +13,8 @@ from vecc.frontend.values.builtins import accumulated
 from vecc.frontend.values.leading import row_count, row_numbered
 from vecc.frontend.values.model import LeadingIndex, Typed, TypeOrigin, Value, scalar
 from vecc.frontend.values.operators import logical_and
-from vecc.frontend.values.promotion import cast_expr, condition, with_type
+from vecc.frontend.values.promotion import cast_expr, condition, widened, with_type
+from vecc.ir.build import cast_back
 from vecc.ir.errors import Error
 from vecc.ir.expr import TRUE, ZERO, Expr
 from vecc.ir.pipeline import Loop, ReductionKind
@@ -84,7 +85,9 @@ def reduction(evaluator: SyntaxEvaluator, kind: str, call: ast.Call, scope: Name
                 test = logical_and(test, evaluator.expect(condition, guard, scope))
             levels.append((level, test))
         term = evaluator.expect(partial(_term, kind), generator.elt, scope)
-    result = evaluator.builder.reduce(cast(ReductionKind, kind), term.expr, levels, scope.span(call))
+    result = evaluator.builder.reduce(cast(ReductionKind, kind), widened(term).expr, levels, scope.span(call))
+    if kind in ("min", "max") and term.type.is_fp8:
+        result = cast_back(result, term.type)
     return Typed(result, TypeOrigin.INDEX if kind in _POSITIONS else term.origin)
 
 

@@ -24,7 +24,7 @@ from vecc.frontend.values.model import (
     reduce_choice,
     scalar,
 )
-from vecc.frontend.values.promotion import stored
+from vecc.frontend.values.promotion import cast, stored
 from vecc.ir.errors import Error, Span
 from vecc.ir.expr import Expr, var
 from vecc.ir.pipeline_builder import checks
@@ -147,7 +147,8 @@ class UpdateReader:
 
         old = edges.elements(function, edges.read(Handle(function), indices, span))
         triples = zip(old, self.evaluator.expect(operands, node.value, scope), types, strict=True)
-        return tuple(stored(self.evaluator.binary(symbol, scalar(a), b), type, function.name) for a, b, type in triples)
+        results = [(self.evaluator.binary(symbol, scalar(a), b), type) for a, b, type in triples]
+        return tuple(cast(each, type) if type.is_fp8 else stored(each, type, function.name) for each, type in results)
 
 
 def _unchanged(number: float) -> int | float | LiteralChoice:

@@ -22,7 +22,17 @@ from vecc.frontend.values.model import (
     scalar,
 )
 from vecc.frontend.values.operators import apply
-from vecc.frontend.values.promotion import cast, cast_expr, condition, convert, is_bool, unify, with_type
+from vecc.frontend.values.promotion import (
+    cast,
+    cast_expr,
+    condition,
+    convert,
+    is_bool,
+    picked_from,
+    unify,
+    widened,
+    with_type,
+)
 from vecc.ir import build
 from vecc.ir.errors import Error
 from vecc.ir.expr import FALSE, MATH_FUNCTIONS, TRUE, Op, const, make
@@ -43,7 +53,7 @@ def accumulated(value: Scalar) -> Typed:
     if not isinstance(value, Typed):
         return with_type(value) if is_float(value) else Typed(convert(value, I64))
     if value.type.is_float:
-        return Typed(cast_expr(value.expr, F32), value.origin) if value.type.is_narrow_float else value
+        return Typed(convert(value, F32), value.origin) if value.type.is_narrow_float else value
     return value if value.type is U64 else Typed(cast_expr(value.expr, I64), value.origin)
 
 
@@ -92,14 +102,15 @@ def _only_generators(name: str, value: Value, /) -> Value:
 
 def _extreme(name: str, first: Value, /, *rest: Value) -> Scalar:
     values = [scalar(value) for value in (first, *rest)] if rest else _entries(name, first)
-    if any(isinstance(value, Typed) for value in values):
-        values = _unified(values)
-    return reduce(partial(_extreme_of_two, name), values)
+    return _among(values, lambda *each: reduce(partial(_extreme_of_two, name), each))
 
 
-def _unified(values: Sequence[Scalar]) -> list[Scalar]:
+def _among(values: Sequence[Scalar], pick: Callable[..., Scalar]) -> Scalar:
+    """The one that `pick` chooses, once all have a common type."""
+    if not any(isinstance(value, Typed) for value in values):
+        return pick(*values)
     exprs, origin = unify(values)
-    return [Typed(expr, origin) for expr in exprs]
+    return picked_from(values, with_type(pick(*[Typed(expr, origin) for expr in exprs])))
 
 
 def _extreme_of_two(name: str, a: Scalar, b: Scalar) -> Scalar:
@@ -112,16 +123,15 @@ def _extreme_of_two(name: str, a: Scalar, b: Scalar) -> Scalar:
 
 def _clamp(v: Value, lo: Value, hi: Value) -> Scalar:
     values = [scalar(v), scalar(lo), scalar(hi)]
-    value, low, high = _unified(values) if any(isinstance(value, Typed) for value in values) else values
-    return _extreme_of_two("min", _extreme_of_two("max", value, low), high)
+    return _among(values, lambda value, low, high: _extreme_of_two("min", _extreme_of_two("max", value, low), high))
 
 
 def _abs(value: Value, /) -> Scalar:
     operators.require_number("abs", value := scalar(value))
     if (folded := literals.fold("abs", (value,))) is not None:
         return folded
-    typed = with_type(value)
-    return typed if typed.type.kind == "u" else Typed(apply(Op.ABS, typed.expr), typed.origin)
+    typed = widened(with_type(value))
+    return typed if typed.type.kind == "u" else picked_from([value], Typed(apply(Op.ABS, typed.expr), typed.origin))
 
 
 def _absd(a: Value, b: Value, /) -> Scalar:
@@ -155,13 +165,13 @@ def _sign(value: Value, /) -> Scalar:
     operators.require_number("sign", value := scalar(value))
     if (folded := literals.fold("sign", (value,))) is not None:
         return folded
-    typed = with_type(value)
+    typed = widened(with_type(value))
     if not typed.type.is_float:
         return _clamp(typed, -1 if typed.type.is_signed else 0, 1)
     result = apply(Op.ABS, typed.expr)
     for symbol, sign in (("<", -1), (">", 1)):
         result = make(Op.SELECT, typed.type, (operators.compare(symbol, typed, 0), convert(sign, typed.type), result))
-    return Typed(result, typed.origin)
+    return picked_from([value], Typed(result, typed.origin))
 
 
 def _lerp(a: Value, b: Value, t: Value, /) -> Scalar:
@@ -181,7 +191,7 @@ def _lerp(a: Value, b: Value, t: Value, /) -> Scalar:
 def _to_whole(op: Op, value: Value, /) -> Scalar:
     if (folded := literals.fold(op.name.lower(), (value := scalar(value),))) is not None:
         return folded
-    typed = with_type(value)
+    typed = widened(with_type(value))
     return Typed(apply(op, typed.expr), typed.origin) if typed.type.is_float else typed
 
 
@@ -204,10 +214,10 @@ def _likely(value: Value, /) -> Typed:
 
 
 def _sat(type: Value, value: Value, /) -> Typed:
-    if not isinstance(type, Type) or not type.is_int:
+    if not isinstance(type, Type) or not (type.is_int or type.is_fp8):
         raise Error(f"`sat` needs an integer type first, but found {describe(type)}", help="write `sat(u8, value)`")
     value = scalar(value)
-    if not is_float(value) and not is_bool(value):
+    if type.is_int and not is_float(value) and not is_bool(value):
         if not isinstance(value, Typed) or value.type.min < type.min:
             value = _extreme_of_two("max", value, type.min)
         if not isinstance(value, Typed) or value.type.max > type.max:
@@ -285,4 +295,5 @@ BUILTINS: dict[str, Value] = {
 }
 
 YIELDING_NAMES = frozenset(("sigmoid", "sign", "lerp", "hypot", "tan", "atan", "asin", "acos", "cbrt"))
+YIELDING_NAMES |= {"f8e4m3", "f8e5m2"}
 """The built-ins since 0.1.0. A file may have these as sizes and free index variables, which need no declaration."""

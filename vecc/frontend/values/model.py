@@ -34,6 +34,8 @@ class Typed(Struct, frozen=True):
 
     expr: Expr
     origin: TypeOrigin = TypeOrigin.DATA
+    in_f32: Expr | None = None
+    """For an fp8 such as `abs(a)`: the f32 that it was found as, which spares two conversions."""
 
     @property
     def type(self) -> Type:

@@ -7,7 +7,17 @@ import operator
 from vecc.frontend import limits
 from vecc.frontend.values import literals
 from vecc.frontend.values.model import Scalar, Typed, TypeOrigin, describe, is_float, reduce_choice
-from vecc.frontend.values.promotion import cast_expr, common_type, convert, index, is_bool, unify, with_type
+from vecc.frontend.values.promotion import (
+    cast_expr,
+    common_type,
+    convert,
+    index,
+    is_bool,
+    picked_from,
+    unify,
+    widened,
+    with_type,
+)
 from vecc.ir.errors import Error
 from vecc.ir.expr import FALSE, TRUE, Expr, Op, const, make
 from vecc.ir.types import BOOL, F32, I64, U8, U64
@@ -62,8 +72,8 @@ def unary(symbol: str, value: Scalar) -> Scalar:
         return value
     if (folded := literals.fold("~" if symbol == "~" else "negate", (value,))) is not None:
         return folded
-    typed = with_type(value)
-    return Typed(apply(Op.NOT if symbol == "~" else Op.NEG, typed.expr), typed.origin)
+    typed = widened(with_type(value))
+    return picked_from([value], Typed(apply(Op.NOT if symbol == "~" else Op.NEG, typed.expr), typed.origin))
 
 
 def _shift(op: Op, value: Scalar, count: Scalar) -> Typed:

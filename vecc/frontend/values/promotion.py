@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 
@@ -19,6 +18,7 @@ from vecc.frontend.values.model import (
     scalar,
 )
 from vecc.ir import arithmetic
+from vecc.ir.build import cast_back
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op, const, make
 from vecc.ir.types import BOOL, F32, F64, I32, I64, U64, Type, type_of
@@ -31,7 +31,7 @@ def promote(a: Type, b: Type) -> Type | None:
     if a is BOOL:
         return b
     if a.is_float != b.is_float:
-        return a if a.is_float else b
+        return F32 if a.is_fp8 or b.is_fp8 else a if a.is_float else b
     if a.is_float or a.kind == b.kind:
         return F32 if a.bits == b.bits else max(a, b, key=lambda type: type.bits)
     signed, unsigned = (a, b) if a.is_signed else (b, a)
@@ -60,7 +60,7 @@ def common_type(values: Sequence[Scalar], *, floating: bool = False) -> tuple[Ty
 
 def _common_float(floats: Sequence[Typed], origins: Collection[TypeOrigin]) -> tuple[Type, TypeOrigin]:
     """`origins` are those of all the typed values that meet, integers included."""
-    type = reduce(_promoted, [value.type for value in floats])
+    type = reduce(_promoted, [F32 if value.type.is_fp8 else value.type for value in floats])
     if type is F64 and TypeOrigin.DEFAULT_FLOAT in origins:
         raise _lost_precision()
     if type.is_narrow_float and TypeOrigin.INDEX in origins:
@@ -79,6 +79,35 @@ def _lost_precision() -> Error:
 def unify(values: Sequence[Scalar], *, floating: bool = False) -> tuple[tuple[Expr, ...], TypeOrigin]:
     type, origin = common_type(values, floating=floating)
     return tuple([convert(value, type) for value in values]), origin
+
+
+def fp8_holding(values: Sequence[Scalar]) -> Type | None:
+    """The fp8 type of these values, if all have it or are literals that it holds exactly."""
+    type = next((value.type for value in values if isinstance(value, Typed)), None)
+    if type is None or not type.is_fp8:
+        return None
+
+    def holds(value: Scalar) -> bool:
+        if isinstance(value, Typed):
+            return value.type is type
+        return reduce_choice(
+            value,
+            lambda number: number != number or arithmetic.round_to(number, type) == number,
+            lambda choice, options: all(options) and not choice.numbers,
+        )
+
+    return type if all(map(holds, values)) else None
+
+
+def picked_from(values: Sequence[Scalar], result: Typed) -> Typed:
+    """For an operation that never rounds, such as `max` or `abs`. Its `result` in f32 takes its operands' fp8 type."""
+    type = fp8_holding(values)
+    return Typed(cast_back(result.expr, type), in_f32=result.expr) if type else result
+
+
+def widened(value: Typed) -> Typed:
+    """An fp8 as the f32 that operations take it as, and anything else as it is."""
+    return Typed(convert(value, F32)) if value.type.is_fp8 else value
 
 
 def with_type(value: Scalar) -> Typed:
@@ -105,7 +134,7 @@ def cast(value: Scalar, type: Type) -> Expr:
 
 def _retype(value: Scalar, type: Type, literal: Callable[[Number, Type], Number]) -> Expr:
     if isinstance(value, Typed):
-        return cast_expr(value.expr, type)
+        return value.in_f32 if value.in_f32 and type is F32 else cast_expr(value.expr, type)
     if not isinstance(value, LiteralChoice):
         return const(literal(value, type), type)
 
@@ -119,8 +148,8 @@ def _retype(value: Scalar, type: Type, literal: Callable[[Number, Type], Number]
 
 def _fitted(number: Number, type: Type) -> Number:
     """A literal as a value of `type`. An integer must neither wrap nor overflow."""
-    converted: Number = arithmetic.convert(number, type)
-    if isinstance(number, int) and (math.isinf(converted) if type.is_float else converted != number):
+    converted: Number = arithmetic.round_to(number, type) if type.is_float else arithmetic.convert(number, type)
+    if isinstance(number, int) and (arithmetic.is_too_large(number, type) if type.is_float else converted != number):
         limits = f", which holds {type.min} to {type.max}" if type.is_int else ""
         raise Error(
             f"{number} does not fit {type}{limits}",

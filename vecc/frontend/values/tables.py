@@ -6,9 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from vecc.frontend import limits
-from vecc.frontend.values.model import LargeTable, LiteralChoice, Scalar, TableValue, Typed, Value, describe, scalar
+from vecc.frontend.values.model import (
+    LargeTable,
+    LiteralChoice,
+    Scalar,
+    TableValue,
+    Typed,
+    TypeOrigin,
+    Value,
+    describe,
+    scalar,
+)
 from vecc.frontend.values.number_arrays import NumberArray, place_of
-from vecc.frontend.values.promotion import convert, unify
+from vecc.frontend.values.promotion import convert, fp8_holding, unify
 from vecc.ir.arithmetic import round_to
 from vecc.ir.build import refold
 from vecc.ir.errors import Error, Span
@@ -160,7 +170,10 @@ def _choose_scalar(op: Op, selector: Expr, values: Sequence[Scalar], span: Span 
             return _part(large, (selector,), span)
         choice = LiteralChoice.of(op, selector, untyped, span)
         return _as_i32(choice) if op is Op.TABLE and not choice.is_float else choice
-    exprs, origin = unify(values)
+    if fp8 := fp8_holding(values):
+        exprs, origin = tuple([convert(value, fp8) for value in values]), TypeOrigin.DATA
+    else:
+        exprs, origin = unify(values)
     if may_be_large and (large := _as_large([Typed(expr, origin) for expr in exprs])):
         return _part(large, (selector,), span)
     return Typed(make(op, exprs[0].type, (selector, *exprs), span), origin)

@@ -10,16 +10,18 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import binary, bitcast, cast, sub
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make
 from vecc.ir.stmt import Block
-from vecc.ir.types import BF16, F32, U32, Type
+from vecc.ir.types import BF16, F16, F32, U16, U32, Type
 from vecc.lower.context import Context
 from vecc.lower.equal_forms import with_equal_forms
+from vecc.lower.memory.loads import lane_of
 
 _BIAS, _BIAS_BITS = 2.0**23, 0x4B000000
 
 
 def convert_by_adding(block: Block, context: Context) -> Block:
     if context.options.fast_math:
-        return block  # It may move the subtraction, and the sum is exact only where it stands.
+        # It may move the subtraction, and the sum is exact only where it stands.
+        return context.map_straight_code(block, lambda part, known: with_equal_forms(part, _from_fp8_pair, known, {}))
 
     def change(block: Block, known: Knowledge) -> Block:
         biased: dict[Expr, tuple[Expr, float]] = {}
@@ -27,6 +29,8 @@ def convert_by_adding(block: Block, context: Context) -> Block:
         def cheaper(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
             if node.op is Op.SUB and all(arg in biased for arg in args) and biased[args[0]][1] == biased[args[1]][1]:
                 return sub(biased[args[0]][0], biased[args[1]][0])
+            if node.op is Op.CAST and args[0].type.is_fp8:
+                return _from_fp8_pair(node, args)
             if node.op is Op.CAST and node.type is F32 and args[0].type is BF16:
                 return _widened_in_place(args[0])
             if node.op is Op.CAST and node.type.is_float and node.type.bits <= 32 and node.level >= DATA_LEVEL:
@@ -50,6 +54,17 @@ def _widened_in_place(value: Expr) -> Expr | None:
     if source is value or source.op is not Op.BITCAST or (word := source.args[0]).type is not U32:
         return None
     return bitcast(binary(Op.AND, word, 0xFFFF0000) if value.lane else binary(Op.SHL, word, 16), F32)
+
+
+def _from_fp8_pair(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+    """The two fp8 in half of a loaded word become `f16` together, which holds them exactly."""
+    if node.op is not Op.CAST or not (value := args[0]).type.is_fp8 or value.op is not Op.EXTRACT:
+        return None
+    if value.args[0].op is not Op.BITCAST or (word := value.args[0].args[0]).type not in (U16, U32):
+        return None
+    half = word if word.type is U16 else lane_of(bitcast(word, U16.vector(2)), value.lane // 2)
+    pair = make(Op.CAST, F16.vector(2), (bitcast(half, value.type.vector(2)),))
+    return cast(lane_of(pair, value.lane % 2), node.type)
 
 
 def _biased(value: Expr, known: Knowledge) -> tuple[Expr, float] | None:

@@ -15,7 +15,7 @@ from vecc.analysis.index.ranges import distance_operands, unwrapped_range
 from vecc.ir.build import binary, bitcast, cast, fold, refold, select
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, make, rewrite
 from vecc.ir.stmt import Block, Stmt, Store, map_operands
-from vecc.ir.types import F16, F32, U16, U32
+from vecc.ir.types import F16, F32, F64, U16, U32
 from vecc.lower.context import Context
 from vecc.lower.gpu.words import ZERO_BYTE, Byte, byte_of, gather, loaded_bytes
 from vecc.lower.memory.loads import lane_of
@@ -279,4 +279,15 @@ def _narrow_word(lanes: tuple[Expr, ...], depth: int = 0) -> Expr:
     if first.op in (*_BITWISE, Op.NOT) and _are_alike(*lanes) and depth < 4:
         columns = zip(*(lane.args for lane in lanes), strict=True)
         return fold(first.op, U32, tuple(_narrow_word(column, depth + 1) for column in columns))
+    if len(lanes) == 4 and (low := _fp8_pair(*lanes[:2])) and (high := _fp8_pair(*lanes[2:])):
+        return gather([Byte(pair, n) for pair in (low, high) for n in (0, 1)])
     return gather([byte_of(lane, n) for lane in lanes for n in range(first.type.bytes)])
+
+
+def _fp8_pair(*lanes: Expr) -> Expr | None:
+    """If both are rounded to one fp8 type, a word with them in its low half. One instruction may round both."""
+    a, b = (lane.args[0] if lane.op is Op.BITCAST else lane for lane in lanes)
+    if not (a.op is Op.CAST and a.type.is_fp8 and _are_alike(a, b)) or F64 in (a.args[0].type, b.args[0].type):
+        return None
+    sources = make(Op.VECTOR, F32.vector(2), (cast(a.args[0], F32), cast(b.args[0], F32)))
+    return cast(bitcast(make(Op.CAST, a.type.vector(2), (sources,)), U16), U32)

@@ -9,7 +9,7 @@ from vecc.ir.types import ELEMENT_TYPES, Type
 from vecc.runtime.arguments.layout import Layout, dense_strides
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "bf": 4, "bool": 6}
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "bf": 4, "bool": 6, "e4m3": 10, "e5m2": 12}
 _TYPES = {(_TYPE_CODES[type.kind], 8 * type.bytes, 1): type for type in ELEMENT_TYPES.values()}
 _READ_ONLY, _IS_COPIED = 1, 2
 

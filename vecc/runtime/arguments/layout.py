@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from vecc.ir.arithmetic import fp8_values
 from vecc.ir.errors import Error
-from vecc.ir.types import BF16, ELEMENT_TYPES, FLOAT_TYPES, Type, standard_float
+from vecc.ir.types import BF16, ELEMENT_TYPES, FLOAT_TYPES, U8, Type, standard_float
 
 PAGE_BYTES = 256
 """Allocated outputs start on a multiple of this, and every device sees an address's true remainder by it."""
@@ -32,6 +33,7 @@ def dtype_name(type: Type) -> str:
 
 _FROM_NUMPY = {numpy_type(type): type for type in ELEMENT_TYPES.values() if not numpy_lacks(type)}
 _FROM_NUMPY[np.dtype("V2")] = BF16  # NumPy's own files and interfaces describe a bfloat16 as two plain bytes.
+_FROM_NUMPY[np.dtype("V1")] = U8  # They describe an fp8 as one, and do not say which: these are its bits.
 _FROM_NAME = {dtype_name(type): type for type in FLOAT_TYPES}
 
 
@@ -46,6 +48,10 @@ def truncated_to(type: Type, values: np.ndarray[Any, Any]) -> np.ndarray[Any, An
     """Numbers as an array of `numpy_type(type)`. For a float that NumPy lacks, the low bits are cut off."""
     if not numpy_lacks(type):
         return np.asarray(values, numpy_type(type))
+    if type.is_fp8:
+        # NumPy sorts NaN last, where its codes are.
+        sizes = np.searchsorted(fp8_values(type)[: type.format.sign_mask], np.abs(values), "right") - 1
+        return np.asarray(sizes | np.signbit(values) << 7, np.uint8)
     wide = standard_float(type)
     return np.asarray(values.astype(numpy_type(wide)).view(f"u{wide.bytes}") >> wide.bits - type.bits, numpy_type(type))
 
@@ -55,6 +61,8 @@ def as_numbers(type: Type, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     if not numpy_lacks(type):
         return array
     wide = standard_float(type)
+    if type.is_fp8:
+        return np.asarray(np.array(fp8_values(type), numpy_type(wide))[array.view(np.uint8)])
     bits = array.view(numpy_type(type)).astype(f"u{wide.bytes}")
     bits <<= wide.bits - type.bits
     return bits.view(numpy_type(wide))

@@ -133,6 +133,6 @@ def _end_of_row(loop: Loop, stores: Sequence[Assignment], old: OldValues, known:
 def _keeps_old_value(assignment: Assignment, old: OldValues) -> bool:
     value = assignment.value
     if value.op is Op.CAST and (wide := value.args[0]).op is Op.CAST and wide.type.is_float and value.type.is_float:
-        value = wide.args[0] if wide.type.bits > value.type.bits else value
+        value = wide.args[0] if wide.type.bits > value.type.bits and not value.type.is_fp8 else value
     is_old = value.op is Op.REF and old.are_read_by(value) and value.ref.place == assignment.target.place
     return is_old and value.args == assignment.indices

@@ -89,14 +89,20 @@ static inline int64_t vecc_fle(double a, double b) { return a <= b; }
 static inline int64_t vecc_feq(double a, double b) { return a == b; }
 static inline int64_t vecc_fne(double a, double b) { return a != b; }
 
-static inline double vecc_narrow(double a, int digits, int greatest) {
+static inline double vecc_nearest(double a, int digits, int least) {
     int exponent;
     if (!isfinite(a)) return a;
     (void)frexp(a, &exponent);
-    exponent = (exponent < 2 - greatest ? 2 - greatest : exponent) - digits;
-    a = ldexp(nearbyint(ldexp(a, -exponent)), exponent);
+    exponent = (exponent < least + 1 ? least + 1 : exponent) - digits;
+    return ldexp(nearbyint(ldexp(a, -exponent)), exponent);
+}
+static inline double vecc_narrow(double a, int digits, int greatest) {
+    a = vecc_nearest(a, digits, 1 - greatest);
     return fabs(a) < ldexp(1, greatest + 1) ? a : a * HUGE_VAL;
 }
+static inline double vecc_within(double a, double most) { return a > most ? most : a < -most ? -most : a; }
+static inline double vecc_f8e4m3(double a) { return vecc_nearest(vecc_within(a, 448), 4, -6); }
+static inline double vecc_f8e5m2(double a) { return isinf(a) ? a : vecc_nearest(vecc_within(a, 57344), 3, -14); }
 static inline double vecc_f16(double a) { return vecc_narrow(a, 11, 15); }
 static inline double vecc_bf16(double a) { return vecc_narrow(a, 8, 127); }
 static inline double vecc_f32(double a) { return (float)a; }
@@ -120,6 +126,11 @@ static inline uint64_t vecc_bf16_bits(double a) { return vecc_f32_bits(a) >> 16;
 static inline uint64_t vecc_f16_bits(double a) {
     const uint64_t bits = vecc_f32_bits(a * 0x1p-112); /* This exponent has the bias of an f16. */
     return (bits >> 16 & 0x8000) | (a != a ? 0x7e00 : bits >> 13 & 0x7fff);
+}
+static inline uint64_t vecc_f8e5m2_bits(double a) { return a != a ? 0x7f : vecc_f16_bits(a) >> 8; }
+static inline uint64_t vecc_f8e4m3_bits(double a) {
+    const uint64_t bits = vecc_f16_bits(a * 0x1p-8); /* This exponent has the bias of an f8e4m3. */
+    return a != a ? 0x7f : (bits >> 8 & 0x80) | (bits >> 7 & 0x7f);
 }
 
 /* An array's first byte, and in bytes the stride and the reach of each axis that has more than one element. */

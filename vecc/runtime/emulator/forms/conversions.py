@@ -8,7 +8,7 @@ import numpy as np
 
 from vecc.ptx import TYPE_BITS
 from vecc.runtime.emulator.arrays import Array, signed, unsigned
-from vecc.runtime.emulator.forms import taint
+from vecc.runtime.emulator.forms import fp8, taint
 from vecc.runtime.emulator.forms.floats import clamping
 from vecc.runtime.emulator.forms.form import Builder, Compute, InstructionForm, Syntax, as_bits, as_integers, join_bits
 from vecc.runtime.emulator.forms.rounding import (
@@ -28,7 +28,11 @@ _TO_INTEGER = {f"{mode}i": function for mode, function in ROUND_TO_INTEGER.items
 
 
 def _convert(syntax: Syntax) -> InstructionForm:
-    result = syntax.one_of((*_INTEGERS, *FORMATS, "f16x2", "bf16x2"))
+    result = syntax.one_of((*_INTEGERS, *FORMATS, "f16x2", "bf16x2", *fp8.PAIRS))
+    if result in fp8.PAIRS:
+        return fp8.to_pair(syntax, result)
+    if result == "f16x2" and (pair := syntax.optional(fp8.PAIRS)):
+        return fp8.from_pair(syntax, pair)
     if result.endswith("x2"):
         return _to_float_pair(syntax, result)
     source = syntax.one_of((*_INTEGERS, *FORMATS))

@@ -48,6 +48,8 @@ def price_of(operation: Operation) -> float:
 
 def _conversion(operation: Operation) -> float:
     _, type, operand, _ = operation
+    if type.is_fp8 or operand.is_fp8:
+        return 14 * type.is_fp8 + 5 * operand.is_fp8
     if type is BF16:
         return 7
     if type.is_float or BOOL in (type, operand):
