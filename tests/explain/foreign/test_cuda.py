@@ -192,7 +192,7 @@ def test_a_missing_host_compiler_is_named(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("void __launch_bounds__(128) k(Pair<int, 2> *__restrict__ p, /* a, b */ int n = 3) {", ["p!", "n"]),
+        ("void __launch_bounds__(128) k(Pair<int, 2> *__restrict__ p, /* a, b */ int n = 3) {", ["p", "n"]),
         ("void k(const float a[], // rows (or columns)\n unsigned b)\n{", ["a", "b"]),
         ("void k(float *, int n) {", []),
         ("KERNEL(k, float, float) {", []),
@@ -200,4 +200,4 @@ def test_a_missing_host_compiler_is_named(monkeypatch, tmp_path):
 )
 def test_parameters_are_named_only_where_the_declaration_is_plain(text, expected):
     found = definition_at(text.split("\n"), 1)
-    assert [each.name + "!" * each.no_alias for each in (found.declared if found else ())] == expected
+    assert [each.name for each in (found.parameters if found else ())] == expected

@@ -21,12 +21,12 @@ from vecc.targets import Options
 
 NAMES = re.findall(r"^KERNEL\((\w+)\)", (FOREIGN / "alignment.cu").read_text(), re.M)
 REQUIRED = {
-    "needs_pitch": "arg2 % 4 == 0",
-    "needs_a_clamped_start": "arg2 % 4 == 0",
-    "needs_start": "arg2 % 4 == 0",
-    "needs_pitch_of_a_loaded_row": "arg2 % 4 == 0",
-    "needs_more_than_it_tests": "arg2 % 4 == 0",
-    "needs_a_shifted_pointer": "(..._param_0 + 4) % 16 == 0",
+    "needs_pitch": "n % 4 == 0",
+    "needs_a_clamped_start": "n % 4 == 0",
+    "needs_start": "n % 4 == 0",
+    "needs_pitch_of_a_loaded_row": "n % 4 == 0",
+    "needs_more_than_it_tests": "n % 4 == 0",
+    "needs_a_shifted_pointer": "(a + 4) % 16 == 0",
 }
 
 
@@ -132,7 +132,7 @@ def test_a_variable_is_only_as_aligned_as_it_is_declared():
 def test_it_comes_first_in_every_format_with_its_witness():
     (load,) = accesses(report(), "bad_pitch", "load")
     assert (codes(load), load.fix) == ({"misaligned"}, None)
-    assert "where blockIdx.x is 1 it is at bad_pitch_param_0 + 516" in messages(load)
+    assert "where blockIdx.x is 1 it is at a + 516" in messages(load)
     for layout in (Layout(), Layout(why_scalar=True), Layout(everything=True)):
         headlines = re.findall(r"^  \w.*", render_text(report(), layout), re.M)
         count = sum("is misaligned" in line for line in headlines)

@@ -7,6 +7,7 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.files import shortest_path
@@ -26,14 +27,24 @@ _LIBRARY_HEADER = re.compile(
     r"cu(?:blas|sparse|rand|fft|solver|file|pti|daProfiler|da_profiler)|npp|nv(?:jpeg|rtc|ml|ToolsExt|tx3|JitLink)"
 )
 _CHOOSES_ARCH = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
-_PATH_HASH = re.compile(r"[0-9a-f]{8}(?=_9_source_cu_)")
-"""In the names of an anonymous namespace, which a baseline needs to be the same in every run."""
+_AFTER_HASH = "_9_source_cu_"
 _FILE = re.compile(r'^(\t\.file\s+\d+ )("(?:[^"\\\n]|\\.)*")', re.MULTILINE)
 SOURCE_NAME = "/vecc-input.cu"
 """What the PTX calls the source."""
 
 
+class Outputs(NamedTuple):
+    assembly: str
+    lowered: str
+    """The device code as plain C. Empty, like the next, if this nvcc left no such file."""
+    preprocessed: str
+
+
 def compile_cuda(text: str, file: str, arch: str, compilation: Compilation = PLAIN) -> str:
+    return run_nvcc(text, file, arch, compilation).assembly
+
+
+def run_nvcc(text: str, file: str, arch: str, compilation: Compilation = PLAIN) -> Outputs:
     """`file` is for messages, and for the folder in which `#include` looks first.
 
     The PTX names each header by a path that opens from the current folder.
@@ -48,7 +59,7 @@ def compile_cuda(text: str, file: str, arch: str, compilation: Compilation = PLA
             source.write_text(f'#line 1 "{SOURCE_NAME}"\n{text}', "utf-8")
             command = [*_command(compilation, arch), *_preprocessing(compilation, beside, folder)]
             result = subprocess.run(
-                [*command, f"--output-file={output}", str(source)],
+                [*command, *_keeping(folder), f"--output-file={output}", str(source)],
                 env={**os.environ, "TMPDIR": name},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -57,7 +68,8 @@ def compile_cuda(text: str, file: str, arch: str, compilation: Compilation = PLA
             )
             if result.returncode or not output.exists():
                 raise _rejection(result.stderr + result.stdout, text, file)
-            return _FILE.sub(_renamed, _PATH_HASH.sub("00000000", output.read_text("utf-8", "replace")))
+            assembly, lowered = (_without_hash(_read(each)) for each in (output, folder / "source.cudafe1.gpu"))
+            return Outputs(_FILE.sub(_renamed, assembly), lowered, _read(folder / "source.cpp1.ii"))
     except OSError as fault:
         raise Error(f"cannot run nvcc: {fault.strerror}") from None
 
@@ -69,6 +81,23 @@ def _command(compilation: Compilation, arch: str) -> list[str]:
         command.append(f"--gpu-architecture={arch}")
     takes_seed = not compilation.nvcc or has_option(compilation.nvcc, "--frandom-seed")
     return command + ["--frandom-seed=1"] * (takes_seed and not any("frandom-seed" in flag for flag in flags))
+
+
+def _keeping(folder: Path) -> list[str]:
+    """The front end writes its C only if it is given all three names, as it is when nvcc makes an object file."""
+    stem = folder / "source.cudafe1"
+    names = f"--gen_device_file_name,{stem}.gpu,--gen_c_file_name,{stem}.c,--stub_file_name,{stem}.stub.c"
+    return [] if "," in str(folder) else ["--keep", f"--keep-dir={folder}", f"-Xcicc={names}"]
+
+
+def _read(path: Path) -> str:
+    return path.read_text("utf-8", "replace") if path.exists() else ""
+
+
+def _without_hash(text: str) -> str:
+    """Names in an anonymous namespace hold a hash of the path, and a baseline needs them the same in every run."""
+    *parts, last = text.split(_AFTER_HASH)
+    return _AFTER_HASH.join([*(part[:-8] + "00000000" for part in parts), last])
 
 
 def _preprocessing(compilation: Compilation, beside: Path, folder: Path) -> list[str]:

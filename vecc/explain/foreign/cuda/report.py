@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from vecc import ptx
 from vecc.explain.foreign.cuda.compilation import Compilation
 from vecc.explain.foreign.cuda.dispatch import Patched, dispatch_edit
-from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, compile_cuda
+from vecc.explain.foreign.cuda.lowered.unit import Unit
+from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, run_nvcc
 from vecc.explain.foreign.cuda.text import Definition, definition_at
 from vecc.explain.foreign.ptx.diagnose import Context
 from vecc.explain.foreign.ptx.finding import Finding
@@ -62,17 +63,19 @@ def explain_cuda(source: str, compilation: Compilation, job: Job) -> Report:
 
 
 def _compile(source: str, compilation: Compilation, job: Job) -> _Compiled:
-    assembly = compile_cuda(source, job.file, job.target.arch, compilation)
+    assembly, *kept = run_nvcc(source, job.file, job.target.arch, compilation)
+    unit = Unit(*kept)
     module = ptx.parse(assembly, f"the PTX of {job.file}")
     sources = Sources(module, {SOURCE_NAME: (job.file, source)}, shows_ptx=False)
-    compiled = _Compiled(assembly, replace(context_for(module, sources, job), cuda_words=True), [], {})
+    context = replace(context_for(module, sources, job), cuda_words=True, declarations=unit)
+    compiled = _Compiled(assembly, context, [], {})
     for function in selected(module, job):
         start = sources.start_of(function)
         definition = definition_at(*start[1:]) if start else None
         is_editable = function.is_kernel and start is not None and start[0] == job.file
         if is_editable and definition and len(definition.parameters) == len(function.parameters):
             compiled.definitions[function.name] = definition
-        compiled.functions.append(analyse(function, definition.declared if definition else (), compiled.context))
+        compiled.functions.append(analyse(function, unit.parameters(function), context))
     return compiled
 
 

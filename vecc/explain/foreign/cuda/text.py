@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from vecc.explain.foreign.ptx.values.signature import Declared
-
 _MAX_HEAD_LINES, _MAX_NESTING = 60, 4
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\[[^\[\]]*\]")
@@ -35,10 +33,6 @@ class Definition(Struct, frozen=True):
     parameters: tuple[Parameter, ...]
     body: int
     """The position after its opening brace, in characters from the start of `line`."""
-
-    @property
-    def declared(self) -> list[Declared]:
-        return [Declared(each.name, "__restrict" in each.type) for each in self.parameters]
 
 
 def definition_at(lines: Sequence[str], line: int) -> Definition | None:

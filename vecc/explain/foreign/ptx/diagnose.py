@@ -24,7 +24,7 @@ from vecc.explain.foreign.ptx.sources import Sources, statement_of
 from vecc.explain.foreign.ptx.threads import Threads
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.integers import as_written
-from vecc.explain.foreign.ptx.values.signature import Declared, Signature, is_pointer
+from vecc.explain.foreign.ptx.values.signature import Declarations, Declared, Element, Signature, is_pointer
 from vecc.explain.foreign.ptx.values.ssa import Graph, Site
 from vecc.ir.access import Access, AddressSpace, Blocker
 from vecc.ir.expr import Expr, Op, Role, variables
@@ -47,6 +47,7 @@ class Context(Struct, frozen=True):
     wants_remedies: bool = True
     notes_wrapping: bool = False
     """Whether to remark on each constant that is stuck inside a narrow index, even where no width is lost."""
+    declarations: Declarations | None = None
 
 
 class Analysis:
@@ -65,6 +66,7 @@ class Analysis:
         self.evaluator = Evaluator(graph, signature, self._known)
         self.threads = Threads(self.evaluator)
         self._scenarios = Scenarios(self._known)
+        self._elements: dict[Expr, Element | None] = {}
         lanes = [self._lane(site) for site in graph.sites]
         self._around = Neighbourhood(lanes, self.evaluator)
         self._least_wrapped = {x.written.terms: x for x in sorted(lanes, key=lambda x: -abs(x.trapped))}
@@ -109,6 +111,18 @@ class Analysis:
         base = lane.site.operation.address.base
         return " or ".join(names) or (base.name.partition("#")[0] if base else "an absolute address")
 
+    def _element(self, pointer: Expr | None) -> Element | None:
+        if pointer is None:
+            return None
+        if pointer not in self._elements:
+            declarations, symbol = self._context.declarations, self.signature.symbols.get(pointer)
+            if declarations and symbol:
+                self._elements[pointer] = declarations.variable(symbol.name.partition("#")[0], self._graph.function)
+            else:
+                origin = self.signature.arguments.get(pointer) or self.evaluator.unknowns.get(pointer)
+                self._elements[pointer] = origin.element if origin else None
+        return self._elements[pointer]
+
     def _finding(self, lanes: list[Lane]) -> Finding:
         first, operation = lanes[0], lanes[0].site.operation
         limit_bytes = self._context.limit_bytes if operation.space == "global" else _WIDEST_BYTES
@@ -136,6 +150,14 @@ class Analysis:
             show_address(min(lanes, key=lambda lane: lane.offset).written if run else first.written),
             tuple(blockers),
         )
+        if held := self._element(first.pointer):
+            access = replace(
+                access,
+                element_type=held.name,
+                scalar_type=held.scalar,
+                declared_bytes=held.size_bytes,
+                shape=held.shape,
+            )
         base = run.alignment(self._known) if run else self._known.alignment(Poly(first.written.terms), limit_bytes)
         requests = [self._request(lane) for lane in lanes]
         return Finding(access, lanes, requests, base, remedy, self._wrap_notes(lanes, blockers))

@@ -15,7 +15,7 @@ from vecc.analysis.index.simplify import simplify
 from vecc.explain.foreign.ptx.values.induction import Recurrence, recurrence
 from vecc.explain.foreign.ptx.values.integers import choose, constant, signed, wrapped
 from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, as_condition, is_understood, result_of
-from vecc.explain.foreign.ptx.values.signature import Signature, is_pointer
+from vecc.explain.foreign.ptx.values.signature import Element, Signature, is_pointer
 from vecc.explain.foreign.ptx.values.ssa import Graph, Site, Test, Value
 from vecc.ir.build import negate
 from vecc.ir.expr import FIRST_INDEX_LEVEL, Expr, Role, var
@@ -42,6 +42,8 @@ class Unknown(NamedTuple):
     """Like `alpha != 0`: every thread has the same answer, and it says nothing of any address."""
     in_shared_memory: bool = False
     """For a load: each block has its own value at that address, and may replace it on each turn of a loop."""
+    element: Element | None = None
+    """For a pointer that is picked from an array in a parameter: what it points to."""
 
 
 class Evaluator:
@@ -128,18 +130,20 @@ class Evaluator:
         if argument := self.signature.loaded(value):
             return self._extended(self._given(argument), type, value)
         operation = memory_operations(value.instruction)[0]
-        if operation.space == "param":
-            return self._unknown(value, "opaque")
-        address = yield value.inputs[0]
-        buffers = [atom.symbol.name for atom in address.atoms() if is_pointer(atom)]
+        address = (yield value.inputs[0]).shifted(operation.address.offset + value.part * operation.element_bytes)
+        buffers = list(filter(is_pointer, address.atoms()))
+        field = self.signature.array_at(buffers[0], address.constant) if buffers else None
+        if operation.space == "param" and not (buffers and self.signature.is_parameter(buffers[0])):
+            return self._unknown(value, "opaque")  # What a call returned.
         # With a guard or in local memory, equal addresses do not mean equal values.
         is_shared = operation.kind == "load" and operation.space != "local" and not value.instruction.predicate
         # Under a guard it may keep what the register held, which need not fit the load's type.
         own_type = self._type(value.operand) if value.instruction.predicate else type
-        name = f"{buffers[0]}[...]" if buffers else _name(value)
+        name, element = field or (f"{buffers[0].symbol.name}[...]" if buffers else _name(value), None)
         variable = var(name, Role.DATA, signed(own_type.bits) if own_type.bits >= 32 else own_type, value.order)
         like, in_shared_memory = address if is_shared else None, operation.space == "shared"
-        self.unknowns[variable] = Unknown("loaded", value.instruction.line, like, in_shared_memory=in_shared_memory)
+        line = value.instruction.line
+        self.unknowns[variable] = Unknown("loaded", line, like, in_shared_memory=in_shared_memory, element=element)
         return self._extended(Poly.atom(variable), own_type, value)
 
     def _extended(self, poly: Poly, type: Type, value: Value) -> Poly:

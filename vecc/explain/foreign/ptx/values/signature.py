@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
@@ -15,9 +17,12 @@ from vecc.ir.access import Multiple
 from vecc.ir.expr import Expr, Op, Role, var
 from vecc.ir.plan import GRID_LIMITS
 from vecc.ir.types import I32, I64, type_of
-from vecc.ptx import TYPE_BITS, Address, Identifier, Module, Variable, memory_operations
+from vecc.ptx import TYPE_BITS, Address, Function, Identifier, Module, Variable, memory_operations
 
 _LONGEST_NAME, _LONGEST_BUFFER = 24, 64
+_ONLY_POINTER = re.compile(r"\._*(?:m_?)?(?:data|ptr|pointer)_*$", re.IGNORECASE)
+"""A field whose name adds nothing to that of its structure, as in `x.data_`."""
+_LAST_INDEX = re.compile(r"\[\d+\](?!.*\[)")
 _BLOCK_LIMITS = (1024, 1024, 64)
 _SPECIAL = {
     "%tid": ("threadIdx", Role.THREAD),
@@ -28,12 +33,41 @@ _SPECIAL = {
 LANE = var("%laneid", Role.THREAD, I32)
 
 
+PartialShape = tuple[int | None, int | None, int | None]
+"""A block's extents, with None for one that is not known."""
+UNKNOWN_SHAPE: PartialShape = (None, None, None)
+
+
+class Element(Struct, frozen=True):
+    """What the source says that a buffer holds. `Access` describes each field."""
+
+    name: str
+    scalar: str | None
+    size_bytes: int | None
+    shape: tuple[int, ...] = ()
+
+
 class Declared(Struct, frozen=True):
     """What the source says of a parameter, and the PTX does not."""
 
     name: str | None = None
     no_alias: bool = False
     alignment: int = 1
+    size_bytes: int | None = None
+    element: Element | None = None
+    """What it points to, if it is declared as a pointer."""
+    is_number: bool = False
+    """Whether it is declared as a type that is no address."""
+    fields: Mapping[int, Declared] = field(default_factory=dict)
+    """Of a structure, by their offset in bytes. Each is named by the whole path to it: `image.pitch`."""
+
+
+class Declarations(Protocol):
+    """What the source says of things other than parameters."""
+
+    def variable(self, symbol: str, function: Function) -> Element | None: ...
+
+    def block(self, function: Function) -> PartialShape: ...
 
 
 class Argument(Struct, frozen=True):
@@ -48,6 +82,7 @@ class Argument(Struct, frozen=True):
     no_alias: bool
     source_name: str | None
     """What the CUDA source or the IR calls it."""
+    element: Element | None = None
 
     def multiple(self, factor: int) -> Multiple:
         return Multiple(self.variable, factor, self.names[0])
@@ -66,6 +101,7 @@ class Signature:
         self.symbols: dict[Expr, Variable] = {}
         self._module = module
         self._addresses: dict[str, Expr] = {}
+        self._parameter_addresses: dict[Expr, int] = {}
         self._declared = declared if len(declared) == len(function.parameters) else ()
         self._parameters = {each.name: (n, each) for n, each in enumerate(function.parameters)}
         self._pointers = {place[:2] for root in graph.pointers if (place := self._place(root))}
@@ -90,7 +126,12 @@ class Signature:
 
     def address_of(self, name: str) -> Expr:
         if name not in self._addresses:
-            variable = self._addresses[name] = var(short_name(name), Role.ADDRESS, serial=-1 - len(self._addresses))
+            position = self._parameters[name][0] if name in self._parameters else None
+            own = self._declared[position].name if position is not None and self._declared else None
+            variable = var(own or short_name(name), Role.ADDRESS, serial=-1 - len(self._addresses))
+            self._addresses[name] = variable
+            if position is not None:
+                self._parameter_addresses[variable] = position
             if declaration := self.function.variables.get(name) or self._module.variables.get(name):
                 self.symbols[variable] = declaration
                 self.known.congruences[variable] = Congruence(declaration.alignment)
@@ -130,26 +171,52 @@ class Signature:
         bits = 8 * size_bytes if is_field else TYPE_BITS.get(parameter.type, 64)
         if not 8 <= bits <= 64 or (offset and not is_field):
             return None
-        declared = self._declared[position] if self._declared else Declared()
-        suffix = f"[{offset}]" if is_field else ""
-        short, names, buffer = _spellings(name, position, declared.name, suffix)
-        points = bits == 64 and (parameter.pointer or (name, offset) in self._pointers)
+        whole = self._declared[position] if self._declared else Declared()
+        declared = _field(whole, offset, size_bytes) if is_field else whole
+        short, names, buffer = _spellings(name, position, whole.name, f"[{offset}]" if is_field else "", declared.name)
+        points = bits == 64 and (parameter.pointer or self._is_address(declared, (name, offset) in self._pointers))
         type = I64 if points else type_of("i" if bits >= 32 else "u", bits, 1)
         variable = var(short, Role.ADDRESS if points else Role.PARAMETER, type, position)
         if variable not in self.arguments:
-            field, own = offset if is_field else None, declared.name and declared.name + suffix
-            self.arguments[variable] = Argument(variable, position, field, names, buffer, declared.no_alias, own)
+            place, own = offset if is_field else None, short if whole.name else None
+            self.arguments[variable] = Argument(
+                variable, position, place, names, buffer, declared.no_alias, own, declared.element
+            )
             if points and not is_field:
                 self.known.congruences[variable] = Congruence(max(parameter.pointee_alignment or 1, declared.alignment))
         return variable
 
+    def _is_address(self, declared: Declared, is_used_as_one: bool) -> bool:
+        """PTX does not tell `base + offset` from `offset + base`, so an integer counts only where no pointer does."""
+        if declared.is_number and any(each.element for each in self._declared):
+            return False
+        return is_used_as_one or declared.element is not None
 
-def _spellings(symbol: str, position: int, declared: str | None, suffix: str) -> tuple[str, tuple[str, ...], str]:
+    def is_parameter(self, symbol: Expr) -> bool:
+        """Whether it is the address of one."""
+        return symbol in self._parameter_addresses
+
+    def array_at(self, symbol: Expr, offset_bytes: int) -> tuple[str, Element | None] | None:
+        """For a field that a run-time index picks, such as `lists.addresses[...]`: its name, and what it points to."""
+        if not self.is_parameter(symbol) or not self._declared:
+            return None
+        first = self._declared[self._parameter_addresses[symbol]].fields.get(offset_bytes)
+        return (_LAST_INDEX.sub("[...]", first.name), first.element) if first and first.name else None
+
+
+def _field(structure: Declared, offset_bytes: int, size_bytes: int) -> Declared:
+    """A load may take the low bytes of a field, but one that takes two fields at once has neither's name."""
+    found = structure.fields.get(offset_bytes)
+    return found if found and size_bytes <= (found.size_bytes or 0) else Declared()
+
+
+def _spellings(
+    symbol: str, position: int, parameter: str | None, suffix: str, own: str | None
+) -> tuple[str, tuple[str, ...], str]:
     """An argument's name in an address, all that a fact may call it, and its name as a buffer."""
-    short = declared or (symbol if len(symbol) <= _LONGEST_NAME else f"..._param_{position}")
-    buffer = declared or (symbol if len(symbol) <= _LONGEST_BUFFER else short)
-    return (
-        short + suffix,
-        tuple(each + suffix for each in (f"arg{position}", symbol, declared) if each),
-        buffer + suffix,
-    )
+    short = parameter or (symbol if len(symbol) <= _LONGEST_NAME else f"..._param_{position}")
+    buffer = parameter or (symbol if len(symbol) <= _LONGEST_BUFFER else short)
+    names = tuple(each + suffix for each in (f"arg{position}", symbol, parameter) if each)
+    if own and suffix:
+        return own, (*names, own), _ONLY_POINTER.sub("", own)
+    return short + suffix, names, buffer + suffix

@@ -1,0 +1,1 @@
+"""What nvcc's intermediate files say of a kernel and its PTX leaves out: names, types and launches."""
