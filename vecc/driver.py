@@ -213,11 +213,11 @@ def interface_of(pipeline: Pipeline, options: Options) -> Interface:
         facts = facts_of(pipeline, options.specialize)
         knowledge_of(facts, pipeline.buffers)
         checks = (*dict.fromkeys(checks_of(facts, pipeline.buffers)), *infer_bounds(pipeline).checks)
-        plan = Plan(pipeline.name, pipeline.buffers, pipeline.parameters, checks, (), ())
+        plan = Plan.declared(pipeline, checks)
     sizes = {size for buffer in pipeline.buffers for size in buffer.shape if size.level}
     is_automatic = not pipeline.schedule and not options.trace
     merges_rows = is_automatic and bool(sizes) and sizes <= merged_sizes(pipeline)
-    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows, pipeline.choices)
+    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows)
 
 
 def _named_stages(pipeline: Pipeline) -> set[StageName]:
@@ -263,7 +263,7 @@ class Program:
         checks = [*dict.fromkeys(checks), *bounds.checks]
         traces, logs = traces_of(options.trace, self._stages())
         scratch = (*scratch_for([root for source in self._sources.values() for root in source.roots]), *logs)
-        self.plan = Plan(pipeline.name, buffers, pipeline.parameters, tuple(checks), scratch, steps, traces)
+        self.plan = replace(Plan.declared(self.pipeline, tuple(checks)), scratch=scratch, steps=steps, traces=traces)
         if self._verifier:
             self._verifier.check_plan(self.plan)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -60,6 +62,12 @@ class TextSource(PipelineSource, frozen=True):
         return TextSource.with_imports(display_name(path), read_pipeline(path))
 
     @property
+    def text_digest(self) -> str:
+        """Like `digest`, but the same in any folder."""
+        imports = tuple(ImportedFile(each.module, "", each.text) for each in self.imports)
+        return TextSource("", self.text, imports).digest
+
+    @property
     def texts(self) -> dict[str, str]:
         """By file, its own first."""
         return {self.file: self.text} | {each.file: each.text for each in self.imports if not each.problem}
@@ -69,6 +77,15 @@ class TextSource(PipelineSource, frozen=True):
 
         define, target = dict(options.define), options.target.name
         return parse(self.text, self.file, imports=self.imports, define=define, assume=options.assume, target=target)
+
+
+def imported_files(paths: Iterable[str]) -> Iterator[str]:
+    """What the `.vp` files among these import. Whoever reads one in earnest will say why it cannot be read."""
+    for path in (path for path in paths if path.lower().endswith(".vp") and os.path.isfile(path)):
+        with suppress(Error):
+            imports = TextSource.read(path).imports
+            # Files that import each other are in error, and none of them may pass for a mere part.
+            yield from () if any(each.is_pipeline for each in imports) else (each.file for each in imports)
 
 
 def _read_import(module: str, pipeline_file: str, pipeline_text: str) -> ImportedFile:

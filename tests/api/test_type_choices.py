@@ -100,7 +100,11 @@ def test_every_type_has_the_same_arguments():
 
 
 def test_the_signature_lists_the_declarations(scale):
-    listed = [(p.name, p.kind, p.type_name, p.has_leading_axes, p.dimensions) for p in scale.signature.parameters]
+    listed = [
+        (p.name, p.kind, p.type_name, p.has_leading_axes, p.dimensions)
+        for p in scale.signature.parameters
+        if not p.is_solved
+    ]
     assert listed == [
         ("a", "In", "T", True, ("N",)),
         ("gain", "scalar", "T", False, ()),

@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from tests.fuzz import generic
 from tests.fuzz.cases import Case, generate
 from tests.fuzz.oracles import judge
 from tests.fuzz.plans import check_plan
@@ -43,6 +45,11 @@ def test_a_run_resumes_where_its_log_ends(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
     assert "1 failed: earlier\n" in done.stdout and "\n2 programs" in done.stdout
+
+
+def test_programs_made_generic():
+    with np.errstate(all="ignore"):
+        assert sum(map(generic.check, range(6))) >= 4
 
 
 def test_the_search_gives_kernels_that_lowering_accepts():

@@ -48,8 +48,7 @@ class Devices:
         if define and define not in self._instances:
             with naming_instance(define):
                 other = Devices(self._source, options_with(self._options, define), self._fits_the_gpu)
-                ours, theirs = self.checked.interface.plan, other.checked.interface.plan
-                check_same_arguments([*ours.buffers, *ours.parameters], [*theirs.buffers, *theirs.parameters])
+                check_same_arguments(self.checked.interface.plan, other.checked.interface.plan)
             self._instances.setdefault(define, other)
         return self._instances[define] if define else self
 

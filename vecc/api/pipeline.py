@@ -8,7 +8,7 @@ import reprlib
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Never, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Never, TypedDict, Unpack, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from vecc.ir.pipeline import Fact
 from vecc.ir.plan import Interface, Plan
 from vecc.nvidia.driver import LEGACY_STREAM
 from vecc.runtime.call import Launcher, argument_names
-from vecc.runtime.instances import chosen_types
+from vecc.runtime.instances import Define, chosen_types, options_with
 from vecc.runtime.libraries.lookup import type_named_by
 from vecc.runtime.record import Profile, Record
 from vecc.runtime.scalars import scalar_values
@@ -127,7 +127,7 @@ class Pipeline:
         self._launch = Launcher(self._devices.of_instance)
         self._device: str = device_name(device)
         self._stream: int | None = None
-        declared = argument_names(self.interface)
+        declared = argument_names(self.plan)
         self._declares_device, self._declares_stream = "device" in declared, "stream" in declared
 
     @property
@@ -195,7 +195,7 @@ class Pipeline:
         """
         if unnamed:
             raise self._needs_names()
-        declared = argument_names(self.interface)
+        declared = argument_names(self.plan)
         gpu, _, _ = (None if name in declared else arguments.pop(name, None) for name in ("gpu", "device", "stream"))
         return self.estimate_for(None if gpu is None else str(gpu), arguments)
 
@@ -216,15 +216,25 @@ class Pipeline:
         """
         from vecc.analysis.bounds.halo import find_halos
 
-        declared = {each.name for each in self.plan.parameters} | {each.name for each in self.interface.choices}
+        declared = {each.name for each in self.plan.parameters} | {each.name for each in self.plan.choices}
         if unknown := sorted(scalars.keys() - declared):
             raise Error(f"{self.plan.name} has no size or scalar named {unknown[0]}")
-        pipeline = self._devices.of_instance(chosen_types(self.interface.choices, {}, scalars)).checked.pipeline
+        pipeline = self._devices.of_instance(chosen_types(self.plan.choices, {}, scalars)).checked.pipeline
         return find_halos(pipeline, scalar_values(pipeline.parameters, scalars))
 
     def run(self, arguments: Mapping[str, Any], record: Record | None = None) -> list[Any]:
         """A call that always gives a list, and tells `record` of its progress, device, variants and traces."""
         return self._launch(arguments, self._device, self._stream, record)
+
+    def instance(self, define: Define) -> Pipeline:
+        """The pipeline whose `plan` has these types and leading axes."""
+        if not define:
+            return self
+        self._devices.of_instance(define)
+        source, options = self._made_from
+        return Pipeline(source, options_with(options, define), fits_the_gpu=self._fits_the_gpu).on(
+            cast(DeviceName, self._device)
+        )
 
     def _needs_names(self) -> Error:
         return Error("a pipeline takes its arguments by name", help=f"write {self.plan.buffers[0].name}=...")
@@ -239,7 +249,7 @@ class Pipeline:
         return _unpickle, (*self._made_from, self._device, self._fits_the_gpu)
 
     def __repr__(self) -> str:
-        return f"<vecc.Pipeline {self.plan.name}({', '.join(argument_names(self.interface))})>"
+        return f"<vecc.Pipeline {self.plan.name}({', '.join(argument_names(self.plan))})>"
 
 
 _is_hidden_from_dynamo = False

@@ -20,7 +20,6 @@ from vecc.ir.printer import show
 from vecc.ir.types import Type
 from vecc.runtime.arguments.binding import check_rank, check_type, require_inputs, unsolved_sizes
 from vecc.runtime.arguments.leading import leading_shape
-from vecc.runtime.call import no_leading_shape
 from vecc.runtime.instances import as_type, chosen_types, leading_sizes
 
 Size = Any
@@ -54,26 +53,29 @@ class Declared(Struct, frozen=True):
     has_leading_axes: bool = False
     dimensions: tuple[str, ...] = ()
     """As text, without the `...`."""
+    is_solved: bool = False
+    """For a size, whether an input gives it."""
 
 
 class Signature:
     def __init__(self, devices: Devices) -> None:
         self._devices, plan = devices, devices.checked.interface.plan
-        self.choices: tuple[TypeChoice, ...] = devices.checked.interface.choices
+        self.choices: tuple[TypeChoice, ...] = plan.choices
         inputs = [buffer for buffer in plan.buffers if buffer.direction != "Out"]
-        solved = {each.size for each in arguments.solve_sizes(inputs, arguments.sizes(plan))}
-        passed = [each for each in plan.parameters if each.variable not in {*solved, *leading_sizes(plan.buffers)}]
+        self._solved = {each.size for each in arguments.solve_sizes(inputs, arguments.sizes(plan))}
+        passed = [each for each in plan.parameters if each.variable not in leading_sizes(plan.buffers)]
         declared: list[Buffer | Parameter] = [*plan.buffers, *passed]
         self.parameters: tuple[Declared, ...] = tuple(map(self._describe, sorted(declared, key=lambda each: each.span)))
-        """In file order. A size is among them only if no input gives it."""
+        """In file order."""
 
     def _describe(self, declared: Buffer | Parameter) -> Declared:
         type = declared.type if isinstance(declared, Buffer) else declared.variable.type
         choice = next((each for each in self.choices if declared.name in each.arguments), None)
         type_name, types = (choice.name, choice.types) if choice else (None, (type,))
         if isinstance(declared, Parameter):
-            is_size = declared.variable.symbol.role is Role.SIZE
-            return Declared(declared.name, "size" if is_size else "scalar", type, type_name, types, declared.default)
+            if declared.variable.symbol.role is Role.SIZE:
+                return Declared(declared.name, "size", type, None, types, is_solved=declared.variable in self._solved)
+            return Declared(declared.name, "scalar", type, type_name, types, declared.default)
         has_leading, dimensions = bool(declared.leading), tuple(map(show, declared.shape[declared.leading :]))
         return Declared(declared.name, declared.direction, type, type_name, types, None, has_leading, dimensions)
 
@@ -116,7 +118,7 @@ class Signature:
 def _leading(plan: Plan, shapes: Mapping[Buffer, Sequence[Size]], given: Any) -> tuple[Size, ...]:
     found = {buffer: leading_shape(buffer, shape) for buffer, shape in shapes.items() if buffer.leading}
     if not found and given is None and leading_sizes(plan.buffers):
-        raise no_leading_shape(plan.buffers)
+        raise unsolved_sizes(plan.parameters)
     if not found:
         return () if given is None else tuple(given) if isinstance(given, tuple | list) else (given,)
     first, leading = next(iter(found.items()))

@@ -6,8 +6,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from vecc.cli.calling import call_options, describe_variants, open_pipeline, read_arguments, say, with_progress
+from vecc.cli.calling import (
+    FileCall,
+    call_options,
+    describe_variants,
+    open_pipeline,
+    read_arguments,
+    say,
+    with_progress,
+)
 from vecc.ir.errors import Error
+from vecc.sources import TextSource
 from vecc.targets import Options
 
 if TYPE_CHECKING:
@@ -31,12 +40,12 @@ def command(file: str, assignments: dict[str, str], device: DeviceName, options:
     """
     from vecc.runtime.record import Record
 
-    pipeline, device_name = open_pipeline(file, options, device)
+    pipeline, device_name = open_pipeline(TextSource.read(file), options, device)
     name, record = pipeline.plan.name, Record()
     timed = with_progress(name, lambda _: _measure(pipeline, device_name, assignments, record))
     variants = f" ({describe_variants(record.variants)})" if record.variants else ""
     say(f"{name} on {record.device}{variants}, {timed.moved_bytes / 1e6:.4g} MB read and written")
-    estimate = _estimate(pipeline, timed.arguments) if device_name == "cuda" else None
+    estimate = _estimate(timed.call.pipeline, timed.call.arguments) if device_name == "cuda" else None
     estimated = (
         (None, None) if estimate is None or isinstance(estimate, str) else (estimate.seconds, estimate.copy_seconds)
     )
@@ -48,11 +57,13 @@ def command(file: str, assignments: dict[str, str], device: DeviceName, options:
         say(f"  there is no estimate: {estimate}")
     elif estimate:
         say(f"  the estimate is for the {estimate.gpu}; {estimate.known_error}")
+    for choice in timed.call.pipeline.plan.choices:
+        say(f"  {choice.first_is_taken}")
 
 
 class _Timed(NamedTuple):
-    arguments: dict[str, Any]
-    """On the host."""
+    call: FileCall
+    """Its arrays are on the host."""
     moved_bytes: int
     seconds: float
     copy_seconds: float
@@ -63,7 +74,7 @@ def _measure(pipeline: Pipeline, device: str, assignments: dict[str, str], recor
     from vecc.runtime.timing import GpuTimer, HostTimer
 
     timer = GpuTimer() if device == "cuda" else HostTimer()
-    arguments = read_arguments(pipeline, assignments, invent_inputs=True)
+    pipeline, arguments, _ = call = read_arguments(pipeline, assignments, invent_inputs=True)
     placed, padded, moved = dict(arguments), {fact.owns_padding for fact in pipeline.facts}, 0
     for buffer in pipeline.plan.buffers:
         moved += arguments[buffer.name].nbytes * (2 if buffer.direction == "InOut" else 1)
@@ -72,7 +83,7 @@ def _measure(pipeline: Pipeline, device: str, assignments: dict[str, str], recor
         raise Error("the arrays are empty, so there is nothing to time")
     pipeline = pipeline.on(stream=timer.stream)
     pipeline.run(placed, record)
-    return _Timed(arguments, moved, timer.seconds(lambda: pipeline.run(placed)), timer.copy_seconds(moved // 2))
+    return _Timed(call, moved, timer.seconds(lambda: pipeline.run(placed)), timer.copy_seconds(moved // 2))
 
 
 def _estimate(pipeline: Pipeline, arguments: dict[str, Any]) -> Estimate | str:

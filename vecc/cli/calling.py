@@ -7,21 +7,23 @@ import sys
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 from msgspec.structs import replace
 
 from vecc.cli import INTERRUPTED
-from vecc.cli.assignments import parse_assignments, read_values
+from vecc.cli.assignments import parse_assignments, read_call
 from vecc.cli.options import Callback, compile_options
-from vecc.files import display_name, read_pipeline
 from vecc.ir.errors import printable
+from vecc.sources import TextSource
 from vecc.targets import Options, find_target
 
 if TYPE_CHECKING:
     from vecc.api.devices import DeviceName
     from vecc.api.pipeline import Pipeline
+    from vecc.ir.pipeline import Buffer
+    from vecc.runtime.arguments.leading import LeadingAxes
 
 Result = TypeVar("Result")
 
@@ -45,25 +47,41 @@ def call_options(callback: Callback) -> Callback:
     return decorated
 
 
-def open_pipeline(file: str, options: Options, device: DeviceName) -> tuple[Pipeline, str]:
+def open_pipeline(source: TextSource, options: Options, device: DeviceName) -> tuple[Pipeline, str]:
     """Also gives the device that `auto` stands for."""
     from vecc.api.devices import best_device
     from vecc.api.pipeline import Pipeline
-    from vecc.sources import TextSource
 
-    text, arch = read_pipeline(file), click.get_current_context().params["arch"]
+    arch = click.get_current_context().params["arch"]
     device = best_device(options.target) if device == "auto" else device
     if device == "cpu" and options.target.name != "cpu":
         options = replace(options, target=find_target("cpu", None))
-    return Pipeline(TextSource(display_name(file), text), options, device, fits_the_gpu=arch is None), device
+    return Pipeline(source, options, device, fits_the_gpu=arch is None), device
 
 
-def read_arguments(pipeline: Pipeline, assignments: dict[str, str], *, invent_inputs: bool = False) -> dict[str, Any]:
-    """The value of each scalar, and an array for each buffer. An `Out` buffer's path is left for the caller."""
+class FileCall(NamedTuple):
+    pipeline: Pipeline
+    """Of a generic one, the instance that the files pick."""
+    arguments: dict[str, Any]
+    """The value of each scalar, and an array for each buffer, with its leading axes merged."""
+    leading: LeadingAxes | None
+
+    def unmerged(self, buffer: Buffer, array: Any) -> Any:
+        return (
+            array.reshape((*self.leading.shape, *array.shape[buffer.leading :]))
+            if buffer.leading and self.leading
+            else array
+        )
+
+
+def read_arguments(pipeline: Pipeline, assignments: dict[str, str], *, invent_inputs: bool = False) -> FileCall:
+    """An `Out` buffer's path is left for the caller."""
     from vecc.cli.files.arrange import arrange
 
-    given = read_values(pipeline.plan, assignments)
-    return arrange(pipeline.interface, given, ROW_BOUNDARY_BYTES, invent_inputs=invent_inputs)
+    instance, given = read_call(pipeline.plan, assignments)
+    pipeline = pipeline.instance(instance.define)
+    arguments = arrange(pipeline.interface, given, ROW_BOUNDARY_BYTES, invent_inputs=invent_inputs)
+    return FileCall(pipeline, arguments, instance.leading)
 
 
 def say(line: str) -> None:

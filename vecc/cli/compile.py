@@ -17,7 +17,6 @@ from vecc.explain.report.lines import Layout
 from vecc.explain.report.model import Report
 from vecc.files import STDIN, write_files
 from vecc.ir.errors import Error, printable
-from vecc.sources import TextSource
 from vecc.targets import Options
 
 if TYPE_CHECKING:
@@ -50,9 +49,10 @@ def command(file: str, assignments: dict[str, str], options: Options, folder: Pa
     """
     if dump_after is not None:
         _check_pass_name(dump_after)
-    source = Source.read(file)
+    source, inputs = Source.read(file), [file]
     if source.is_pipeline:
-        options = with_sizes(TextSource(source.file, source.text), options, assignments)
+        pipeline = source.with_imports()
+        options, inputs = with_sizes(pipeline, options, assignments), [*pipeline.texts]
         build = build_pipeline(source, options)
         report, outputs = build.report, _pipeline_outputs(build)
     elif dump_after is not None or assignments:
@@ -63,7 +63,7 @@ def command(file: str, assignments: dict[str, str], options: Options, folder: Pa
     outputs[".report.txt"] = render_text(report, Layout(everything=True))
     outputs[REPORT_SUFFIX] = render_json(report, options)
     name = "stdin" if file == STDIN else Path(file).stem
-    write_files({folder / f"{name}{suffix}": contents for suffix, contents in outputs.items()}, [file])
+    write_files({folder / f"{name}{suffix}": contents for suffix, contents in outputs.items()}, inputs)
     if dump_after is not None:
         click.echo(build.program.dump(dump_after))
         return

@@ -20,6 +20,7 @@ from vecc.explain.report.lines import Layout
 from vecc.explain.report.model import AccessReport, KernelReport
 from vecc.explain.request import Arguments, GivenLaunch, Request, Wanted
 from vecc.files import STDIN, refuse_overwriting
+from vecc.sources import imported_files
 from vecc.targets import Options
 
 Shape = tuple[int, int, int]
@@ -107,6 +108,7 @@ def command(
     one = inputs[0] if selection.is_one_file or is_of_one_call else None
 
     read = [*(each.file for each in inputs), selection.database_file, *map(os.path.expanduser, assignments.values())]
+    read += imported_files(each.file for each in inputs if output)
     name = "project" if not one else "stdin" if one.file == STDIN else Path(one.file).stem
     to = Destination.of(form, output, name, Layout(everything, why_scalar, top=top), list(filter(None, read)))
     refuse_overwriting([to.path] if to.path else [], to.inputs)

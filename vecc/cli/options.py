@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import click
 
+from vecc.ir.pipeline import LEADING
 from vecc.targets import Options, TargetName, find_target
 
 Callback = Callable[..., None]
@@ -17,7 +18,7 @@ def _definitions(_ctx: click.Context, _option: click.Parameter, given: tuple[str
     definitions = {}
     for text in given:
         name, _, value = (part.strip() for part in text.partition("="))
-        if not name.isidentifier() or not value:
+        if not (name == LEADING or all(map(str.isidentifier, name.split(".", 1)))) or not value:
             raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE")
         definitions[name] = value
     return tuple(definitions.items())

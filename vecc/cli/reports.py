@@ -46,7 +46,8 @@ class Destination(Struct, frozen=True):
         return cls(form, layout, output, is_in_folder, inputs)
 
     def write_report(self, report: Report) -> None:
-        self._write(self._render(report))
+        """A pipeline on standard input shows what it imports only now."""
+        replace(self, inputs=[*self.inputs, *report.sources])._write(self._render(report))
 
     def part_for(self, report: Report) -> Any:
         """What `write_project` needs of each input's report."""

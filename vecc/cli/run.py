@@ -17,6 +17,7 @@ from vecc.ir.errors import Error
 from vecc.ir.pipeline import Buffer
 from vecc.ir.plan import Plan
 from vecc.ir.types import Type, standard_float
+from vecc.sources import TextSource
 from vecc.targets import Options
 
 if TYPE_CHECKING:
@@ -46,41 +47,45 @@ def command(
 
     if profile and device not in ("auto", "emulator"):
         raise click.UsageError(f"--profile needs the emulator, and cannot go with --device {device}")
-    pipeline, _ = open_pipeline(file, replace(options, trace=trace), "emulator" if profile else device)
+    source = TextSource.read(file)
+    pipeline, _ = open_pipeline(source, replace(options, trace=trace), "emulator" if profile else device)
     plan = pipeline.plan
     outputs = [buffer for buffer in plan.buffers if buffer.direction != "In"]
     destinations = _take_destinations(outputs, assignments)
-    inputs = [Path(file), *(path_of(assignments[buffer.name]) for buffer in plan.buffers if buffer.name in assignments)]
+    inputs = [*map(Path, source.texts), *(path_of(assignments[b.name]) for b in plan.buffers if b.name in assignments)]
     refuse_overwriting(destinations.values(), inputs)
-    encoders = {buffer: array_encoder(path, buffer) for buffer, path in destinations.items()}
     record = Record()
 
-    def run(note_progress: Callable[[float], None]) -> tuple[dict[Buffer, Any], dict[Path, bytes]]:
+    def run(note_progress: Callable[[float], None]) -> tuple[Plan, dict[Buffer, Any], dict[Path, bytes]]:
         record.progress = note_progress
-        results = dict(zip(outputs, pipeline.run(read_arguments(pipeline, assignments), record), strict=True))
-        return results, {path: encoders[buffer](results[buffer]) for buffer, path in destinations.items()}
+        call = read_arguments(pipeline, assignments)
+        written = [buffer for buffer in call.pipeline.plan.buffers if buffer.direction != "In"]
+        encoders = {b: array_encoder(destinations[b.name], b) for b in written if b.name in destinations}
+        arrays = map(call.unmerged, written, call.pipeline.run(call.arguments, record))
+        results = dict(zip(written, arrays, strict=True))
+        return call.pipeline.plan, results, {destinations[b.name]: encode(results[b]) for b, encode in encoders.items()}
 
-    results, encoded = with_progress(plan.name, run)
+    plan, results, encoded = with_progress(plan.name, run)
     write_files(encoded, inputs)
     for log, declared in zip(record.traces, plan.traces, strict=True):
         _print_trace(log, declared.types)
     _print_run(plan, record, profile)
     for buffer, array in results.items():
-        _print_result(buffer, array, destinations.get(buffer))
+        _print_result(buffer, array, destinations.get(buffer.name))
 
 
 def _destination_name(buffer: Buffer) -> str:
     return buffer.name if buffer.direction == "Out" else f"{buffer.name}.out"
 
 
-def _take_destinations(outputs: list[Buffer], assignments: dict[str, str]) -> dict[Buffer, Path]:
+def _take_destinations(outputs: list[Buffer], assignments: dict[str, str]) -> dict[str, Path]:
     names = {buffer: name for buffer in outputs if (name := _destination_name(buffer)) in assignments}
     paths = {buffer: path_of(assignments.pop(name)) for buffer, name in names.items()}
     writers: dict[str, Buffer] = {}
     for buffer, path in paths.items():
         if (first := writers.setdefault(os.path.realpath(path), buffer)) is not buffer:
             raise Error(f"{first.name} and {buffer.name} would both be written to {path}")
-    return paths
+    return {buffer.name: path for buffer, path in paths.items()}
 
 
 def _print_trace(log: TraceLog, types: tuple[Type, ...]) -> None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import click
 from msgspec.structs import replace
 
-from vecc.cli.typical_sizes import scheduling_options, with_sizes
-from vecc.files import display_name, read_pipeline
+from vecc.cli.typical_sizes import require_one_leading_axis, scheduling_options, with_sizes
 from vecc.sources import TextSource
 from vecc.targets import Options
 
@@ -22,9 +21,12 @@ def command(file: str, assignments: dict[str, str], options: Options) -> None:
     from vecc.driver import Program
     from vecc.schedule.directives.text import for_target
 
-    source = TextSource(display_name(file), read_pipeline(file))
+    require_one_leading_axis(options)
+    source = TextSource.read(file)
     options = with_sizes(source, options, assignments)
     program = Program(source.pipeline(options), replace(options, constants=()))
+    for choice in program.pipeline.choices:
+        click.echo(f"# {choice.first_is_taken}.")
     if facts := ", ".join(f"{name} == {value}" for name, value in options.constants):
         click.echo(f"# This is for any sizes. A call gets a schedule of its own, as with --assume '{facts}'.")
     chosen = for_target(program.schedule_text(), options.target.name).rstrip("\n")

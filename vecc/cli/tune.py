@@ -11,11 +11,12 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from vecc.cli.assignments import parse_assignments, read_values
+from vecc.cli.assignments import parse_assignments, read_call
 from vecc.cli.calling import say, with_progress
 from vecc.cli.options import compile_options
+from vecc.cli.typical_sizes import require_one_leading_axis
 from vecc.explain.report.units import time_text
-from vecc.files import STDIN, display_name, read_bytes, read_pipeline, write_files
+from vecc.files import STDIN, read_bytes, read_pipeline, write_files
 from vecc.ir.errors import Error
 from vecc.ir.wording import plural
 from vecc.sources import TextSource
@@ -66,21 +67,26 @@ def command(
     Each result is checked. For a GPU that is absent, the schedules are ranked by their estimates.
     """
     from vecc.cli.tuning.blocks import without_block
+    from vecc.ir.plan import Plan
+    from vecc.runtime.instances import options_with
 
     if write and file == STDIN:
         raise click.UsageError("--write needs a file, and not standard input")
-    source = TextSource(display_name(file), read_pipeline(file))
+    require_one_leading_axis(options)
+    source = TextSource.read(file)
     options, has_device = _where(options, device, gpu)
-    source.pipeline(options)
+    instance, values = read_call(Plan.declared(source.pipeline(options)), assignments)
+    options = options_with(options, instance.define)
+    taken = [each.first_is_taken for each in source.pipeline(options).choices]
     bare = replace(source, text=without_block(source.text, options.target.name))
 
     def work(report: Callable[[float], None]) -> tuple[list[_Trial], list[str]]:
-        given, candidates = _prepare(source, bare, options, assignments)
+        given, candidates = _prepare(source, bare, options, values)
         judge, how = _judge_for(source, options, given, has_device)
         trials, notes = _try_in_turn(source, bare, candidates, judge, seconds, report)
         sizes = " ".join(f"{name}={value}" for name, value in given.items() if isinstance(value, int))
         heading = f"{plural(len(trials), 'schedule')} {how}{sizes and f', at {sizes}'}"
-        return _with_finalists_timed_again(trials, judge) if has_device else trials, [heading, *notes]
+        return _with_finalists_timed_again(trials, judge) if has_device else trials, [heading, *taken, *notes]
 
     trials, notes = with_progress(f"tuning {Path(source.file).name}", work)
     block = _print_outcome(trials, notes, has_block=bare != source)
@@ -110,7 +116,7 @@ def _where(options: Options, device: str, gpu: str | None) -> tuple[Options, boo
 
 
 def _prepare(
-    source: TextSource, bare: TextSource, options: Options, assignments: dict[str, str]
+    source: TextSource, bare: TextSource, options: Options, values: dict[str, Any]
 ) -> tuple[dict[str, Any], Candidates]:
     """The arguments, with a typical value for each size or scalar that is not given, and the schedules to try."""
     from vecc.cli.tuning.candidates import Candidates
@@ -120,9 +126,8 @@ def _prepare(
     from vecc.runtime.classes import options_for_call
 
     interface = interface_of(pipeline := source.pipeline(options), options)
-    given = read_values(interface.plan, assignments)
-    bound = describe_call(pipeline, interface.plan, Arguments(given, are_from_files=True)).bound
-    given |= {each.name: bound.values[each.variable] for each in interface.plan.parameters}
+    bound = describe_call(pipeline, interface.plan, Arguments(values, are_from_files=True)).bound
+    given = values | {each.name: bound.values[each.variable] for each in interface.plan.parameters}
     return given, Candidates(bare, replace(options_for_call(options, interface, bound), layouts=()))
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from vecc.cli.assignments import parse_assignments, read_values
+from vecc.cli.assignments import parse_assignments, read_call
 from vecc.cli.options import Callback, compile_options
 from vecc.ir.errors import Error
+from vecc.ir.pipeline import LEADING
 from vecc.sources import TextSource
 from vecc.targets import Options
 
@@ -39,6 +40,11 @@ def for_gpu(options: Options, gpu: str | None) -> Options:
     return replace(options, target=target_for(gpu, options.target, is_arch_chosen), gpu=gpu)
 
 
+def require_one_leading_axis(options: Options) -> None:
+    if dict(options.define).get(LEADING, "1") != "1":
+        raise click.UsageError("a written schedule is for one leading axis, so leave out -D ...")
+
+
 def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, str]) -> Options:
     """For the class of a call with these sizes and scalars."""
     if not assignments:
@@ -50,16 +56,20 @@ def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, s
     from vecc.ir.plan import Plan
     from vecc.runtime.arguments.binding import make_checks
     from vecc.runtime.classes import options_for_sizes
+    from vecc.runtime.instances import options_with
     from vecc.runtime.scalars import scalar_values
     from vecc.transform.specialize import known_values
 
-    pipeline = source.pipeline(options)
-    plan = Plan(pipeline.name, pipeline.buffers, pipeline.parameters, (), (), ())
+    plan = Plan.declared(pipeline := source.pipeline(options))
     for buffer in (each for each in plan.buffers if each.name in assignments):
         raise Error(f"{buffer.name} is a buffer, and only sizes and scalars steer a schedule", buffer.span)
-    values = scalar_values(
-        [each for each in plan.parameters if each.name in assignments], read_values(plan, assignments)
-    )
+    instance, given = read_call(plan, assignments)
+    if instance.define:
+        options = options_with(options, instance.define)
+        plan = Plan.declared(pipeline := source.pipeline(options))
+    values = scalar_values([each for each in plan.parameters if each.name in given], given)
+    if not values:
+        return options
     make_checks([each for each in size_checks(plan) if values.keys() >= set(variables(each.condition))], values)
     fixed = known_values(pipeline, knowledge_of(pipeline.facts, pipeline.buffers), {})
     return options_for_sizes(options, [each for each in extent_setters(pipeline) if each.variable not in fixed], values)

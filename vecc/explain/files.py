@@ -55,13 +55,17 @@ class Source(Struct, frozen=True):
     def text(self) -> str:
         return decode(self.data, self.file)
 
+    def with_imports(self) -> TextSource:
+        """For a pipeline."""
+        return TextSource.with_imports(self.file, self.text)
+
 
 def build_pipeline(source: Source, options: Options) -> Build:
     """With all the kernels of all its plans."""
     from vecc.explain.pipelines.build import build_plans
     from vecc.plans import choose_plans
 
-    choices = choose_plans(TextSource(source.file, source.text).pipeline(options), options)
+    choices = choose_plans(source.with_imports().pipeline(options), options)
     return build_plans(choices, choices[0].program)
 
 
@@ -74,7 +78,7 @@ def explain(
     if source.is_pipeline and not is_cuda:
         from vecc.explain.pipelines.explain import explain_pipeline
 
-        return explain_pipeline(TextSource(source.file, source.text), options, request)
+        return explain_pipeline(source.with_imports(), options, request)
     from vecc.explain.foreign.files import explain_foreign
 
     def analysed(*facts: str) -> Report:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, Role, var
 from vecc.ir.types import Type
+from vecc.ir.wording import alternatives
 
 Direction = Literal["In", "Out", "InOut"]
 
@@ -74,6 +75,11 @@ class TypeChoice(Struct, frozen=True):
     span: Span
     arguments: tuple[str, ...] = ()
     """The buffers and scalars that are declared with it."""
+
+    @property
+    def first_is_taken(self) -> str:
+        """What a command says of it."""
+        return f"{self.name} is {self.types[0]} here; -D {self.name}=... picks {alternatives(self.types[1:])}"
 
 
 class Fact(Struct, frozen=True):

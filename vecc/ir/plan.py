@@ -12,7 +12,7 @@ from msgspec import Struct
 from vecc.ir.build import add, cast, mul
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Role, var
-from vecc.ir.pipeline import Buffer, Fact, Parameter, TypeChoice
+from vecc.ir.pipeline import Buffer, Fact, Parameter, Pipeline, TypeChoice
 from vecc.ir.stmt import Block
 from vecc.ir.types import I32, I64, Type
 
@@ -148,6 +148,12 @@ class Plan(Struct, frozen=True):
     scratch: tuple[Scratch, ...]
     steps: tuple[Step, ...]
     traces: tuple[Trace, ...] = ()
+    choices: tuple[TypeChoice, ...] = ()
+
+    @staticmethod
+    def declared(pipeline: Pipeline, checks: tuple[Check, ...] = ()) -> Plan:
+        """Without steps."""
+        return Plan(pipeline.name, pipeline.buffers, pipeline.parameters, checks, (), (), (), pipeline.choices)
 
 
 class ExtentSetter(Struct, frozen=True):
@@ -169,4 +175,3 @@ class Interface(Struct, frozen=True):
     """Whether buffers may be compiled with their axes in another order. A schedule or a trace would show that."""
     merges_rows: bool
     """Whether dense buffers run as one long row, whatever their shape."""
-    choices: tuple[TypeChoice, ...] = ()

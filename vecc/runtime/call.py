@@ -15,9 +15,9 @@ from vecc.ir.arithmetic import from_bits
 from vecc.ir.code import Code
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import LEADING, Buffer
-from vecc.ir.plan import Interface, Plan
+from vecc.ir.plan import Plan
 from vecc.nvidia.driver import LEGACY_STREAM, current_gpu
-from vecc.runtime.arguments.binding import Binder, BoundArguments, require_inputs
+from vecc.runtime.arguments.binding import Binder, BoundArguments, require_inputs, unsolved_sizes
 from vecc.runtime.arguments.kind import Allocator, Description, Found, Kind
 from vecc.runtime.arguments.layout import OverlapTest
 from vecc.runtime.arguments.leading import given_shape
@@ -83,9 +83,8 @@ class Launcher:
         self._devices_for = devices_for
         self._states: dict[Define, _InstanceState] = {(): (first := _InstanceState(devices_for(())))}
         self._plan = plan = first.plan
-        self._choices = first.devices.checked.interface.choices
-        self._generic_names = generic_names(plan.buffers, self._choices)
-        self._names = set(argument_names(first.devices.checked.interface))
+        self._generic_names = generic_names(plan)
+        self._names = set(argument_names(plan))
         self._plain_names = self._names.difference(self._generic_names)
         self._only_route = None if self._generic_names else _Route(Instance(), first)
         self._routes: dict[Key, _Route] = {}
@@ -180,7 +179,7 @@ class Launcher:
         renamed = {unicodedata.normalize("NFKC", name): value for name, value in arguments.items()}
         for name in renamed:
             if name not in self._names:
-                raise unknown_argument(self._plan, name, self._generic_names)
+                raise unknown_argument(self._plan, name)
         return renamed
 
     def _route(
@@ -188,10 +187,10 @@ class Launcher:
     ) -> _Route:
         buffers = self._plan.buffers
         arrays = {buffers[n].name: kind.describe(*found[n][:2]) for n, kind in kinds.items()}
-        instance = instance_for(buffers, self._choices, arrays, arguments)
+        instance = instance_for(self._plan, arrays, arguments)
         if instance.leading is None and leading_sizes(buffers):
             require_inputs(replace(self._plan, parameters=()), arrays, {})
-            raise no_leading_shape(buffers)
+            raise unsolved_sizes(self._plan.parameters)
         if instance.define not in self._states:
             self._states[instance.define] = _InstanceState(self._devices_for(instance.define))
         if len(self._routes) >= _MOST_ROUTES:
@@ -253,14 +252,10 @@ def _compile_for(device: Device, binding: BoundArguments) -> tuple[Plan, tuple[C
     return compiled.plan, tuple(compiled.code(call.step, call.launch.variant) for call in launches.calls), launches
 
 
-def argument_names(interface: Interface) -> list[str]:
+def argument_names(plan: Plan) -> list[str]:
     """All that a call may pass."""
-    return [*_declared_names(interface.plan), *generic_names(interface.plan.buffers, interface.choices)]
-
-
-def _declared_names(plan: Plan) -> list[str]:
-    hidden = leading_sizes(plan.buffers)
-    return [*(each.name for each in plan.buffers), *(p.name for p in plan.parameters if p.variable not in hidden)]
+    parameters = [each.name for each in plan.parameters if each.variable not in leading_sizes(plan.buffers)]
+    return [*(each.name for each in plan.buffers), *parameters, *generic_names(plan)]
 
 
 def _as_key(name: str, value: Any) -> object:
@@ -270,16 +265,10 @@ def _as_key(name: str, value: Any) -> object:
     return given_shape(value) if name == LEADING else as_type(value) or object()
 
 
-def no_leading_shape(buffers: Sequence[Buffer]) -> Error:
-    output = next(buffer for buffer in buffers if buffer.leading)
-    help = f"pass {output.name}=..., or the shape as in **{{'...': (2, 3)}}"
-    return Error("no array that was passed gives the shape of `...`", output.span, help)
-
-
-def unknown_argument(plan: Plan, name: str, generic: Sequence[str] = ()) -> Error:
+def unknown_argument(plan: Plan, name: str) -> Error:
     from difflib import get_close_matches
 
-    names = [*_declared_names(plan), *generic]
+    names = argument_names(plan)
     close = get_close_matches(name, names, 1)
     help = f"did you mean {close[0]}?" if close else f"its arguments are {', '.join(names)}"
     return Error(f"{plan.name} has no argument named {name}", help=help)

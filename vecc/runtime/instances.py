@@ -16,13 +16,14 @@ from msgspec.structs import replace
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Role
 from vecc.ir.pipeline import LEADING, Buffer, Parameter, TypeChoice
+from vecc.ir.plan import Plan
 from vecc.ir.types import ELEMENT_TYPES, Type
 from vecc.ir.wording import alternatives
 from vecc.runtime.arguments.binding import can_hold, spell
 from vecc.runtime.arguments.kind import Description
 from vecc.runtime.arguments.leading import LeadingAxes, leading_axes
 from vecc.runtime.arguments.outputs import Placement
-from vecc.runtime.libraries.lookup import type_named_by
+from vecc.runtime.libraries.lookup import described, type_named_by
 from vecc.targets import Options
 
 Define = tuple[tuple[str, str], ...]
@@ -48,25 +49,26 @@ def leading_sizes(buffers: Sequence[Buffer]) -> tuple[Expr, ...]:
     return next((buffer.shape[: buffer.leading] for buffer in buffers if buffer.leading), ())
 
 
-def generic_names(buffers: Sequence[Buffer], choices: Sequence[TypeChoice]) -> list[str]:
+def generic_names(plan: Plan) -> list[str]:
     """The names that a call can pick an instance with. There are none unless the pipeline is generic."""
-    return [*(choice.name for choice in choices), *[LEADING] * bool(leading_sizes(buffers))]
+    return [*(choice.name for choice in plan.choices), *[LEADING] * bool(leading_sizes(plan.buffers))]
 
 
-def instance_for(
-    buffers: Sequence[Buffer],
-    choices: Sequence[TypeChoice],
-    arrays: Mapping[str, Description],
-    named: Mapping[str, Any],
-) -> Instance:
+def instance_for(plan: Plan, arrays: Mapping[str, Description], named: Mapping[str, Any]) -> Instance:
     """`named` has the call's other arguments."""
-    define = chosen_types(choices, {name: array.type for name, array in arrays.items()}, named)
-    if not (sizes := leading_sizes(buffers)):
+    define = chosen_types(plan.choices, {name: array.type for name, array in arrays.items()}, named)
+    if not (sizes := leading_sizes(plan.buffers)):
         return Instance(define)
-    leading = leading_axes(buffers, arrays, named.get(LEADING))
+    leading = leading_axes(plan.buffers, arrays, named.get(LEADING))
     if leading and len(leading.runs) > len(sizes):
         define += ((LEADING, str(len(leading.runs))),)
     return Instance(define, leading)
+
+
+def instance_for_values(plan: Plan, values: Mapping[str, Any]) -> Instance:
+    """`values` has any of a call's arguments, as the caller gave them."""
+    arrays = {b.name: described(b, array)[0] for b in plan.buffers if (array := values.get(b.name)) is not None}
+    return instance_for(plan, arrays, values)
 
 
 def chosen_types(choices: Sequence[TypeChoice], held: Mapping[str, Type | str], named: Mapping[str, Any]) -> Define:
@@ -101,6 +103,11 @@ def as_type(value: Any) -> Type | None:
     return ELEMENT_TYPES.get(str(value)) if isinstance(value, str | Type) else type_named_by(value)
 
 
+def without_types(plan: Plan, values: Mapping[str, Any]) -> dict[str, Any]:
+    """For the instance that `values` picked, where those names are settled."""
+    return {name: value for name, value in values.items() if all(name != each.name for each in plan.choices)}
+
+
 def options_with(options: Options, define: Define) -> Options:
     return replace(options, define=tuple((dict(options.define) | dict(define)).items()))
 
@@ -115,7 +122,7 @@ def naming_instance(define: Define) -> Iterator[None]:
         raise Error(error.message + f" (with {', '.join(parts)})" * bool(parts), error.span, error.help) from None
 
 
-def check_same_arguments(first: Sequence[Buffer | Parameter], other: Sequence[Buffer | Parameter]) -> None:
+def check_same_arguments(first: Plan, other: Plan) -> None:
     """A call is matched to the declarations of the first instance before it is known which it needs."""
 
     def outline(each: Buffer | Parameter) -> tuple[object, ...] | None:
@@ -123,6 +130,9 @@ def check_same_arguments(first: Sequence[Buffer | Parameter], other: Sequence[Bu
             return each.name, each.direction, bool(each.leading), len(each.shape) - each.leading
         return (each.name,) if each.variable.symbol.role is Role.PARAMETER else None
 
-    if [*filter(None, map(outline, first))] != [*filter(None, map(outline, other))]:
+    ours, theirs = (
+        [*map(outline, plan.buffers), *filter(None, map(outline, plan.parameters))] for plan in (first, other)
+    )
+    if ours != theirs:
         help = "move the declarations out of the `if`, or pick the type with `define`"
         raise Error("the pipeline's arguments are not the same for every type", help=help)

@@ -71,7 +71,8 @@ def _converted(
 ) -> Stage:
     """`with_windows` has the arrays that are computed from a window."""
     generators = [node for node in walk(stage.expressions()) if node.op is Op.GENERATOR]
-    generators.sort(key=lambda node: node.generator.span)
+    # What another file has counts as standing above, whatever that file is called.
+    generators.sort(key=lambda node: (node.generator.span.file == stage.span.file, node.generator.span))
     points = [*(variable for variable, _ in stage.pure), *(loop.variable for loop in stage.loops)]
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -14,6 +14,7 @@ from vecc.ir.pipeline import Buffer
 from vecc.ir.plan import FIRST_BLOCK, Check, Launch, Plan
 from vecc.ir.printer import show
 from vecc.ir.types import U64
+from vecc.ir.wording import plural
 from vecc.targets import Target
 
 
@@ -83,6 +84,8 @@ class _Header:
         for each in self._host.passed:
             meaning = "a size" if each.variable.symbol.role is Role.SIZE else str(each.variable.type)
             lines.append(f"  {self._names[each.name]}: {meaning}{'' if each.default is None else f' = {each.default}'}")
+        if count := max(buffer.leading for buffer in self._plan.buffers):
+            lines += ["", f"Pass the leading axes of each array as exactly {plural(count, 'axis', 'axes')}."]
         lines += ["", "Each gives VECC_OK, or a status whose cause a launch puts in `error`, which may be NULL."]
         if self.is_cuda:
             lines.append("A module belongs to the context that is current when it is loaded. Link with -lcuda -lm.")

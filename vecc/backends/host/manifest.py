@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from vecc.backends.host.formulas import HostFormulas, Substitution
@@ -36,6 +37,7 @@ def launch_json(plan: Plan, launches: Mapping[str, Sequence[Launch]], target: Ta
                 "type": str(buffer.type),
                 "element_bytes": buffer.type.bytes,
                 "shape": [table.refer(dimension, host.substitute) for dimension in buffer.shape],
+                **({"leading_axes": buffer.leading} if buffer.leading else {}),
             }
             for buffer in plan.buffers
         ],
@@ -74,6 +76,7 @@ def _check(check: Check, table: _Table, substitute: Substitution) -> Json:
         "message": check.message,
         "formula": table.number(substitute(check.condition)),
         "shown": [table.number(substitute(value)) for value in check.shown],
+        "file": PurePath(check.span.file).name if check.span else None,
         "line": check.span.line if check.span else None,
     }
 

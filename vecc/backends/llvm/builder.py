@@ -42,8 +42,7 @@ class ModuleText:
         self.most_parameters = 0
         self._type_names: dict[Type, str] = {}
         self._metadata: dict[str, str] = {}
-        file_name = re.sub(r"[^A-Za-z0-9_.+-]", "_", PurePath(file).name)
-        self._file = self.metadata(f'!DIFile(filename: "{file_name}", directory: "")')
+        self._source, self._file = file, self._file_node(file)
         # Any fuller kind of debug information marks the PTX `debug`, and ptxas then stops optimising.
         self._unit = self.metadata(
             f'distinct !DICompileUnit(language: DW_LANG_C, file: {self._file}, producer: "vecc", isOptimized: true, '
@@ -52,6 +51,18 @@ class ModuleText:
 
     def metadata(self, node: str) -> str:
         return self._metadata.setdefault(node, f"!{len(self._metadata)}")
+
+    def _file_node(self, file: str) -> str:
+        name = re.sub(r"[^A-Za-z0-9_.+-]", "_", PurePath(file).name)
+        return self.metadata(f'!DIFile(filename: "{name}", directory: "")')
+
+    def scope_in(self, file: str, subprogram: str) -> str:
+        """For code of that function whose lines may be those of an imported file."""
+        if file == self._source:
+            return subprogram
+        return self.metadata(
+            f"!DILexicalBlockFile(scope: {subprogram}, file: {self._file_node(file)}, discriminator: 0)"
+        )
 
     def loop_hint(self, name: str) -> str:
         """A loop's own node, which LLVM wants to start with itself."""
@@ -95,8 +106,9 @@ class Builder:
         self.widened: dict[str, Value] = {}
         """By its `ref`, the 32-bit form of each narrow value that a machine has converted in a way of its own."""
 
-    def location(self, line: int, column: int) -> str:
-        return self.module.metadata(f"!DILocation(line: {line}, column: {column}, scope: {self._scope})")
+    def location(self, line: int, column: int, file: str | None = None) -> str:
+        scope = self._scope if file is None else self.module.scope_in(file, self._scope)
+        return self.module.metadata(f"!DILocation(line: {line}, column: {column}, scope: {scope})")
 
     def fresh(self, hint: str) -> str:
         self._count += 1

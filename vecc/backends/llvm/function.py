@@ -223,7 +223,7 @@ class _KernelWriter:
         if column > _MAX_ACCESSES:
             message = f"the kernel {self.kernel.launch.kernel} has more than {_MAX_ACCESSES} loads and stores"
             raise Error(message, span, "unroll or vectorize less, or store a stage with compute_root()")
-        return self.code.location(span.line if span else 1, column)
+        return self.code.location(span.line, column, span.file) if span else self.code.location(1, column)
 
     def _address(self, stmt: Load | Store) -> LlvmPointer:
         """The constant comes last, after widening, so that neighbours share the register before it."""

@@ -18,6 +18,7 @@ from vecc.ir.types import Type
 from vecc.runtime.arguments.binding import Binder
 from vecc.runtime.arguments.layout import Layout, numpy_type, truncated_to
 from vecc.runtime.arguments.outputs import Placement, no_room_for
+from vecc.runtime.instances import leading_sizes
 from vecc.runtime.libraries.numpy_arrays import NUMPY
 from vecc.runtime.scalars import scalar_values
 
@@ -39,7 +40,9 @@ def arrange(
     # Where the launcher merges the rows into one, gaps between them would only stop it.
     row_bytes = 1 if interface.merges_rows else vector_bytes
     placements = _place(_with_outputs(plan, missing if invent_inputs else ()), facts, given, row_bytes)
-    arguments, generator = dict(given), np.random.default_rng(0) if invent_inputs else None
+    solved = {size.symbol.name for size in leading_sizes(plan.buffers)}
+    arguments = {name: value for name, value in given.items() if name not in solved}
+    generator = np.random.default_rng(0) if invent_inputs else None
     for position, placement in placements.items():
         buffer = plan.buffers[position]
         contents = given.get(buffer.name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import prod
@@ -18,6 +18,7 @@ from numpy.lib import format as npy
 
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Buffer
+from vecc.ir.types import Type
 from vecc.runtime.arguments.layout import aligned_bytes, aligned_copy, numpy_type
 
 Array = np.ndarray[Any, Any]
@@ -29,16 +30,21 @@ _HEADER_READERS = {
 }
 
 
-def read_array(path: Path, buffer: Buffer) -> Array:
-    """Writable, and aligned so that a run does not depend on where the allocator happened to put it."""
+def read_array(path: Path, buffer: Buffer, types: Sequence[Type] = ()) -> Array:
+    """Writable, and aligned so that a run does not depend on where the allocator happened to put it.
+
+    `types` are those that the buffer may have, if it is declared with a choice.
+    """
     try:
         with path.open("rb") as stream:
             if path.suffix.lower() in (".npy", ".npz") or stream.peek(6).startswith(npy.MAGIC_PREFIX):
-                return _read_npy(stream, path)
+                array = _read_npy(stream, path)
+                # In C order, all leading axes merge into one.
+                return aligned_copy(array) if buffer.leading and not array.flags.c_contiguous else array
             with _needing_image_libraries(path):
                 from vecc.cli.files.images import read_image
 
-                return aligned_copy(read_image(stream.read(), path, buffer))
+                return aligned_copy(read_image(stream.read(), path, buffer, types))
     except OSError as error:
         raise Error(f"cannot read {path}, given as {buffer.name}: {error.strerror}") from None
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from PIL import UnidentifiedImageError
 
 from vecc.cli.files.image_formats import TooLarge, decode, encode, format_of, opaque
 from vecc.ir.errors import Error
 from vecc.ir.expr import Op
-from vecc.ir.layout import MAX_CHANNELS
+from vecc.ir.layout import MAX_CHANNELS, channel_count
 from vecc.ir.pipeline import Buffer
 from vecc.ir.printer import show
 from vecc.ir.types import BOOL, U8, U16, Type
@@ -39,7 +40,22 @@ def _channel_axis(buffer: Buffer) -> int:
     return 0 if first and not last else 2
 
 
-def read_image(data: bytes, path: Path, buffer: Buffer) -> Array:
+def _with_rank(buffer: Buffer, rank: int) -> Buffer:
+    """With as many sizes in place of `...` as that takes."""
+    own = buffer.shape[buffer.leading :]
+    return replace(buffer, shape=buffer.shape[:1] * (rank - len(own)) + own, leading=0) if buffer.leading else buffer
+
+
+def _fitted_to(pixels: Array, buffer: Buffer, types: Sequence[Type]) -> Buffer:
+    """A generic buffer takes the image's own type if it can, and its `...` takes only the axes that are left over."""
+    own, sample = buffer.shape[buffer.leading :], pixels[:0]
+    holding = [type for type in types if _with_type(sample, replace(buffer, type=type)) is not None]
+    type = next((each for each in holding if each is element_type(pixels.dtype)), [*holding, buffer.type][0])
+    has_channels = channel_count(buffer.shape) or (pixels.shape[2] > 1 and len(own) < 2)
+    return _with_rank(replace(buffer, type=type), 3 if has_channels else 2)
+
+
+def read_image(data: bytes, path: Path, buffer: Buffer, types: Sequence[Type] = ()) -> Array:
     try:
         with warnings.catch_warnings(action="ignore"):
             pixels = decode(data)
@@ -51,6 +67,7 @@ def read_image(data: bytes, path: Path, buffer: Buffer) -> Array:
     except Exception as error:  # The decoders raise all kinds on a damaged file.
         raise Error(f"cannot read the image {path}: {error}") from None
     found = f"{path} is {_channels_name(pixels)} of {element_type(pixels.dtype)}, but {_declared(buffer)}"
+    buffer = _fitted_to(pixels, buffer, types)
     if len(buffer.shape) not in (2, 3):
         raise Error(found, buffer.span, "an image fills a buffer of 2 or 3 axes; use a .npy file")
     wanted = buffer.shape[_channel_axis(buffer)] if len(buffer.shape) == 3 else None
@@ -102,11 +119,14 @@ def image_encoder(path: Path, buffer: Buffer) -> Callable[[Array], bytes]:
     def refusal(reason: str) -> Error:
         return Error(f"cannot write {path} as {format}: {reason}", buffer.span, "write a .npy or a .tif file")
 
-    if len(buffer.shape) not in (2, 3) or not _may_hold(format, buffer.type):
+    if len(_with_rank(buffer, 2).shape) not in (2, 3) or not _may_hold(format, buffer.type):
         raise refusal(_declared(buffer))
 
     def encode_whole(array: Array) -> bytes:
-        pixels = np.moveaxis(array, _channel_axis(buffer), 2) if array.ndim == 3 else array[..., None]
+        is_batch = array.ndim > len(buffer.shape) - buffer.leading >= 2 and not channel_count(buffer.shape)
+        if is_batch or array.ndim not in (2, 3):
+            raise refusal(f"the shape of {buffer.name} is {array.shape}")
+        pixels = np.moveaxis(array, _channel_axis(_with_rank(buffer, 3)), 2) if array.ndim == 3 else array[..., None]
         if not pixels.size or pixels.shape[2] > (1 if buffer.type is BOOL else MAX_CHANNELS):
             raise refusal(f"the shape of {buffer.name} is {array.shape}")
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from vecc.explain.request import Arguments
 from vecc.ir.arguments import exclusive_pairs, extents, sizes, solve_sizes
 from vecc.ir.arithmetic import evaluate
 from vecc.ir.expr import variables
-from vecc.ir.pipeline import Buffer, Pipeline
+from vecc.ir.pipeline import Pipeline
 from vecc.ir.plan import Plan
 from vecc.ir.types import U8
 from vecc.ir.wording import plural
@@ -24,9 +24,12 @@ from vecc.runtime.arguments.binding import Binder, BoundArguments
 from vecc.runtime.arguments.kind import Description
 from vecc.runtime.arguments.layout import PAGE_BYTES, Layout, OverlapTest, dense_strides
 from vecc.runtime.arguments.outputs import Placement
-from vecc.runtime.call import overlapping, unknown_argument
-from vecc.runtime.libraries.lookup import FIND_ERRORS, cannot_use, kind_of
+from vecc.runtime.call import argument_names, overlapping, unknown_argument
+from vecc.runtime.instances import instance_for, instance_for_values, naming_instance, options_with, without_types
+from vecc.runtime.libraries.lookup import described
 from vecc.runtime.scalars import scalar_values
+from vecc.sources import PipelineSource
+from vecc.targets import Options
 
 
 class DescribedCall(Struct, frozen=True):
@@ -36,12 +39,26 @@ class DescribedCall(Struct, frozen=True):
     conditions: Conditions
 
 
-def describe_call(pipeline: Pipeline, plan: Plan, arguments: Arguments) -> DescribedCall:
-    """Makes the checks that a call would make of its arguments."""
+def instance_called(
+    source: PipelineSource, options: Options, first: Pipeline, read: Callable[[Plan], Arguments]
+) -> tuple[Pipeline, Options, Arguments]:
+    """The instance that the arguments pick, with its options. `first` is the pipeline that `options` gives."""
+    arguments = read(plan := Plan.declared(first))
     named = _by_declared_name(plan, arguments.by_name)
-    found = {buffer: _find(buffer, named[buffer.name]) for buffer in plan.buffers if buffer.name in named}
+    define = instance_for_values(plan, named).define
+    options, arguments = options_with(options, define), replace(arguments, by_name=without_types(plan, named))
+    with naming_instance(define):
+        return source.pipeline(options) if define else first, options, arguments
+
+
+def describe_call(pipeline: Pipeline, plan: Plan, arguments: Arguments) -> DescribedCall:
+    """Makes the checks that a call would make of its arguments, which must pick this instance of the pipeline."""
+    named = _by_declared_name(plan, arguments.by_name)
+    found = {buffer: described(buffer, named[buffer.name]) for buffer in plan.buffers if buffer.name in named}
+    instance = instance_for(plan, {buffer.name: array for buffer, (array, _) in found.items()}, named)
+    found = {buffer: (instance.merged(buffer, array), owner) for buffer, (array, owner) in found.items()}
     arrays = {buffer.name: array for buffer, (array, _) in found.items()}
-    scalars = scalar_values(plan.parameters, named)
+    scalars = scalar_values(plan.parameters, named) | instance.sizes(plan.buffers)
     assumed = typical_arguments(pipeline, plan, scalars | _solved_sizes(plan, arrays, scalars))
     scalars |= assumed
     if arguments.are_from_files and arrays:
@@ -64,22 +81,12 @@ def describe_call(pipeline: Pipeline, plan: Plan, arguments: Arguments) -> Descr
 
 
 def _by_declared_name(plan: Plan, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    declared = {each.name for each in plan.buffers} | {each.name for each in plan.parameters}
+    declared = {*argument_names(plan), *(each.name for each in plan.parameters)}
     renamed = {unicodedata.normalize("NFKC", name): value for name, value in arguments.items()}
     for name in renamed:
         if name not in declared:
             raise unknown_argument(plan, name)
     return {name: value for name, value in renamed.items() if value is not None}
-
-
-def _find(buffer: Buffer, array: Any) -> tuple[Description, object]:
-    """Also gives what keeps the memory alive."""
-    kind = kind_of(array)
-    try:
-        address, signature, _, owner = kind.find(array, None)
-    except FIND_ERRORS as error:
-        raise cannot_use(buffer, array, error) from None
-    return kind.describe(address, signature), (array, owner)
 
 
 def _solved_sizes(plan: Plan, arrays: Mapping[str, Description], scalars: Values) -> Values:

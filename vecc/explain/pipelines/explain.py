@@ -27,7 +27,13 @@ if TYPE_CHECKING:
 def explain_pipeline(source: PipelineSource, options: Options, request: Request) -> Report:
     if request.gpu is not None:
         options = replace(options, gpu=request.gpu)
-    programs, whole, planned = _kernels(source.pipeline(options), options, request)
+    pipeline = source.pipeline(options)
+    if request.arguments:
+        from vecc.explain.estimates.calls import instance_called
+
+        pipeline, options, arguments = instance_called(source, options, pipeline, request.arguments)
+        request = replace(request, arguments=lambda _: arguments)
+    programs, whole, planned = _kernels(pipeline, options, request)
     timed = None
     if planned and options.target.name == "cuda":
         whole, timed = _estimated(whole, planned, request)
@@ -35,7 +41,7 @@ def explain_pipeline(source: PipelineSource, options: Options, request: Request)
         whole = whole.without_estimate(f"the model is of NVIDIA's GPUs, and the target is {options.target.name}")
     report = whole if request.kernel is None else _matching(whole, request.kernel)
     if isinstance(source, TextSource):
-        report = replace(report, sources={source.file: source.text})
+        report = replace(report, sources=source.texts)
         for program in programs:
             report = _with_fixes(report, whole, program, source, request)
     report = with_extras(report, request, timed)
@@ -106,7 +112,7 @@ def _with_fixes(report: Report, whole: Report, program: Program, source: TextSou
     best = [(step, step.variants[0]) for step in program.plan.steps if step.name in steps]
     if lacking := [(step, variant) for step, variant in best if (step.name, variant) not in present]:
         whole = replace(whole, kernels=(*build(program, lacking).report.kernels, *whole.kernels))
-    return FixFinder(source.text, program.options, whole).add_fixes(report, wanted)
+    return FixFinder(source.text, program.options, whole, source.imports).add_fixes(report, wanted)
 
 
 def _matching(report: Report, pattern: str) -> Report:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from vecc.explain.pipelines.trials import Change, Trials
 from vecc.explain.report.model import AccessReport, Fix, KernelReport, Report, mean_width_bytes
 from vecc.explain.request import Wanted
+from vecc.files import ImportedFile
 from vecc.ir.access import Access, Blocker, Edit
 from vecc.sources import TextSource
 from vecc.targets import Options
@@ -47,15 +48,15 @@ class _Subject(Struct, frozen=True):
 
 
 def _identity(access: Access) -> tuple[object, ...]:
-    place = (access.span.line, access.span.column) if access.span else (None, None)
+    place = ((access.span.file, access.span.line), access.span.column) if access.span else (None, None)
     return access.kind, access.space, access.buffer, *place
 
 
 class FixFinder:
-    def __init__(self, text: str, options: Options, report: Report) -> None:
+    def __init__(self, text: str, options: Options, report: Report, imports: tuple[ImportedFile, ...] = ()) -> None:
         """`report` has the best variant of each step that gets a fix, before any other."""
-        self._trials = Trials(TextSource(report.source, text), options)
-        self._specializes = options.specialize
+        self._trials = Trials(TextSource(report.source, text, imports), options)
+        self._file, self._specializes = report.source, options.specialize
         self._best_variant = {kernel.step or "": kernel for kernel in reversed(report.kernels)}
         self._layout_facts: dict[str, dict[str, tuple[str, ...]]] = {}
 
@@ -85,7 +86,9 @@ class FixFinder:
         facts = tuple(sorted(change.assume, key=order.index))
         if change.edit is None and set(facts) <= set(conditions):
             return Fix(facts, None, result.instructions, variant=best.variant)
-        return Fix(facts, change.edit, result.instructions, note=self._warning(facts, subject.step))
+        if (edit := change.edit) and edit.span and edit.span.file != self._file:
+            edit = replace(edit, description=f"on line {edit.span.line} of {edit.span.file}, {edit.description}")
+        return Fix(facts, edit, result.instructions, note=self._warning(facts, subject.step))
 
     def _best_change(
         self, subject: _Subject, entry: tuple[str, ...], edits: Sequence[Edit], blockers: Sequence[Blocker]

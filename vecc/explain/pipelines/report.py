@@ -27,7 +27,8 @@ def report_pipeline(pipeline: Pipeline, kernels: Sequence[tuple[str, Kernel]], a
     with_better = {kernel.step for kernel in reports if kernel.variant != "strided"}
     reports = tuple(replace(k, is_last_resort=k.variant == "strided" and k.step in with_better) for k in reports)
     lines = (i.line for kernel in reports for each in kernel.accesses for i in each.instructions)
-    return Report(pipeline.file, target.name, target.arch, reports, assembly, notes=() if all(lines) else (_NO_MOVE,))
+    notes = (*(each.first_is_taken for each in pipeline.choices), *(() if all(lines) else (_NO_MOVE,)))
+    return Report(pipeline.file, target.name, target.arch, reports, assembly, notes=notes)
 
 
 def _read(assembly: str, target: Target) -> dict[str, list[Emitted]]:

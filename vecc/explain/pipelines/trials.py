@@ -49,6 +49,14 @@ def apply_edit(text: str, edit: Edit | None) -> str:
     return "\n".join(lines)
 
 
+def _edited(source: TextSource, edit: Edit | None) -> TextSource:
+    file = edit.span.file if edit and edit.span else source.file
+    imports = (
+        each._replace(text=apply_edit(each.text, edit)) if each.file == file else each for each in source.imports
+    )
+    return replace(source, text=apply_edit(source.text, edit if file == source.file else None), imports=tuple(imports))
+
+
 class Trials:
     """A change that the compiler refuses gives no accesses."""
 
@@ -99,7 +107,7 @@ class Trials:
         return replace(self._options, assume=self._options.assume + change.assume)
 
     def _parse(self, change: Change) -> Pipeline | None:
-        edited = replace(self._source, text=apply_edit(self._source.text, change.edit))
+        edited = _edited(self._source, change.edit)
         try:
             pipeline = edited.pipeline(self._options_with(change))
             knowledge_of(pipeline.facts, pipeline.buffers)

@@ -19,6 +19,7 @@ from vecc.files import FOREIGN_SUFFIXES, STDIN, display_name, shortest_path
 from vecc.ir.errors import Error
 from vecc.nvidia.toolkit import library_headers
 from vecc.ptx.ptxas import find_tool, tools_of
+from vecc.sources import imported_files
 from vecc.targets import Options
 
 _Result = TypeVar("_Result")
@@ -91,11 +92,12 @@ def gather(selection: Selection) -> list[Input]:
 
 
 def _from_paths(selection: Selection) -> Iterator[Input]:
+    imported = set() if selection.is_one_file else set(map(os.path.realpath, imported_files(selection.paths)))
     for path in selection.paths:
         if path != STDIN and os.path.isdir(path):
             yield from _from_folder(path, selection)
-        else:
-            yield _from_file(path, selection)
+        else:  # `*.vp` names the files of helpers too.
+            yield replace(_from_file(path, selection), is_part=os.path.realpath(path) in imported)
 
 
 def _from_file(file: str, selection: Selection) -> Input:

@@ -75,7 +75,8 @@ class _Page:
             yield from (f"<p>{escape(remark)}</p>" for remark in (*remarks, *kernel.notes))
             for each in kernel.accesses:
                 number, low, high = self.numbers[id(each)], min(each.widths), max(each.widths)
-                where = [f"line {each.line}"] * bool(each.line) + ["edge"] * (each.access.path == "edge")
+                where = [escape(self.report.line_of(each.access.span))] if each.access.span else []
+                where += ["edge"] * (each.access.path == "edge")
                 where += ["misaligned"] * each.is_misaligned
                 yield (
                     f'<a href="#a{number}" data-access="{number}" class="{self.state(each)}">'

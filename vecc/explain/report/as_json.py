@@ -166,7 +166,7 @@ def _fix(fix: Fix) -> Json:
 def _patch(edit: Edit) -> Json | None:
     if edit.replacement is None:
         return None
-    place = {name: getattr(edit.span, name, None) for name in ("line", "column", "end_column")}
+    place = {name: getattr(edit.span, name, None) for name in ("file", "line", "column", "end_column")}
     return {**place, "text": edit.replacement}
 
 

@@ -188,7 +188,7 @@ class _Writer(Lines):
         reasons = [codes([each]), cost[1] if cost and (not each.is_narrow or _is_scattered(each)) else "", *each.notes]
         reasons.append(f"SASS {phrases.sass_text(each)}" if each.sass_differs else "")
         why = "; ".join(filter(None, reasons))
-        where = f" at line {each.line}" if each.line else ""
+        where = f" at {self.report.line_of(each.access.span)}" if each.access.span else ""
         text = f"{tally(each.instructions)}{_repeats(group)}{f' ({why})' if why else ''}"
         self.write(text, 2, f"{subject_of(each)}{where}: ", fg="yellow")
 

@@ -16,6 +16,7 @@ Add a `Fix` with `msgspec.structs.replace(store, fix=...)`, and SASS with `with_
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Literal
 
 from msgspec import Struct, field
@@ -263,6 +264,11 @@ class Report(Struct, frozen=True):
     @property
     def is_pipeline(self) -> bool:
         return any(kernel.step is not None for kernel in self.kernels)
+
+    def line_of(self, span: Span) -> str:
+        """With its file, if that is one which a pipeline imports."""
+        is_imported = span.file != self.source and {span.file, self.source} <= self.sources.keys()
+        return f"line {span.line}" + f" of {PurePath(span.file).name}" * is_imported
 
     def without_estimate(self, reason: str) -> Report:
         return replace(self, notes=(*self.notes, f"there is no estimate: {reason}"))

@@ -11,7 +11,7 @@ from vecc.ir import arguments
 from vecc.ir.arithmetic import Scalar, evaluate
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Role
-from vecc.ir.pipeline import Buffer, Fact, Parameter
+from vecc.ir.pipeline import LEADING, Buffer, Fact, Parameter
 from vecc.ir.plan import Check, Plan
 from vecc.ir.types import I64, Type
 from vecc.ir.wording import plural
@@ -93,6 +93,9 @@ def require_inputs(plan: Plan, arrays: Mapping[str, object], scalars: Mapping[Ex
 
 
 def unsolved_sizes(sizes: Sequence[Parameter]) -> Error:
+    if leading := [each for each in sizes if LEADING in each.name]:
+        help = "pass such an array, or the shape: ...=2,3 in a command, or **{'...': (2, 3)} in Python"
+        return Error("no array that was passed gives the shape of `...`", leading[0].span, help)
     return _missing("no array that was passed gives the size", sizes)
 
 

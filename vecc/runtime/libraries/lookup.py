@@ -12,7 +12,7 @@ import numpy as np
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Buffer, Parameter
 from vecc.ir.types import Type
-from vecc.runtime.arguments.kind import Kind, Refused, Unusable
+from vecc.runtime.arguments.kind import Description, Kind, Refused, Unusable
 from vecc.runtime.arguments.layout import element_type
 from vecc.runtime.libraries.cupy_arrays import CuPyKind
 from vecc.runtime.libraries.numpy_arrays import ARRAY_LIKE, MASKED, NUMPY
@@ -68,6 +68,16 @@ def cannot_use(declared: Buffer | Parameter, array: Any, reason: Exception) -> E
         help = "make an array of it with numpy.asarray"
     message = f"cannot use the {type(array).__name__} passed as {declared.name}: {gist(reason)}"
     return Error(message, declared.span, help)
+
+
+def described(buffer: Buffer, array: Any) -> tuple[Description, object]:
+    """Also gives what keeps the memory alive."""
+    kind = kind_of(array)
+    try:
+        address, signature, _, owner = kind.find(array, None)
+    except FIND_ERRORS as error:
+        raise cannot_use(buffer, array, error) from None
+    return kind.describe(address, signature), (array, owner)
 
 
 def gist(reason: Exception) -> str:
