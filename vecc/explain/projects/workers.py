@@ -90,7 +90,7 @@ class _Pool:
             worker = self.running[key.fd]
             if chunk := os.read(key.fd, 1 << 20):
                 worker.chunks.append(chunk)
-            elif status := self.reap(key.fd):
+            elif (status := self.reap(key.fd)) or not worker.chunks:
                 yield worker.number, _crash(status)
             else:
                 answer, modules = pickle.loads(b"".join(worker.chunks))

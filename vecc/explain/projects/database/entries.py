@@ -19,6 +19,7 @@ _LANGUAGE = re.compile(r"""(?:^|\s)["']?--?x["']?[\s=]*["']?(c|cu|cuda|c\+\+|hip
 _OPTIONS_FILE = re.compile(r"(?:--options-file|-optf)(?:=(.*))?", re.DOTALL)
 _SHELL_ESCAPE = re.compile(r"'[^'\"]*'|\\(\$)\$?|\\(`)|\\.")
 """`shlex` keeps the backslash of `\\$` in double quotes, and CMake doubles the dollar sign, as for Make."""
+_NOT_IN_A_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 _SHELL_SEPARATORS = ("&&", "||", ";", "|")
 _MOST_RESPONSE_FILES = 64
 
@@ -65,13 +66,13 @@ def cuda_entries(file: str) -> dict[str, list[Entry]]:
     for number, entry in enumerate(entries):
         if not entry.text or not entry.is_cuda:  # Ninja lists its aliases too, with no command.
             continue
-        if "\0" in entry.directory + entry.file + entry.text:
-            raise Error(f"{file} is not a compilation database: it has a zero byte - at `$[{number}]`")
+        if _NOT_IN_A_PATH.search(entry.directory + entry.file + entry.text):
+            raise Error(f"{file} has a character that cannot be in a path or a command - at `$[{number}]`")
         directory = os.path.join(home, entry.directory)
         own = found.setdefault(shortest_path(os.path.join(directory, entry.file)), [])
         own.append(msgspec.structs.replace(entry, directory=directory))
     if not found:
-        raise Error(f"none of the {len(entries)} entries of {file} compiles CUDA", help="configure with CUDA turned on")
+        raise Error(f"no entry of {file} compiles CUDA", help="configure with CUDA turned on")
     return found
 
 

@@ -12,8 +12,9 @@ from vecc.explain.report.phrases import listing
 from vecc.ir.errors import Error
 from vecc.ir.wording import plural
 
-_NOTES, _FAILURE_LINES, _ENTRY_LINES = 4, 20, 2
-"""The most that the brief report gives to notes, to all failures, and to one sentence."""
+_NOTES, _ENTRY_LINES = 4, 2
+_FAILURE_LINES = 20
+"""Failures get more than this only where the findings leave more."""
 
 
 def render_text(project: Project[str], layout: Layout) -> tuple[str, str]:
@@ -32,11 +33,11 @@ def render_text(project: Project[str], layout: Layout) -> tuple[str, str]:
         out.write(note, label="note: ", most_lines=_ENTRY_LINES)
     if notes[_NOTES:]:
         out.write(f"{plural(len(notes) - _NOTES, 'more note')} not shown: `--all` gives each", dim=True)
-    failures = _briefly(project.failures, layout)
     if findings := project.findings:
-        write_findings(out, findings, kept_lines=len(failures))
+        write_findings(out, findings, kept_lines=len(_briefly(project.failures, layout, _FAILURE_LINES)))
     elif project.kernel_count:
         out.write("no findings")
+    failures = _briefly(project.failures, layout, max(out.room, _FAILURE_LINES))
     return out.text(), "".join(f"{line}\n" for line in failures)
 
 
@@ -51,7 +52,7 @@ def _naming_its_file(failure: Failure) -> Error:
     return Error(f"{error.message} (in {failure.file})", error.span, error.help)
 
 
-def _briefly(failures: Sequence[Failure], layout: Layout) -> list[str]:
+def _briefly(failures: Sequence[Failure], layout: Layout, most_lines: float) -> list[str]:
     """Files that failed alike share an entry, and each help is given once."""
     groups: dict[str, list[Failure]] = {}
     for each in failures:
@@ -64,7 +65,7 @@ def _briefly(failures: Sequence[Failure], layout: Layout) -> list[str]:
         _write_group(out, group)
         if error.help not in helps:
             out.write(error.help or "", 2, "help: ", most_lines=_ENTRY_LINES)
-        if len(out.lines) >= _FAILURE_LINES:
+        if len(out.lines) >= most_lines:
             del out.lines[start:]
             break
         helps.add(error.help)
