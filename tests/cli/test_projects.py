@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.commands import RAMP, explained, vecc
-from vecc.ptx.ptxas import find_tool
+from vecc.ptx.ptxas import assemble, find_tool
 
 
 def ptx(name, step_bytes=128):
@@ -73,7 +73,16 @@ def test_a_folder_gives_each_kernel_once():
     report = explained(".", "--no-specialize")
     assert files_of(report) == ["ramp.vp", "sub/k.ptx", "sub/ramp.ptx"]
     assert "build/ramp.ptx, parts.vp: left out" in report["notes"][0]
-    assert "no .vp file in sub" in vecc("explain", "sub", "--target=cpu", status=1).stderr
+    assert "no kernels in sub" in vecc("explain", "sub", "--target=cpu", status=1).stderr
+
+
+def test_a_folder_gives_the_binaries_that_repeat_nothing():
+    write({"triton/t.ptx": ptx("t"), "triton/t.ttir": "", "host.so": "text"})
+    both = ptx("a") + ptx("b").partition("64\n")[2]
+    for name, text in {"a.cubin": ptx("a"), "both.cubin": both, "triton/t.cubin": ptx("other")}.items():
+        Path(name).write_bytes(assemble(text).cubin)
+    assert files_of(explained(".")) == ["triton/t.ptx", "both.cubin"]
+    assert files_of(explained("triton/t.cubin", "triton/t.ptx", "triton/t.ttir")) == ["triton/t.ptx"]
 
 
 def test_patterns_and_facts_need_only_fit_one_file():

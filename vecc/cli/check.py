@@ -69,7 +69,8 @@ def command(
     known = _read_baseline(baseline, update)
     # A database's files go by their real paths.
     home = baseline.parent.resolve() if selection.database_file else baseline.parent
-    project = explain_all(selection, inputs, Request(), partial(_check, home, None if update else known), jobs)
+    request = Request(arch=selection.chosen_arch)
+    project = explain_all(selection, inputs, request, partial(_check, home, None if update else known), jobs)
     for note in (*notes_of(project), *(note for each in project.explained for note in each.product.notes)):
         _note(note)
     click.echo(in_full(project.failures), nl=False, err=True)

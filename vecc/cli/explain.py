@@ -116,6 +116,7 @@ def command(
     wanted = _accesses_to_fix(everything or to.form != "text", only_costly=bool(assignments) and not why_scalar)
     is_only_widths = why_scalar and to.form == "text" and gpu is None
     request = Request(kernel, wanted, sass, findings=True, estimates=not is_only_widths, gpu=gpu or options.gpu)
+    request = replace(request, arch=selection.chosen_arch)
     if one:
         source = one.read()
         request = _with_call(request, source, assignments, launch, shared_bytes)

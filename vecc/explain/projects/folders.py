@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from vecc.explain.foreign.kinds import has_device_code, is_by_product
 from vecc.files import read_bytes
 from vecc.ir.errors import Error
 from vecc.sources import TextSource
 
 _TOOLS_FOLDERS = re.compile(r"\..*|__pycache__|node_modules|site-packages|meson-private|CompilerId\w+", re.DOTALL)
+_MARKS_OF_A_BUILD = ("CMakeCache.txt", "build.ninja")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\0\n]+)[">]', re.MULTILINE)
 
 
@@ -37,6 +39,20 @@ def _tidy(path: str) -> str:
 
 def _is_a_tools(parent: str, name: str) -> bool:
     return bool(_TOOLS_FOLDERS.fullmatch(name)) or os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
+
+
+def binaries_among(files: Sequence[str], folder: str) -> list[str]:
+    """Those with device code. Where there is CUDA source, what was built from it would only repeat it."""
+    sources = {stem_of(file) for file in files if file.lower().endswith(".cu")}
+    builds = {os.path.dirname(file) for file in files if sources and os.path.basename(file) in _MARKS_OF_A_BUILD}
+    inside = tuple(os.path.join(each, "") for each in builds if each and not os.path.samefile(each, folder))
+    candidates = (file for file in files if stem_of(file) not in sources and not file.startswith(inside))
+    return [file for file in candidates if not is_by_product(file) and has_device_code(file)]
+
+
+def stem_of(file: str) -> str:
+    """`scale` for `scale.cu`, and for the `scale.cu.o` or `scale.sm_80.ptx` that is made from it."""
+    return os.path.basename(file).partition(".")[0]
 
 
 def parts_of_others(sources: Iterable[str], files: Iterable[str]) -> set[str]:

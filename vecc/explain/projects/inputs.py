@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from vecc.explain.files import Source, explain
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
+from vecc.explain.foreign.kinds import is_by_product
 from vecc.explain.projects.archs import named_archs, pick_arch, split_arch_flags
 from vecc.explain.report.model import Report
 from vecc.explain.report.phrases import listing
@@ -44,6 +45,10 @@ class Selection(Struct, frozen=True):
     @property
     def is_one_file(self) -> bool:
         return len(self.paths) == 1 and (self.paths[0] == STDIN or not os.path.isdir(self.paths[0]))
+
+    @property
+    def chosen_arch(self) -> str | None:
+        return self.options.target.arch if self.is_arch_chosen else None
 
     @property
     def title(self) -> str:
@@ -88,7 +93,11 @@ def gather(selection: Selection) -> list[Input]:
     for each in _from_database(database, selection) if database else _from_paths(selection):
         known = inputs.get(key := os.path.realpath(each.file))
         inputs[key] = each if known is None or (each.is_named and not known.is_named) else known
-    return list(inputs.values())
+    return [each for key, each in inputs.items() if not (_ptx_beside(key) in inputs and is_by_product(key))]
+
+
+def _ptx_beside(file: str) -> str:
+    return f"{os.path.splitext(file)[0]}.ptx"
 
 
 def _from_paths(selection: Selection) -> Iterator[Input]:
@@ -111,15 +120,17 @@ def _from_file(file: str, selection: Selection) -> Input:
 
 
 def _from_folder(folder: str, selection: Selection) -> Iterator[Input]:
-    from vecc.explain.projects.folders import parts_of_others, walk
+    from vecc.explain.projects.folders import binaries_among, parts_of_others, walk
 
     files, unreadable = walk(folder)
     suffixes = _SUFFIXES_BY_TARGET[selection.options.target.name]
     taken = [file for file in files if file.lower().endswith(suffixes)]
+    taken += binaries_among(files, folder) if selection.options.target.name == "cuda" else ()
     if not taken and not unreadable:
         has_database = os.path.exists(os.path.join(folder, DATABASE_NAME))
-        help = f"for the files in its {DATABASE_NAME}, use -p {folder}" if has_database else None
-        raise Error(f"there is no {', '.join(suffixes)} file in {folder}", help=help)
+        looked_for = f"a folder gives its {', '.join(suffixes)} files, and for cuda its binaries with device code"
+        help = f"for the files in its {DATABASE_NAME}, use -p {folder}" if has_database else looked_for
+        raise Error(f"there are no kernels in {folder}", help=help)
     parts = parts_of_others((file for file in taken if file.lower().endswith((".cu", ".vp"))), files)
     yield from (replace(_from_file(file, selection), is_named=False, is_part=file in parts) for file in taken)
     yield from (Input(name, selection.options, error=error) for name, error in sorted(unreadable.items()))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -14,25 +13,21 @@ from vecc.explain.files import Source
 from vecc.explain.findings.merge import merged
 from vecc.explain.names import NoKernelMatches
 from vecc.explain.projects.inputs import Input
+from vecc.explain.projects.repeats import Contents, repeats
 from vecc.explain.projects.workers import Progress, run_apart
-from vecc.explain.report.model import Finding, KernelReport, Report
+from vecc.explain.report.model import Finding, Report
 from vecc.explain.request import Request
 from vecc.files import STDIN, display_name
 from vecc.ir.errors import Error
 
 Product = TypeVar("Product")
-KernelKey = tuple[str, str]
-"""A kernel's symbol and its source file, which are the same in each input that includes it from a header."""
-
-_RANKS = {".vp": 0, ".cu": 0, ".ptx": 1, ".ll": 2, ".bc": 3}
-"""Of two files with the same kernels, the one with the lower rank has more to tell."""
 
 
 class Explained(Struct, Generic[Product], frozen=True):
     file: str
     target: str
     arch: str
-    kernels: frozenset[KernelKey]
+    contents: Contents
     findings: tuple[Finding, ...]
     """Without their accesses."""
     notes: tuple[str, ...]
@@ -66,7 +61,7 @@ class Project(Struct, Generic[Product], frozen=True):
 
     @property
     def kernel_count(self) -> int:
-        return len({key for each in self.explained for key in each.kernels})
+        return len({key for each in self.explained for key in each.contents.places})
 
 
 def explain_inputs(
@@ -89,27 +84,23 @@ def explain_inputs(
     results = run_apart([partial(task, each) for each in inputs], jobs, as_error, progress)
     if len(inputs) > 1 and all(isinstance(result, NoKernelMatches) for result in results):
         raise Error(f"no kernel of any file matches {request.kernel!r}")
+    pairs = list(zip(inputs, results, strict=True))
+    left_out = repeats([(each, None if isinstance(result, Error) else result.contents) for each, result in pairs])
     outcomes = [
-        (each, Failure(display_name(each.file), result) if isinstance(result, Error) else result)
-        for each, result in zip(inputs, results, strict=True)
-        if len(inputs) == 1 or not isinstance(result, NoKernelMatches)
+        Failure(display_name(each.file), result) if isinstance(result, Error) else result
+        for each, result in pairs
+        if each.file not in left_out and (len(inputs) == 1 or not isinstance(result, NoKernelMatches))
     ]
-    project = _without_repeats(outcomes)
+    project = Project(outcomes, sorted(left_out))
     if not project.failures:
         _check_facts(project.explained)
     return project
 
 
 def _digest(report: Report, product: Product) -> Explained[Product]:
-    kernels = frozenset(_key(kernel, report) for kernel in report.kernels)
     findings = tuple(replace(finding, accesses=()) for finding in report.findings or ())
     notes, unused = report.notes, report.unused_facts
-    return Explained(report.source, report.target, report.arch, kernels, findings, notes, unused, product)
-
-
-def _key(kernel: KernelReport, report: Report) -> KernelKey:
-    files = (each.access.span.file for each in kernel.accesses if each.access.span)
-    return kernel.name, os.path.realpath(report.source if report.is_pipeline else min(files, default=report.source))
+    return Explained(report.source, report.target, report.arch, Contents.of(report), findings, notes, unused, product)
 
 
 def _check_facts(explained: Sequence[Explained[Product]]) -> None:
@@ -118,39 +109,3 @@ def _check_facts(explained: Sequence[Explained[Product]]) -> None:
         if all(fact in each.unused_facts for each in explained):
             help = "parameters go by name, or as arg0, arg1..."
             raise Error(f"no kernel of any file has the parameters of the fact {fact!r}", help=help)
-
-
-def _without_repeats(outcomes: list[tuple[Input, Explained[Product] | Failure]]) -> Project[Product]:
-    whole = [outcome for each, outcome in outcomes if isinstance(outcome, Explained) and not each.is_part]
-    in_wholes = {key for each in whole for key in each.kernels}
-    by_stem: dict[str, list[Explained[Product]]] = {}
-    for outcome in whole:
-        by_stem.setdefault(_stem(outcome.file), []).append(outcome)
-    project = Project[Product]([], [])
-    for each, result in outcomes:
-        if each.is_part:  # Many a part does not compile alone.
-            is_repeat = isinstance(result, Failure) or result.kernels <= in_wholes
-        else:
-            is_repeat = not each.is_named and _is_compiled_from(result, by_stem.get(_stem(each.file), ()))
-        if is_repeat:
-            project.left_out.append(each.file)
-        else:
-            project.outcomes.append(result)
-    return project
-
-
-def _is_compiled_from(outcome: Explained[Product] | Failure, namesakes: Iterable[Explained[Product]]) -> bool:
-    """Such as `build/blur.ptx` from `blur.vp`."""
-    if isinstance(outcome, Failure):
-        return False
-    symbols = {symbol for symbol, _ in outcome.kernels}
-    sources = (each for each in namesakes if _rank(each.file) < _rank(outcome.file))
-    return any(symbol in symbols for each in sources for symbol, _ in each.kernels)
-
-
-def _stem(file: str) -> str:
-    return os.path.basename(file).partition(".")[0]
-
-
-def _rank(file: str) -> int:
-    return _RANKS.get(os.path.splitext(file)[1].lower(), len(_RANKS))

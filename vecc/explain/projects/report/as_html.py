@@ -58,5 +58,5 @@ def _row(outcome: Explained[Any] | Failure, pages: Mapping[str, str]) -> Iterato
         yield f'<td class="words failed" colspan="3">{escape(line + summary.cause(outcome))}</td>'
     else:
         yield f'<td class="words">{escape(outcome.arch)}</td>'
-        yield f"<td>{len(outcome.kernels)}</td><td>{len(outcome.findings)}</td>"
+        yield f"<td>{len(outcome.contents.places)}</td><td>{len(outcome.findings)}</td>"
     yield "</tr>"
