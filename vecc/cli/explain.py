@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from vecc.cli.assignments import parse_assignments, read_values
-from vecc.cli.inputs import explain_all, input_options, is_given, select
+from vecc.cli.inputs import explain_all, explain_one, input_options, is_given, select
 from vecc.cli.last_build import last_compiled
 from vecc.cli.options import WithNvccFlags, compile_options
 from vecc.cli.reports import Destination
@@ -120,7 +120,7 @@ def command(
     if one:
         source = one.read()
         request = _with_call(request, source, assignments, launch, shared_bytes)
-        one.explain(source, request, to.write_report)
+        to.write_report(explain_one(one, source, request))
         return
     project = explain_all(selection, inputs, request, to.part_for, jobs)
     to.write_project(project, selection.title, options.target)

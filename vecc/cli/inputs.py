@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -14,6 +15,7 @@ from click.core import ParameterSource
 
 from vecc.cli import as_error
 from vecc.cli.options import Callback
+from vecc.explain.files import Source
 from vecc.explain.projects.inputs import DATABASE_NAME, Input, Selection
 from vecc.explain.report.model import Report
 from vecc.explain.request import Request
@@ -65,6 +67,20 @@ def select(
     files = tuple(path for path in paths if path not in named)
     is_arch_chosen = is_given("arch") or is_given("gpu")
     return Selection(files, options, is_arch_chosen, database, nvcc and chosen_nvcc(nvcc), nvcc_flags)
+
+
+def explain_one(one: Input, source: Source, request: Request) -> Report:
+    """nvcc runs under a worker, since only then does any signal to vecc end all that nvcc started."""
+    task = partial(one.explain, source, request, lambda report: report)
+    if not one.compilation.is_cuda:
+        return task()
+    from vecc.explain.projects.workers import run_apart
+
+    with _progress([source.file]) as progress:
+        (result,) = run_apart([task], 1, _worded, progress)
+    if isinstance(result, Error):
+        raise result
+    return result
 
 
 def explain_all(

@@ -98,6 +98,8 @@ def _build(command: Command, nvcc: str | None) -> Build:
         reader.notes.append(_CLANG_NOTE)
     elif os.path.isabs(command.compiler):
         reader.read_toolkit(os.path.dirname(os.path.dirname(command.compiler)))
+        if not (nvcc or own_nvcc) and os.path.exists(command.compiler):
+            reader.notes.append(f"built with {command.compiler}, which is not on PATH, and so is run only with --nvcc")
     for name, value in _options(command.words):
         reader.read(name, value)
     flags = tuple(dict.fromkeys(reader.flags))
