@@ -79,6 +79,8 @@ def explain_inputs(
 
     def task(each: Input) -> Explained[Product]:
         source = piped if piped and each.file == STDIN else each.read()
+        if each.compilation.is_cuda and not source.data.strip():  # Builds have these as placeholders.
+            source = replace(source, data=b"// Empty.")
         return each.explain(source, request, lambda report: _digest(report, product(report)))
 
     results = run_apart([partial(task, each) for each in inputs], jobs, as_error, progress)
