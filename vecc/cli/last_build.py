@@ -14,7 +14,7 @@ from vecc.targets import Options, find_target
 DEFAULT_FOLDER = Path("build")
 REPORT_SUFFIX = ".report.json"
 
-_NAME_ONE = "name a file, as in `vecc explain blur.vp`"
+_NAME_ONE = "name a file, as in `vecc explain blur.vp`, a folder, or a build with -p"
 
 
 def last_compiled(given: Options, keep_target: bool) -> tuple[str, Options]:

@@ -128,7 +128,7 @@ def test_another_toolkit_only_lends_its_libraries_headers():
     root = os.path.abspath("cuda")
     for command in (
         [f"{root}/bin/nvcc", "-std=c++11"],
-        ["nvcc", f"-I{root}/include"],
+        ["/x/nvcc", f"-I{root}/include"],
         ["clang", f"--cuda-path={root}"],
     ):
         compilation = read(command).compilation

@@ -185,6 +185,7 @@ def _cuda_input(
         nvcc = built.nvcc or find_tool("nvcc")
         arch, note = pick_arch(words, selection.options.target, selection.is_arch_chosen, nvcc)
         flags, notes = (*other_flags, f"--gpu-architecture={arch}"), (*notes, *filter(None, [note]))
-    preprocessor_flags = (*built.preprocessor_flags, *(f"-idirafter{folder}" for folder in library_headers()))
+    borrowed = () if built.nvcc else library_headers()
+    preprocessor_flags = (*built.preprocessor_flags, *(f"-idirafter{folder}" for folder in borrowed))
     compilation = replace(built, flags=(*built.flags, *flags), preprocessor_flags=preprocessor_flags)
     return Input(file, selection.options, compilation, notes)

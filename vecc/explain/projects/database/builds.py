@@ -182,7 +182,8 @@ class _Reader(Struct):
             self.preprocessor.append(f"-{name}{value}")
         elif name in _FOLDERS:
             # Another toolkit's runtime headers must not hide those of the nvcc that runs.
-            is_toolkits = os.path.isfile(os.path.join(folder := self.path(value), "cuda_runtime.h"))
+            folder = self.path(value)
+            is_toolkits = not self.is_own_nvcc and os.path.isfile(os.path.join(folder, "cuda_runtime.h"))
             self.preprocessor.append(f"-{'idirafter' if is_toolkits else name}{folder}")
         elif name == "include":
             header = self.path(value) if os.path.isfile(self.path(value)) else value
