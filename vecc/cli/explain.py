@@ -92,8 +92,7 @@ def command(
     NAME=VALUE gives a size, a scalar or an input's file; a pipeline has typical sizes by default. With no FILE, takes
     the last one compiled into build/, with the options that it had. Each fix is tried before it is suggested.
     """
-    paths = [word for word in words if not _is_assignment(word)]
-    assignments = parse_assignments(filter(_is_assignment, words))
+    paths, assignments = _paths_and_assignments(words)
     if not paths and database is None:
         file, options = last_compiled(options, keep_target=not any(map(is_given, ("target", "arch", "gpu"))))
         paths = [file]
@@ -128,9 +127,14 @@ def command(
         raise click.exceptions.Exit(1)
 
 
-def _is_assignment(word: str) -> bool:
-    """A file's name may have `=` in it too."""
-    return bool(re.match(r"[^/=]*=", word)) and not os.path.lexists(word)
+def _paths_and_assignments(words: tuple[str, ...]) -> tuple[list[str], dict[str, str]]:
+    """A file's name may have `=` in it. A bare word after a file is taken for half of an `H=1080`."""
+    paths: list[str] = []
+    others: list[str] = []
+    for word in words:
+        looks_assigned = re.match(r"[^/=]*=", word) or (paths and re.fullmatch(r"\w+", word))
+        (others if looks_assigned and not os.path.lexists(word) else paths).append(word)
+    return paths, parse_assignments(others)
 
 
 def _for_gpu(options: Options, gpu: str | None) -> Options:
