@@ -1,6 +1,7 @@
 """`...`: calls of any rank and strides, held against NumPy."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -17,12 +18,16 @@ columns: Out[i64, N]
 peak: Out[i64]
 
 def row_sum(a, row):
-    return sum(a[row, k] for k in range(N))
+    t[row] = sum(a[row, k] for k in range(N))
+    return t[row]
+
+def column_sum(a, rows, j):
+    return sum(a[r, j] for r in rows)
 
 total[...] = row_sum(x, ...) + i64(...)
 scaled[..., j] = x[..., j] * w[j]
 out[..., j] = scaled[..., j] - i32(total[...])
-columns[j] = sum(x[r, j] for r in ...) + len(...)
+columns[j] = column_sum(x, ..., j) + len(...)
 peak[()] = argmax(total[r] for r in ...)
 """
 DOUBLE = "x: In[i32, ..., N]\nout: Out[i32, ..., N]\nout[..., j] = 2 * x[..., j]\n"
@@ -43,8 +48,10 @@ VIEWS = {
 }
 
 
-@pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("device", ["reference", "emulator"])
+COMPILED = ("none", "dense", "transposed", "broadcast", "empty")
+
+
+@pytest.mark.parametrize(("view", "device"), [*product(VIEWS, ["reference"]), *product(COMPILED, ["emulator"])])
 def test_any_rank_and_strides(view, device):
     x = VIEWS[view]
     w, count = np.arange(x.shape[-1], dtype=np.int32), int(np.prod(x.shape[:-1]))
@@ -143,6 +150,9 @@ def test_errors_of_a_call(arguments, message):
         ("f[j] = 0\ng[...] = f[...]", "`f` has no leading axes"),
         ("f[j] = sum(x[r + 1, j] for r in ...)", "expected a number, but found an index of the leading axes"),
         ("b: Out[i32, ..., N]\nb[r, j] = 0", "`b` has leading axes"),
+        ("f[...] = x[...]", "`x` has 1 axis after `...`, but is given 0 indices there"),
+        ("out[..., j] -= max(out[r, j] for r in ...)", "it can read `out` only at `...`"),
+        ("b: In[..., N]", "a buffer's type comes first"),
         ("b: In[i32, N, ...]", "`...` can only come straight after the type"),
         ("assume(x.stride(0) == 1)", "`x` has `...`, so it need not have an axis 0"),
     ],

@@ -51,6 +51,8 @@ def _declare_buffer(
 ) -> None:
     builder = evaluator.builder
     element, *dimensions = subscript_indices(annotation) or [annotation.slice]
+    if is_ellipsis(element):
+        raise scope.error("a buffer's type comes first", element, f"write `{direction}[f32, ..., N]`")
     type = evaluator.expect(element_type, element, scope)
     leading: tuple[Expr, ...] = ()
     if dimensions and is_ellipsis(dimensions[0]):

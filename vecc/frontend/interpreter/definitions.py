@@ -13,10 +13,9 @@ from vecc.frontend.interpreter.leading_axes import is_ellipsis
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.syntax.outline import subscript_indices
 from vecc.frontend.values import tables
-from vecc.frontend.values.leading import check_first_index
+from vecc.frontend.values.leading import check_indices
 from vecc.frontend.values.model import (
     Handle,
-    LeadingIndex,
     NamedFunction,
     TableValue,
     Typed,
@@ -66,7 +65,7 @@ def define(evaluator: SyntaxEvaluator, target: ast.Subscript, value: ast.expr, s
     # The builder checks these too, but a wrong left side should be reported before what it causes on the right.
     if output and output.buffer:
         with scope.pointing_at(target):
-            check_first_index(output, bool(leading), name)
+            check_indices(output, bool(leading), len(indices), name)
         checks.check_rank(name, len(output.buffer.shape), len(indices))
     with scope.pointing_at(target):
         checks.check_axis_count(len(indices), "a function")
@@ -98,11 +97,8 @@ def _unique_name(name: str, scope: NameScope) -> str:
 
 
 def _leading_indices(evaluator: SyntaxEvaluator, first: ast.expr, scope: NameScope) -> tuple[Expr, ...]:
-    """Those of `...`, which a helper may have been passed under a name."""
-    if is_ellipsis(first):
-        return evaluator.leading.index.indices
-    value = scope.get(first.id) if isinstance(first, ast.Name) and scope.is_local(first.id) else None
-    return value.indices if isinstance(value, LeadingIndex) and value == evaluator.leading.declared else ()
+    is_new_name = isinstance(first, ast.Name) and not scope.is_local(first.id)
+    return evaluator.leading.index.indices if evaluator.leading.is_named_by(first, scope) and not is_new_name else ()
 
 
 def _index_names(

@@ -14,7 +14,7 @@ from vecc.frontend.interpreter.leading_axes import LeadingAxes
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.values import operators
 from vecc.frontend.values.dependencies import ValueDependencies
-from vecc.frontend.values.leading import check_first_index
+from vecc.frontend.values.leading import check_indices
 from vecc.frontend.values.model import LeadingIndex, NamedFunction, Scalar, TableValue, Typed, Value
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op, var
@@ -83,7 +83,7 @@ class SyntaxEvaluator:
         others = [part for part in parts if isinstance(part, Expr)]
         if len(others) + bool(first) < len(parts):
             raise scope.error("only the first index can stand for the leading axes", node)
-        check_first_index(function, bool(first))
+        check_indices(function, bool(first), len(first) + len(others))
         return [*first, *others]
 
     def _index(self, value: Value) -> Expr | LeadingIndex:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import cast, get_args
 
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
-from vecc.frontend.interpreter.leading_axes import is_ellipsis
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.values.builtins import accumulated
 from vecc.frontend.values.leading import row_count, row_numbered
@@ -26,7 +25,7 @@ _POSITIONS = ("argmin", "argmax")
 
 def loop(evaluator: SyntaxEvaluator, target: ast.expr, iterable: ast.expr, scope: NameScope) -> tuple[Loop, NameScope]:
     """The loop, and the scope of its body. Over `...` it counts the rows."""
-    if is_ellipsis(iterable):
+    if evaluator.leading.is_named_by(iterable, scope):
         place, name = evaluator.leading.index, _variable_name(target, scope)
         made = evaluator.builder.loop(name, ZERO, row_count(place).expr)
         return made, scope.under_loop(name, row_numbered(made.variable, place.sizes))
@@ -38,7 +37,7 @@ def loop(evaluator: SyntaxEvaluator, target: ast.expr, iterable: ast.expr, scope
             raise scope.error("`range` takes one to three arguments, without names", iterable)
         case _:
             help = "count with `for k in range(len(table))`, and read `table[k]`"
-            raise scope.error("a loop can only run over `range(...)`", iterable, help)
+            raise scope.error("a loop can only run over `range(...)` or the leading axes", iterable, help)
     name = _variable_name(target, scope)
     step = evaluator.integer(arguments[2], scope, "the step of `range`") if len(arguments) == 3 else 1
     with scope.pointing_at(arguments[-1]):
@@ -50,7 +49,7 @@ def loops(
     evaluator: SyntaxEvaluator, target: ast.expr, iterable: ast.expr, scope: NameScope
 ) -> tuple[list[Loop], NameScope]:
     """Like `loop`, but with one for each axis of `...`, which spares a division in each row."""
-    if not is_ellipsis(iterable) or evaluator.leading.count == 1:
+    if not evaluator.leading.is_named_by(iterable, scope) or evaluator.leading.count == 1:
         made, inner = loop(evaluator, target, iterable, scope)
         return [made], inner
     sizes, name = evaluator.leading.index.sizes, _variable_name(target, scope)

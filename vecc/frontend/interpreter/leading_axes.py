@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.syntax.files import ParsedFile
 from vecc.frontend.values.model import LeadingIndex
 from vecc.ir.errors import Error, Span
@@ -37,6 +38,11 @@ class LeadingAxes:
                 indices.append(var(name))
             self.declared = LeadingIndex(tuple(indices), sizes)
         return self.declared
+
+    def is_named_by(self, node: ast.expr, scope: NameScope) -> bool:
+        """Whether it is `...`, which a helper may have been passed under a name."""
+        value = scope.get(node.id) if isinstance(node, ast.Name) else None
+        return is_ellipsis(node) or (isinstance(value, LeadingIndex) and value == self.declared)
 
     @property
     def index(self) -> LeadingIndex:

@@ -68,6 +68,7 @@ class UpdateReader:
         self.syntax: list[ast.expr] = []
         """What the loops and conditions evaluate, for finding the place of an error."""
         self.update = evaluator.builder.begin_update(self.handle.function.name, scope.span(target))
+        self.update.leading = self.handle.function.leading
         self._pinned, self.handle.pinned = self.handle.pinned, None
 
     def abandon(self) -> None:

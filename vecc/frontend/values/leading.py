@@ -7,6 +7,7 @@ from vecc.ir import build
 from vecc.ir.edges import moved_inside
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
+from vecc.ir.wording import plural
 
 
 def row_count(place: LeadingIndex) -> Typed:
@@ -30,7 +31,7 @@ def row_numbered(number: Expr, sizes: tuple[Expr, ...]) -> LeadingIndex:
     return LeadingIndex((moved_inside("clamp", number, sizes[0]) if inner else number, *inner), sizes)
 
 
-def check_first_index(function: NamedFunction, is_leading: bool, name: str = "") -> None:
+def check_indices(function: NamedFunction, is_leading: bool, count: int, name: str = "") -> None:
     """A number cannot stand for the leading axes, since there may be several or none."""
     name = name or function.name
     if function.leading and not is_leading:
@@ -38,3 +39,6 @@ def check_first_index(function: NamedFunction, is_leading: bool, name: str = "")
         raise Error(f"`{name}` has leading axes, so its first index must stand for them", help=help)
     if is_leading and not function.leading:
         raise Error(f"`{name}` has no leading axes", help="leave that index out, or give it `...` where it is defined")
+    if is_leading and count != function.rank:
+        own, given = plural(function.rank - function.leading, "axis", "axes"), count - function.leading
+        raise Error(f"`{name}` has {own} after `...`, but is given {plural(given, 'index', 'indices')} there")

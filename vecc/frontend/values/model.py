@@ -111,6 +111,10 @@ class NamedFunction(Struct, eq=False):
     leading: int = 0
     """How many of its axes are those of `...`."""
 
+    @property
+    def rank(self) -> int:
+        return len(self.buffer.shape) if self.buffer else self.versions[0].rank
+
 
 class Handle(Struct, eq=False):
     """What a function's name stands for. After `old = f`, `old` is a handle that is pinned to `f` as it was then."""
@@ -194,9 +198,7 @@ def scalar(value: Value) -> Scalar:
         return value
     help = None
     if isinstance(value, Handle | EdgeWrapper):
-        function = value.function
-        rank = len(function.buffer.shape) if function.buffer else function.versions[0].rank
-        help = f"read it at a point, as in `[{example_indices(rank, function.leading)}]`"
+        help = f"read it at a point, as in `[{example_indices(value.function.rank, value.function.leading)}]`"
     elif isinstance(value, LeadingIndex):
         help = "it can be the first index of an array; `len(...)` counts the rows, and `i64(...)` numbers them"
     elif isinstance(value, TableValue):

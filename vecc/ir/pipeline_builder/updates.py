@@ -22,6 +22,8 @@ class OpenUpdate:
     def __init__(self, previous: Func, span: Span) -> None:
         self.stand_in = replace(previous, span=span, indices=(), values=(), previous=previous, update=None)
         self.nest: list[Loop | Guard | Binding] = []
+        self.leading = 0
+        """How many of the function's axes a message calls `...`."""
 
     def enter_loop(self, loop: Loop) -> None:
         self.nest.append(loop)
@@ -47,7 +49,7 @@ class OpenUpdate:
         for node in walk(exprs, lambda node: stand_in not in dependencies.free(node)):
             args = tuple([changed.get(arg, arg) for arg in node.args])
             if node.op is Op.CALL and node.call.func is stand_in:
-                _check_pure_axes(node, indices)
+                _check_pure_axes(node, indices, self.leading)
                 changed[node] = make(Op.CURRENT, node.type, args, Current(node.call.element, node.call.span))
             else:
                 changed[node] = node.with_args(args)
@@ -69,11 +71,14 @@ def _with_replacements(update: Update, changed: dict[Expr, Expr]) -> Update:
     return Update(update.pure, tuple(nest), tuple(map(new, update.indices)), tuple(map(new, update.values)))
 
 
-def _check_pure_axes(read: Expr, indices: tuple[Expr, ...]) -> None:
+def _check_pure_axes(read: Expr, indices: tuple[Expr, ...], leading: int) -> None:
     """The values of a pure variable run in parallel, so none may read what another writes."""
     for axis, (written, index) in enumerate(zip(indices, read.args, strict=True)):
         if is_index_variable(written) and index is not written:
             name, variable = read.call.func.name, written.symbol.name
+            if axis < leading:
+                message = f"this update applies to every row at once, so it can read `{name}` only at `...`"
+                raise Error(message, read.call.span, "to read other rows, first name the old values: `old = f`")
             raise Error(
                 f"this update applies at every `{variable}` at once, so it can read `{name}` only at `{variable}` "
                 f"on axis {axis}",
