@@ -144,9 +144,10 @@ def test_a_database_is_compiled_with_its_flags_and_its_text_stays_text():
 
 
 def test_a_source_that_another_includes_is_no_input_of_its_own():
-    write({"main.cu": '#define N 4\n#include "all.h"\n', "all.h": '#include "parts/k.cu"\n'})
+    write({"main.cu": '#define N 4\n#include "all.h"\n', "off.cu": "__global__ void broken("})
+    write({"all.h": '#include "parts/k.cu"\n#if 0\n#include "off.cu"\n#endif\n'})
     write({"parts/k.cu": "__global__ void k(int *out) { out[threadIdx.x] = N; }\n"})
-    assert "1 file: 1 kernel" in vecc("explain", ".").stdout
+    assert "2 files: 1 kernel for cuda sm_80; 1 failed: off.cu" in vecc("explain", ".", status=1).stdout
 
 
 def test_another_nvcc_brings_its_own_ptxas():

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from vecc.explain.projects.folders import stem_of
 from vecc.explain.projects.inputs import Input
 from vecc.explain.report.model import KernelReport, Report
+from vecc.files import read_bytes
+from vecc.ir.errors import Error
 
 _RANKS = {".vp": 0, ".cu": 0, ".ptx": 1, ".ll": 2, ".bc": 3}
 """Of two files with the same kernels, the one with the lower rank has more to tell."""
@@ -38,10 +40,27 @@ def _home(kernel: KernelReport, report: Report) -> str:
 def repeats(inputs: Sequence[tuple[Input, Contents | None]]) -> set[str]:
     """An input that failed has no contents. One that the user named is never a repeat."""
     whole = [(each, contents) for each, contents in inputs if contents is not None and not each.is_part]
-    in_wholes = {place for _, contents in whole for place in contents.places}
-    # Many a part does not compile alone.
-    parts = (each.file for each, own in inputs if each.is_part and (own is None or own.places <= in_wholes))
-    return {*parts, *_compiled_from_namesakes(whole), *_binaries_in_others(whole)}
+    return {*_parts_in_others(inputs), *_compiled_from_namesakes(whole), *_binaries_in_others(whole)}
+
+
+def _parts_in_others(inputs: Sequence[tuple[Input, Contents | None]]) -> Iterator[str]:
+    """Many a part does not compile alone. That is a failure only if its kernels are nowhere else, as under `#if 0`."""
+    wholes = [contents for each, contents in inputs if not each.is_part]
+    places = {place for contents in wholes if contents for place in contents.places}
+    homes = {file for _, file in places}
+    for each, own in inputs:
+        if each.is_part and own is not None and own.places <= places:
+            yield each.file
+        elif each.is_part and own is None:
+            if None in wholes or os.path.realpath(each.file) in homes or not _may_have_kernels(each.file):
+                yield each.file
+
+
+def _may_have_kernels(file: str) -> bool:
+    try:
+        return b"__global__" in read_bytes(file)
+    except Error:
+        return True
 
 
 def _compiled_from_namesakes(inputs: Sequence[tuple[Input, Contents]]) -> Iterator[str]:
