@@ -26,6 +26,7 @@ _MISSING = re.compile(r"(.*): No such file|'(.*)' file not found")
 _LIBRARY_HEADER = re.compile(
     r"cu(?:blas|sparse|rand|fft|solver|file|pti|daProfiler|da_profiler)|npp|nv(?:jpeg|rtc|ml|ToolsExt|tx3|JitLink)"
 )
+_OF_ANOTHER_VERSION = re.compile(r'identifier "cuda[A-Z]|class "cuda\w+" has no member|(?:texture|surface) is not a')
 _CHOOSES_ARCH = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 _AFTER_HASH = "_9_source_cu_"
 _FILE = re.compile(r'^(\t\.file\s+\d+ )("(?:[^"\\\n]|\\.)*")', re.MULTILINE)
@@ -129,6 +130,8 @@ def _rejection(log: str, text: str, file: str) -> Error:
 
 
 def _help_for(message: str) -> str | None:
+    if _OF_ANOTHER_VERSION.match(message):
+        return "if this is for another version of CUDA, name that toolkit with --nvcc"
     if not (missing := _MISSING.match(message)):
         return None
     if _LIBRARY_HEADER.match(missing[1] or missing[2] or ""):
