@@ -94,7 +94,7 @@ def test_an_unknown_instruction_is_opaque():
     body = f"frobnicate.b32 %r3, %r3; mad.wide.u32 %rd3, %r3, 4, %rd1; {stores(0)} wmma.load.a %r9, [%rd2];"
     report = explain(kernel(body))
     (store,) = accesses(report)
-    assert (codes(store), store.coalescing, store.fix) == ({"data-dependent"}, None, None)
+    assert (codes(store), store.coalescing, store.fix) == ({"not-vectorized"}, None, None)
     assert "frobnicate.b32" in messages(store)
     assert "wmma" in report.kernels[0].notes[0]
 

@@ -84,6 +84,9 @@ and.b32 D, R, X; and.b32 D, R, X; or.b32 D, R, X; xor.b32 D, R, X; not.b32 D, R;
 shr.T32 D, R, S; shr.T32 D, R, R; shl.b32 D, R, R; min.T32 D, R, X; max.T32 D, R, X; mul.hi.T32 D, R, X; mov.b32 D, X
 div.T32 D, R, P; rem.T32 D, R, P; bfe.T32 D, R, S, 4; setp.C.T32 %p1, R, X: selp.b32 D, X, X, %p1
 setp.C.T32 %p1, R, X: @%p1 add.s32 D, R, X; cvt.u16.u32 %rs1, R: cvt.T32.T16 D, %rs1; cvt.T32.T8 D, R; popc.b32 D, R
+bfi.b32 D, R, X, S, 3; prmt.b32 D, R, X, M; lop3.b32 D, R, X, X, L; shf.l.wrap.b32 D, R, X, S
+shf.r.clamp.b32 D, R, X, S
+mov.b64 %rd9, {R, R}: shr.T64 %rd9, %rd9, S: mov.b64 {%r8, D}, %rd9; mul.hi.u32 %r8, R, -858993459: shr.u32 D, %r8, S
 mul.wide.T32 %rd9, R, X: shr.T64 %rd9, %rd9, S: cvt.u32.u64 D, %rd9
 cvt.T64.T32 %rd9, R: max.T64 %rd9, %rd9, 12: cvt.u32.u64 D, %rd9""".replace("\n", "; ").split("; ")
 _PROBE = "and.b32 %r8, D, 255: cvt.u64.u32 %rd3, %r8: add.s64 %rd3, %rd1, %rd3: ld.volatile.global.u8 %r9, [%rd3]"
@@ -99,6 +102,8 @@ def random_program(rng):
         "X": lambda: rng.choice((choices["R"](), *map(str, rng.sample(_CONSTANTS, 2)))),
         "S": lambda: str(rng.choice((1, 2, 2, 3, 4, 28, 31))),
         "P": lambda: str(rng.choice((2, 3, 4, 8, 12))),
+        "M": lambda: str(rng.getrandbits(16) & 0x7777),
+        "L": lambda: str(rng.getrandbits(8)),
         "T": lambda: rng.choice("su"),
         "C": lambda: rng.choice(("lt", "le", "gt", "ge", "eq", "ne")),
     }

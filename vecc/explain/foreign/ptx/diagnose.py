@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vecc.analysis.index.assume import assuming
-from vecc.analysis.index.poly import Poly
+from vecc.analysis.index.poly import Poly, Terms
 from vecc.analysis.memory.blockers import diagnose_scattered, show_address
-from vecc.analysis.memory.warp import Request
+from vecc.explain.foreign.ptx.block import likely_block
 from vecc.explain.foreign.ptx.edges import with_edges
 from vecc.explain.foreign.ptx.facts import Fact
 from vecc.explain.foreign.ptx.finding import Finding
@@ -21,16 +21,24 @@ from vecc.explain.foreign.ptx.misalignment import Misalignment
 from vecc.explain.foreign.ptx.runs import Demand, Remedy, Run, Scenarios, declaration_edit, joined, wrapping_index
 from vecc.explain.foreign.ptx.separation import Neighbourhood
 from vecc.explain.foreign.ptx.sources import Sources, statement_of
+from vecc.explain.foreign.ptx.steps import Spread, Steps
 from vecc.explain.foreign.ptx.threads import Threads
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.integers import as_written
-from vecc.explain.foreign.ptx.values.signature import Declarations, Declared, Element, Signature, is_pointer
+from vecc.explain.foreign.ptx.values.signature import (
+    UNKNOWN_SHAPE,
+    Declarations,
+    Declared,
+    Element,
+    Signature,
+    is_pointer,
+)
 from vecc.explain.foreign.ptx.values.ssa import Graph, Site
 from vecc.ir.access import Access, AddressSpace, Blocker
 from vecc.ir.expr import Expr, Op, Role, variables
 from vecc.ptx import Function, Module
 
-GUESSED_BLOCK_NOTE = "coalescing is for blocks at least 32 threads wide; --assume 'blockDim.x == 16' says otherwise"
+GUESSED_BLOCK_NOTE = "coalescing is for the better of blocks 16 and 32 threads wide; --assume 'blockDim.x == 16' picks"
 _WIDEST_BYTES = 16
 """Outside global memory, on every arch."""
 
@@ -64,10 +72,16 @@ class Analysis:
             if self._known.contradictory:
                 raise fact.error(f"this fact cannot hold in {function.name}, given the others and its declaration")
         self.evaluator = Evaluator(graph, signature, self._known)
-        self.threads = Threads(self.evaluator)
+        addresses = {site: self.evaluator.address(site) for site in graph.sites}
+        written = {site: as_written(address, self._known) for site, address in addresses.items()}
+        launched = context.declarations.block(function) if context.declarations and graph.sites else UNKNOWN_SHAPE
+        self.block = likely_block(self.evaluator, launched, written)
+        self.threads = Threads(self.evaluator, self.block.shape)
         self._scenarios = Scenarios(self._known)
         self._elements: dict[Expr, Element | None] = {}
-        lanes = [self._lane(site) for site in graph.sites]
+        self._searched: dict[tuple[Terms, int], Expr | None] = {}
+        lanes = [self._lane(site, addresses[site], written[site]) for site in graph.sites]
+        self._steps = Steps(self.evaluator, self.threads, self.block, lanes)
         self._around = Neighbourhood(lanes, self.evaluator)
         self._least_wrapped = {x.written.terms: x for x in sorted(lanes, key=lambda x: -abs(x.trapped))}
         self._misalignment = Misalignment(lanes, self.evaluator, conditions)
@@ -80,16 +94,14 @@ class Analysis:
             notes.append(f"each thread keeps {local_bytes} bytes in local memory, where arrays indexed at run time go")
         if any(site.operation.space == "generic" for site in self._graph.sites):
             notes.append("a generic access is one whose memory space the compiler could not tell")
-        if self.threads.is_guessed and self._graph.sites:
+        if self.block.source == "guessed" and self.block.alternative and self._graph.sites:
             notes.append(GUESSED_BLOCK_NOTE)
         if unknown := self._graph.unknown:
             names = ", ".join(sorted({instruction.opcode for instruction in unknown}))
             notes.append(f"not analysed: {len(unknown)} other uses of memory ({names}), from line {unknown[0].line}")
         return notes
 
-    def _lane(self, site: Site) -> Lane:
-        address = self.evaluator.address(site)
-        written = as_written(address, self._known)
+    def _lane(self, site: Site, address: Poly, written: Poly) -> Lane:
         is_inline = self._context.sources.is_inline_assembly(site.instruction)
         varies_with = self.threads.sources(written.atoms()) - {"launch"}
         statement = statement_of(site.instruction)
@@ -159,8 +171,9 @@ class Analysis:
                 shape=held.shape,
             )
         base = run.alignment(self._known) if run else self._known.alignment(Poly(first.written.terms), limit_bytes)
-        requests = [self._request(lane) for lane in lanes]
-        return Finding(access, lanes, requests, base, remedy, self._wrap_notes(lanes, blockers))
+        requests, step = self._spread(lanes)
+        notes = self._wrap_notes(lanes, blockers)
+        return Finding(access, lanes, requests, base, remedy, notes, step=step)
 
     def _wrap_notes(self, lanes: list[Lane], blockers: list[Blocker]) -> tuple[str, ...]:
         if not self._context.notes_wrapping or any(each.code == "index-wrap" for each in blockers):
@@ -173,47 +186,62 @@ class Analysis:
                 )
         return ()
 
-    def _request(self, lane: Lane) -> Request | None:
+    def _spread(self, lanes: list[Lane]) -> Spread:
         """A function's arguments may differ from thread to thread, and only global memory has sectors."""
+        lane, space = lanes[0], cast(AddressSpace, lanes[0].site.operation.space)
         symbol = self.signature.symbols.get(lane.pointer) if lane.pointer else None
-        is_elsewhere = lane.site.operation.space == "generic" and symbol and symbol.space != "global"
-        if not self._graph.function.is_kernel or is_elsewhere or lane.site.operation.space == "local":
-            return None
-        return self.threads.request(lane.site, lane.written)
+        is_elsewhere = space == "local" or (space == "generic" and symbol and symbol.space != "global")
+        if not self._graph.function.is_kernel or is_elsewhere or self._found_by_search(lane):
+            return Spread(())
+        return self._steps.spread(lanes, space)
+
+    def _found_by_search(self, lane: Lane) -> Expr | None:
+        """An index that counted the turns of an earlier loop, which each thread's own data ended."""
+        if (key := (lane.written.terms, lane.site.block)) not in self._searched:
+            unknowns, is_after = self.evaluator.unknowns, self.evaluator.origins.is_ended_by_data
+            loops = ((each, unknowns[each].loop) for each in variables(*lane.written.atoms()) if each in unknowns)
+            self._searched[key] = next((x for x, loop in loops if loop and is_after(loop, lane.site.block)), None)
+        return self._searched[key]
 
     def _why_scalar(self, lanes: list[Lane]) -> Blocker:
         """For instructions that have no neighbour."""
         first, threads = lanes[0], self.threads
         in_kernel = self._graph.function.is_kernel
         alone = Blocker("not-vectorized", f"a thread handles one {first.width}-byte element at a time")
+        if from_data := self._from_data(first):
+            return from_data
         if in_kernel and threads.are_adjacent(first.written, first.width):
             return alone
-        if unknown := self._unknown_index(first):
-            return unknown
         if in_kernel and first.site.operation.space != "local" and all(threads.is_uniform(x.written) for x in lanes):
             return Blocker("uniform", "every thread of a warp uses the same address")
+        if (step := self._spread(lanes).step) and step.certainty == "may-be-one":
+            return alone
         if any(lane.written.terms != first.written.terms for lane in lanes):
             return diagnose_scattered([lane.written for lane in lanes])
         if len(lanes) == 1:
-            return alone
+            return replace(alone, message=alone.message + self._not_followed(first))
         gap = min(b - a for a, b in pairwise(sorted(lane.offset for lane in lanes)))
         stride = f", a stride of {gap // first.width}" if gap % first.width == 0 else ""
         return Blocker("not-contiguous", f"a thread's elements are {gap} bytes apart{stride}")
 
-    def _unknown_index(self, lane: Lane) -> Blocker | None:
-        atoms = [atom for atom in lane.written.atoms() if self.threads.sources([atom]) - {"thread", "launch"}]
-        for variable in variables(*atoms):
-            if sources := self.threads.sources([variable]) - {"thread", "launch"}:
-                return Blocker("data-dependent", f"the address depends on {self._origin(variable, sources)}")
+    def _from_data(self, lane: Lane) -> Blocker | None:
+        """Arithmetic that is not followed is no data, unless something that a thread loads flows into it."""
+        atoms = [atom for atom in lane.written.atoms() if "loaded" in self.threads.sources([atom])]
+        for variable in (each for each in variables(*atoms) if "loaded" in self.threads.sources([each])):
+            name, unknown = variable.symbol.name, self.evaluator.unknowns[variable]
+            what = f"{name}, which each thread loads" if unknown.cause == "loaded" else "data that each thread loads"
+            return Blocker("data-dependent", f"the address depends on {what}")
+        if self._found_by_search(lane):
+            return Blocker("data-dependent", "the address depends on where each thread's data ended a loop")
         return None
 
-    def _origin(self, variable: Expr, sources: frozenset[str]) -> str:
-        name, unknown = variable.symbol.name, self.evaluator.unknowns[variable]
-        if unknown.cause == "loaded":
-            return f"{name}, which each thread loads"
-        if "loaded" in sources:
-            return f"{name}, which comes from loaded data"
-        return f"{name}, from {unknown.mnemonic or 'code'} at PTX line {unknown.line}, which is not followed"
+    def _not_followed(self, lane: Lane) -> str:
+        """Why there is no coalescing figure."""
+        atoms = [atom for atom in lane.written.atoms() if "opaque" in self.threads.sources([atom])]
+        for variable in (each for each in variables(*atoms) if "opaque" in self.threads.sources([each])):
+            unknown = self.evaluator.unknowns[variable]
+            return f"; its index goes through {unknown.mnemonic or 'a loop'}, which is not followed"
+        return ""
 
     def _diagnose(self, run: Run) -> tuple[int, list[Blocker], Remedy | None]:
         lanes, widest = run.lanes, max(lane.width for lane in run.lanes)

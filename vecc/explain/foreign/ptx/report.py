@@ -93,7 +93,8 @@ def analyse(function: ptx.Function, declared: Sequence[Declared], context: Conte
             Instruction(x.site.instruction.mnemonic, x.width, x.site.instruction.line) for x in finding.lanes
         ]
         each = AccessReport.of(finding.access, instructions, finding.requests)
-        accesses.append(replace(each, fix=_analysed_fix(finding), notes=finding.notes, requires=finding.requires))
+        each = replace(each, notes=finding.notes, requires=finding.requires, step=finding.step)
+        accesses.append(replace(each, fix=_analysed_fix(finding)))
     notes = analysis.notes()
     if not function.is_kernel and accesses:
         notes.append("this is a function and not a kernel, so its callers decide how it coalesces")
@@ -104,6 +105,8 @@ def analyse(function: ptx.Function, declared: Sequence[Declared], context: Conte
         demangled=demangle(function.name),
         notes=tuple(notes),
         is_function=not function.is_kernel,
+        block=analysis.block.shape if function.is_kernel else None,
+        block_source=analysis.block.source,
     )
     parameters = sorted(map(_parameter, arguments.values()), key=lambda each: (each.position, each.offset_bytes))
     return Analysed(replace(kernel, parameters=tuple(parameters)), analysis.findings, arguments)

@@ -9,7 +9,8 @@ from typing import Literal
 
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.memory.warp import TYPICAL_SIZE, typical_values
-from vecc.explain.foreign.ptx.threads import TYPICAL_GRID, WARP_THREADS
+from vecc.explain.foreign.ptx.block import WARP_THREADS
+from vecc.explain.foreign.ptx.threads import TYPICAL_GRID
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.paths import Paths
 from vecc.explain.foreign.ptx.values.signature import LANE, is_pointer

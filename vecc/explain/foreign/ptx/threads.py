@@ -8,28 +8,27 @@ from math import prod
 
 from vecc.analysis.index.poly import Poly, Terms
 from vecc.analysis.memory.warp import TYPICAL_SIZE, Lanes, Request, Warp
-from vecc.explain.foreign.ptx.values.evaluate import Evaluator
+from vecc.explain.foreign.ptx.block import WARP_THREADS
+from vecc.explain.foreign.ptx.values.evaluate import Evaluator, Unknown
+from vecc.explain.foreign.ptx.values.origins import Origin
 from vecc.explain.foreign.ptx.values.signature import LANE
 from vecc.explain.foreign.ptx.values.ssa import Site, Test
-from vecc.ir.build import binary, conjuncts
-from vecc.ir.expr import Expr, Op, Role, walk
+from vecc.ir.build import conjuncts
+from vecc.ir.expr import Expr, Op, Role, const, make, variables, walk
 from vecc.ir.plan import THREAD_INDEX
 from vecc.ir.types import BOOL, I64
 from vecc.ptx.flow import ENTRY
 
-WARP_THREADS = 32
 _EVERY_LANE = (True,) * WARP_THREADS
 TYPICAL_GRID = 128
-_TYPICAL_BLOCKS = ((256, 1, 1), (32, 8, 1))
-"""For a kernel that uses only the x index, and for one that uses more."""
+_TYPICAL_SHIFT = TYPICAL_SIZE.bit_length() - 1
 
 
 class Threads:
     """The first warp of a block, on the first turn of every loop."""
 
-    def __init__(self, evaluator: Evaluator) -> None:
-        self._evaluator = evaluator
-        self.shape, self.is_guessed = _block_shape(evaluator)
+    def __init__(self, evaluator: Evaluator, shape: tuple[int, ...]) -> None:
+        self._evaluator, self.shape = evaluator, shape
         self._warp = warp = Warp(self.shape, WARP_THREADS)
         special = evaluator.signature.special
         warp.bind(LANE, tuple(range(warp.lanes)))
@@ -68,20 +67,42 @@ class Threads:
         unknown = self._evaluator.unknowns.get(node)
         parts = unknown.like.atoms() if unknown and unknown.like else node.args
         inherited = frozenset().union(*[self._sources[part] for part in parts])
-        if node.op is Op.MATH:
-            self._warp.bind(node, self._warp.value(_as_natural_division(node)))
-        if not unknown:
-            is_variable = node.op is Op.VAR
-            return frozenset(["thread" if node.symbol.role is Role.THREAD else "launch"]) if is_variable else inherited
-        if unknown.like is None:
-            return frozenset([unknown.cause])
-        if unknown.cause == "changing":
+        if unknown:
+            return self._describe_unknown(node, unknown, inherited)
+        if node.op is Op.VAR:
+            return frozenset(["thread" if node.symbol.role is Role.THREAD else "launch"])
+        if node.op in (Op.MATH, Op.FLOORDIV, Op.MOD, Op.SHL, Op.SHR) and inherited <= {"thread", "launch"}:
+            self._warp.bind(node, self._warp.value(self._as_meant(node)))
+        return inherited
+
+    def _as_meant(self, node: Expr) -> Expr:
+        """Typical arguments are too large for a shift, and the product of three of them overflows as a divisor."""
+        left, right = node.args
+        op = node.op if node.op is not Op.MATH else Op.FLOORDIV if node.function == "div" else Op.MOD
+        if right.op is not Op.CONST and len(values := self._warp.value(right) or ()) == 1:
+            if op in (Op.SHL, Op.SHR) and values[0] >= node.type.bits:
+                right = const(_TYPICAL_SHIFT, right.type)
+            elif op in (Op.FLOORDIV, Op.MOD) and values[0] <= 0:
+                right = const(right.type.max, right.type)
+        return make(op, node.type, (left, right))
+
+    def _describe_unknown(self, node: Expr, unknown: Unknown, inherited: frozenset[str]) -> frozenset[str]:
+        if unknown.like is None or (Origin.THREAD in unknown.origin and inherited <= {"launch"}):
+            if unknown.cause == "loaded" or Origin.OWN_DATA in unknown.origin:
+                return frozenset(["loaded"])
+            if Origin.THREAD in unknown.origin:
+                return frozenset(["opaque"])
+        elif unknown.cause == "changing":
             self._warp.bind(node, self._evaluate(unknown.like))
             return inherited | ({"launch", "thread"} if node.type is BOOL else {"launch"})
-        if inherited - {"launch"}:
+        elif inherited - {"launch"} and len(set(self.addresses(unknown.like) or ())) != 1:
             return frozenset(["loaded"])
         self._warp.bind(node, (min(TYPICAL_SIZE, (node.type.max + 1) // 2),))
-        return frozenset(["launch"])
+        # In a typical warp, all threads load the same `rows[i // n]`. In others they do not.
+        return frozenset(["launch"] if unknown.like is None or self.is_uniform(unknown.like) else ["launch", "thread"])
+
+    def value(self, atom: Expr) -> Lanes | None:
+        return None if self.sources([atom]) - {"thread", "launch"} else self._warp.value(atom)
 
     def _evaluate(self, poly: Poly) -> Lanes | None:
         if poly.terms not in self._lanes:
@@ -108,7 +129,10 @@ class Threads:
     def is_uniform(self, address: Poly) -> bool:
         varying = [self.sources([atom]) for atom in address.atoms() if self.sources([atom]) - {"launch"}]
         # With typical arguments, a term such as `min(x, W)` may be the same in every lane by chance.
-        return all(each == {"thread"} for each in varying) and len(set(self.addresses(address) or (0, 1))) == 1
+        if any(each != {"thread"} for each in varying) or len(set(self.addresses(address) or ())) != 1:
+            return False
+        products = (atom for monomial, _ in address.terms if len(monomial) > 1 for atom in monomial)
+        return all(len(set(self.value(atom) or ())) == 1 for atom in products)
 
     def are_adjacent(self, address: Poly, width_bytes: int) -> bool:
         """Whether most threads use the bytes next to their neighbour's."""
@@ -139,23 +163,20 @@ class Threads:
         return self._active[region]
 
     def _narrowed(self, active: tuple[bool, ...], test: Test | None) -> tuple[bool, ...]:
-        """Only a test of the thread's own index counts, and not one that leaves the work to other warps."""
-        for part in conjuncts(self._evaluator.condition(test)) if test and test.value.is_of_thread else ():
-            if self.sources([part]) == {"thread"} and (lanes := self._warp.value(part)) and not all(lanes):
+        """A test of the thread's place counts, unless it leaves the work to other warps. So does any `i == n`."""
+        is_relevant = test and self._evaluator.origins.of(test.value) & Origin.THREAD
+        for part in conjuncts(self._evaluator.condition(test)) if test and is_relevant else ():
+            if lanes := self._passing(part):
                 both = tuple(bool(on and also) for on, also in zip(active, lanes, strict=False))
-                active = both if any(both) else active
+                active = both if any(both) and not all(lanes) else active
         return active
 
-
-def _as_natural_division(node: Expr) -> Expr:
-    return binary(Op.FLOORDIV if node.function == "div" else Op.MOD, *node.args)
-
-
-def _block_shape(evaluator: Evaluator) -> tuple[tuple[int, ...], bool]:
-    """What the file or the facts say, and whether the rest is a guess that decides who shares a warp."""
-    function, special = evaluator.graph.function, evaluator.signature.special
-    has_rows = evaluator.graph.reads("%tid.y") or evaluator.graph.reads("%tid.z")
-    guess = function.max_threads if function.max_threads and not has_rows else _TYPICAL_BLOCKS[has_rows]
-    ranges = [evaluator.known.range(special[f"%ntid.{letter}"]) for letter in "xyz"]
-    shape = tuple(max(1, low, min(high, extent)) for (low, high), extent in zip(ranges, guess, strict=True))
-    return shape, has_rows and ranges[0][0] < min(ranges[0][1], WARP_THREADS)
+    def _passing(self, condition: Expr) -> Lanes | None:
+        if "thread" not in self.sources([condition]) or len(lanes := self.value(condition) or ()) < 2:
+            return None
+        if condition.op is Op.EQ and not any(lanes):
+            left, right = (self._warp.value(side) or () for side in condition.args)
+            if {len(set(left)), len(set(right))} == {1, len(lanes)}:  # No more than one thread of any warp passes.
+                return (True, *[False] * (len(lanes) - 1))
+        is_of_place = all(x.symbol.role in (Role.THREAD, Role.BLOCK, Role.BLOCK_SHAPE) for x in variables(condition))
+        return lanes if is_of_place or condition.op is Op.EQ else None

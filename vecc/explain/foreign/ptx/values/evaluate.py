@@ -12,13 +12,15 @@ from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Monomial, Poly
 from vecc.analysis.index.simplify import simplify
+from vecc.explain.foreign.ptx.values.divisions import as_division
 from vecc.explain.foreign.ptx.values.induction import Recurrence, recurrence
 from vecc.explain.foreign.ptx.values.integers import choose, constant, signed, wrapped
-from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, as_condition, is_understood, result_of
+from vecc.explain.foreign.ptx.values.origins import NOTHING, Origin, Origins
+from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, as_condition, is_understood, quotient, result_of
 from vecc.explain.foreign.ptx.values.signature import Element, Signature, is_pointer
 from vecc.explain.foreign.ptx.values.ssa import Graph, Site, Test, Value
-from vecc.ir.build import negate
-from vecc.ir.expr import FIRST_INDEX_LEVEL, Expr, Role, var
+from vecc.ir.build import cast, negate
+from vecc.ir.expr import FIRST_INDEX_LEVEL, Expr, Op, Role, var, walk
 from vecc.ir.trampoline import finish
 from vecc.ir.types import BOOL, I64, Type
 from vecc.ptx import TYPE_BITS, Identifier, Integer, Register, memory_operations
@@ -44,11 +46,16 @@ class Unknown(NamedTuple):
     """For a load: each block has its own value at that address, and may replace it on each turn of a loop."""
     element: Element | None = None
     """For a pointer that is picked from an array in a parameter: what it points to."""
+    origin: Origin = NOTHING
+    """What else than `like` it comes from."""
+    loop: int | None = None
+    """The first block of the loop in which it changes."""
 
 
 class Evaluator:
     def __init__(self, graph: Graph, signature: Signature, known: Knowledge) -> None:
         self.graph, self.signature, self.known = graph, signature, known
+        self.origins = Origins(graph)
         self.unknowns: dict[Expr, Unknown] = {}
         self.turns: dict[Expr, int] = {}
         """The variables that count how often a loop has gone round, each with the loop's first block."""
@@ -90,8 +97,12 @@ class Evaluator:
             return (yield from self._load(value))
         if value.kind == "join":
             return (yield from self._loop(value) if self._closes_loop(value) else self._merge(value))
+        if value.opcode == "shfl" and value.part == 0 and value.inputs:
+            return (yield from self._shuffle(value))
         if value.instruction and not is_understood(value.instruction):
             return self._unknown(value, "opaque")
+        if division := as_division(value, self.known):
+            return quotient((yield division.dividend), constant(division.divisor), division.type, self.known)
         operands = []
         for source in value.inputs:
             operands.append((yield source))
@@ -107,6 +118,15 @@ class Evaluator:
             if value.opcode == "cvt"
             else result
         )
+
+    def _shuffle(self, value: Value) -> Steps:
+        """Another lane's value has the remainders that every lane's has, and is the thread's own if all agree."""
+        own = yield value.inputs[0]
+        if _is_same_in_a_warp(own, self.signature):
+            return own
+        result = self._unknown(value, "opaque")
+        self.known.congruences[result.atoms()[0]] = self.known.congruence(own).modulo(1 << 31)
+        return result
 
     def _operand(self, value: Value) -> Poly:
         match value.operand:
@@ -195,7 +215,8 @@ class Evaluator:
         found = recurrence(join) if is_natural else None
         if found is None:
             entering = [each for each, source in zip(join.inputs, join.sources, strict=True) if source < join.part]
-            first = (yield entering[0]) if len(entering) == 1 and is_natural and not _follows_data(join) else None
+            is_followed = len(entering) == 1 and is_natural and Origin.OWN_DATA not in self.origins.of(join)
+            first = (yield entering[0]) if is_followed else None
             return self._unknown(join, "opaque" if first is None else "changing", first)
         starts = {}
         for number, start in enumerate(found.starts):
@@ -226,16 +247,23 @@ class Evaluator:
             self.turns[turn.atoms()[0]] = join.part
             return step.times(turn)
         parts = (Poly.collect([factor]) for factor in factors.items())
-        counts = (self._count(f"steps_of_{_name(join).lstrip('%')}", join, n + 1) for n in range(len(factors)))
+        name, origin = f"steps_of_{_name(join).lstrip('%')}", self._data_in_steps(found)
+        counts = (self._count(name, join, n + 1, origin) for n in range(len(factors)))
         return reduce(Poly.plus, map(Poly.times, parts, counts), Poly())
+
+    def _data_in_steps(self, found: Recurrence) -> Origin:
+        """Whether each thread's own data decides which steps it takes, or how long they are."""
+        sources = (x for each in found.carriers for x in self.origins.sources(each) if x not in found.carriers)
+        is_data = any(Origin.OWN_DATA in self.origins.of(each) for each in sources if each not in found.starts)
+        return Origin.THREAD | Origin.OWN_DATA if is_data else NOTHING
 
     def _loop_number(self, join: Value) -> str:
         number = self.graph.flow.headers[join.part]
         return str(number) if len(self.graph.flow.headers) > 1 else ""
 
-    def _count(self, name: str, join: Value, number: int) -> Poly:
+    def _count(self, name: str, join: Value, number: int, origin: Origin = NOTHING) -> Poly:
         variable = var(name + "'" * max(0, number - 1), Role.INDEX, I64, join.order)
-        self.unknowns[variable] = Unknown("changing", self._line(join), constant(0))
+        self.unknowns[variable] = Unknown("changing", self._line(join), constant(0), origin=origin, loop=join.part)
         return Poly.atom(variable)
 
     def _bounded(self, poly: Poly, value: Value) -> Poly:
@@ -259,10 +287,15 @@ class Evaluator:
         return pointer.plus(rest)
 
     def _unknown(self, value: Value, cause: Literal["opaque", "changing"], like: Poly | None = None) -> Poly:
-        role = Role.DATA if cause == "opaque" else Role.INDEX
+        origin = self.origins.of(value)
+        role = Role.DATA if cause == "opaque" and origin & (Origin.OWN_DATA | Origin.SHARED_DATA) else Role.INDEX
         variable = var(_name(value), role, self._type(value.operand), value.order)
         mnemonic = value.instruction.mnemonic if value.instruction else ""
-        self.unknowns[variable] = Unknown(cause, self._line(value), like, mnemonic, _compares_float_arguments(value))
+        loop = value.part if value.kind == "join" and self._closes_loop(value) else None
+        is_of_floats = _compares_float_arguments(value)
+        self.unknowns[variable] = Unknown(
+            cause, self._line(value), like, mnemonic, is_of_floats, origin=origin, loop=loop
+        )
         return Poly.atom(variable)
 
     def _type(self, register: object) -> Type:
@@ -290,13 +323,16 @@ def _compares_float_arguments(value: Value) -> bool:
     return all(map(or_, is_argument, is_constant))
 
 
-def _follows_data(join: Value, limit: int = 200) -> bool:
-    """Whether something that the loop loads may flow into the register, as when it walks a list."""
-    seen, stack = {join}, [join]
-    while stack and len(seen) < limit:
-        fresh = [each for each in stack.pop().inputs if each.order >= join.order and each not in seen]
-        if any(each.kind == "load" for each in fresh):
-            return True
-        seen.update(fresh)
-        stack += fresh
-    return bool(stack)
+def _is_same_in_a_warp(poly: Poly, signature: Signature) -> bool:
+    """Takes `threadIdx.x // 32` to be, as the code that broadcasts it does."""
+    thread = signature.special["%tid.x"]
+    for node in walk(poly.atoms(), lambda node: _is_warp_number(node, thread)):
+        if node.op is Op.VAR and node.symbol.role in (Role.THREAD, Role.DATA, Role.INDEX):
+            return False
+    return True
+
+
+def _is_warp_number(node: Expr, thread: Expr) -> bool:
+    if node.op is not Op.FLOORDIV or node.args[1].op is not Op.CONST or node.args[1].integer % 32:
+        return False
+    return node.args[0] in (thread, cast(thread, I64))

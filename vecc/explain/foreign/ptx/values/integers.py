@@ -16,7 +16,7 @@ from vecc.analysis.index.simplify import divide, simplify_node
 from vecc.ir.arithmetic import compute
 from vecc.ir.build import cast, select
 from vecc.ir.expr import COMPARISONS, Expr, Op, make
-from vecc.ir.types import BOOL, I64, U64, Type, type_of
+from vecc.ir.types import BOOL, I64, U32, U64, Type, type_of
 
 
 def constant(value: int) -> Poly:
@@ -88,15 +88,35 @@ def is_natural(poly: Poly, known: Knowledge) -> bool:
     return low >= 0 and high < 2**62
 
 
+def floor_divided(poly: Poly, divisor: int, known: Knowledge) -> Poly:
+    """Compilers divide in stages, and `x // 4 // 25` reads better as `x // 100`."""
+    result = divide(poly, divisor, known)[0]
+    for outer, factor in result.linear_terms():
+        if _is_quotient(outer) and _is_quotient(inner := outer.args[0]):
+            whole, both = known.poly(inner.args[0]), inner.args[1].integer * outer.args[1].integer
+            if known.fits(whole) and both < 1 << 62:
+                result = result.without(outer).plus(floor_divided(whole, both, known).scaled(factor))
+    return result
+
+
+def _is_quotient(atom: Expr) -> bool:
+    return atom.op is Op.FLOORDIV and atom.type is I64 and atom.args[1].op is Op.CONST and atom.args[1].integer > 0
+
+
 def shift_right(poly: Poly, count: int, type: Type, known: Knowledge) -> Poly:
     poly = wrapped(poly, type, known)
     if count < 62 and (type.bits < 64 or is_natural(poly, known)):
-        return divide(poly, 1 << count, known)[0]
+        return floor_divided(poly, 1 << count, known)
     return known.poly(operation(Op.SHR, type, poly, constant(min(count, 64)), known))
 
 
 def low_bits(poly: Poly, count: int, known: Knowledge) -> Poly:
+    """Masking a 64-bit index to 32 bits is how compilers extend one with zeros, so that is the same wrapping cast."""
     poly = _unwrap(poly, count, known)
+    factor = 1 << max(0, count - 32)
+    if count >= 32 and all(each % factor == 0 for _, each in poly.terms):
+        index = Poly(tuple((monomial, each // factor) for monomial, each in poly.terms), poly.constant // factor)
+        return wrapped(index, U32, known).scaled(factor).shifted(poly.constant % factor)
     return divide(poly, 1 << count, known)[1]
 
 

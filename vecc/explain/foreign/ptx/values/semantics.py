@@ -13,6 +13,7 @@ from vecc.explain.foreign.ptx.values.integers import (
     bitwise,
     choose,
     constant,
+    floor_divided,
     is_natural,
     low_bits,
     operation,
@@ -39,6 +40,8 @@ _COMPARISONS = {
 }
 """The operation, and whether its operands swap."""
 _LARGEST_DIVISOR = 1 << 20
+_WIDEST_FIELD = 61
+"""In bits. A wider mask would not fit the arithmetic on indices."""
 
 
 class _Step(NamedTuple):
@@ -64,7 +67,9 @@ def from_condition(condition: Expr) -> Poly:
 def is_understood(instruction: Instruction) -> bool:
     """Whether it is worth finding out its operands."""
     types = instruction.types
-    is_scalar = not any(isinstance(operand, Vector | OperandList) for operand in instruction.operands)
+    is_scalar = instruction.opcode == "mov" or not any(
+        isinstance(x, Vector | OperandList) for x in instruction.operands
+    )
     return instruction.opcode in _RULES and bool(types) and is_scalar and set(types) <= INTEGER_TYPES.keys()
 
 
@@ -72,10 +77,37 @@ def result_of(instruction: Instruction, part: int, operands: Sequence[Poly], kno
     rule, counts, allowed = _RULES[instruction.opcode]
     modes = tuple(modifier for modifier in instruction.modifiers if modifier not in INTEGER_TYPES)
     types = tuple(INTEGER_TYPES[name] for name in instruction.types)
+    if instruction.opcode == "mov" and types[0] is not BOOL and Vector in map(type, instruction.operands):
+        return _repacked(instruction, part, operands, known)
     is_logic = rule in (_same, _logic, _not)
     if part or len(operands) not in counts or not allowed.issuperset(modes) or (BOOL in types and not is_logic):
         return None
     return rule(_Step(instruction.opcode, modes, types, known), *operands)
+
+
+def _repacked(instruction: Instruction, part: int, operands: Sequence[Poly], known: Knowledge) -> Poly | None:
+    """`mov.b64 d, {low, high}`, or `mov.b64 {low, high}, a`."""
+    whole, target = INTEGER_TYPES[instruction.types[0]].bits, instruction.operands[0]
+    if not isinstance(target, Vector):
+        return _joined([(each, 0, whole // len(operands)) for each in operands], known) if operands else None
+    bits = whole // len(target.items)
+    return shift_right(operands[0], part * bits, type_of("u", whole, 1), known) if len(operands) == 1 else None
+
+
+def _joined(fields: Sequence[tuple[Poly, int, int]], known: Knowledge) -> Poly:
+    """Bit fields side by side, the lowest first. Each is a value, its first bit and its count of bits.
+
+    The last keeps its higher bits, which lie outside the register.
+    """
+    total, at = Poly(), 0
+    for n, (value, start, count) in enumerate(fields):
+        if count:
+            kept = value if n == len(fields) - 1 and not start else low_bits(value, start + count, known)
+            total, at = (
+                total.plus((shift_right(kept, start, I64, known) if start else kept).scaled(1 << at)),
+                at + count,
+            )
+    return total
 
 
 def _same(_: _Step, a: Poly) -> Poly:
@@ -91,14 +123,21 @@ def _multiply(step: _Step, a: Poly, b: Poly, addend: Poly = Poly()) -> Poly | No
     if "lo" in step.modes:
         return a.times(b).plus(addend)
     if type.bits == 64 and "hi" in step.modes and not b.terms:
-        quotient = _scaled_by_fraction(a, type.wrap(b.constant), step.known)
-        return None if quotient is None else quotient.plus(addend)
+        if not a.terms:
+            return addend.shifted(type.wrap(a.constant) * type.wrap(b.constant) >> 64)
+        high = _scaled_by_fraction(a, type.wrap(b.constant), step.known)
+        return None if high is None else high.plus(addend)
     if type.bits == 64 or not step.modes:
         return None
     product = wrapped(a, type, step.known).times(wrapped(b, type, step.known))
     if "hi" in step.modes:
         product = shift_right(product, type.bits, type_of(type.kind, 64, 1), step.known)
     return product.plus(addend)
+
+
+def _multiply_24(step: _Step, a: Poly, b: Poly, addend: Poly = Poly()) -> Poly:  # noqa: B008
+    """The operands are taken to fit 24 bits, as their author meant. The low 24 bits are right in any case."""
+    return a.times(b).plus(addend)
 
 
 def _scaled_by_fraction(a: Poly, multiplier: int, known: Knowledge) -> Poly | None:
@@ -141,25 +180,75 @@ def _absolute(step: _Step, a: Poly) -> Poly:
     return step.known.poly(make(Op.ABS, I64, (wrapped(a, step.types[0], step.known).expr(),)))
 
 
-def _divide(step: _Step, a: Poly, b: Poly) -> Poly | None:
-    """PTX rounds towards zero, which is `//` only where neither operand is negative."""
-    type, known = step.types[0], step.known
+def _divide(step: _Step, a: Poly, b: Poly) -> Poly:
+    return quotient(a, b, step.types[0], step.known, step.opcode)
+
+
+def quotient(a: Poly, b: Poly, type: Type, known: Knowledge, opcode: str = "div") -> Poly:
+    """Or with "rem" the remainder. PTX rounds towards zero, which is `//` only where neither operand is negative."""
     a, b = wrapped(a, type, known), wrapped(b, type, known)
     if is_natural(a, known) and is_natural(b, known):
-        return known.poly(operation(Op.FLOORDIV if step.opcode == "div" else Op.MOD, I64, a, b, known))
-    atom = make(Op.MATH, I64, (a.expr(), b.expr()), step.opcode)
-    if step.opcode == "rem":
+        if opcode == "div" and not b.terms and b.constant:
+            return floor_divided(a, b.constant, known)
+        return known.poly(operation(Op.FLOORDIV if opcode == "div" else Op.MOD, I64, a, b, known))
+    atom = make(Op.MATH, I64, (a.expr(), b.expr()), opcode)
+    if opcode == "rem":
         known.congruences[atom] = known.congruence(a).modulo(known.congruence(b).divisor).modulo(1 << type.bits)
     return Poly.atom(atom)
 
 
 def _bit_field(step: _Step, a: Poly, position: Poly, length: Poly) -> Poly | None:
     type, start, count = step.types[0], position.constant, length.constant
-    if position.terms or length.terms or not 0 <= start < start + count <= min(type.bits, 61):
+    if position.terms or length.terms or not 0 <= start < start + count <= min(type.bits, _WIDEST_FIELD):
         return None
     field = shift_right(low_bits(a, start + count, step.known), start, I64, step.known)
     sign = shift_right(field, count - 1, I64, step.known) if type.is_signed else Poly()
     return field.minus(sign.scaled(1 << count))
+
+
+def _insert(step: _Step, field: Poly, into: Poly, position: Poly, length: Poly) -> Poly | None:
+    bits, start = step.types[0].bits, position.constant
+    end = min(bits, start + length.constant)
+    if position.terms or length.terms or not 0 <= start < end or start > _WIDEST_FIELD or _WIDEST_FIELD < end < bits:
+        return None
+    if end == bits:
+        return _joined([(into, 0, start), (field, 0, end - start)], step.known)
+    above = into.minus(low_bits(into, end, step.known))
+    return above.plus(_joined([(into, 0, start), (field, 0, end - start), (Poly(), 0, 1)], step.known))
+
+
+def _permute(step: _Step, a: Poly, b: Poly, selector: Poly) -> Poly | None:
+    """Each nibble of the selector picks a byte of `a` or `b`. Neighbouring bytes stay one field."""
+    if selector.terms or selector.constant & 0x8888:
+        return None
+    fields: list[tuple[Poly, int, int]] = []
+    for byte in (selector.constant >> shift & 7 for shift in (0, 4, 8, 12)):
+        source, start = (a, b)[byte // 4], 8 * (byte % 4)
+        if fields and fields[-1][0] is source and sum(fields[-1][1:]) == start:
+            fields[-1] = source, fields[-1][1], fields[-1][2] + 8
+        else:
+            fields.append((source, start, 8))
+    return _joined(fields, step.known)
+
+
+def _funnel(step: _Step, low: Poly, high: Poly, count: Poly) -> Poly | None:
+    if count.terms:
+        return None
+    amount = min(32, U32.wrap(count.constant)) if "clamp" in step.modes else count.constant % 32
+    start = 32 - amount if "l" in step.modes else amount
+    return _joined([(low, start, 32 - start), (high, 0, start)], step.known)
+
+
+def _truth_table(step: _Step, a: Poly, b: Poly, c: Poly, table: Poly) -> Poly:
+    """`lop3`, as the exclusive or of products of its operands. Bit `4a + 2b + c` of the table is the result."""
+    result = Poly()
+    for chosen in range(8):
+        if sum(table.constant >> row & 1 for row in range(8) if row & chosen == row) % 2:
+            product = constant(-1)
+            for operand in (each for bit, each in zip((4, 2, 1), (a, b, c), strict=True) if chosen & bit):
+                product = bitwise(Op.AND, product, operand, 32, step.known)
+            result = bitwise(Op.XOR, result, product, 32, step.known)
+    return result
 
 
 def _select(step: _Step, a: Poly, b: Poly, condition: Poly) -> Poly:
@@ -200,6 +289,12 @@ _RULES = {
     "mad": _Rule(_multiply, (3,), _HALVES),
     "not": _Rule(_not, (1,)),
     "bfe": _Rule(_bit_field, (3,)),
+    "bfi": _Rule(_insert, (4,)),
+    "prmt": _Rule(_permute, (3,)),
+    "shf": _Rule(_funnel, (3,), frozenset(("l", "r", "wrap", "clamp"))),
+    "lop3": _Rule(_truth_table, (4,)),
+    "mul24": _Rule(_multiply_24, (2,), frozenset(("lo",))),
+    "mad24": _Rule(_multiply_24, (3,), frozenset(("lo",))),
     "selp": _Rule(_select, (3,)),
     "setp": _Rule(_compare, (2, 3), frozenset((*_COMPARISONS, *_LOGIC))),
     **dict.fromkeys(("shl", "shr"), _Rule(_shift, (2,))),

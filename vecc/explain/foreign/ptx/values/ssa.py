@@ -204,7 +204,10 @@ class Graph:
         self, instruction: Instruction, bases: list[Value], guard: Test | None, loads_parameter: bool
     ) -> None:
         """`bases` are those of its addresses, if it has any."""
-        inputs = bases or [self._read(operand) for operand in instruction.operands[1:]]
+        sources = (
+            x for each in instruction.operands[1:] for x in (each.items if isinstance(each, Vector) else (each,))
+        )
+        inputs = bases or list(map(self._read, sources))
         combine = any if instruction.modifiers == ("pred",) else all
         is_of_thread = not bases and combine([each.is_of_thread for each in inputs])
         is_data = bool(bases) and not loads_parameter

@@ -1,0 +1,95 @@
+"""What each register's value comes from, through any instruction and whether or not its arithmetic is followed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from enum import IntFlag, auto
+
+from vecc.explain.foreign.ptx.values.ssa import Graph, Value
+from vecc.ptx import Identifier, Register, memory_operations
+from vecc.ptx.graphs import loop_body
+
+_READS_MEMORY = frozenset(("tex", "tld4", "suld", "wmma", "atom", "tcgen05"))
+_SAME_IN_A_WARP = ("%ctaid", "%nctaid", "%ntid", "%cluster", "%ncluster", "%smid", "%nsmid", "%warpid", "%gridid")
+
+
+class Origin(IntFlag):
+    """With none of these, it follows from the arguments and the block's place alone."""
+
+    THREAD = auto()
+    """It may differ between the threads of a warp."""
+    SHARED_DATA = auto()
+    """Something that they all load from the same address."""
+    OWN_DATA = auto()
+    """Something that each of them loads for itself."""
+
+
+NOTHING = Origin(0)
+
+
+class Origins:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._found: dict[Value, Origin] = {}
+        self._exits: dict[int, tuple[set[int], Origin]] = {}
+
+    def of(self, wanted: Value) -> Origin:
+        found = self._found
+        users: defaultdict[Value, list[Value]] = defaultdict(list)
+        fresh = [] if wanted in found else [wanted]
+        found.setdefault(wanted, NOTHING)
+        for value in fresh:
+            for source in self.sources(value):
+                users[source].append(value)
+                if source not in found:
+                    found[source] = NOTHING
+                    fresh.append(source)
+        waiting = sorted(fresh, key=lambda value: -value.order)
+        while waiting:
+            value = waiting.pop()
+            if (origin := self._own(value)) != found[value]:
+                found[value] = origin
+                waiting += users[value]
+        return found[wanted]
+
+    def is_ended_by_data(self, header: int, block: int) -> bool:
+        """Whether the block comes after that loop, which each thread leaves when its own data says so."""
+        if header not in self._exits:
+            flow, origin = self._graph.flow, NOTHING
+            body = set(loop_body(header, flow.predecessors))
+            for each in body:
+                if each in self._graph.branches and not body.issuperset(flow.successors[each]):
+                    origin |= self.of(self._graph.branches[each].value)
+            self._exits[header] = body, origin
+        body, origin = self._exits[header]
+        return Origin.OWN_DATA in origin and block not in body
+
+    def sources(self, value: Value) -> list[Value]:
+        """Where branches meet, the tests that chose between them count too."""
+        if value.kind != "join" or any(source >= value.part for source in value.sources):
+            return value.inputs
+        forks = (self._graph.flow.dominator[value.part], *value.sources)
+        return [*value.inputs, *(self._graph.branches[each].value for each in forks if each in self._graph.branches)]
+
+    def _own(self, value: Value) -> Origin:
+        origin = NOTHING
+        for source in self.sources(value):
+            origin |= self._found[source]
+        if value.kind == "operand":
+            is_private = isinstance(value.operand, Register) and not value.operand.name.startswith(_SAME_IN_A_WARP)
+            return Origin.THREAD if is_private else NOTHING
+        if not (instruction := value.instruction):
+            return origin
+        if instruction.opcode in _READS_MEMORY:
+            return origin | Origin.THREAD | Origin.OWN_DATA
+        if value.kind != "load":
+            return origin if value.inputs and instruction.opcode != "call" else origin | Origin.THREAD
+        space = memory_operations(instruction)[0].space
+        if space == "param" and not origin:
+            return NOTHING if self._graph.function.is_kernel and not self._is_returned(value) else Origin.THREAD
+        is_own = Origin.THREAD in origin or space == "local"
+        return origin | (Origin.THREAD | Origin.OWN_DATA if is_own else Origin.SHARED_DATA)
+
+    def _is_returned(self, load: Value) -> bool:
+        base = load.inputs[0].operand
+        return isinstance(base, Identifier) and base.name in self._graph.function.variables
