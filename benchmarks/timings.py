@@ -16,7 +16,7 @@ from benchmarks.emulate import emulate
 from benchmarks.launches import vecc_contender
 from benchmarks.markdown import figure, table, verdict
 from benchmarks.processes import Sandbox
-from benchmarks.workloads import ROOT, WORKLOADS, Case
+from benchmarks.workloads import ROOT, TRANSFORMER, WORKLOADS, Case
 
 _KERNELS = [WORKLOADS["saxpy"], WORKLOADS["blur"]]
 _VECC, _COMPILE_ONE = ("-m", "vecc"), ("-m", "benchmarks.compile_one")
@@ -27,7 +27,7 @@ Row = tuple[str, str, str, str]
 def section() -> str:
     with tempfile.TemporaryDirectory() as folder:
         sandbox = Sandbox(Path(folder))
-        rows = [*_compiling(sandbox), _help(sandbox), *_scaling(sandbox), _emulator(), *_warm_calls()]
+        rows = [*_compiling(sandbox), _help(sandbox), *_scaling(sandbox), _emulator(), *_warm_calls(), *_ops()]
     return table(["what", "measured", "target", "verdict"], rows)
 
 
@@ -129,7 +129,29 @@ def _warm_calls() -> Iterator[Row]:
     yield _warm_call("the same for `dropout`, with a new seed and output", lambda: dropout(x=x, seed=next(seeds)))
 
 
+def _ops() -> Iterator[Row]:
+    import torch
+
+    forward, backward = (vecc.load(TRANSFORMER / f"rms_norm{suffix}.vp") for suffix in ("", "_backward"))
+    op, x, weight = vecc.torch.op(forward, backward), torch.ones(2, 4, 16), torch.ones(16)
+    learned, registered = torch.nn.Parameter(weight), getattr(torch.ops.vecc, op._name).default
+    plain = _microseconds(lambda: forward(x=x, weight=weight))
+    for what, call in (
+        ("what `vecc.torch.op` adds to a call of `rms_norm`", lambda: op(x=x, weight=weight)),
+        ("the same, recorded for a gradient", lambda: op(x=x, weight=learned)),
+        ("the same through PyTorch's dispatcher, as a graph calls it", lambda: registered(x, weight)),
+    ):
+        yield _at_most(what, _microseconds(call) - plain, 15)
+
+
 def _warm_call(what: str, call: Callable[[], object]) -> Row:
-    calls, most = 2000, 20
-    each = 1e6 * median(timeit.repeat(call, timer=time.process_time, number=calls)) / calls
-    return what, f"{figure(each)} µs", f"at most {most} µs", verdict(each <= most)
+    return _at_most(what, _microseconds(call), 20)
+
+
+def _microseconds(call: Callable[[], object]) -> float:
+    calls = 2000
+    return 1e6 * median(timeit.repeat(call, timer=time.process_time, number=calls)) / calls
+
+
+def _at_most(what: str, microseconds: float, most: float) -> Row:
+    return what, f"{figure(microseconds)} µs", f"at most {most} µs", verdict(microseconds <= most)

@@ -21,6 +21,7 @@ from vecc.ir.types import BF16, I32, I64, Type
 from vecc.runtime.arguments.layout import PAGE_BYTES, Layout, aligned_bytes, numpy_type
 
 ROOT = Path(__file__).parents[1]
+TRANSFORMER = ROOT / "examples" / "transformer"
 ARCH = "sm_90"
 Array = np.ndarray[Any, Any]
 LayoutName = Literal["aligned", "odd", "dense"]

@@ -27,6 +27,14 @@ def test_torch(capsys):
     assert capsys.readouterr().out == "same as PyTorch: True\n"
 
 
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_the_transformer_s_losses_are_pytorch_s(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES / "transformer")
+    monkeypatch.setattr(sys, "argv", ["train.py", "--steps=2", "--depth=1", "--backend=aot_eager"])
+    runpy.run_path(str(EXAMPLES / "transformer" / "train.py"), run_name="__main__")
+    assert capsys.readouterr().out.endswith("the losses match\n")
+
+
 @pytest.mark.skipif(not find_spec("distributed"), reason="needs Dask")
 def test_dask():
     assert run(sys.executable, EXAMPLES / "with_dask.py") == "same as one call: True\n"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,9 @@ def page(name):
     return (ROOT / name).read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", "docs/schedules.md", "docs/halide-triton.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/pytorch.md", "docs/tutorial.md", "docs/schedules.md", "docs/halide-triton.md"]
+)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(python|cuda|console)\n(.*?)```", page(name), re.DOTALL)
@@ -34,7 +37,8 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
                 compared = without_figures if "estimate for" in shown else str
                 assert [each for each in shown.splitlines() if compared(each) not in compared(output)] == [], output
         elif text.startswith("import"):
-            exec(text, {})
+            if "import torch" not in text or find_spec("torch"):
+                exec(text, {})
         else:
             assert_agrees(vecc.loads(text), {"H": 9, "W": 70, "N": 5000}, tolerance=1e-5)
 

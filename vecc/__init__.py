@@ -5,6 +5,7 @@ __all__ = ["Error", "Estimate", "Pipeline", "Profile", "load", "loads"]
 
 TYPE_CHECKING = False  # Type checkers take this name as true, and `typing` need not be imported.
 if TYPE_CHECKING:
+    from vecc import torch as torch
     from vecc.api.estimate import Estimate
     from vecc.api.pipeline import Pipeline, load, loads
     from vecc.ir.errors import Error
@@ -14,10 +15,12 @@ else:
 
     def __getattr__(name: str) -> object:
         """Every command imports this package, and most have no use for NumPy."""
-        if name not in __all__:
+        if name not in __all__ and name != "torch":
             raise AttributeError(f"module 'vecc' has no attribute {name!r}")
         from importlib import import_module
 
+        if name == "torch":
+            return import_module("vecc.torch")
         return getattr(import_module(_HOMES.get(name, "vecc.api.pipeline")), name)
 
     def __dir__() -> list[str]:

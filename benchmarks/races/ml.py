@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -49,10 +50,14 @@ def _keep_freed_memory() -> None:
 
 
 def race(name: str) -> Race:
+    return against_torch(WORKLOADS[name].path if name in WORKLOADS else PIPELINES / "ml" / f"{name}.vp", CASES[name])
+
+
+def against_torch(path: Path, make: Callable[[], Entry]) -> Race:
     _keep_freed_memory()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    entry = CASES[name]()
+    name, entry = path.stem, make()
     theirs = [tensor.clone() for tensor in entry.inputs.values()]
     results = entry.peer(*theirs)
     expected = dict(zip(entry.outputs.split(), results if isinstance(results, tuple) else [results], strict=True))
@@ -67,11 +72,11 @@ def race(name: str) -> Race:
                 raise WrongResult(f"{name}: {output} differs from PyTorch's, by up to {(actual - wanted).abs().max()}")
 
     def peers() -> dict[str, Call]:
+        torch.compiler.reset()
         compiled = partial(torch.compile(entry.peer, dynamic=False), *theirs)
         compiled()
         return {"eager": partial(entry.peer, *theirs), "torch.compile": compiled}
 
-    path = WORKLOADS[name].path if name in WORKLOADS else PIPELINES / "ml" / f"{name}.vp"
     return Race(path, arguments | dict(entry.scalars), peers, check)
 
 

@@ -1,4 +1,4 @@
-"""The three suites of races, their targets, and their tables."""
+"""The suites of races, their targets, and their tables."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Suite(NamedTuple):
     name: str
     module_name: str
     sizes: tuple[str, ...]
-    """Keys of `SIZES`, or one empty name where each case has sizes of its own."""
+    """Keys of `SIZES`. Where each case has sizes of its own, one empty name, or the names of PyTorch's types."""
     most_mean: float
     most_ratio: float
 
@@ -30,7 +30,7 @@ class Suite(NamedTuple):
         return import_module(f"benchmarks.races.{self.module_name}")
 
     def race(self, name: str, size: str) -> Race:
-        return self.module.race(name, *SIZES.get(size, ()))
+        return self.module.race(name, *SIZES.get(size, [size] if size else []))
 
     def table(self, by_size: Mapping[str, Sequence[Result]]) -> str:
         header = ["case"]
@@ -59,6 +59,7 @@ SUITES = {
         Suite("halide", "halide_suite", tuple(SIZES), 0.8, 1.5),
         Suite("imaging", "imaging", tuple(SIZES), 0.7, 1.5),
         Suite("ml", "ml", ("",), 0.8, 1.25),
+        Suite("transformer", "transformer", ("bfloat16", "float32"), 0.8, 1.25),
     )
 }
 

@@ -150,6 +150,15 @@ class Pipeline:
         return Signature(self._devices)
 
     @property
+    def identity(self) -> str:
+        """All that decides what a call does, in a text that is the same in any folder, process and version."""
+        source, options = self._made_from
+        program = source.text_digest if isinstance(source, TextSource) else source.digest
+        target = options.target.name, None if self._fits_the_gpu else options.target.arch
+        how = options.define, options.assume, options.specialize, options.fast_math, self._device, self._stream
+        return ascii((program, *target, *how))
+
+    @property
     def facts(self) -> tuple[Fact, ...]:
         return self.interface.facts
 
@@ -263,7 +272,7 @@ def _hide_from_dynamo() -> None:
     global _is_hidden_from_dynamo
     call = sys.modules["torch"].compiler.disable(Pipeline.__call__)
     # This is what `reason=` sets, which older versions of PyTorch do not take.
-    call._torchdynamo_disable_msg = "to put a vecc call in a graph, wrap it in a torch.library custom op"
+    call._torchdynamo_disable_msg = "to put a vecc call in a graph, make the pipeline an op, with vecc.torch.op"
     Pipeline.__call__ = call  # type: ignore[method-assign]
     _is_hidden_from_dynamo = True
 

@@ -88,7 +88,7 @@ TRACERS = {
 def test_tracing_is_refused(use, tracer):
     with pytest.raises(vecc.Error) as refusal:
         TRACERS[tracer](use, torch.ones(4))
-    assert "wrap the call in" in refusal.value.help
+    assert "vecc.torch.op" in refusal.value.help
 
 
 def resized(view, size_bytes):

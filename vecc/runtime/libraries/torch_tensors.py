@@ -23,8 +23,8 @@ from vecc.runtime.arguments.outputs import Placement
 torch: Any = sys.modules["torch"]
 
 _NAMES = {type: dtype_name(type) for type in ELEMENT_TYPES.values()}
-_DTYPES = {type: getattr(torch, name) for type, name in _NAMES.items() if hasattr(torch, name)}
-TYPES = {dtype: type for type, dtype in _DTYPES.items()}
+DTYPES = {type: getattr(torch, name) for type, name in _NAMES.items() if hasattr(torch, name)}
+TYPES = {dtype: type for type, dtype in DTYPES.items()}
 
 # PyTorch has no public tests for most of these. Each takes some 25 ns.
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -36,7 +36,16 @@ _forward_ad = torch.autograd.forward_ad
 # The private function is what Triton uses too: the public one builds a Stream object on each call.
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
 
-_MAKE_AN_OP = "wrap the call in a torch.library custom op that has register_fake"
+_is_profiling = torch._C._autograd._profiler_enabled
+_is_autocasting = torch._C._is_any_autocast_enabled
+
+_MAKE_AN_OP = "make the pipeline an op, with vecc.torch.op"
+
+
+def is_watched() -> bool:
+    """Whether anything but autograd would act on a call of an op, or take note of it."""
+    is_traced = _dispatch_modes() or _has_function_mode() or _is_transformed() or _is_jit_tracing()
+    return bool(is_traced or _forward_ad._current_level >= 0 or _is_profiling() or _is_autocasting())
 
 
 class _TensorKind(Kind):
@@ -72,7 +81,7 @@ class _TensorKind(Kind):
     def allocator(self, placement: Placement, gpu: int | None, like: Any) -> Allocator:
         """An output starts where its storage does, since compiled graphs and `as_strided` count on that."""
         shape, strides, element = placement.layout.shape, placement.layout.strides, placement.layout.type
-        dtype, size_bytes = _DTYPES[element], placement.size_bytes
+        dtype, size_bytes = DTYPES[element], placement.size_bytes
         if min(strides, default=0) < 0:
             raise BufferError("PyTorch has no negative strides")
         count = max(1, (size_bytes - placement.modulus) // element.bytes)
@@ -122,8 +131,7 @@ def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
 def _refuse_tracing() -> None:
     """Modes that only watch, such as `FlopCounterMode` or a default device, are let through."""
     if _is_transformed():
-        help = "wrap the call in a torch.autograd.Function that has setup_context, and the transform's own rule"
-        raise Unusable("a torch.func transform, such as vmap or grad, cannot see into the call", help)
+        raise Unusable("a torch.func transform, such as vmap or grad, cannot see into the call", _MAKE_AN_OP)
     if _is_jit_tracing():
         raise Unusable("torch.jit.trace would leave the call out of its graph", _MAKE_AN_OP)
     keys = torch._C._TorchDispatchModeKey
@@ -138,7 +146,7 @@ def _refuse_differentiation(tensor: Any) -> None:
         return  # This is an operator's kernel, which runs below autograd.
     if tensor.requires_grad and _is_grad_enabled():
         help = (
-            "for a gradient, wrap the call in a torch.autograd.Function or a torch.library custom op; "
+            "for a gradient, use vecc.torch.op(forward, backward); "
             "for none, call under torch.no_grad() or pass the tensor's detach()"
         )
         raise Unusable("it requires a gradient, and autograd cannot see into the call", help)
