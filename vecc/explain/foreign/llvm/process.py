@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from vecc.explain.foreign.llvm.literals import with_older_literals
 from vecc.explain.foreign.llvm.text import SOURCE_NAME
 from vecc.ir.errors import Error, Span
 from vecc.nvidia.toolkit import LIBDEVICE, find_file
@@ -35,7 +36,7 @@ def read_module(source: str | bytes, file: str) -> str:
         raise Error(
             "this is not LLVM IR: it has a zero byte", Span(file, source.count("\n", 0, source.index("\0")) + 1)
         )
-    answer, log = _run(["read"], source.encode() if isinstance(source, str) else source, file)
+    answer, log = _run(["read"], with_older_literals(source).encode() if isinstance(source, str) else source, file)
     if answer is not None:
         return str(answer)
     if (fault := _PLACED_FAULT.search(log)) and isinstance(source, str):
