@@ -41,6 +41,8 @@ class KernelRecord(Struct, frozen=True, omit_defaults=True):
     accesses: tuple[AccessRecord, ...]
     misaligned: int = 0
     """The places in the source that have a misaligned access."""
+    specialization: tuple[str, ...] = ()
+    """Of a Triton kernel, whose file has a new name after every change."""
 
 
 class FileRecord(Struct, frozen=True):
@@ -75,6 +77,7 @@ def record_kernel(kernel: KernelReport) -> KernelRecord:
         used.spill_store_bytes + used.spill_load_bytes if used else None,
         tuple(sorted(map(record_access, filter(is_guarded, kernel.accesses)))),
         len(by_place(each for each in kernel.accesses if each.is_misaligned)),
+        kernel.specialization,
     )
 
 
@@ -124,6 +127,7 @@ def _parse_kernel(data: Json) -> KernelRecord:
         _optional(data, "spill_bytes", int),
         tuple(map(_parse_access, _field(data, "accesses", list))),
         _optional(data, "misaligned", int) or 0,
+        tuple(map(str, _optional(data, "specialization", list) or ())),
     )
 
 

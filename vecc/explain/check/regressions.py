@@ -110,9 +110,13 @@ def _closest_record(report: Report, file: str, baseline: Sequence[FileRecord]) -
     symbols = {kernel.name for kernel in report.kernels}
     bases = {Name.of(symbol).base for symbol in symbols}
 
-    def likeness(old: FileRecord) -> tuple[int, int, bool]:
+    traits = {trait for kernel in report.kernels for trait in kernel.specialization}
+
+    def likeness(old: FileRecord) -> tuple[int, int, bool, int]:
         names = [kernel.name for kernel in old.kernels]
-        return len(symbols.intersection(names)), sum(Name.of(x).base in bases for x in names), old.arch == report.arch
+        differences = len(traits ^ {trait for kernel in old.kernels for trait in kernel.specialization})
+        shared = len(symbols.intersection(names)), sum(Name.of(x).base in bases for x in names)
+        return *shared, old.arch == report.arch, -differences
 
     closest = max(records, key=likeness, default=None)
     return closest if closest and likeness(closest)[1] else None

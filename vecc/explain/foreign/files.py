@@ -12,6 +12,7 @@ from vecc.explain.foreign.binary.containers import is_binary
 from vecc.explain.foreign.binary.dump import is_dump
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.explain.foreign.cuda.report import explain_cuda
+from vecc.explain.foreign.kinds import has_ttir
 from vecc.explain.foreign.llvm.process import is_bitcode
 from vecc.explain.foreign.ptx.facts import Fact, check_used
 from vecc.explain.foreign.ptx.report import Job, explain_ptx
@@ -24,6 +25,8 @@ from vecc.targets import Options
 _BUILT = ".fatbin"
 """The kind of every binary, and of the text that NVIDIA's tools print of one."""
 _BINARY_SUFFIXES = (".so", ".o", ".a", ".fatbin", ".cubin")
+_TRITONS = re.compile(r'\bglobal_smem\b|\.file\s+1\s+"[^"]*\.py"')
+"""In PTX from LLVM: Triton's name for shared memory, or a source in Python."""
 _LOOKS_LIKE = {
     ".ptx": re.compile(r"^[ \t]*\.(?:version|target)\s", re.MULTILINE),
     ".ll": re.compile(r"^[ \t]*(?:define\s[^@\n]*@|target (?:triple|datalayout)\s*=)", re.MULTILINE),
@@ -62,9 +65,7 @@ def explain_foreign(
             f"{'flags after `--` are' if compilation.flags else '-D is'} of no use for {file}, which is not CUDA source"
         )
     if suffix == ".ll" and not isinstance(content, Path):
-        from vecc.explain.foreign.llvm.report import explain_llvm
-
-        explained = Explained(*explain_llvm(content, job))
+        explained = _explain_ir(content, job)
     elif options.target.name != "cuda":
         raise Error(f"{file} is for the target cuda, not {options.target.name}")
     elif suffix == _BUILT or not isinstance(content, str):
@@ -74,11 +75,29 @@ def explain_foreign(
     elif suffix == ".cu":
         explained = Explained(explain_cuda(content, compilation.with_options(options), job))
     else:
-        explained = Explained(explain_ptx(content, job))
+        explained = Explained(_explain_ptx(content, job))
     if needs_every_fact:
         check_used(job.facts)
     unused = tuple(fact.text for fact in job.facts if not fact.is_used)
     return replace(explained, report=replace(explained.report, unused_facts=unused))
+
+
+def _explain_ir(content: str | bytes, job: Job) -> Explained:
+    from vecc.explain.foreign.llvm.report import explain_llvm
+
+    if not has_ttir(job.file):
+        return Explained(*explain_llvm(content, job))
+    from vecc.explain.foreign.triton.report import explain_triton_ir
+
+    return Explained(*explain_triton_ir(content, job))
+
+
+def _explain_ptx(text: str, job: Job) -> Report:
+    if not has_ttir(job.file) and not ("LLVM NVPTX" in text[:200] and _TRITONS.search(text)):
+        return explain_ptx(text, job)
+    from vecc.explain.foreign.triton.report import explain_triton
+
+    return explain_triton(text, job)
 
 
 def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str, str | bytes | Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from vecc.explain.foreign.binary.containers import HEAD_BYTES, containers_in, is_binary
@@ -35,4 +36,9 @@ def has_device_code(path: str | Path) -> bool:
 def is_by_product(path: str | Path) -> bool:
     """Whether it is another stage of a Triton kernel whose PTX is beside it."""
     path = Path(path)
-    return path.suffix in _TRITON_STAGES and all(path.with_suffix(each).is_file() for each in (".ptx", ".ttir"))
+    return path.suffix in _TRITON_STAGES and has_ttir(path) and os.path.isfile(path.with_suffix(".ptx"))
+
+
+def has_ttir(path: str | Path) -> bool:
+    """Whether Triton's IR is beside it, under the same name."""
+    return os.path.isfile(os.path.splitext(path)[0] + ".ttir")

@@ -109,6 +109,7 @@ def _kernel(kernel: KernelReport, fixes_tried: bool) -> Json:
         **({"plan": kernel.plan} if kernel.plan else {}),
         **({"arch": kernel.arch} if kernel.arch else {}),
         **({"origin": kernel.origin} if kernel.origin != "ptx" else {}),
+        **({"specialization": kernel.specialization} if kernel.specialization else {}),
         **({"resources": to_builtins(kernel.resources)} if kernel.resources else {}),
         "notes": kernel.notes,
         "accesses": [_access(each, fixes_tried) for each in kernel.accesses],

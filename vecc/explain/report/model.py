@@ -185,6 +185,8 @@ class KernelReport(Struct, frozen=True):
     block_source: BlockSource = "guessed"
     origin: Literal["ptx", "sass", "triton"] = "ptx"
     """SASS has widths but no causes. In Triton's PTX, the causes and their cures are in Triton's terms."""
+    specialization: tuple[str, ...] = ()
+    """What Triton compiled this copy of a kernel for: its warps, types, hints and blocks."""
     arch: str | None = None
     """In a binary, which of its archs this kernel's code is for."""
     module_lines: tuple[int, int] | None = None

@@ -18,6 +18,8 @@ from vecc.targets import Target
 
 TRIPLES = {"cuda": "nvptx64-nvidia-cuda", "amdgcn": "amdgcn-amd-amdhsa"}
 _BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_OF_NEW_ARCHS = re.compile(r"\b(?:wgmma|tcgen05|setmaxnreg|tensormap|cp\.async\.bulk|fence\.proxy|stmatrix)\.")
+"""Instructions of sm_90 and later that LLVM has only for a recent PTX, and some only for an arch such as `sm_90a`."""
 _TIME_LIMIT_SECONDS = 300
 _PLACED_FAULT = re.compile(r"^<string>:(\d+):(\d+): error: (.*)", re.MULTILINE)
 _INTERNALS = re.compile(rf"\b0x[0-9a-f]{{6,}}: |^.*: (?=Assertion )|, {re.escape(SOURCE_NAME)}\S*")
@@ -49,10 +51,14 @@ def read_module(source: str | bytes, file: str) -> str:
 def compile_modules(texts: Sequence[str], target: Target, file: str) -> list[str]:
     """Assembly for each, from LLVM's own -O3 pipeline with its vectorizers on."""
     features = "+ptx88" if target.name == "cuda" and target.vector_bytes == 32 else ""
-    arguments = ["compile", TRIPLES[target.name], target.arch, features, str(find_file(LIBDEVICE) or "")]
+    arch = target.arch
+    if target.sm >= 90 and any(map(_OF_NEW_ARCHS.search, texts)):
+        arch, features = f"{arch}a", "+ptx88"
+    arguments = ["compile", TRIPLES[target.name], arch, features, str(find_file(LIBDEVICE) or "")]
     answer, log = _run(arguments, json.dumps(texts).encode(), file)
     if answer is None:
-        raise Error(f"LLVM cannot compile {file} for {target.name} {target.arch}: {_reason(log)}")
+        help = "name the arch that it was made for, with --arch" if _OF_NEW_ARCHS.search(log) else None
+        raise Error(f"LLVM cannot compile {file} for {target.name} {target.arch}: {_reason(log)}", help=help)
     return list(answer)
 
 

@@ -102,7 +102,9 @@ class _Compilation:
 
     def _declared(self, name: str) -> list[Declared]:
         symbol = self._symbol(name)
-        return [each.declared for each in self._ir.functions[symbol].parameters] if symbol else []
+        own = [each.declared for each in self._ir.functions[symbol].parameters] if symbol else []
+        given = self._job.declared.get(name, ())
+        return [*given, *own[len(given) :]]
 
     def report(self, assembly: str) -> Report:
         functions, context = self.analysed(assembly, self._job.facts)
