@@ -36,7 +36,7 @@ class Source(Struct, frozen=True):
 
     @classmethod
     def read(cls, path: str) -> Source:
-        if path != STDIN and is_binary_file(path):
+        if path != STDIN and not path.lower().endswith((".vp", *FOREIGN_SUFFIXES)) and is_binary_file(path):
             return cls(path, b"", Path(path))
         return cls(display_name(path), read_bytes(path))
 
@@ -47,9 +47,8 @@ class Source(Struct, frozen=True):
     @property
     def is_pipeline(self) -> bool:
         """By its suffix, or for standard input and other names by whether it declares a buffer."""
-        if self.suffix in FOREIGN_SUFFIXES or self.binary or is_binary(self.data):
-            return False
-        return self.suffix == ".vp" or bool(_DECLARATION.search(self.data))
+        is_other = self.suffix in FOREIGN_SUFFIXES or is_binary(self.data)
+        return self.suffix == ".vp" or (not is_other and bool(_DECLARATION.search(self.data)))
 
     @property
     def text(self) -> str:

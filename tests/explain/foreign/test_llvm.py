@@ -5,6 +5,7 @@ import pytest
 
 from tests.explain.foreign.reports import FOREIGN, accesses, codes, explain, explain_file, fixed_widths
 from vecc.explain.foreign.files import explain_foreign
+from vecc.explain.foreign.llvm.literals import with_older_literals
 from vecc.ir.errors import Error
 from vecc.ptx.ptxas import assemble
 from vecc.targets import Options
@@ -142,3 +143,29 @@ define ptx_kernel void @k(ptr %p) !dbg !3 {
 def test_bad_ir_is_an_error_even_where_llvm_aborts(text, file, message):
     with pytest.raises(Error, match=message):
         explain(text, file)
+
+
+@pytest.mark.parametrize(
+    ("type", "literal", "older"),
+    [
+        ("float", "f0x3FB8AA3B", "0x3FF7154760000000"),
+        ("double", "f0x3BF921FB54442D19", "0x3BF921FB54442D19"),
+        ("half", "f0x3C01", "0xH3C01"),
+        ("bfloat", "f0x3F81", "0xR3F81"),
+        ("float", "-inf", "0xFFF0000000000000"),
+        ("half", "+inf", "0xH7C00"),
+        ("bfloat", "+qnan", "0xR7FC0"),
+        ("float", "-nan(0x1)", "0xFFF8000020000000"),
+        ("double", "+snan(0x2)", "0x7FF0000000000002"),
+        ("float", "6.000000e-01", "0x3FE3333340000000"),
+        ("half", "1.006880e+02", "0xH564B"),
+        ("double", "6.000000e-01", "6.000000e-01"),
+    ],
+)
+def test_literals_of_newer_llvms_keep_their_bits(type, literal, older):
+    text = (
+        '@s = constant [10 x i8] c"f0x12 +inf"\n'
+    text += f"define {type} @f({type} %inf) {{\n  %y = fmul {type} %inf, {literal}\n"
+    )
+    printed = str(llvm.parse_assembly(with_older_literals(text + f"  ret {type} %y\n}}")))
+    assert f"%inf, {older}\n" in printed and 'c"f0x12 +inf"' in printed

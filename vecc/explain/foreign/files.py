@@ -103,7 +103,7 @@ def _explain_ptx(text: str, job: Job) -> Report:
 def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str, str | bytes | Path]:
     """The suffix that the file has or should have, and its text if it is text."""
     suffix = ".cu" if is_cuda else Path(file).suffix.lower()
-    if isinstance(data, Path) or is_binary(data):
+    if isinstance(data, Path) or (is_binary(data) and suffix not in FOREIGN_SUFFIXES):
         return _BUILT, data
     if is_bitcode(data):
         return ".ll", data

@@ -98,7 +98,7 @@ class Words:
     def _argument(self, culprit: Culprit) -> Blocker:
         name, code, lanes = _named(culprit.value), _CODES[culprit.role], self._causes.lanes
         if culprit.role == "base":
-            cure = f"pass a tensor for {name} that starts on a multiple of {HINT} bytes: not a slice, or a copy of one"
+            cure = f"pass a tensor for {name} that starts on a multiple of {HINT} bytes, as .clone() of a slice does"
             fact = "was not known to start" if self._is_inductor else "did not start"
             return _blocker(code, f"{name} {fact} on a multiple of {HINT} bytes in this launch", cure)
         effect = ", so the mask may differ from one element to the next" if code == "masked" else ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from math import prod
 
 from msgspec.structs import replace
 
@@ -28,6 +27,7 @@ from vecc.targets import gpu_target
 
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.DOTALL)
 _PLACE = re.compile(r"^[ \t]*\.loc\s.*", re.MULTILINE)
+_DEFAULT_WARPS = 4
 _NO_TTIR = "the .ttir that Triton's cache has beside the PTX would tell the causes for sure"
 _OTHER_TTIR = "the .ttir beside it is of another kernel, and is not used"
 
@@ -59,7 +59,7 @@ def explain_triton_ir(text: str | bytes, job: Job) -> tuple[Report, str]:
     declared = {name: _declared(function, ()) for name, function in beside.functions.items()}
     report, compiled = explain_llvm(text, replace(job, declared=declared))
     kernels = (
-        _with_causes(each, own, beside)
+        _with_causes(each, own, _warps(beside, report.assembly))
         if job.target.name == "cuda" and (own := beside.functions.get(each.name))
         else each
         for each in report.kernels
@@ -87,7 +87,7 @@ def _kernel(function: ptx.Function, beside: Beside | None, context: Context) -> 
         for multiple in each.hints().get("divisibility", ())
     ]
     kernel = analyse(function, declared, replace(context, facts=[*context.facts, *hints])).kernel
-    return _with_causes(kernel, own, beside)
+    return _with_causes(kernel, own, _warps(beside, "\n".join(context.module.lines)))
 
 
 def _declared(function: ttir.Function, written: Sequence[str]) -> list[Declared]:
@@ -98,8 +98,13 @@ def _declared(function: ttir.Function, written: Sequence[str]) -> list[Declared]
     return [Declared(each.name, is_number=not each.pointee_bytes) for each in function.arguments]
 
 
-def _with_causes(kernel: KernelReport, function: ttir.Function, beside: Beside) -> KernelReport:
-    warps = max(1, beside.metadata.num_warps or prod(kernel.block or (128,)) // WARP_THREADS)
+def _warps(beside: Beside, assembly: str) -> int:
+    """The PTX also counts the warps that a kernel may add for moving data."""
+    threads = re.search(r"\.(?:reqntid|maxntid)\s+(\d{1,4})", assembly)
+    return max(1, beside.metadata.num_warps or (int(threads[1]) // WARP_THREADS if threads else _DEFAULT_WARPS))
+
+
+def _with_causes(kernel: KernelReport, function: ttir.Function, warps: int) -> KernelReport:
     inquiries = [Inquiry(each, warps * WARP_THREADS) for each in function.transfers]
     accesses = tuple(_explained(each, inquiries, is_inductors(kernel.name)) for each in kernel.accesses)
     return replace(kernel, accesses=accesses, origin="triton", specialization=_specialization(function, warps))
