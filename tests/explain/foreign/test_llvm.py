@@ -163,9 +163,7 @@ def test_bad_ir_is_an_error_even_where_llvm_aborts(text, file, message):
     ],
 )
 def test_literals_of_newer_llvms_keep_their_bits(type, literal, older):
-    text = (
-        '@s = constant [10 x i8] c"f0x12 +inf"\n'
+    text = '@s = constant [10 x i8] c"f0x12 +inf"\n'
     text += f"define {type} @f({type} %inf) {{\n  %y = fmul {type} %inf, {literal}\n"
-    )
     printed = str(llvm.parse_assembly(with_older_literals(text + f"  ret {type} %y\n}}")))
     assert f"%inf, {older}\n" in printed and 'c"f0x12 +inf"' in printed
