@@ -22,7 +22,15 @@ def page(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/pytorch.md", "docs/tutorial.md", "docs/schedules.md", "docs/halide-triton.md"]
+    "name",
+    [
+        "README.md",
+        "docs/pytorch.md",
+        "docs/tutorial.md",
+        "docs/findings.md",
+        "docs/schedules.md",
+        "docs/halide-triton.md",
+    ],
 )
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

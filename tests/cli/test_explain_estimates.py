@@ -65,7 +65,7 @@ def test_with_sizes_only_what_runs_is_shown_under_the_table():
         "1 kernel for cuda sm_90\n\nestimate for the H100 at H=4096 W=4096, assuming that a, b, out are dense" in text
     )
     assert "public timings" in text and "  fine: " in text and "100% of the work on the main path" in text
-    assert "unaligned" not in text and "findings" not in text
+    assert "unaligned" not in text and "help:" not in text
 
 
 def test_sizes_alone_do_not_get_padded_rows():

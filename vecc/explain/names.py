@@ -19,6 +19,16 @@ def short_name(variable: str) -> str:
     return last[0] if last else variable.partition("#")[0]
 
 
+def kernel_name(title: str) -> str:
+    """`scale`, for `void ops::scale<float, 4>(float*, int)`."""
+    kept, depth = [], 0
+    for character in title.replace("(anonymous namespace)", ""):
+        depth += character in "<("
+        kept.append("" if depth else character)
+        depth -= character in ">)" and depth > 0
+    return re.split(r"::|\s", "".join(kept).removesuffix(" const").strip())[-1] or title
+
+
 def matches(symbol: str, pattern: str) -> bool:
     """Whether the pattern, in which `*` and `?` are wildcards, is part of the symbol or of its demangled form."""
     glob = "*" + pattern.replace("[", "[[]") + "*"

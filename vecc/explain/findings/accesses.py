@@ -14,7 +14,6 @@ _ALIGN = (
     "pass arrays whose rows start on multiples of 16 bytes, and access them through a copy of the code that is told so"
 )
 _ADVICE: dict[BlockerCode, str] = {
-    "misaligned": "pad the rows to a multiple of the access's width, or use a narrower access",
     "base-alignment": _ALIGN,
     "stride-alignment": _ALIGN,
     "offset": (
@@ -48,9 +47,21 @@ def access_findings(report: Report) -> Iterator[Finding]:
 
 
 def _is_costly(each: AccessReport, kernel: KernelReport, report: Report) -> bool:
+    if not report.is_pipeline and _is_harmless(each, is_timed=report.estimate is not None):
+        return False
     if report.estimate:
         return each.lost_seconds > 0
     return each.is_narrow and each.access.path == "main" and (report.is_of_one_call or not kernel.is_last_resort)
+
+
+def _is_harmless(each: AccessReport, is_timed: bool) -> bool:
+    """In another compiler's kernel. Without a launch, an access that has a `usage` is judged by its waste."""
+    if each.usage and not is_timed:
+        return True
+    codes = {blocker.code for blocker in each.costly_blockers}
+    if codes == {"not-vectorized"}:
+        return min(each.widths) >= 4
+    return not is_timed and codes <= {"data-dependent", "not-contiguous", "atomic", "volatile"}
 
 
 def _code(each: AccessReport) -> BlockerCode:
@@ -73,7 +84,20 @@ def _finding(group: list[AccessReport], kernel: KernelReport, report: Report) ->
         message = f"{share_text(share)} of the work takes the edge path, {phrases.width_range(group)}: {tail}"
     else:
         message = f"{phrases.subject_of(each)} {phrases.verdict(each, report)}: {phrases.causes(each)}"
-    advice = "\n".join(phrases.advice(each, report)) or _ADVICE[code].format(buffer=buffer)
+    tried = (each.fix and phrases.patch_offer(each.fix)) or "\n".join(phrases.advice(each, report))
+    advice = _to_align(each) if code == "misaligned" else tried or _ADVICE[code].format(buffer=buffer)
     seconds = sum(other.lost_seconds for other in group) or None
     others = (other for other in group if other is not each)
     return Finding(code, kernel.name, each.access.span, message, advice, seconds, buffer, (each, *others))
+
+
+def _to_align(each: AccessReport) -> str:
+    access, width = each.access, max(each.widths)
+    name, size = access.buffer, access.declared_bytes or access.element_bytes
+    narrower = f"or {access.kind} it {size} bytes at a time" if size < width and access.kind != "atomic" else ""
+    if access.shape[1:] and (missing_bytes := -access.shape[-1] * size % width) and width % size == 0:
+        extents = "".join(f"[{n}]" for n in (*access.shape[:-1], access.shape[-1] + missing_bytes // size))
+        layout = f"declare {name}{extents}, with __align__({width}), so that each row starts on the boundary"
+    else:
+        layout = f"lay `{name}` out so that every row and offset is a multiple of {width} bytes"
+    return "; ".join(filter(None, [layout, narrower]))

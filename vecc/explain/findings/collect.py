@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, get_args
 from msgspec.structs import replace
 
 from vecc.explain.findings.accesses import access_findings
+from vecc.explain.findings.merge import merged
 from vecc.explain.report.model import Finding, Report
 from vecc.explain.report.ranking import severity
 from vecc.ir.access import BlockerCode
@@ -22,9 +23,19 @@ _BLOCKERS = get_args(BlockerCode)
 
 
 def with_findings(report: Report, call: TimedCall | None) -> Report:
-    """Without a timed call, only accesses can be judged, and nothing has a cost."""
+    """Without a timed call, a pipeline's findings have no cost, and another compiler's are priced from its code."""
+    if not report.is_pipeline:
+        from vecc.explain.findings.foreign import foreign_findings
+        from vecc.explain.findings.wastes.collect import with_wastes
+
+        report = report.map_accesses(with_wastes)
     found = [*access_findings(report), *(_of_launches(report, call) if call else ())]
-    return replace(report, findings=tuple(_once_for_each_access(sorted(found, key=_rank))))
+    found = list(_once_for_each_access(sorted(found, key=_rank)))
+    if not report.is_pipeline:
+        found = foreign_findings(report, found, is_timed=call is not None)
+    if call:
+        found = [replace(each, cost=each.seconds and min(1, each.seconds / call.seconds)) for each in found]
+    return replace(report, findings=tuple(found) if report.is_pipeline else merged(found))
 
 
 def _once_for_each_access(ranked: list[Finding]) -> Iterator[Finding]:

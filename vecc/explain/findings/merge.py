@@ -21,7 +21,7 @@ def merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     for number, each in enumerate(sorted(findings, key=rank)):
         key = (real_path(each.span.file), each.line) if each.span and each.seconds is None else number
         groups.setdefault(key, []).append(each)
-    return tuple(map(_joined, groups.values()))
+    return tuple(sorted(map(_joined, groups.values()), key=rank))
 
 
 def rank(finding: Finding) -> tuple[bool, float]:
@@ -30,5 +30,15 @@ def rank(finding: Finding) -> tuple[bool, float]:
 
 
 def _joined(group: list[Finding]) -> Finding:
+    """Of the kernel that it describes, it also tells one more fault that the line has."""
+    first = group[0]
+    others = (each for each in group if each.kernel == first.kernel and each.code != first.code and each.cost)
+    if first.cost and (other := next(others, None)):
+        first = replace(
+            first,
+            message=f"{first.message}. Also {other.code}, {other.message}",
+            advice=f"{first.advice}\n{other.advice}",
+            cost=min(1, first.cost + (other.cost or 0)),
+        )
     kernels = dict.fromkeys(name for each in group for name in each.kernels or (each.kernel,))
-    return replace(group[0], kernels=tuple(kernels), accesses=tuple(x for each in group for x in each.accesses))
+    return replace(first, kernels=tuple(kernels), accesses=tuple(x for each in group for x in each.accesses))

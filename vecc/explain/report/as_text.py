@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from vecc.explain.report import phrases
 from vecc.explain.report.lines import Layout, Lines
+from vecc.explain.report.listing import write_findings, write_no_findings
 from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.phrases import codes, listing, subject_of, tally
 from vecc.explain.report.ranking import NOTABLE_EXCESS, is_fine, notable, rank, ranked
@@ -25,6 +26,8 @@ class _Allowance(Struct, frozen=True):
 _ONE_SCREEN = _Allowance(full=3, brief=10)
 _WHY_SCALAR = _Allowance(full=40, brief=40)
 _NAMES_IN_A_LINE = 3
+_HEADING_LINES, _KERNEL_LINES, _REMARK_LINES = 3, 10, 4
+"""The most for the heading, and what the findings leave of a screen for the kernels' sections or for remarks."""
 _VARIANTS = ("static", "aligned", "unaligned", "strided")
 
 
@@ -41,28 +44,94 @@ class _Writer(Lines):
         self.allowance = _WHY_SCALAR if layout.why_scalar else _ONE_SCREEN
         self.told = 0
         """Findings so far, including those that there was no room for."""
-        self.costly = [each for each in report.findings or () if each.seconds and each.code != "misaligned"]
-        self.in_summary = {id(each.access) for finding in self.costly for each in finding.accesses}
+        self.is_listed = report.findings is not None and (layout.is_brief or report.estimate is not None)
+        """Whether the findings come first, as a list."""
+        listed = report.findings or () if layout.is_brief else ()
+        self.in_summary = {id(each.access) for finding in listed for each in finding.accesses}
 
     def write_report(self) -> None:
         report = self.report
-        self.write(f"{report.source}: {plural(len(report.kernels), 'kernel')} for {report.target} {report.arch}")
-        for note in report.notes:
-            self.write(note, label="note: ")
-        self.write_faults()
+        self.write(
+            f"{report.source}: {plural(len(report.kernels), 'kernel')} for {report.target} {report.arch}",
+            most_lines=_HEADING_LINES,
+        )
+        self.write_notes(report.notes)
+        if not (self.is_listed and self.layout.is_brief):
+            self.write_faults()
         if report.estimate:
-            from vecc.explain.report.summary import write_estimate, write_findings
+            from vecc.explain.report.summary import write_estimate
 
             write_estimate(self, report.estimate)
-            write_findings(self, self.costly)
+        if self.is_listed:
+            self.write_list()
         if self.layout.everything:
             for kernel in report.kernels:
                 self.write_whole_kernel(kernel)
-            return
+        elif self.layout.why_scalar and not report.is_pipeline:
+            for kernel in report.kernels:
+                self.write_scalars(kernel)
+        elif self.is_listed and not self.tells_of_kernels:
+            self.write_remarks()
+        else:
+            self.write_sections()
+        if self.is_listed:
+            self.cut_to_screen()
+
+    @property
+    def tells_of_kernels(self) -> bool:
+        """Whether more than the findings was asked for, as with a launch or `--sass`."""
+        report = self.report
+        return report.is_pipeline or report.estimate is not None or any(each.resources for each in report.kernels)
+
+    def write_list(self) -> None:
+        findings = [each for each in self.report.findings or () if self.layout.is_brief or each.code != "misaligned"]
+        write_findings(self, findings, kept_lines=_KERNEL_LINES if self.tells_of_kernels else _REMARK_LINES)
+        if not (self.report.findings or self.report.is_pipeline) and self.report.kernels:
+            write_no_findings(self)
+
+    def write_remarks(self) -> None:
+        """What may be a fault, though it costs no time. The facts that wide accesses rely on share a line."""
+        noted = [each for kernel in self.report.kernels for each in kernel.accesses if each.notes]
+        relying = [each for each in noted if each.requires]
+        remarks = [f"{phrases.place_of(each, self.report)}: {each.notes[0]}" for each in noted if not each.requires]
+        if relying:
+            facts = listing((fact for each in relying for fact in each.requires), _NAMES_IN_A_LINE)
+            remarks.insert(
+                0, f"wide accesses such as the {phrases.place_of(relying[0], self.report)} fault unless {facts}"
+            )
+        self.lines += [""] * bool(remarks and self.report.findings)
+        self.write_notes(list(dict.fromkeys(remarks)))
+
+    def write_scalars(self, kernel: KernelReport) -> None:
+        """Every access that has a blocker: in full if it costs or can be fixed, and otherwise in a line."""
+        found = {id(each.access) for finding in self.report.findings or () for each in finding.accesses}
+        blocked = [each for each in kernel.accesses if (each.access.blockers or each.notes) and not each.is_misaligned]
+        self.write_heading(kernel.title, [kernel])
+        harmless = []
+        for group in _alike(blocked):
+            if any(id(each.access) in found or each.fix or each.notes or each.sass_differs for each in group):
+                self.write_finding(group)
+            else:
+                harmless.append(group)
+        for group in harmless:
+            causes = "; ".join(f"{blocker.code}: {blocker.message}" for blocker in group[0].access.blockers)
+            self.write(
+                f"{tally(group[0].instructions)}{_repeats(group)} ({causes})",
+                2,
+                f"{phrases.place_of(group[0], self.report)}: ",
+            )
+        if plain := [each for each in kernel.accesses if not each.access.blockers and not each.notes]:
+            self.write_plain(plain, [kernel])
+        self.write_kernel_notes([kernel])
+
+    def write_sections(self) -> None:
+        report = self.report
         if report.is_of_one_call and report.estimate and not self.layout.why_scalar:
             self.write_what_runs()
         elif report.is_pipeline:
             self.write_variants()
+        elif self.is_listed:
+            self.write_kernel_lines()
         else:
             self.write_kernels()
         if self.told > self.allowance.full:
@@ -127,6 +196,17 @@ class _Writer(Lines):
             steps = listing((kernel.step or "" for kernel in best), _NAMES_IN_A_LINE)
             self.write(f"{steps}, {phrases.width_range(main)}", 2, f"{when}: ")
 
+    def write_kernel_lines(self) -> None:
+        """What ptxas made of each kernel."""
+        for kernel in self.report.kernels:
+            self.write_heading(kernel.title, [kernel])
+            differing = [each for each in kernel.accesses if each.sass_differs]
+            for group in _alike(differing)[: self.allowance.full]:
+                self.write_brief_finding(group)
+            if others := [each for each in kernel.accesses if not each.sass_differs]:
+                self.write(_summary(others), 2, "accesses: ")
+            self.write_kernel_notes([kernel])
+
     def write_kernels(self) -> None:
         quiet = []
         for kernel in self.report.kernels:
@@ -188,9 +268,8 @@ class _Writer(Lines):
         reasons = [codes([each]), cost[1] if cost and (not each.is_narrow or _is_scattered(each)) else "", *each.notes]
         reasons.append(f"SASS {phrases.sass_text(each)}" if each.sass_differs else "")
         why = "; ".join(filter(None, reasons))
-        where = f" at {self.report.line_of(each.access.span)}" if each.access.span else ""
         text = f"{tally(each.instructions)}{_repeats(group)}{f' ({why})' if why else ''}"
-        self.write(text, 2, f"{subject_of(each)}{where}: ", fg="yellow")
+        self.write(text, 2, f"{phrases.place_of(each, self.report)}: ", fg="yellow")
 
     def write_paths(self, kernels: list[KernelReport], told: list[AccessReport]) -> None:
         """The accesses that have not been `told` of, and the share of the work that takes each path."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from math import inf
 
 from click import style
 from msgspec import Struct
 
 from vecc.ir.errors import Span, printable
+from vecc.ir.wording import plural
 
 SCREEN_LINES, SCREEN_COLUMNS = 60, 120
 CUT = "..."
+_MOST_NOTES, _NOTE_LINES = 4, 3
 
 
 class Layout(Struct, frozen=True):
@@ -62,7 +65,7 @@ class Lines:
             columns,
             initial_indent=" " * indent + label,
             subsequent_indent=" " * hanging,
-            break_long_words=self.layout.is_brief and columns >= SCREEN_COLUMNS,
+            break_long_words=self.layout.is_brief,
             max_lines=most_lines,
             placeholder=f" {CUT}",
             break_on_hyphens=False,
@@ -72,6 +75,19 @@ class Lines:
             painted = [style(part, fg=fg, bold=bold or None, dim=dim or None) for part in styled]
             lines = [painted[0] + lines[0][len(styled[0]) :], *lines[1:]] if label else painted
         self.lines += lines
+
+    def write_notes(self, notes: Sequence[str], indent: int = 0) -> None:
+        """On one screen, they leave room for the findings."""
+        is_cut = self.room < inf
+        for note in notes[:_MOST_NOTES] if is_cut else notes:
+            self.write(note, indent, "note: ", fg="cyan", most_lines=_NOTE_LINES if is_cut else None)
+        if is_cut and notes[_MOST_NOTES:]:
+            self.write(f"`--all` gives {plural(len(notes) - _MOST_NOTES, 'more note')}", indent, dim=True)
+
+    def cut_to_screen(self) -> None:
+        if self.room < 0:
+            del self.lines[SCREEN_LINES - 1 :]
+            self.write(f"{CUT} `--all` gives the rest", dim=True)
 
     def write_place(self, span: Span) -> None:
         self.write(str(span), 4, fg="blue")

@@ -33,6 +33,10 @@ def write_findings(out: Lines, findings: Sequence[Finding], kept_lines: int = 0)
         out.write(f"{plural(unseen, 'more finding')} not shown: `--top {len(findings)}` lists them all", dim=True)
 
 
+def write_no_findings(out: Lines) -> None:
+    out.write("`--why-scalar` gives the cause of every scalar access", label="no findings: ", fg="green")
+
+
 def _write_entry(out: Lines, finding: Finding) -> None:
     _write_headline(out, finding)
     if finding.span and finding.span.text.strip():

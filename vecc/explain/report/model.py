@@ -24,6 +24,7 @@ from msgspec.structs import replace
 
 from vecc.analysis.memory.coalescing import Coalescing, Request, coalescing
 from vecc.explain.report.estimate import EstimateReport
+from vecc.explain.report.usage import Usage, Waste
 from vecc.ir.access import Access, Blocker, BlockerCode, Edit
 from vecc.ir.errors import Span
 from vecc.ir.plan import Condition
@@ -93,6 +94,9 @@ class AccessReport(Struct, frozen=True):
     """What an estimate says that it costs to be narrow, if that is enough to matter."""
     step: ThreadStep | None = None
     """Only in other compilers' kernels, and not where the address comes from data."""
+    usage: Usage | None = None
+    waste: Waste | None = None
+    """Both only in other compilers' kernels, where findings were looked for."""
 
     @classmethod
     def of(
@@ -183,6 +187,10 @@ class KernelReport(Struct, frozen=True):
     block: tuple[int, ...] | None = None
     """For another compiler's kernel, the shape of block that its coalescing figures are for."""
     block_source: BlockSource = "guessed"
+    arithmetic_cycles: float = 0
+    """With its accesses' `usage`: an SM's estimated cycles for all else that the average warp does."""
+    span: Span | None = None
+    """Where its source starts, for a finding on accesses that have lost their own place."""
     origin: Literal["ptx", "sass", "triton"] = "ptx"
     """SASS has widths but no causes. In Triton's PTX, the causes and their cures are in Triton's terms."""
     specialization: tuple[str, ...] = ()

@@ -10,14 +10,16 @@ from vecc.explain.report.markup import escape
 from vecc.explain.report.model import Finding, Report
 from vecc.explain.report.units import size_text, time_text
 from vecc.ir.access import Access
+from vecc.ir.wording import plural
 
 
 def overview(report: Report, numbers: Mapping[Access, int]) -> str:
-    """Empty without an estimate. `numbers` has each access that the page has a card for."""
-    if (estimate := report.estimate) is None:
-        return ""
-    notes = "".join(f"<p>{escape(note)}</p>" for note in (estimate.known_error, *estimate.notes))
+    """`numbers` has each access that the page has a card for."""
     findings = "".join(_finding(each, numbers) for each in report.findings or ())
+    if (estimate := report.estimate) is None:
+        heading = f"{plural(len(report.findings or ()), 'finding')}, costliest first"
+        return findings and f'<details id="overview" open><summary>{heading}</summary><ol>{findings}</ol></details>'
+    notes = "".join(f"<p>{escape(note)}</p>" for note in (estimate.known_error, *estimate.notes))
     return (
         f'<details id="overview" open><summary>{escape(table.against_a_copy(estimate))}</summary>'
         f"<p>{escape(table.caption(estimate))}</p><table>{''.join(_table(estimate))}</table>{notes}"
@@ -54,7 +56,7 @@ def finding_item(finding: Finding, link: str | None, shows_source: bool = False)
     where = escape(str(finding.span or finding.kernel))
     where = f'<a href="{link}">{where}</a>' if link else where
     line = f"<code>{escape(finding.span.text.strip())}</code>" if shows_source and finding.span else ""
-    remarks = " · ".join(filter(None, [where, escape(phrases.cost_of(finding))]))
+    remarks = " · ".join(filter(None, [where, escape(finding.title), escape(phrases.cost_of(finding))]))
     advice = "<br>".join(map(escape, finding.advice.split("\n")))
     headline = f"<b>{finding.code}</b> {escape(finding.message)} <small>{remarks}</small>"
     return f'<li>{headline}{line}<div class="help">{advice}</div></li>'

@@ -50,6 +50,10 @@ def subject_of(each: AccessReport) -> str:
     return f"{space}{_VERBS[each.access.kind]} {each.access.buffer}"
 
 
+def place_of(each: AccessReport, report: Report) -> str:
+    return subject_of(each) + (f" at {report.line_of(each.access.span)}" if each.access.span else "")
+
+
 def codes(accesses: Iterable[AccessReport]) -> str:
     return listing(blocker.code for each in accesses for blocker in each.access.blockers)
 
@@ -95,6 +99,8 @@ def details(each: AccessReport) -> list[tuple[str, str]]:
     """Labels and sentences: the address, every blocker, then whatever else is known."""
     rows = [("address", each.access.address)] if each.access.address else []
     rows += [(blocker.code, blocker.message) for blocker in each.access.blockers]
+    if each.waste and all(each.waste.code != code for code, _ in rows):
+        rows.append((each.waste.code, each.waste.cause))
     if cost := warp_cost(each):
         rows.append(cost)
     if each.sass is not None:
@@ -135,10 +141,21 @@ def outcome(fix: Fix) -> str:
     return f"analysed with it (not compiled again): {tally(fix.instructions)}"
 
 
+def patch_offer(fix: Fix) -> str | None:
+    """None unless the fix is a patch that was compiled. The patch itself is too long for a list."""
+    if fix.verified != "compiled" or not fix.edit or not fix.edit.insertions:
+        return None
+    return f"{fix.edit.description}\n`vecc explain --diff` prints a verified patch; {outcome(fix)}"
+
+
 def advice(each: AccessReport, report: Report) -> list[str]:
     """What to change and what came of trying it, a sentence to a line."""
+    of_waste = each.waste.advice.split("\n") if each.waste else []
     if each.fix:
-        return [*remedy(each.fix, report), outcome(each.fix), *([each.fix.note] if each.fix.note else [])]
+        first = of_waste if each.waste and each.waste.code in ("uncoalesced", "bank-conflicts") else []
+        return [*first, *remedy(each.fix, report), outcome(each.fix), *([each.fix.note] if each.fix.note else [])]
+    if of_waste:
+        return of_waste
     if not report.fixes_tried:
         return []
     by_hand = [blocker.edit for blocker in each.costly_blockers if blocker.edit and blocker.edit.replacement is None]

@@ -1,4 +1,4 @@
-"""What a text report opens with: the table of the estimate, and the findings that cost the most."""
+"""What a text report opens with: the table of the estimate."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ from collections.abc import Sequence
 
 from click import style
 
-from vecc.explain.report import phrases, table
+from vecc.explain.report import table
 from vecc.explain.report.estimate import EstimateReport
 from vecc.explain.report.lines import Lines
-from vecc.explain.report.model import Finding
 from vecc.ir.errors import printable
-from vecc.ir.wording import plural
 
 _TABLE_COLUMNS = 120
 _INDENT = _GAP = "  "
 _LEAST_TITLE_COLUMNS = 8
-_IN_FULL, _BRIEFLY = 3, 5
 
 
 def write_estimate(out: Lines, estimate: EstimateReport) -> None:
@@ -33,8 +30,7 @@ def write_estimate(out: Lines, estimate: EstimateReport) -> None:
         out.lines += [style(header, dim=True) if out.layout.color else header, *lines]
     out.write(table.against_a_copy(estimate), 2, bold=True)
     out.write(estimate.known_error, 2, dim=True)
-    for note in estimate.notes:
-        out.write(note, 2, "note: ", fg="cyan")
+    out.write_notes(estimate.notes, 2)
 
 
 def _in_columns(rows: Sequence[Sequence[str]], columns: int) -> list[str]:
@@ -51,37 +47,3 @@ def _in_columns(rows: Sequence[Sequence[str]], columns: int) -> list[str]:
         )
         lines.append((_INDENT + _GAP.join(padded)).rstrip())
     return lines
-
-
-def write_findings(out: Lines, findings: Sequence[Finding]) -> None:
-    in_full = len(findings) if out.layout.everything or out.layout.why_scalar else _IN_FULL
-    if findings:
-        out.lines.append("")
-        out.write("findings, costliest first", bold=True)
-    for finding in findings[:in_full]:
-        _write_in_full(out, finding)
-    for finding in findings[in_full:][:_BRIEFLY]:
-        where = f" at line {finding.line}" if finding.line else ""
-        out.write(f"{_headline(finding)} ({phrases.cost_of(finding)})", 2, f"{finding.code}{where}: ", fg="yellow")
-    if (unseen := len(findings) - in_full - _BRIEFLY) > 0:
-        out.write(f"{plural(unseen, 'more finding')} not shown. `vecc explain --all` gives each in full.", 2, dim=True)
-
-
-def _write_in_full(out: Lines, finding: Finding) -> None:
-    out.write(_headline(finding), 2, f"{finding.code}: ", fg="yellow", bold=True)
-    if finding.span:
-        out.write_place(finding.span)
-    details = phrases.details(finding.accesses[0]) if _is_of_one_access(finding) else []
-    out.write_rows([*details, ("cost", phrases.cost_of(finding))])
-    out.write_help(finding.advice.split("\n"))
-
-
-def _is_of_one_access(finding: Finding) -> bool:
-    return bool(finding.accesses) and finding.code != "tail"
-
-
-def _headline(finding: Finding) -> str:
-    """The causes of a narrow access have rows of their own."""
-    if not _is_of_one_access(finding):
-        return finding.message
-    return finding.message.removesuffix(f": {phrases.causes(finding.accesses[0])}")

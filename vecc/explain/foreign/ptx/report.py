@@ -17,6 +17,7 @@ from vecc.explain.foreign.ptx.facts import Fact
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.sources import Sources
+from vecc.explain.foreign.ptx.usage.describe import with_usage
 from vecc.explain.foreign.ptx.values.signature import Argument, Declared, is_pointer
 from vecc.explain.names import NoKernelMatches, matches
 from vecc.explain.report.model import AccessReport, Fix, Instruction, KernelParameter, KernelReport, Report
@@ -111,6 +112,8 @@ def analyse(function: ptx.Function, declared: Sequence[Declared], context: Conte
         block_source=analysis.block.source,
     )
     parameters = sorted(map(_parameter, arguments.values()), key=lambda each: (each.position, each.offset_bytes))
+    if context.wants_remedies:
+        kernel = with_usage(kernel, analysis, context)
     return Analysed(replace(kernel, parameters=tuple(parameters)), analysis.findings, arguments)
 
 

@@ -44,14 +44,14 @@ class Thread:
         values = self._values
         if expr not in values:
             for node in walk([expr], values.__contains__):
-                values[node] = _computed(node, [values[arg] for arg in node.args])
+                values[node] = computed(node, [values[arg] for arg in node.args])
         return values[expr]
 
     def known_values(self) -> Values:
         return {node: value for node, value in self._values.items() if value is not None}
 
 
-def _computed(node: Expr, operands: list[int | None]) -> int | None:
+def computed(node: Expr, operands: list[int | None]) -> int | None:
     if node.op is Op.CONST:
         return int(node.value)
     if node.type is BOOL and node.op in (Op.AND, Op.OR) and (deciding := int(node.op is Op.OR)) in operands:

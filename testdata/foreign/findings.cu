@@ -1,0 +1,108 @@
+// Kernels with and without findings. A line that has one says `finds CODE`, then words that the entry must contain.
+#include <cuda_fp16.h>
+#define I (blockIdx.x * blockDim.x + threadIdx.x)
+struct Table { long v[64]; };
+struct Body { float x, y, z, mass, vx, vy, vz, charge, age; };
+
+__global__ void transpose(float *out, const float *in, int w, int h) {
+  int x = blockIdx.x * 32 + threadIdx.x, y = blockIdx.y * 8 + threadIdx.y;
+  float v = in[y * w + x];
+  out[x * h + y] = v;  // finds uncoalesced; 4*threadIdx.x*h; shared memory
+}
+__global__ void chunks(const float *__restrict__ a, float *__restrict__ o) {
+  size_t base = (size_t)I * 1024;
+  for (int k = 0; k < 1024; k++) o[base + k] = 2 * a[base + k];  // finds uncoalesced; 4,096 bytes; neighbouring elements
+}
+__global__ void row_sums(const float *in, float *out, int n) {
+  float sum = 0;
+  for (int k = 0; k < n; k++) sum += in[I * n + k];  // finds uncoalesced; a row to a warp
+  out[I] = sum;
+}
+__global__ void masses(const Body *bodies, float *out) {
+  out[I] = bodies[I].mass;  // finds uncoalesced; each field of Body
+}
+__global__ void tiled(const float *in, float *out, int n) {
+  __shared__ float tile[32][32];
+  int x = threadIdx.x, y = threadIdx.y, left = 32 * blockIdx.x, top = 32 * blockIdx.y;
+  tile[y][x] = in[(top + y) * n + left + x];
+  __syncthreads();
+  out[(left + y) * n + top + x] = tile[x][y];  // finds bank-conflicts; 32-way; tile[32][33]; no conflict
+}
+__global__ void wide_rows(const float4 *in, float *out) {
+  __shared__ __align__(16) float rows[32][64];
+  for (int r = 0; r < 16; r++) ((float4 *)rows[2 * r + threadIdx.x / 16])[threadIdx.x % 16] = in[32 * r + threadIdx.x];
+  __syncthreads();
+  float sum = 0;
+#pragma unroll 1
+  for (int k = 0; k < 64; k++) sum += rows[threadIdx.x][k];  // finds bank-conflicts; rows[32][68]
+  out[I] = sum;
+}
+template <class T> __global__ void doubled(T *a, int n) {
+  for (int i = I; i < n; i += gridDim.x * blockDim.x) a[i] = a[i] + a[i];  // finds not-vectorized; neighbouring elements
+}
+template __global__ void doubled(float *, int);
+template __global__ void doubled(short *, int);
+template __global__ void doubled(unsigned char *, int);
+__global__ void halves(const __half *in, __half *out) {
+  out[I] = __hmul(in[I], in[I]);  // finds not-vectorized; __half2; times fewer requests
+}
+__global__ void fill(int *out, int pitch) {
+  int *p = out + (size_t)blockIdx.y * pitch + 4 * (size_t)threadIdx.x;
+  for (int k = 0; k < 4; k++) p[k] = k;  // finds base-alignment; pitch; --diff
+}
+__global__ void triples(const float *__restrict__ p, float *__restrict__ out) {
+  size_t t = I;
+  out[t] = p[3 * t] * p[3 * t + 1] + p[3 * t + 2];  // finds lane-count; 4 records; float4
+}
+__global__ void by_value(Table t, long *out) {
+  t.v[blockIdx.x & 63] += 1;  // finds local-memory; blockIdx.x; __grid_constant__
+  out[I] = t.v[3];
+}
+__global__ void bins(const int *keys, int *out, int n) {
+  int counts[16] = {};
+  for (int k = 0; k < n; k++) {
+    int key = keys[I + k * n] & 15;
+    counts[key]++;  // finds local-memory; `counts` is indexed by
+  }
+  out[I] = counts[0] * counts[9];
+}
+__global__ void odd_rows(const float *a, float4 *out) {
+  out[I] = *(const float4 *)(a + blockIdx.x * 129 + 4 * threadIdx.x);  // finds misaligned; 16 bytes
+}
+
+// The rest have none.
+__global__ void saxpy(float a, const float *x, float *y, int n) {
+  if (I < n) y[I] += a * x[I];
+}
+__global__ void stencil(const float *__restrict__ in, float *__restrict__ out) {
+  size_t i = I;
+  out[i] = in[i] + in[i + 1] + in[i + 2] + in[i + 3];
+}
+__global__ void gather(const float *table, const int *at, float *out) { out[I] = table[at[I]]; }
+__global__ void strided(const float *x, int step, float *y) { y[I] = x[I * step]; }
+__global__ void one_thread(const float *in, float *out, __half *flags) {
+  out[I] = in[I];
+  if (threadIdx.x == 0) flags[blockIdx.x] = in[0];
+}
+__global__ void prologue(const float *in, const float *bias, float *out, int n) {
+  float sum = bias[I * 64];
+  for (int k = 0; k < n; k++) sum += in[k * n + I];
+  out[I] = sum;
+}
+__global__ void broadcast(const __half *scale, const float *in, float *out) { out[I] = in[I] * (float)scale[blockIdx.x]; }
+__global__ void compute_bound(__half *a) {
+  float v = a[I];
+  for (int k = 0; k < 500; k++) v = v * v + 0.25f;
+  a[I] = v;
+}
+__global__ void sine(float *a) { a[I] = sinf(a[I]); }
+__global__ void padded(const float *in, float *out) {
+  __shared__ float tile[32][33];
+  tile[threadIdx.y][threadIdx.x] = in[32 * threadIdx.y + threadIdx.x];
+  __syncthreads();
+  out[32 * threadIdx.y + threadIdx.x] = tile[threadIdx.x][threadIdx.y];
+}
+__global__ void remainder(const float4 *in, float4 *out, const char *tail, char *end, int n) {
+  out[I] = in[I];
+  if (n % 16) end[I] = tail[I];
+}

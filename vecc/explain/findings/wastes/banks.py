@@ -1,0 +1,103 @@
+"""Bank conflicts in shared memory, and the padding that cures them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from vecc.analysis.memory.coalescing import BANK_BYTES, BANKS, Request
+from vecc.explain.findings.wastes.prices import Priced, PricedKernel, bank_passes
+from vecc.explain.findings.wastes.wording import culprit
+from vecc.explain.report.ranking import NOTABLE_EXCESS
+from vecc.explain.report.usage import Waste
+from vecc.ir.wording import plural
+
+_LEAST_COST, _LEAST_COST_IF_EASY, _MANY_WAYS = 0.25, 0.08, 4
+"""It is easy to pad away a conflict of many ways."""
+_ALL_BANKS_BYTES = BANKS * BANK_BYTES
+_MOST_PADDING_BYTES, _SHORTEST_ROW_BYTES = 64, 16
+_MOST_TRIED = 16
+"""Of an array's accesses, the costliest so many are worked out again for each padding."""
+_OFFSETS = 1 << 32
+"""An array's typical address is a multiple of this."""
+
+
+class _Padding(NamedTuple):
+    row_bytes: int
+    added_bytes: int
+
+    def moved(self, requests: Sequence[Request]) -> list[Request]:
+        row, added = self
+        return [
+            Request(each.width_bytes, tuple(at and at + at % _OFFSETS // row * added for at in each.addresses))
+            for each in requests
+        ]
+
+
+def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
+    """A stride that only a run would tell may well be odd, and then has no conflicts."""
+    step = each.report.step
+    if each.access.space != "shared" or not each.requests or step is None or step.bytes is None:
+        return None
+    passes, least = each.passes
+    if passes < NOTABLE_EXCESS * least:
+        return None
+    padding = _best_padding(each, kernel.on("shared", each.access.buffer))
+    after, least_after = bank_passes(padding.moved(each.requests)) if padding else (least, least)
+    cause = (
+        f"{culprit(step)} puts threads of a warp on the same bank, "
+        f"a {passes / least:.0f}-way conflict: {plural(passes, 'pass', 'passes')} where {least} would do"
+    )
+    advice = f"let neighbouring threads use neighbouring elements of {each.name}, or swizzle its index by XOR"
+    if padding:
+        left = "no conflict" if after == least_after else plural(after, "pass", "passes")
+        advice = f"{_in_words(padding, each)}; worked out again, that leaves {left}"
+    cost = kernel.share_of(each.usage.runs * (passes - after))
+    is_easy = padding is not None and passes >= _MANY_WAYS * least
+    return Waste("bank-conflicts", cause, advice, cost, _LEAST_COST_IF_EASY if is_easy else _LEAST_COST)
+
+
+def _best_padding(each: Priced, fellows: Sequence[Priced]) -> _Padding | None:
+    """The least that does most for the whole array, of those that at least halve this access's passes."""
+    tried = sorted((x for x in fellows if x.requests), key=lambda x: -x.cycles)[:_MOST_TRIED]
+    best, least_cycles = None, sum(x.cycles for x in tried)
+    ideal_cycles = sum(x.usage.runs * x.passes[1] for x in tried)
+    for padding in _paddings(each, max(width for x in fellows for width in x.report.widths)):
+        if NOTABLE_EXCESS * bank_passes(padding.moved(each.requests))[0] <= each.passes[0]:
+            cycles = sum(x.usage.runs * bank_passes(padding.moved(x.requests))[0] for x in tried)
+            if cycles < least_cycles:
+                best, least_cycles = padding, cycles
+            if cycles <= ideal_cycles:
+                break
+    return best
+
+
+def _paddings(each: Priced, widest_bytes: int) -> Iterator[_Padding]:
+    """Only multiples of the widest access keep it aligned."""
+    access, step = each.access, each.report.step
+    unit_bytes = max(widest_bytes, access.declared_bytes or 1)
+    rows = [_declared_row_bytes(each) or abs(step.bytes or 0) if step else 0, _ALL_BANKS_BYTES]
+    for row_bytes in dict.fromkeys(rows):
+        if row_bytes >= _SHORTEST_ROW_BYTES and row_bytes % unit_bytes == 0:
+            most_bytes = min(_MOST_PADDING_BYTES, row_bytes // 2)
+            yield from (_Padding(row_bytes, added) for added in range(unit_bytes, most_bytes + 1, unit_bytes))
+
+
+def _declared_row_bytes(each: Priced) -> int | None:
+    access = each.access
+    return access.shape[-1] * access.declared_bytes if access.shape[1:] and access.declared_bytes else None
+
+
+def _in_words(padding: _Padding, each: Priced) -> str:
+    access, step = each.access, each.report.step
+    name, element_bytes = access.buffer, access.declared_bytes or access.element_bytes
+    row, added = padding.row_bytes // element_bytes, padding.added_bytes // element_bytes
+    if padding.row_bytes == _declared_row_bytes(each):
+        outer = "".join(f"[{extent}]" for extent in access.shape[:-1])
+        return f"pad each row by {added}: declare {name}{outer}[{row + added}] in place of {name}{outer}[{row}]"
+    if step and padding.row_bytes == abs(step.bytes or 0):
+        return f"pad each row of {each.name} by {added}, from {row} elements to {row + added}"
+    skew = f"i / {row}" if added == 1 else f"i / {row} * {added}"
+    return (
+        f"pad {each.name} by {plural(added, 'element')} after every {row}, so that element i is at {name}[i + {skew}]"
+    )

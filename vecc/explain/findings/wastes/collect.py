@@ -1,0 +1,90 @@
+"""From what each access wastes to the findings that are worth a user's time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from vecc.explain.findings.wastes.banks import conflicting
+from vecc.explain.findings.wastes.local import indexed_at_run_time
+from vecc.explain.findings.wastes.narrow import narrow
+from vecc.explain.findings.wastes.prices import Priced, PricedKernel
+from vecc.explain.findings.wastes.scattered import scattered
+from vecc.explain.report import phrases
+from vecc.explain.report.model import AccessReport, Finding, KernelReport
+from vecc.explain.report.usage import Waste
+
+_FINDERS = (indexed_at_run_time, conflicting, scattered, narrow)
+"""An access has the waste that the first of these finds."""
+_LEAST_OF_A_LINE = 0.03
+_MOST_ENTRIES = 3
+"""For one code in one kernel. More would repeat the same advice."""
+_ONLY_WIDENS = "`vecc explain --diff` prints a verified patch that does part of this: it only widens accesses"
+_MOST_COST = 0.99
+
+_Wasteful = tuple[AccessReport, Waste]
+
+
+def with_wastes(kernel: KernelReport) -> Iterator[AccessReport]:
+    priced = PricedKernel(kernel)
+    wastes = {id(each.report): _waste(each, priced) for each in priced.accesses}
+    return (replace(each, waste=waste) if (waste := wastes.get(id(each))) else each for each in kernel.accesses)
+
+
+def _waste(each: Priced, kernel: PricedKernel) -> Waste | None:
+    if each.usage.is_in_library or each.access.path == "edge" or each.report.is_misaligned:
+        return None
+    return next(filter(None, (find(each, kernel) for find in _FINDERS)), None)
+
+
+def waste_findings(kernel: KernelReport) -> Iterator[Finding]:
+    """One for each line that costs enough by itself. The other lines with the same fault join the costliest."""
+    by_code: defaultdict[str, list[list[_Wasteful]]] = defaultdict(list)
+    for line in _lines(kernel):
+        by_code[line[0][1].code].append(line)
+    for first, *others in by_code.values():
+        apart = [x for x in others if x[0][0].access.span and _is_worth_telling(x)][: _MOST_ENTRIES - 1]
+        joined = [*first, *(pair for line in others if not any(line is x for x in apart) for pair in line)]
+        yield from (finding_of(group, kernel) for group in (joined, *apart) if _is_worth_telling(group))
+
+
+def _lines(kernel: KernelReport) -> list[list[_Wasteful]]:
+    """The accesses that have one fault on one line, costliest first, but with those that have no place last."""
+    lines: defaultdict[Hashable, list[_Wasteful]] = defaultdict(list)
+    for each, waste in sorted(((x, x.waste) for x in kernel.accesses if x.waste), key=lambda pair: -pair[1].cost):
+        span = each.access.span if each.usage and each.usage.has_source_line else None
+        lines[waste.code, (span.file, span.line) if span else phrases.subject_of(each)].append((each, waste))
+    costly = (line for line in lines.values() if _cost(line) >= _LEAST_OF_A_LINE)
+    return sorted(costly, key=lambda line: (line[0][0].access.span is None, -_cost(line)))
+
+
+def _cost(group: Sequence[_Wasteful]) -> float:
+    return min(_MOST_COST, sum(waste.cost for _, waste in group))
+
+
+def _is_worth_telling(group: Sequence[_Wasteful]) -> bool:
+    return _cost(group) >= group[0][1].least_cost
+
+
+def finding_of(group: Sequence[_Wasteful], kernel: KernelReport) -> Finding:
+    (chief, waste), accesses = group[0], tuple(each for each, _ in group)
+    offers = (offer for each in accesses if each.fix and (offer := phrases.patch_offer(each.fix)))
+    is_untold = (offer := next(offers, None)) is not None and offer != waste.advice
+    advice = f"{waste.advice}\n{_ONLY_WIDENS}" if is_untold else waste.advice
+    span, buffer = chief.access.span or kernel.span, chief.access.buffer
+    return Finding(waste.code, kernel.name, span, _message(group), advice, None, buffer, accesses, _cost(group))
+
+
+def _message(group: Sequence[_Wasteful]) -> str:
+    (first, waste), subject = group[0], phrases.subject_of(group[0][0])
+    is_local = first.access.space == "local"
+    beside = (phrases.subject_of(each) for each, _ in group if each.line == first.line and not is_local)
+    lines = sorted(
+        {each.line for each, _ in group if each.line and each.usage and each.usage.has_source_line} - {first.line}
+    )
+    others = [name for name in beside if name != subject]
+    others += [f"at line{'s' * (len(lines) > 1)} {phrases.listing(map(str, lines), 5)}"] * bool(lines)
+    told = waste.cause if is_local else f"{subject}: {waste.cause}"
+    return f"{told}; likewise {phrases.listing(others, 3)}" if others else told

@@ -1,0 +1,59 @@
+"""Arrays that a run-time index keeps in local memory, and not in registers."""
+
+from __future__ import annotations
+
+import re
+
+from vecc.explain.findings.wastes.prices import Priced, PricedKernel
+from vecc.explain.findings.wastes.wording import is_readable
+from vecc.explain.report.usage import LocalIndex, Waste
+
+_LEAST_COST = 0.15
+_SUBSCRIPTED = re.compile(r"([A-Za-z_][\w.]*)\s*\[")
+_ADVICE = {
+    "loop": "put #pragma unroll on that loop, so that each index of {name} is a constant; "
+    "if {name} is too large for registers, keep it in shared memory",
+    "run-time-loop": "make that loop's bound a constant, such as a template parameter, and put #pragma unroll on it; "
+    "or loop over all of {name}, unrolled, with the run-time bound as an `if` inside",
+    "value": "index {name} only with constants, as in an unrolled loop over k that tests `if (k == index)`; "
+    "or keep it in shared memory, laid out as [index][threadIdx.x]",
+}
+_FOR_A_PARAMETER = (
+    "declare {name} as `const __grid_constant__` and do not write to it, so that it is read in place; "
+    "or pass a pointer to it in global memory"
+)
+
+
+def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
+    """Those that have the index share the cost of all local accesses. A stack or a queue has no better place."""
+    index = each.usage.local_index
+    if index is None or index.cause == "walk":
+        return None
+    fellows = kernel.on("local", each.access.buffer)
+    indexed = [(x, x.usage.local_index.cause) for x in fellows if x.usage.local_index]
+    # A loop of fixed length may only fill or copy an array that something else keeps there.
+    culprits = [x for x, cause in indexed if cause != "loop"] or [x for x, _ in indexed]
+    if each not in culprits or (index.cause == "loop" and all(x.access.kind == "store" for x in culprits)):
+        return None
+    cost = kernel.share_of(sum(x.cycles for x in fellows)) * each.cycles / (sum(x.cycles for x in culprits) or 1)
+    known = index.parameter or _array_on_the_line(each, kernel)
+    name = f"`{known}`" if known else "the array"
+    advice = _FOR_A_PARAMETER if index.parameter else _ADVICE[index.cause]
+    return Waste("local-memory", _cause(index, name), advice.format(name=name), cost, _LEAST_COST)
+
+
+def _cause(index: LocalIndex, name: str) -> str:
+    if index.cause == "value":
+        indexed = f"{name} is indexed by {f'{index.text}, ' if is_readable(index.text) else ''}a run-time value"
+    else:
+        indexed = f"{name} is indexed by the counter of a loop that is not unrolled"
+    if index.parameter:
+        return f"{indexed}, so each thread copies the whole parameter to local memory"
+    return f"{indexed}, so it is in local memory and not in registers"
+
+
+def _array_on_the_line(each: Priced, kernel: PricedKernel) -> str | None:
+    """The PTX has one name for all of a thread's arrays, so the name is known only if the line has no other."""
+    names = set(_SUBSCRIPTED.findall(each.access.span.text if each.access.span else ""))
+    names -= {x.access.buffer for x in kernel.accesses if x.access.space != "local"}
+    return names.pop() if len(names) == 1 else None

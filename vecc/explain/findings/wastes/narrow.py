@@ -1,0 +1,137 @@
+"""Accesses to global memory that take more requests than their bytes need."""
+
+from __future__ import annotations
+
+from vecc.cost.resources import WARP_THREADS
+from vecc.explain.findings.wastes.prices import WIDEST_BYTES, Priced, PricedKernel
+from vecc.explain.report import phrases
+from vecc.explain.report.model import AccessReport, Fix
+from vecc.explain.report.usage import Waste
+from vecc.explain.report.vector_types import wide_type
+from vecc.ir.access import Blocker
+from vecc.ir.expr import Role
+
+_LEAST_COST, _LEAST_COST_OF_SMALL_ELEMENTS = 0.15, 0.1
+_WORD_BYTES = 4
+"""From this width on, a warp's coalesced request fills a cache line, and widening it gains little."""
+_ALIGNMENT = ("base-alignment", "stride-alignment", "offset")
+_OF_RECORDS = ("lane-count", "padding")
+
+
+def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
+    report = each.report
+    if not each.is_global or not report.is_narrow or not each.is_of_many_threads:
+        return None
+    if any(blocker.code in ("atomic", "volatile") for blocker in report.costly_blockers):
+        return None
+    if each.are_adjacent:
+        can_widen = max(report.widths) < _WORD_BYTES <= each.usage.boundary_bytes and 2 * each.lanes > WARP_THREADS
+        return _one_small_element(each, kernel) if can_widen else None
+    if _overlaps_its_neighbour(report):
+        return None
+    if report.fix:
+        return _with_a_fix(each, report.fix, kernel)
+    return _small_record(each, kernel) or _with_a_cure(each, kernel)
+
+
+def _least_cost(each: Priced) -> float:
+    return _LEAST_COST_OF_SMALL_ELEMENTS if max(each.report.widths) < _WORD_BYTES else _LEAST_COST
+
+
+def _overlaps_its_neighbour(report: AccessReport) -> bool:
+    """As a stencil's taps do. No alignment suits every thread, and L1 has the sectors after the first tap."""
+    return report.step is not None and 0 < abs(report.step.bytes or 0) < sum(report.widths) <= 2 * WIDEST_BYTES
+
+
+def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
+    access, size = each.access, max(each.report.widths)
+    scalar = access.scalar_type if access.declared_bytes == size else None
+    element = f"{size}-byte {access.element_type if scalar else 'element'}"
+    cause = (
+        f"a thread moves one {element} at a time, so a warp's request has only {WARP_THREADS * size} bytes, "
+        "too few to keep the memory busy"
+    )
+    widths = dict.fromkeys((_WORD_BYTES, each.usage.boundary_bytes))
+    choices = ", or ".join(f"{width // size} as one {wide_type(scalar, size, width)}" for width in widths)
+    gains = " or ".join(str(width // size) for width in widths)
+    advice = (
+        f"give each thread neighbouring elements of {each.name}: {choices}, for {gains} times fewer requests; "
+        "keep this code for a tail, and for rows that are not aligned"
+    )
+    cost = kernel.share_of(each.saved_by_widening(each.count * size / max(widths)))
+    return Waste("not-vectorized", cause, _cures(each.report) or advice, cost, _least_cost(each))
+
+
+def _with_a_fix(each: Priced, fix: Fix, kernel: PricedKernel) -> Waste:
+    report = each.report
+    cost = kernel.share_of(each.saved_by_widening(len(fix.instructions)))
+    cause = f"{phrases.tally(report.instructions)}, where {phrases.tally(fix.instructions)} would do"
+    return Waste(_chief(report).code, f"{cause}: {phrases.causes(report)}", _remedy(each, fix), cost, _least_cost(each))
+
+
+def _chief(report: AccessReport) -> Blocker:
+    """Alignment alone does not cure an access that has another blocker too."""
+    return min(report.costly_blockers, key=lambda blocker: blocker.code in _ALIGNMENT)
+
+
+def _remedy(each: Priced, fix: Fix) -> str:
+    if patch := phrases.patch_offer(fix):
+        return patch
+    report, access = each.report, each.access
+    if not fix.assume:
+        return phrases.edit_text(fix.edit) if fix.edit else _cures(report)
+    width = max(instruction.width_bytes for instruction in fix.instructions)
+    element_bytes = access.declared_bytes if access.scalar_type and access.declared_bytes else access.element_bytes
+    vector = wide_type(access.scalar_type, element_bytes, width)
+    facts = " and ".join(dict.fromkeys(_in_words(fact, report) for fact in fix.assume))
+    wide = f"where a run-time test shows that {facts}, {access.kind} {width} bytes of {each.name} as one {vector}"
+    # A wide type says by itself that nothing comes between its elements, and that their indices do not wrap.
+    others = _cures(report, but=("aliasing", "index-wrap"))
+    return "\n".join(filter(None, [f"{wide}; keep this code for other arguments", others]))
+
+
+def _in_words(fact: str, report: AccessReport) -> str:
+    """A fix has `arg1 % 4 == 0`, which `--assume` takes whatever the parameter's name."""
+    multiples = (multiple for blocker in report.access.blockers for multiple in blocker.multiples)
+    if (found := next((each for each in multiples if each.name == fact.partition(" % ")[0]), None)) is None:
+        return fact
+    symbol, factor = found.subject.symbol, fact.split()[-3]
+    return (
+        f"`{symbol.name}` is {factor}-byte aligned" if symbol.role is Role.ADDRESS else f"{symbol.name} % {factor} == 0"
+    )
+
+
+def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
+    """Such as three floats a thread. The sectors are all used, so only the requests cost."""
+    report, access, record_bytes = each.report, each.access, sum(each.report.widths)
+    if not any(blocker.code in _OF_RECORDS for blocker in report.costly_blockers) or each.count == 1:
+        return None
+    if report.step is None or not record_bytes <= (report.step.bytes or 0) <= WIDEST_BYTES:
+        return None
+    size, whole_bytes = access.element_bytes, 1 << (record_bytes - 1).bit_length()
+    scalar = access.scalar_type if access.declared_bytes == size else None
+    record = access.element_type if access.declared_bytes == report.step.bytes else None
+    advice = f"pad each {record or 'record'} of {each.name} to {whole_bytes // size} elements"
+    advice += f", align it to {whole_bytes} bytes and {access.kind} it as one {wide_type(scalar, size, whole_bytes)}"
+    if report.step.bytes == record_bytes:
+        wide = wide_type(scalar, size, 4 * size if 4 * size <= WIDEST_BYTES else WIDEST_BYTES)
+        advice += f"; or give each thread 4 records, as {record_bytes // size} x {wide}"
+    cause = f"{phrases.tally(report.instructions)} for {record_bytes} bytes: {phrases.causes(report)}"
+    cost = kernel.share_of(each.saved_by_widening(record_bytes / whole_bytes))
+    return Waste(_chief(report).code, cause, advice, cost, _least_cost(each))
+
+
+def _with_a_cure(each: Priced, kernel: PricedKernel) -> Waste | None:
+    """One that the analysis has put in words, such as to unroll a loop."""
+    report = each.report
+    if not (advice := _cures(report)):
+        return None
+    count = sum(report.widths) / max(report.access.attainable_bytes, *report.widths)
+    cause = f"{phrases.tally(report.instructions)}: {phrases.causes(report)}"
+    cost = kernel.share_of(each.saved_by_widening(count))
+    return Waste(_chief(report).code, cause, advice, cost, _least_cost(each))
+
+
+def _cures(report: AccessReport, but: tuple[str, ...] = ()) -> str:
+    edits = (blocker.edit for blocker in report.costly_blockers if blocker.code not in but)
+    return "\n".join(dict.fromkeys(edit.description for edit in edits if edit))

@@ -1,0 +1,97 @@
+"""Accesses to global memory that put the threads of a warp far apart."""
+
+from __future__ import annotations
+
+from vecc.cost.resources import LINE_BYTES
+from vecc.explain.findings.wastes.prices import Priced, PricedKernel
+from vecc.explain.findings.wastes.wording import culprit
+from vecc.explain.report.model import ThreadStep
+from vecc.explain.report.ranking import NOTABLE_EXCESS
+from vecc.explain.report.usage import Waste
+from vecc.ir.wording import plural
+
+_LEAST_COST = 0.2
+_MANY_LINES = 4
+"""Up to this many times the lines that it needs, an access whose sectors are all used costs only its requests."""
+
+
+def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
+    step = each.report.step
+    if not each.is_global or step is None or not step.terms or not _is_scattered(each):
+        return None
+    cost = kernel.share_of(each.saved_by_coalescing())
+    return Waste("uncoalesced", _cause(each, step), _advice(each, step, kernel), cost, _LEAST_COST)
+
+
+def _is_scattered(each: Priced) -> bool:
+    cost = each.report.coalescing
+    if cost is None or cost.excess < NOTABLE_EXCESS or not each.is_of_many_threads:
+        return False
+    if each.used < 1 / NOTABLE_EXCESS:
+        return True
+    # Where wider instructions would leave few lines, its width is the fault.
+    fix = each.report.fix
+    kept = min(1, len(fix.instructions) / each.count) if fix else 1
+    return each.lines * kept > _MANY_LINES * max(each.count * kept, each.bytes / LINE_BYTES)
+
+
+def _cause(each: Priced, step: ThreadStep) -> str:
+    cost, count = each.report.coalescing, each.count
+    assert cost
+    distance = "a row" if step.bytes is None else f"{abs(step.bytes):,} bytes"
+    threads = "groups of threads" if each.are_adjacent else "neighbouring threads"
+    so = "so with long rows" if step.bytes is None else "so"
+    if each.used_at_once < 1 / NOTABLE_EXCESS:
+        touched, least = plural(round(cost.cost / count), "sector"), round(cost.least / count)
+    else:
+        touched, least = plural(round(each.lines / count), "cache line"), round(each.least_lines / count)
+    return f"{culprit(step)} puts {threads} {distance} apart, {so} a request touches {touched} where {least} would do"
+
+
+def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
+    access, usage, own_bytes = each.access, each.usage, sum(each.report.widths)
+    name, thread = each.name, "threadIdx.x"
+    if access.element_type and not access.scalar_type and access.declared_bytes == step.bytes:
+        return (
+            f"keep each field of {access.element_type} in an array of its own; or let the block copy its part of "
+            f"{name} through shared memory, with neighbouring threads on neighbouring words"
+        )
+    if (usage.turn_bytes and usage.turn_bytes <= own_bytes) or (each.count > 1 and each.used_at_once > 0.5):
+        return _for_a_stretch_each(each, step)
+    if usage.across and usage.across[1] <= own_bytes:
+        index = usage.across[0]
+        if other := _coalesced_rival(each, kernel):
+            return (
+                f"{index} steps through {name} by one element, and {thread} through {other}: transpose a tile in "
+                f"shared memory ({access.element_type or 'T'} tile[32][33]), so that {thread} can run along both"
+            )
+        return f"{index} steps through {name} by one element, so swap its role with that of {thread}"
+    if step.bytes is None:
+        return (
+            f"let {thread} run along the rows of {name}: reorder the threads, store {name} transposed, "
+            "or transpose a tile of it in shared memory"
+        )
+    return (
+        f"give neighbouring threads neighbouring elements: let {thread} index the last axis of {name}, "
+        "or keep the elements that are used in an array of their own"
+    )
+
+
+def _for_a_stretch_each(each: Priced, step: ThreadStep) -> str:
+    name = each.name
+    if step.bytes is None:
+        return (
+            f"each thread walks its own row of {name}. Give a row to a warp, with neighbouring threads on neighbouring "
+            "elements (start at the lane, step by 32), and combine with shuffles; if the walk must keep its order, "
+            f"store {name} transposed or pass tiles of it through shared memory"
+        )
+    return (
+        f"each thread has its own stretch of {name}. Give neighbouring threads neighbouring elements, and step by the "
+        f"number of threads; if a thread needs the whole stretch, pass {name} through shared memory"
+    )
+
+
+def _coalesced_rival(each: Priced, kernel: PricedKernel) -> str | None:
+    """A buffer that swapping the thread's indices would scatter in turn."""
+    rivals = (x for x in kernel.accesses if x.is_global and x.are_adjacent and 2 * x.usage.runs >= each.usage.runs)
+    return next((rival.name for rival in rivals), None)
