@@ -279,6 +279,7 @@ class Expressions:
         header, inner = self._generator_loops(scope, 1 if name.startswith("arg") else 2)
         own = self.dice.weighted(NUMBER_WEIGHTS) if name.startswith("arg") else type
         term = self.exact_term(own, name, inner, depth) if name in ("sum", "prod") else self.value(own, inner, depth)
+        term = f"abs({term})" if name == "max" and self.dice.chance(0.4) else term
         return f"{type}({name}({term} {header}))"
 
     def window(self, type, scope, depth):

@@ -116,6 +116,7 @@ class _Program:
 
     def _reduction(self, term, clause):
         kind = self.dice.choice(("max", "min", "argmax", *["sum"] * (not self.is_float)))
+        term = f"abs({term})" if kind == "max" and self.dice.chance(0.5) else term
         return f"{self.wide}({kind}({term} {clause}))"
 
     def add_statistic(self, is_output=False):

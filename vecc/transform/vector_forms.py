@@ -2,6 +2,7 @@
 
 `if c[x]: f[x] = v` becomes `f[x] = v if c[x] else f[x]`, which needs no masked store. An integer sum gets the narrowest
 accumulator that is enough, so that a register holds more lanes.
+The greatest magnitude of floats is found among their bits.
 """
 
 from __future__ import annotations
@@ -13,19 +14,24 @@ from msgspec.structs import replace
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import independent_variables, is_formula_loop
 from vecc.analysis.stages.reads import constant_count, reduction_loops
-from vecc.ir.build import add, cast, select, sub
-from vecc.ir.expr import DATA_LEVEL, Expr, Op, make, rewrite, walk
+from vecc.ir.arithmetic import to_bits
+from vecc.ir.build import add, binary, bitcast, cast, maximum, select, sub
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make, rewrite, walk
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import RUNNING, Stage
 from vecc.ir.staged import StagedProgram
-from vecc.ir.types import I16, I32, U16, U32, Type
+from vecc.ir.types import I16, I32, U16, U32, Type, type_of
 from vecc.schedule.schedule import Schedule
 
 
 def choose_vector_forms(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    return program.map_roots(
-        lambda stage: _with_narrow_sums(_without_mask(stage)) if schedule.may_rewrite(stage, program) else stage
-    )
+    def change(stage: Stage) -> Stage:
+        if schedule.may_rewrite(stage, program):
+            stage = _with_narrow_sums(_without_mask(stage))
+        done: dict[Expr, Expr] = {}
+        return stage if stage.recurrence else stage.map(lambda expr: rewrite(expr, _magnitudes_as_bits, done))
+
+    return program.map_roots(change)
 
 
 def _without_mask(stage: Stage) -> Stage:
@@ -83,3 +89,27 @@ def _accumulator(node: Expr, used_bits: int, known: Knowledge) -> Type | None:
         if type.bits >= used_bits or (count < inf and type.min <= low * count and high * count <= type.max):
             return type
     return None
+
+
+def _magnitudes_as_bits(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    """Without their signs, floats have the order of their bits, with NaN last. An integer `max` is one instruction."""
+    is_max = node.op is Op.REDUCTION and node.reduction.combine is Op.MAX and not node.reduction.is_window
+    if not (is_max and node.type.is_float and (value := _under_abs(args[1]))):
+        return node.with_args(args)
+    type = type_of("i", value.type.bits, 1)
+    bits = make(
+        Op.REDUCTION, type, (args[0], binary(Op.AND, bitcast(value, type), type.max), *args[2:]), node.reduction
+    )
+    if_empty = const(to_bits(-inf, value.type), type)
+    return cast(bitcast(maximum(bits, if_empty), value.type), node.type)
+
+
+def _under_abs(term: Expr) -> Expr | None:
+    """`v`, if the term is `abs(v)`. That is in the narrowest float of 16 bits or more that it was widened from."""
+    has_abs = False
+    while term.op is Op.ABS or (term.op is Op.CAST and term.args[0].type.is_float):
+        if term.op is Op.CAST and not 16 <= term.args[0].type.bits < term.type.bits:
+            break
+        has_abs |= term.op is Op.ABS
+        term = term.args[0]
+    return term if has_abs else None

@@ -22,6 +22,8 @@ PROGRAMS = {
     "for k in range(W):\n    out[y] = out[y] * out[y] + a[y, k]",
     "mosaic": "a: In[u8, H + 1, W + 1]\nout: Out[u8, H, W]\n"
     "out[y, x] = a[y + 1, x] if y % 2 == x % 2 else a[y, x + 1] // 2",
+    "short groups": "a: In[i16, H, 32 * W]\ntop: Out[i16, H, W]\nout: Out[i16, H, 32 * W]\n"
+    "top[y, g] = max(a[y, 32 * g + k] for k in range(32))\nout[y, x] = a[y, x] - top[y, x // 32]",
     "nearest": "a: In[i16, W]\nb: In[i16, S]\nout: Out[i64, W]\nout[x] = argmin(a[x] ^ b[k] for k in range(S))",
 }
 LARGE = (("H", 4096), ("W", 512), ("S", 256))
@@ -44,6 +46,10 @@ def _chosen(name, target=AVX2.target, sizes=LARGE):
 )
 def test_shared_work_is_done_once(name, directive):
     assert directive in _chosen(name)
+
+
+def test_short_groups_are_interleaved():
+    assert "unroll(x_group_copy)" in _chosen("short groups", sizes=(("H", 64), ("W", 32)))
 
 
 def test_a_few_costly_points_are_still_shared_among_the_cores():

@@ -57,7 +57,9 @@ class BlockLoops(Struct):
             blocks, within = self._split_into_blocks(outer, tile)
         copies: list[Name] = [] if copied is None else [copied] if is_whole else self._split_off(copied, "copy", count)
         lane = self._split_off(self.x, "lane", lanes, tail="spread")
-        self._order([*blocks, *within, self.x], copies, lane, in_lanes)
+        # In a row stage each copy is a whole row, with what its points share.
+        loops = [*copies, *within, self.x] if self.stage.by_rows else [*within, self.x, *copies]
+        self._order([*blocks, *loops], copies, lane, in_lanes)
         if self.situation.is_root:
             self._on_blocks(blocks)
 
@@ -119,7 +121,7 @@ class BlockLoops(Struct):
         channel = [self.loops.channel] if self.loops.channel else []
         placed = (*loops, *channel, *self.loops.outer)
         serial = [loop.variable for loop in self.stage.loops if loop.variable not in placed]
-        self.choice.add("reorder", *loops, *copies, *lane, *channel, *serial)
+        self.choice.add("reorder", *loops, *lane, *channel, *serial)
         for each in copies:
             self.choice.add("unroll", each)
         for each in [*lane, *channel] if in_lanes else ():

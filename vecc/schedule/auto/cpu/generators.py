@@ -57,7 +57,10 @@ def generator_loops(
             continue
         choice, around = ChosenLoops(node.reduction.name), reductions_around(node, nodes)
         free = {variable for each in (node, *around) for variable in free_variables(each)}
-        room = MAX_LANES // (prod(copies.values()) if stage.loops or not free.isdisjoint(copies) else 1)
+        # What a row's points share is outside their lanes, and interleaved rows divide the registers.
+        is_shared = stage.by_rows and x is not None and x not in free
+        repeats = prod(count for variable, count in copies.items() if not (is_shared and variable is x))
+        room = MAX_LANES // (repeats if stage.loops or not free.isdisjoint(copies) else 1)
         room //= prod(unrolled_trips(each) or 1 for each in around)
         if trips := unrolled_trips(node):
             has_loops = any(not unrolled_trips(inner) for inner in reductions_in(*node.args))
@@ -67,7 +70,8 @@ def generator_loops(
             # A typical size stands for those down to half of it.
             along = RowReduction.of(node).along
             shortest = constant_count(along) or situation.sizes.count(along) // 2
-            _in_lanes(choice, node, situation.variant, situation.target, registers, room, shortest)
+            own = max(registers // repeats, 1) if is_shared else registers
+            _in_lanes(choice, node, situation.variant, situation.target, own, room, shortest)
         found.setdefault(choice.stage, choice)
     return list(found.values())
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from vecc.analysis.index.period import period
 from vecc.analysis.stages.reads import free_variables, reads_along, row_axis, unrolled_trips
+from vecc.analysis.stages.rows import chunk_loops, waits_before
 from vecc.ir.expr import Expr, Op, variables, walk
 from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops
@@ -26,6 +27,7 @@ from vecc.schedule.merges import possible_merges
 _MOST_LANES = 128
 _MOST_PLANES = 16
 _MOST_ODD_PERIOD = 5
+_MOST_INTERLEAVED_POINTS = 256
 _MUCH_WORK = 8
 """In instructions."""
 _TRANSPOSE_TILE, _GATHER_TILE = (128, 64), (32, 256)
@@ -131,6 +133,9 @@ class _Shapes:
 
     def _copies(self) -> Iterator[tuple[Expr, int, int]]:
         """Each outer variable that is worth unrolling, by how much, and the most operations that this may make."""
+        if self.y and self._waits_in_each_row:
+            most = min(self.typical[self.y] / 2, _MOST_INTERLEAVED_POINTS / max(self.typical[self.x], 1))
+            yield from ((self.y, n, USUAL_NODES) for n in (2, 4) if n <= most)
         if self.stage.nest or self.crosses_rows:
             return
         for variable in self.loops.outer:
@@ -144,6 +149,17 @@ class _Shapes:
                     yield variable, 2, MOST_NODES
                 elif self._repeats_work(variable) or self._overlaps(variable):
                     yield from ((variable, n, MOST_NODES) for n in (2, 4))
+
+    @property
+    def _waits_in_each_row(self) -> bool:
+        """Whether it is a row stage whose points wait for their row's reductions, and for nothing else.
+
+        The core cannot see far enough ahead to start on the next row meanwhile, so short ones are interleaved.
+        """
+        stage = self.stage
+        if not stage.by_rows or chunk_loops(stage) or waits_before(stage) or ordered_loops(stage, self.loops):
+            return False
+        return bool(self.body.inner) and not self.generators
 
     @cached_property
     def _rows_alternate(self) -> bool:
