@@ -6,9 +6,11 @@ from importlib.util import find_spec
 import pytest
 from click.testing import CliRunner
 
+import vecc
 from tests.runtime.cuda import mock_driver
 from tests.runtime.cuda.mock_driver import ROOT, WARNINGS, cuda_include, needs_gcc, run
 from vecc.cli import main
+from vecc.runtime.record import Record
 
 EXAMPLES = ROOT / "examples"
 
@@ -33,6 +35,20 @@ def test_the_transformer_s_losses_are_pytorch_s(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train.py", "--steps=2", "--depth=1", "--backend=aot_eager"])
     runpy.run_path(str(EXAMPLES / "transformer" / "train.py"), run_name="__main__")
     assert capsys.readouterr().out.endswith("the losses match\n")
+
+
+@pytest.mark.parametrize(("device", "arch"), [("cpu", None), ("emulator", "sm_90")])
+def test_the_fp8_quantiser_is_one_kernel_with_pytorch_s_bits(device, arch):
+    torch = pytest.importorskip("torch")
+    quantize = vecc.load(EXAMPLES / "quantize_fp8.vp", device=device, arch=arch)
+    generator = torch.Generator().manual_seed(0)
+    groups = (torch.randn(4, 9, 128, generator=generator) ** 5).bfloat16()
+    groups[1, 2] = 0
+    q, scale = quantize.run({"x": groups.flatten(1)}, record := Record())
+    wanted_scale = groups.float().abs().amax(2).clamp(min=1e-10) / 448
+    wanted = (groups / wanted_scale[..., None]).to(torch.float8_e4m3fn).flatten(1)
+    assert torch.equal(scale, wanted_scale) and torch.equal(q.view(torch.uint8), wanted.view(torch.uint8))
+    assert len(record.variants) == 1
 
 
 @pytest.mark.skipif(not find_spec("distributed"), reason="needs Dask")

@@ -6,9 +6,11 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import vecc
 from tests.support import DEVICE, built, runnable_arch, widths
+from vecc.cli import main
 from vecc.ir.arithmetic import convert, to_bits
 from vecc.ir.types import ELEMENT_TYPES
 from vecc.ptx.ptxas import assemble
@@ -101,12 +103,22 @@ def test_updates_round_at_each_step_and_leave_other_elements_alone(device):
         ("out[i] = f8e5m2(a[i])", "without a cast"),
         ("out[i] = u8(a[i])", "without a cast"),
         ("out[i] = 500", "500 does not fit f8e4m3"),
-        ("out[i] = 0\nfor k in range(N):\n    out[k // 2] += a[k]\nout.update(0).atomic()", "atomic"),
+        ("out[i] = 0\nfor k in range(N):\n    out[k // 2] += a[k]\nout.update(0).atomic()", "in an f32 function"),
     ],
 )
 def test_nothing_is_rounded_unasked(text, message):
     with pytest.raises(vecc.Error, match=message):
         load("a: In[T, N]\nout: Out[T, N]\n" + text, "f8e4m3")
+
+
+@each_type
+def test_files_hold_the_bits(type, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "copy.vp").write_text(f"a: In[{type}, N]\nout: Out[{type}, N]\nout[i] = a[i]")
+    np.save("a.npy", CODES.view(DTYPES[type]))
+    result = CliRunner().invoke(main, ["run", "copy.vp", "a=a.npy", "out=out.npy", "--device", "reference"])
+    assert result.exit_code == 0, result.output
+    np.testing.assert_array_equal(np.load("out.npy"), CODES, strict=True)
 
 
 def test_a_scalar_out_of_range_is_refused():

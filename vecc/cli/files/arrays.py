@@ -49,11 +49,22 @@ def read_array(path: Path, buffer: Buffer, types: Sequence[Type] = ()) -> Array:
         raise Error(f"cannot read {path}, given as {buffer.name}: {error.strerror}") from None
 
 
+def _read_header(stream: io.BufferedReader) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """`numpy.save` writes a `float8_e5m2` as `<f1`, which NumPy itself cannot read. It is taken as its bits."""
+    start = stream.peek()
+    if b"{'descr': '<f1'" not in start[:32]:
+        return _HEADER_READERS[npy.read_magic(stream)](stream)
+    as_bits = io.BytesIO(start.replace(b"<f1", b"|u1", 1))
+    header = _HEADER_READERS[npy.read_magic(as_bits)](as_bits)
+    stream.read(as_bits.tell())
+    return header
+
+
 def _read_npy(stream: io.BufferedReader, path: Path) -> Array:
     resave = "save one array of numbers with numpy.save"
     try:
         with warnings.catch_warnings(action="ignore"):
-            shape, is_fortran, dtype = _HEADER_READERS[npy.read_magic(stream)](stream)
+            shape, is_fortran, dtype = _read_header(stream)
     except (KeyError, ValueError, TypeError, SyntaxError, TokenError):
         raise Error(f"{path} is not a .npy file, or its header is damaged or truncated", help=resave) from None
     if dtype.hasobject:

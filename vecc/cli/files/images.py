@@ -117,7 +117,8 @@ def image_encoder(path: Path, buffer: Buffer) -> Callable[[Array], bytes]:
         raise Error(f"cannot tell how to write {path}", help="end its name with .npy, or with an image's .png or .tif")
 
     def refusal(reason: str) -> Error:
-        return Error(f"cannot write {path} as {format}: {reason}", buffer.span, "write a .npy or a .tif file")
+        help = "write a .npy file" if format == "TIFF" or numpy_lacks(buffer.type) else "write a .npy or a .tif file"
+        return Error(f"cannot write {path} as {format}: {reason}", buffer.span, help)
 
     if len(_with_rank(buffer, 2).shape) not in (2, 3) or not _may_hold(format, buffer.type):
         raise refusal(_declared(buffer))

@@ -92,6 +92,9 @@ def _freedom_of(stage: Stage, combines: Sequence[Op], atomic: Directive | None) 
     # Racing stores of a tuple could leave elements from different writers.
     can_be_atomic = bool(combines) and (OVERWRITE not in combines or len(combines) == 1)
     if atomic and not can_be_atomic:
+        if fp8 := next((type for type in stage.array.types if type.is_fp8), None):
+            message = f"{name} cannot be atomic: an update of {fp8} can only store one value in any order"
+            raise Error(message, atomic.span, "accumulate in an f32 function, and cast that")
         message = f"{name} cannot be atomic: it neither stores one value nor accumulates with + * min max & | or ^"
         raise Error(message, atomic.span, "remove atomic(), and run only its pure variables in parallel")
     return Freedom(
