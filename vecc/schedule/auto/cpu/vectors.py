@@ -27,7 +27,8 @@ from vecc.schedule.merges import possible_merges
 _MOST_LANES = 128
 _MOST_PLANES = 16
 _MOST_ODD_PERIOD = 5
-_MOST_INTERLEAVED_POINTS = 256
+_MOST_INTERLEAVED_BYTES = 512
+"""Reads that jump back and forth over more than this defeat the prefetcher, and run at half the speed from DRAM."""
 _MUCH_WORK = 8
 """In instructions."""
 _TRANSPOSE_TILE, _GATHER_TILE = (128, 64), (32, 256)
@@ -134,7 +135,8 @@ class _Shapes:
     def _copies(self) -> Iterator[tuple[Expr, int, int]]:
         """Each outer variable that is worth unrolling, by how much, and the most operations that this may make."""
         if self.y and self._waits_in_each_row:
-            most = min(self.typical[self.y] / 2, _MOST_INTERLEAVED_POINTS / max(self.typical[self.x], 1))
+            row_bytes = self.typical[self.x] * max((call.type.bytes for call in self.calls), default=1)
+            most = min(self.typical[self.y] / 2, _MOST_INTERLEAVED_BYTES / max(row_bytes, 1))
             yield from ((self.y, n, USUAL_NODES) for n in (2, 4) if n <= most)
         if self.stage.nest or self.crosses_rows:
             return
