@@ -106,3 +106,12 @@ __global__ void remainder(const float4 *in, float4 *out, const char *tail, char 
   out[I] = in[I];
   if (n % 16) end[I] = tail[I];
 }
+template <int N> __global__ void with_fallback(const __half *in, __half *out) {
+  if constexpr (N == 8) ((uint4 *)out)[I] = ((const uint4 *)in)[I];
+  else out[I] = in[I];
+}
+template __global__ void with_fallback<1>(const __half *, __half *);
+template __global__ void with_fallback<8>(const __half *, __half *);
+__global__ void border(float *a, int pitch) { a[I * pitch] = 0; }
+struct Quantized { short scale; unsigned char codes[16]; };
+__global__ void odd_records(const Quantized *in, float *out) { out[I] = in[I / 16].codes[I % 16]; }

@@ -28,7 +28,7 @@ def with_findings(report: Report, call: TimedCall | None) -> Report:
         from vecc.explain.findings.foreign import foreign_findings
         from vecc.explain.findings.wastes.collect import with_wastes
 
-        report = report.map_accesses(with_wastes)
+        report = with_wastes(report)
     found = [*access_findings(report), *(_of_launches(report, call) if call else ())]
     found = list(_once_for_each_access(sorted(found, key=_rank)))
     if not report.is_pipeline:

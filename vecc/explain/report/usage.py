@@ -27,6 +27,8 @@ class Usage(Struct, frozen=True):
     """Of the indices that are the same throughout a warp, the one that moves it least, and by how many bytes."""
     boundary_bytes: int = 16
     """The most alignment that constant strides leave it, such as 2 in an array of 18-byte records."""
+    moves_along_rows: bool = True
+    """Whether some index moves it by less than a run-time stride. If none does, it is one column of a matrix."""
     is_same_in_all_blocks: bool = False
     """Like a table of weights, which stays in the caches."""
     is_in_library: bool = False

@@ -12,10 +12,12 @@ from vecc.explain.report.ranking import NOTABLE_EXCESS
 from vecc.explain.report.usage import Waste
 from vecc.ir.wording import plural
 
-_LEAST_COST, _LEAST_COST_IF_EASY, _MANY_WAYS = 0.25, 0.08, 4
+_LEAST_COST, _LEAST_COST_IF_EASY, _MANY_WAYS = 0.3, 0.08, 4
 """It is easy to pad away a conflict of many ways."""
 _ALL_BANKS_BYTES = BANKS * BANK_BYTES
 _MOST_PADDING_BYTES, _SHORTEST_ROW_BYTES = 64, 16
+_CLEARLY_LESS = 0.75
+"""More padding must leave at most this share of the passes."""
 _MOST_TRIED = 16
 """Of an array's accesses, the costliest so many are worked out again for each padding."""
 _OFFSETS = 1 << 32
@@ -44,10 +46,8 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     padding = _best_padding(each, kernel.on("shared", each.access.buffer))
     after, least_after = bank_passes(padding.moved(each.requests)) if padding else (least, least)
-    cause = (
-        f"{culprit(step)} puts threads of a warp on the same bank, "
-        f"a {passes / least:.0f}-way conflict: {plural(passes, 'pass', 'passes')} where {least} would do"
-    )
+    taken = f"{plural(passes, 'pass', 'passes')} where {least} would do"
+    cause = f"{culprit(step)} puts threads of a warp on the same bank ({passes / least:.0f}-way), so it takes {taken}"
     advice = f"let neighbouring threads use neighbouring elements of {each.name}, or swizzle its index by XOR"
     if padding:
         left = "no conflict" if after == least_after else plural(after, "pass", "passes")
@@ -65,7 +65,7 @@ def _best_padding(each: Priced, fellows: Sequence[Priced]) -> _Padding | None:
     for padding in _paddings(each, max(width for x in fellows for width in x.report.widths)):
         if NOTABLE_EXCESS * bank_passes(padding.moved(each.requests))[0] <= each.passes[0]:
             cycles = sum(x.usage.runs * bank_passes(padding.moved(x.requests))[0] for x in tried)
-            if cycles < least_cycles:
+            if cycles < least_cycles * (_CLEARLY_LESS if best else 1):
                 best, least_cycles = padding, cycles
             if cycles <= ideal_cycles:
                 break
@@ -89,15 +89,14 @@ def _declared_row_bytes(each: Priced) -> int | None:
 
 
 def _in_words(padding: _Padding, each: Priced) -> str:
-    access, step = each.access, each.report.step
+    access = each.access
     name, element_bytes = access.buffer, access.declared_bytes or access.element_bytes
     row, added = padding.row_bytes // element_bytes, padding.added_bytes // element_bytes
     if padding.row_bytes == _declared_row_bytes(each):
         outer = "".join(f"[{extent}]" for extent in access.shape[:-1])
         return f"pad each row by {added}: declare {name}{outer}[{row + added}] in place of {name}{outer}[{row}]"
-    if step and padding.row_bytes == abs(step.bytes or 0):
-        return f"pad each row of {each.name} by {added}, from {row} elements to {row + added}"
     skew = f"i / {row}" if added == 1 else f"i / {row} * {added}"
     return (
-        f"pad {each.name} by {plural(added, 'element')} after every {row}, so that element i is at {name}[i + {skew}]"
+        f"pad {each.name} by {plural(added, 'element')} after every {row}: rows of {row + added} in place of {row}, "
+        f"or {name}[i + {skew}] in place of {name}[i]"
     )

@@ -8,12 +8,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from msgspec.structs import replace
 
 from vecc.explain.findings.wastes.banks import conflicting
+from vecc.explain.findings.wastes.fallbacks import Widest
 from vecc.explain.findings.wastes.local import indexed_at_run_time
 from vecc.explain.findings.wastes.narrow import narrow
 from vecc.explain.findings.wastes.prices import Priced, PricedKernel
 from vecc.explain.findings.wastes.scattered import scattered
 from vecc.explain.report import phrases
-from vecc.explain.report.model import AccessReport, Finding, KernelReport
+from vecc.explain.report.model import AccessReport, Finding, KernelReport, Report
 from vecc.explain.report.usage import Waste
 
 _FINDERS = (indexed_at_run_time, conflicting, scattered, narrow)
@@ -27,10 +28,14 @@ _MOST_COST = 0.99
 _Wasteful = tuple[AccessReport, Waste]
 
 
-def with_wastes(kernel: KernelReport) -> Iterator[AccessReport]:
-    priced = PricedKernel(kernel)
+def with_wastes(report: Report) -> Report:
+    widest = Widest(report.kernels)
+    return report.map_accesses(lambda kernel: _with_wastes(PricedKernel(kernel, widest)))
+
+
+def _with_wastes(priced: PricedKernel) -> Iterator[AccessReport]:
     wastes = {id(each.report): _waste(each, priced) for each in priced.accesses}
-    return (replace(each, waste=waste) if (waste := wastes.get(id(each))) else each for each in kernel.accesses)
+    return (replace(each, waste=waste) if (waste := wastes.get(id(each))) else each for each in priced.kernel.accesses)
 
 
 def _waste(each: Priced, kernel: PricedKernel) -> Waste | None:
@@ -53,11 +58,17 @@ def waste_findings(kernel: KernelReport) -> Iterator[Finding]:
 def _lines(kernel: KernelReport) -> list[list[_Wasteful]]:
     """The accesses that have one fault on one line, costliest first, but with those that have no place last."""
     lines: defaultdict[Hashable, list[_Wasteful]] = defaultdict(list)
-    for each, waste in sorted(((x, x.waste) for x in kernel.accesses if x.waste), key=lambda pair: -pair[1].cost):
+    for each, waste in sorted(((x, x.waste) for x in kernel.accesses if x.waste), key=_order):
         span = each.access.span if each.usage and each.usage.has_source_line else None
         lines[waste.code, (span.file, span.line) if span else phrases.subject_of(each)].append((each, waste))
     costly = (line for line in lines.values() if _cost(line) >= _LEAST_OF_A_LINE)
     return sorted(costly, key=lambda line: (line[0][0].access.span is None, -_cost(line)))
+
+
+def _order(pair: _Wasteful) -> tuple[float, bool]:
+    """Of two that cost the same, a stream says more than a table does."""
+    each, waste = pair
+    return -round(waste.cost, 3), each.usage is not None and each.usage.is_same_in_all_blocks
 
 
 def _cost(group: Sequence[_Wasteful]) -> float:

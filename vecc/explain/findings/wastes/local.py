@@ -9,6 +9,7 @@ from vecc.explain.findings.wastes.wording import is_readable
 from vecc.explain.report.usage import LocalIndex, Waste
 
 _LEAST_COST = 0.15
+_MOST_NAMES = 2
 _SUBSCRIPTED = re.compile(r"([A-Za-z_][\w.]*)\s*\[")
 _ADVICE = {
     "loop": "put #pragma unroll on that loop, so that each index of {name} is a constant; "
@@ -36,8 +37,8 @@ def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
     if each not in culprits or (index.cause == "loop" and all(x.access.kind == "store" for x in culprits)):
         return None
     cost = kernel.share_of(sum(x.cycles for x in fellows)) * each.cycles / (sum(x.cycles for x in culprits) or 1)
-    known = index.parameter or _array_on_the_line(each, kernel)
-    name = f"`{known}`" if known else "the array"
+    names = [index.parameter] if index.parameter else _arrays_on_the_line(each, kernel)
+    name = " or ".join(f"`{x}`" for x in names) if 0 < len(names) <= _MOST_NAMES else "the array"
     advice = _FOR_A_PARAMETER if index.parameter else _ADVICE[index.cause]
     return Waste("local-memory", _cause(index, name), advice.format(name=name), cost, _LEAST_COST)
 
@@ -52,8 +53,8 @@ def _cause(index: LocalIndex, name: str) -> str:
     return f"{indexed}, so it is in local memory and not in registers"
 
 
-def _array_on_the_line(each: Priced, kernel: PricedKernel) -> str | None:
-    """The PTX has one name for all of a thread's arrays, so the name is known only if the line has no other."""
-    names = set(_SUBSCRIPTED.findall(each.access.span.text if each.access.span else ""))
-    names -= {x.access.buffer for x in kernel.accesses if x.access.space != "local"}
-    return names.pop() if len(names) == 1 else None
+def _arrays_on_the_line(each: Priced, kernel: PricedKernel) -> list[str]:
+    """The PTX has one name for all of a thread's arrays, so only the source line can tell which it is."""
+    names = dict.fromkeys(_SUBSCRIPTED.findall(each.access.span.text if each.access.span else ""))
+    elsewhere = {x.access.buffer for x in kernel.accesses if x.access.space != "local"}
+    return [name for name in names if name not in elsewhere]

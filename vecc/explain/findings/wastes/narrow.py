@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vecc.cost.resources import WARP_THREADS
 from vecc.explain.findings.wastes.prices import WIDEST_BYTES, Priced, PricedKernel
+from vecc.explain.findings.wastes.wording import is_readable
 from vecc.explain.report import phrases
 from vecc.explain.report.model import AccessReport, Fix
 from vecc.explain.report.usage import Waste
@@ -11,7 +12,8 @@ from vecc.explain.report.vector_types import wide_type
 from vecc.ir.access import Blocker
 from vecc.ir.expr import Role
 
-_LEAST_COST, _LEAST_COST_OF_SMALL_ELEMENTS = 0.15, 0.1
+_LEAST_COST_OF_SMALL_ELEMENTS, _LEAST_COST, _LEAST_COST_OF_RECORDS = 0.1, 0.13, 0.16
+_LONGEST_CAUSE, _MOST_CAUSES = 130, 3
 _WORD_BYTES = 4
 """From this width on, a warp's coalesced request fills a cache line, and widening it gains little."""
 _ALIGNMENT = ("base-alignment", "stride-alignment", "offset")
@@ -22,10 +24,12 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
     report = each.report
     if not each.is_global or not report.is_narrow or not each.is_of_many_threads:
         return None
+    if kernel.kernel.is_function or kernel.widest.is_fallback(kernel.kernel, report):
+        return None
     if any(blocker.code in ("atomic", "volatile") for blocker in report.costly_blockers):
         return None
     if each.are_adjacent:
-        can_widen = max(report.widths) < _WORD_BYTES <= each.usage.boundary_bytes and 2 * each.lanes > WARP_THREADS
+        can_widen = max(report.widths) < _WORD_BYTES <= each.boundary_bytes and 2 * each.lanes > WARP_THREADS
         return _one_small_element(each, kernel) if can_widen else None
     if _overlaps_its_neighbour(report):
         return None
@@ -34,8 +38,15 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
     return _small_record(each, kernel) or _with_a_cure(each, kernel)
 
 
-def _least_cost(each: Priced) -> float:
-    return _LEAST_COST_OF_SMALL_ELEMENTS if max(each.report.widths) < _WORD_BYTES else _LEAST_COST
+def _causes(report: AccessReport) -> str:
+    """Where an address is too long to read, the facts that are not known say as much."""
+    told = (
+        blocker.message
+        if is_readable(blocker.message, _LONGEST_CAUSE) or not blocker.assume
+        else f"it is not known that {' and '.join(_in_words(str(fact), report) for fact in blocker.assume)}"
+        for blocker in sorted(report.costly_blockers, key=lambda blocker: blocker.code in _ALIGNMENT)
+    )
+    return phrases.listing(told, _MOST_CAUSES, "; ")
 
 
 def _overlaps_its_neighbour(report: AccessReport) -> bool:
@@ -51,7 +62,7 @@ def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
         f"a thread moves one {element} at a time, so a warp's request has only {WARP_THREADS * size} bytes, "
         "too few to keep the memory busy"
     )
-    widths = dict.fromkeys((_WORD_BYTES, each.usage.boundary_bytes))
+    widths = dict.fromkeys((_WORD_BYTES, each.boundary_bytes))
     choices = ", or ".join(f"{width // size} as one {wide_type(scalar, size, width)}" for width in widths)
     gains = " or ".join(str(width // size) for width in widths)
     advice = (
@@ -59,14 +70,14 @@ def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
         "keep this code for a tail, and for rows that are not aligned"
     )
     cost = kernel.share_of(each.saved_by_widening(each.count * size / max(widths)))
-    return Waste("not-vectorized", cause, _cures(each.report) or advice, cost, _least_cost(each))
+    return Waste("not-vectorized", cause, _cures(each.report) or advice, cost, _LEAST_COST_OF_SMALL_ELEMENTS)
 
 
 def _with_a_fix(each: Priced, fix: Fix, kernel: PricedKernel) -> Waste:
     report = each.report
     cost = kernel.share_of(each.saved_by_widening(len(fix.instructions)))
     cause = f"{phrases.tally(report.instructions)}, where {phrases.tally(fix.instructions)} would do"
-    return Waste(_chief(report).code, f"{cause}: {phrases.causes(report)}", _remedy(each, fix), cost, _least_cost(each))
+    return Waste(_chief(report).code, f"{cause}: {_causes(report)}", _remedy(each, fix), cost, _LEAST_COST)
 
 
 def _chief(report: AccessReport) -> Blocker:
@@ -116,9 +127,9 @@ def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
     if report.step.bytes == record_bytes:
         wide = wide_type(scalar, size, 4 * size if 4 * size <= WIDEST_BYTES else WIDEST_BYTES)
         advice += f"; or give each thread 4 records, as {record_bytes // size} x {wide}"
-    cause = f"{phrases.tally(report.instructions)} for {record_bytes} bytes: {phrases.causes(report)}"
+    cause = f"{phrases.tally(report.instructions)} for {record_bytes} bytes: {_causes(report)}"
     cost = kernel.share_of(each.saved_by_widening(record_bytes / whole_bytes))
-    return Waste(_chief(report).code, cause, advice, cost, _least_cost(each))
+    return Waste(_chief(report).code, cause, advice, cost, _LEAST_COST_OF_RECORDS)
 
 
 def _with_a_cure(each: Priced, kernel: PricedKernel) -> Waste | None:
@@ -127,9 +138,9 @@ def _with_a_cure(each: Priced, kernel: PricedKernel) -> Waste | None:
     if not (advice := _cures(report)):
         return None
     count = sum(report.widths) / max(report.access.attainable_bytes, *report.widths)
-    cause = f"{phrases.tally(report.instructions)}: {phrases.causes(report)}"
+    cause = f"{phrases.tally(report.instructions)}: {_causes(report)}"
     cost = kernel.share_of(each.saved_by_widening(count))
-    return Waste(_chief(report).code, cause, advice, cost, _least_cost(each))
+    return Waste(_chief(report).code, cause, advice, cost, _LEAST_COST)
 
 
 def _cures(report: AccessReport, but: tuple[str, ...] = ()) -> str:

@@ -9,10 +9,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
-from math import hypot
+from math import gcd, hypot
 
 from vecc.analysis.memory.coalescing import SECTOR_BYTES, Request, SectorUse, byte_spans, coalescing, units
 from vecc.cost.resources import LINE_BYTES, WARP_THREADS
+from vecc.explain.findings.wastes.fallbacks import Widest
 from vecc.explain.report.model import AccessReport, KernelReport
 from vecc.explain.report.usage import Usage
 
@@ -65,6 +66,14 @@ class Priced:
         request = self.requests[0]
         addresses = sorted({at for at in request.addresses if at is not None})
         return 4 * sum(b - a == request.width_bytes for a, b in pairwise(addresses)) >= 3 * len(addresses)
+
+    @property
+    def boundary_bytes(self) -> int:
+        """The most alignment that every run of adjacent threads can have."""
+        request = self.requests[0] if self.requests else Request(0, ())
+        addresses = {at for at in request.addresses if at is not None}
+        starts = [at for at in addresses if at - request.width_bytes not in addresses]
+        return gcd(self.usage.boundary_bytes, *(at - starts[0] for at in starts))
 
     @cached_property
     def passes(self) -> tuple[int, int]:
@@ -157,8 +166,8 @@ class _Fellows:
 
 
 class PricedKernel:
-    def __init__(self, kernel: KernelReport) -> None:
-        self.kernel, self.accesses = kernel, list[Priced]()
+    def __init__(self, kernel: KernelReport, widest: Widest) -> None:
+        self.kernel, self.widest, self.accesses = kernel, widest, list[Priced]()
         fellows: defaultdict[tuple[str, str], _Fellows] = defaultdict(_Fellows)
         for each in kernel.accesses:
             if each.usage:

@@ -19,6 +19,8 @@ def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
     step = each.report.step
     if not each.is_global or step is None or not step.terms or not _is_scattered(each):
         return None
+    if step.bytes is None and not each.usage.moves_along_rows and each.used_at_once < 1 / NOTABLE_EXCESS:
+        return None  # A border or a pivot's column, which no order of the threads brings together.
     cost = kernel.share_of(each.saved_by_coalescing())
     return Waste("uncoalesced", _cause(each, step), _advice(each, step, kernel), cost, _LEAST_COST)
 

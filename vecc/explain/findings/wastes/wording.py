@@ -10,9 +10,9 @@ _LONGEST_TERMS = 80
 _REGISTER = re.compile(r"%[a-z]+\d|steps_of_|from_block|reset\d")
 
 
-def is_readable(terms: str) -> bool:
+def is_readable(terms: str, longest: int = _LONGEST_TERMS) -> bool:
     """Whether its author would know it: short, and without the compiler's own names."""
-    return len(terms) <= _LONGEST_TERMS and not _REGISTER.search(terms)
+    return len(terms) <= longest and not _REGISTER.search(terms)
 
 
 def culprit(step: ThreadStep) -> str:

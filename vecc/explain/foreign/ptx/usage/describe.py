@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from vecc.analysis.index.poly import Poly
+from vecc.analysis.index.poly import Monomial, Poly
 from vecc.analysis.memory.blockers import show_address
 from vecc.explain.foreign.ptx.diagnose import Analysis, Context
 from vecc.explain.foreign.ptx.finding import Finding
@@ -25,7 +25,8 @@ _ISSUE_CYCLES = 0.25
 """An SM issues four warps' instructions in a cycle."""
 _CYCLES = {
     **dict.fromkeys(("mov", "cvta", "ld", "st"), 0.0),
-    **dict.fromkeys(("ex2", "lg2", "sin", "cos", "tanh", "rsqrt", "rcp", "mma", "wmma"), 2.0),
+    **dict.fromkeys(("ex2", "lg2", "sin", "cos", "tanh", "rsqrt", "rcp", "mma"), 2.0),
+    **dict.fromkeys(("tex", "tld4", "suld", "sust", "wmma", "wgmma", "call"), 10.0),
     **dict.fromkeys(("div", "rem", "sqrt"), 4.0),
     "shfl": 1.0,
 }
@@ -75,11 +76,17 @@ class _Describer:
             boundary_bytes=gcd(
                 _WIDEST_BYTES, *(abs(step) for _, step in lane.written.linear_terms() if abs(step) > lane.width)
             ),
+            moves_along_rows=any(self._is_along_a_row(monomial) for monomial, _ in lane.written.terms),
             is_same_in_all_blocks=self._has_grid and not is_placed,
-            is_in_library=self._is_in_library(lane),
+            is_in_library=self._is_in_library(lane) or (finding.access.element_type or "").startswith("curandState"),
             local_index=self._local_index(lane) if finding.access.space == "local" else None,
             has_source_line=bool(lane.statement),
         )
+
+    def _is_along_a_row(self, monomial: Monomial) -> bool:
+        """An index, with no run-time stride for a factor."""
+        roles = [{each.symbol.role for each in variables(atom)} - {Role.BLOCK_SHAPE} for atom in monomial]
+        return any(roles) and not any(each and each <= {Role.PARAMETER, Role.ADDRESS} for each in roles)
 
     def _is_irregular(self, variable: Expr) -> bool:
         return variable in self._evaluator.unknowns and variable not in self._evaluator.turns
