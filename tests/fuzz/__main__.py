@@ -133,7 +133,7 @@ def _warm_up():
     "--oracle", "oracles", multiple=True, type=click.Choice(ORACLES), help="Use just these, on every program."
 )
 @click.option("--automatic", is_flag=True, help="Write no schedules, so that the search decides everything.")
-@click.option("--theme", type=click.Choice([*THEMES, "self_reads"]), help="Write only programs of this kind.")
+@click.option("--theme", type=click.Choice([*THEMES, "self_reads", "folds"]), help="Write only programs of this kind.")
 def main(files, count, seed, seconds, jobs, shrink_seconds, failures, resume, oracles, automatic, theme):
     """Run random programs, and save each that fails. With FILES, run those saved cases again."""
     os.environ.setdefault("VECC_VERIFY", "1")

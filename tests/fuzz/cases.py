@@ -24,8 +24,9 @@ _EFFORTS = {1: 0.87, 6: 0.11, 36: 0.019, 220: 0.001}
 _MOST_PRIVATE_ELEMENTS = 2e10
 """Past this, a schedule that clears a large histogram in every small block would be taken for a hang."""
 _SCHEDULED = {"anything": 0.5, "tiles": 0.6, "sums": 0.25, "histogram": 0.4, "rows": 0, "self_reads": 0}
-_SELF_READS_PERIOD = 12
+_SELF_READS_PERIOD, _FOLDS_PERIOD = 12, 40
 """One seed in so many has that theme."""
+_THEMES_WITH_FOLDS = {"reduction": 5, "rows": 3, "anything": 1, "stages": 1, "siblings": 1}
 _SMALL_STACK_KIB, _USUAL_STACK_KIB = 128, 8192
 _USUAL_CHARACTERS = 190
 _SETTINGS = re.compile(r"^# fuzz: (.*)\n", re.MULTILINE)
@@ -76,7 +77,8 @@ def _write_algorithm(dice, theme):
         widest = dice.choice((dice.randint(1, 20), dice.randint(20, 80), dice.randint(60, 150), dice.randint(130, 600)))
         tallest = dice.randint(1, 9) if widest > 80 or dice.chance(0.6) else dice.randint(10, 70)
         sizes = {"W": widest, "H": tallest, "K": dice.choice((2, 3, 5, 9, 33))}
-        draft = Draft(dice, sizes, theme or dice.weighted(THEMES))
+        own = dice.weighted(_THEMES_WITH_FOLDS) if theme == "folds" else theme or dice.weighted(THEMES)
+        draft = Draft(dice, sizes, own, has_folds=theme == "folds")
         if draft.theme == "sums":
             write_sum(draft)
         elif draft.theme in ("rows", "self_reads"):
@@ -94,6 +96,8 @@ def generate(seed, is_automatic=False, theme=None):
     dice = Dice(seed)
     if not theme and (seed + 1) % _SELF_READS_PERIOD == 0:
         theme = "self_reads"
+    elif not theme and (seed + 1) % _FOLDS_PERIOD == 0:
+        theme = "folds"
     draft = _write_algorithm(dice, theme)
     schedule = write_schedule(draft) if dice.chance(_SCHEDULED.get(draft.theme, 0.8)) and not is_automatic else []
     specialize = dice.chance(0.85)

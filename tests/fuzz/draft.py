@@ -139,6 +139,8 @@ class Draft(Struct):
     """Up to this many, its float sums are the same in any order."""
     shortest_tile: int = 1
     """An axis takes at least the time of this many elements."""
+    has_folds: bool = False
+    """Whether most of its generators are `reduce` or `topk`, and it may use `sorted`."""
 
     def name(self, stem):
         self.names_made += 1

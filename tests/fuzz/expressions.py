@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from tests.fuzz.draft import Extent, Stage, Variable, affine
+from tests.fuzz.folds import fold_of, sorted_of
 from vecc.frontend.values.promotion import promote
 from vecc.ir.types import ELEMENT_TYPES
 
@@ -154,6 +155,8 @@ class Expressions:
         )
 
     def _extreme(self, type, scope, depth):
+        if self.draft.has_folds and self.dice.chance(0.5):
+            return sorted_of(self.dice, lambda: self.value(type, scope, 0))
         name = self.dice.choice(("min", "max", "min", "max", "abs", "absd", "clamp", "sign"))
         if name in ("abs", "sign"):
             return f"{name}({self.value(type, scope, depth)})"
@@ -275,12 +278,22 @@ class Expressions:
         return " ".join(headers), inner
 
     def generator(self, type, scope, depth):
+        if self.draft.has_folds and self.dice.chance(0.75):
+            return self._fold(type, scope, depth)
         name = self.dice.weighted({"sum": 6, "prod": 1, "min": 2, "max": 2, "argmin": 1, "argmax": 1})
         header, inner = self._generator_loops(scope, 1 if name.startswith("arg") else 2)
         own = self.dice.weighted(NUMBER_WEIGHTS) if name.startswith("arg") else type
         term = self.exact_term(own, name, inner, depth) if name in ("sum", "prod") else self.value(own, inner, depth)
         term = f"abs({term})" if name == "max" and self.dice.chance(0.4) else term
         return f"{type}({name}({term} {header}))"
+
+    def _fold(self, type, scope, depth):
+        header, inner = self._generator_loops(scope, 2)
+
+        def value(own):
+            return self.value(own or self.dice.weighted(TYPE_WEIGHTS), inner, min(depth, 1))
+
+        return fold_of(self.draft, value, header, type, can_rank=len(inner.generator.loops) == 1)
 
     def window(self, type, scope, depth):
         """A term that slides along one or two pure variables, as a generator or a chain."""

@@ -1,6 +1,7 @@
 """Random programs whose stages share rows or groups, or update them in place. Their results are exact."""
 
 from tests.fuzz.draft import Extent, Source, Stage, Variable, subscript
+from tests.fuzz.folds import fold_of
 
 _H, _W, _K = (Extent(0, size, 1) for size in "HWK")
 _TYPES = {"i32": 4, "u8": 1, "i16": 1, "f32": 4, "f16": 1, "bf16": 1}
@@ -115,6 +116,8 @@ class _Program:
         return Source(self.draft.name("f"), (type,), shape, "function")
 
     def _reduction(self, term, clause):
+        if self.draft.has_folds and self.dice.chance(0.75):
+            return fold_of(self.draft, lambda _: term, clause, self.wide, can_rank=True)
         kind = self.dice.choice(("max", "min", "argmax", *["sum"] * (not self.is_float)))
         term = f"abs({term})" if kind == "max" and self.dice.chance(0.5) else term
         return f"{self.wide}({kind}({term} {clause}))"

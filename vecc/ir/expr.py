@@ -20,6 +20,7 @@ from vecc.ir.types import BOOL, I64, Type
 if TYPE_CHECKING:  # These records hold expressions in turn.
     from vecc.ir.constants import Lookup
     from vecc.ir.errors import Span
+    from vecc.ir.folds import Part
     from vecc.ir.pipeline import Call, Current, Generator
     from vecc.ir.stage import Reduction, Ref
     from vecc.ir.stmt import Site
@@ -68,6 +69,10 @@ class Op(IntEnum):
     # A vector's indices into a table may have any integer type.
     TABLE = auto()  # (i64 index, *entries); has `span`. Only the chosen entry is evaluated
     LOOKUP = auto()  # (*i64 indices); has `lookup`. An entry of a large table of constants
+
+    # Until loops are built, for `reduce` and `topk`. Such a generator, and its term, have the type of the first value.
+    TUPLE = auto()  # (*values of any types); only as a generator's term
+    PART = auto()  # (generator, i64 place); has `part`. One value of the result
 
     # In a Pipeline only.
     CALL = auto()  # (*i64 indices); has `call`
@@ -165,7 +170,8 @@ class Symbol(NamedTuple):
 
 
 Attribute: TypeAlias = (
-    "int | bytes | str | tuple[int, ...] | Span | Symbol | Lookup | Call | Current | Generator | Ref | Reduction | Site"
+    "int | bytes | str | tuple[int, ...] | Span | Symbol | Lookup | Part"
+    " | Call | Current | Generator | Ref | Reduction | Site"
 )
 
 ATTRIBUTE_FIELDS = {
@@ -174,6 +180,7 @@ ATTRIBUTE_FIELDS = {
     Op.MATH: "function",
     Op.TABLE: "span",
     Op.LOOKUP: "lookup",
+    Op.PART: "part",
     Op.CALL: "call",
     Op.CURRENT: "current",
     Op.GENERATOR: "generator",
@@ -202,6 +209,7 @@ class Expr:
     function: str
     span: Span
     lookup: Lookup
+    part: Part
     call: Call
     current: Current
     generator: Generator
@@ -234,7 +242,7 @@ class Expr:
 
 
 LAUNCH_LEVEL, FIRST_INDEX_LEVEL, DATA_LEVEL = 1, 2, 1 << 40
-READS = frozenset((Op.CALL, Op.CURRENT, Op.GENERATOR, Op.REF, Op.REDUCTION, Op.READ))
+READS = frozenset((Op.CALL, Op.CURRENT, Op.GENERATOR, Op.REF, Op.REDUCTION, Op.READ, Op.TUPLE, Op.PART))
 _DOUBLE = struct.Struct("d")
 _DEEPEST_RECURSION = 40
 """Recursion is the quickest way through an expression, but only a shallow one is sure to fit Python's stack."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, Role, var
+from vecc.ir.folds import Combiner
 from vecc.ir.types import Type
 from vecc.ir.wording import alternatives
 
@@ -178,7 +179,9 @@ class Current(NamedTuple):
     span: Span
 
 
-ReductionKind = Literal["sum", "prod", "min", "max", "any", "all", "argmin", "argmax"]
+ReductionKind = Literal["sum", "prod", "min", "max", "any", "all", "argmin", "argmax", "reduce", "topk"]
+MOST_RANKED_TERMS = 2**31 - 1
+"""Of a `topk`, which keeps a term's position in one word."""
 
 
 class Generator(NamedTuple):
@@ -192,6 +195,10 @@ class Generator(NamedTuple):
     variables: tuple[Expr, ...]
     steps: tuple[int, ...]
     span: Span
+    combiner: Combiner | None = None
+    """For `reduce`. Its result is the state of all its terms, without the initial value."""
+    places: int = 0
+    """For `topk`, whose term is a plain value. Its result has so many tuples of a value and a position."""
 
 
 def generator_nest(node: Expr) -> list[Loop | Guard]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from vecc.ir.expr import TRUE, Expr, Op, walk
+from vecc.ir.folds import Fold, Largest
 from vecc.ir.types import BOOL
 
 _INFIX = {
@@ -92,6 +93,10 @@ def _show_atom(node: Expr, shown: Shown) -> tuple[str, int]:
             return f"{node.lookup.constants}[{', '.join(texts)}]", ATOM
         case Op.EXTRACT:
             return f"{_bracketed(node.args[0], ATOM, shown)}[{node.lane}]", ATOM
+        case Op.TUPLE:
+            return f"({', '.join(texts)},)", ATOM
+        case Op.PART:
+            return f"{texts[0]}[{texts[1]}][{node.part.element}]", ATOM
         case Op.GENERATOR | Op.REDUCTION:
             return _show_reduction(node, texts), ATOM
         case Op.BITCAST:
@@ -115,8 +120,14 @@ def _name_of(node: Expr) -> str:
             return node.generator.kind
         case Op.REDUCTION:
             prefix = "shared " * node.reduction.is_shared + "arg" * node.reduction.finds_position
-            return prefix + _REDUCTIONS[node.reduction.combine]
+            return prefix + (
+                _name_of_fold(fold) if (fold := node.reduction.fold) else _REDUCTIONS[node.reduction.combine]
+            )
     return node.op.name.lower()
+
+
+def _name_of_fold(fold: Fold) -> str:
+    return f"top{fold.places}" if isinstance(fold, Largest) else "reduce" if fold.commutes else "ordered reduce"
 
 
 def show_range(start: str, stop: str, step: str) -> str:

@@ -12,6 +12,7 @@ from vecc.ir.access import Blocker, Edit
 from vecc.ir.build import add, ceildiv, le, lt, maximum, sub
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, const, walk
+from vecc.ir.folds import Fold
 from vecc.ir.pipeline import Binding, Buffer, Guard, Loop, StageName
 from vecc.ir.plan import Numbering
 from vecc.ir.recurrence import Recurrence, Scan
@@ -94,6 +95,25 @@ class Reduction(NamedTuple):
 
     It has one or two loops, with no conditions, from 0 to a count that is known at launch.
     """
+    fold: Fold | None = None
+    """For `reduce` and `topk`, whose `combine` is `Op.TUPLE`."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its state is one value, which `combine` alone updates."""
+        return not self.finds_position and not self.fold
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether only neighbouring runs of its terms may be combined. It then has one loop."""
+        return self.fold is not None and not self.fold.commutes
+
+
+def state_types(node: Expr) -> list[Type]:
+    """Of what a reduction carries from term to term."""
+    if fold := node.reduction.fold:
+        return [each.type for each in fold.nothing]
+    return [node.args[1].type, *[node.type] * node.reduction.finds_position]
 
 
 def reduction_levels(node: Expr) -> list[Level]:

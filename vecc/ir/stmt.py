@@ -13,6 +13,7 @@ from vecc.ir.access import Access, Blocker, Path
 from vecc.ir.build import refold
 from vecc.ir.errors import Span
 from vecc.ir.expr import TRUE, Expr, Op, rewrite
+from vecc.ir.folds import Fold
 from vecc.ir.types import Type
 
 
@@ -88,6 +89,8 @@ class Team(NamedTuple):
     """For a reduction: its threads run along y, and so neighbouring threads have neighbouring results."""
     keep: int = 0
     """How many of a thread's first iterations are written out, so that other loops over the row reuse their values."""
+    in_runs: bool = False
+    """For a reduction that keeps its order: each thread takes one run of neighbouring iterations."""
 
     @property
     def copies(self) -> int:
@@ -166,6 +169,8 @@ class Together(Struct, frozen=True):
     writes: tuple[Write, ...]
     in_order: bool = False
     """Lanes take turns, and no other thread writes these elements, so a `combine` needs no atomic."""
+    fold: Fold | None = None
+    """The values are a state, which is merged into what the elements hold. Each write's `combine` is `Op.TUPLE`."""
 
 
 class Marked(Struct, frozen=True):
@@ -334,7 +339,7 @@ def map_operands(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         case Write():
             return map_write(stmt, change)
         case Together():
-            return Together(tuple([map_write(write, change) for write in stmt.writes]), stmt.in_order)
+            return Together(tuple([map_write(write, change) for write in stmt.writes]), stmt.in_order, stmt.fold)
         case Marked():
             return replace(stmt, facts=tuple(map(change, stmt.facts)))
         case Load():

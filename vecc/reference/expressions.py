@@ -14,6 +14,7 @@ from vecc.ir.pipeline import Binding, Func, Guard, Loop, generator_nest
 from vecc.ir.trampoline import Work
 from vecc.reference import operations
 from vecc.reference.floats import Array, dtype_of
+from vecc.reference.folds import Combination, Ranking, part_of
 from vecc.reference.points import Mask, PointBatch, TraitTable, narrowed
 from vecc.reference.reductions import Accumulator
 from vecc.reference.tiles import BATCH
@@ -75,8 +76,10 @@ class ArrayEvaluator(Struct):
                 value = yield self.current(node.current.element, operands, mask)
             elif node.op is Op.LOOKUP:
                 value = self._looked_up(node, operands)
+            elif node.op is Op.PART:
+                value = part_of(operands[0], node.part.element, operands[1])
             else:
-                value = operations.apply(node, operands)
+                value = operands if node.op is Op.TUPLE else operations.apply(node, operands)
         if mask is batch.mask or mask is None:
             batch.values[node] = value
         else:
@@ -119,15 +122,23 @@ class ArrayEvaluator(Struct):
         if mask is not None:
             idle = tuple(axis for axis in range(-mask.ndim, 0) if shape[axis] == 1)
             _, mask = narrowed(None, mask.any(idle, keepdims=True))
-        accumulator = Accumulator(node, shape)
+        accumulator = self._accumulator(node, shape)
 
         def add(inner: PointBatch) -> Work[None]:
             value, position = yield from self.evaluate([node.args[0], node.generator.variables[0]], inner)
-            accumulator.add(value, position, inner)
+            if isinstance(accumulator, Combination):
+                yield from accumulator.add(value, inner)
+            else:
+                accumulator.add(value, position, inner)
 
         nest = [level for level in generator_nest(node) if level != Guard(TRUE)]
         yield self.iterate(nest, PointBatch(variables, shape, mask), add)
         return accumulator.result()
+
+    def _accumulator(self, node: Expr, shape: tuple[int, ...]) -> Accumulator | Combination | Ranking:
+        if combiner := node.generator.combiner:
+            return Combination(combiner, shape, self.evaluate)
+        return Ranking(node, shape) if node.generator.places else Accumulator(node, shape)
 
     def iterate(self, nest: Sequence[Level], batch: PointBatch, body: Body, *, singly: bool = False) -> Work[None]:
         """Call `body` for the nest's iterations in order: `singly`, or many at once along a new first axis."""

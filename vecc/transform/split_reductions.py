@@ -26,6 +26,7 @@ from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import (
     calls_in,
     channels_of,
+    fills_short_axis,
     free_variables,
     is_row_reduction,
     reduction_loops,
@@ -33,7 +34,8 @@ from vecc.analysis.stages.reads import (
 )
 from vecc.ir.build import all_of, conjuncts, lt
 from vecc.ir.errors import Error
-from vecc.ir.expr import LAUNCH_LEVEL, TRUE, Expr, Op, substitute
+from vecc.ir.expr import LAUNCH_LEVEL, TRUE, Expr, Op, rewrite
+from vecc.ir.folds import is_long_list, with_parts_taken
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive, Guard, Loop
 from vecc.ir.stage import Stage, iteration_count, outermost_reductions, reduction_levels
@@ -234,7 +236,7 @@ class _Splitter:
         self.first_passes.add(first)
         inner = reductions_in(*(arg for node in reductions_in(*stage.expressions()) for arg in node.args))
         is_needed_once = len(axes) == len(stage.pure) and set(siblings).isdisjoint(inner)
-        if is_needed_once or is_folded(reductions_in(totals[0])[0]):
+        if is_needed_once or is_long_list(siblings[0].reduction.fold) or is_folded(reductions_in(totals[0])[0]):
             return [first], _replaced(stage, siblings, totals)
         second, calls = stored(self._new_name(siblings[0], "reduction"), totals, TRUE, axes, siblings[0])
         return [first, second], _replaced(stage, siblings, calls)
@@ -248,7 +250,8 @@ class _Splitter:
 
 
 def _replaced(stage: Stage, nodes: Sequence[Expr], values: Sequence[Expr]) -> Stage:
-    return stage.map(partial(substitute, replacements=dict(zip(nodes, values, strict=True))))
+    done = dict(zip(nodes, values, strict=True))
+    return stage.map(lambda expr: rewrite(expr, with_parts_taken, done))
 
 
 def _condition_and_axes(node: Expr, stage: Stage) -> tuple[Expr, Axes]:
@@ -270,9 +273,12 @@ def _unless_implied(condition: Expr, axes: Axes) -> Expr:
 
 def _siblings_of(node: Expr, stage: Stage, agrees: Callable[[Expr], bool]) -> list[Expr]:
     """With itself. None of them needs another's result."""
+    if is_long_list(node.reduction.fold):
+        return [node]
     certain = _certain_reductions(stage)
     generation = next(each for each in generations(list(certain)) if node in each)
     alike = (each for each in generation if each is not node and certain[each] is certain[node])
+    alike = (each for each in alike if not is_long_list(each.reduction.fold))
     return [node, *(each for each in alike if are_siblings(node, each) and agrees(each))][:MOST_SIBLINGS]
 
 
@@ -286,6 +292,7 @@ def _repeated(stage: Stage, keeps_whole: bool) -> _Moving | None:
         free = set(free_variables(node))
         at_each_point = free == set(pure) and (node in outermost or node.reduction.is_shared)
         once_a_row = (bool(free) or keeps_whole) and free in (rows, set(pure)) and is_row_reduction(node)
+        once_a_row = once_a_row or ((bool(free) or keeps_whole) and fills_short_axis(node, pure))
         is_pass = node.reduction.block_loops or node.reduction.is_second_pass
         return not is_pass and (len(outermost) > _MOST_IN_ONE_STAGE or not (at_each_point or once_a_row))
 

@@ -7,8 +7,9 @@ constant bounds is written out, as `a[x] + a[x + 1]` for `sum(a[x + k] for k in 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
-from functools import reduce
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from math import inf
 
 from vecc.analysis.bounds.inference import Bounds
 from vecc.analysis.index.knowledge import Knowledge
@@ -16,9 +17,12 @@ from vecc.analysis.stages.reads import calls_in, constant_count
 from vecc.analysis.stages.windows import as_window, has_windows_under, is_search
 from vecc.ir.build import add, all_of, binary, le, lt, mul, refold, select
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, const, make, rewrite, substitute, variables, walk
+from vecc.ir.folds import Combiner, Fold, State, tuple_of, with_parts_taken
+from vecc.ir.networks import in_pairs
 from vecc.ir.pipeline import Func, Guard, Loop, Pipeline, StageName, generator_nest
 from vecc.ir.stage import RUNNING, Array, Assignment, Reduction, Ref, Stage, identity, iteration_count
 from vecc.ir.staged import StagedProgram
+from vecc.transform.folds import Keys, one_loop_each, prepared
 
 _COMBINES = {"sum": Op.ADD, "prod": Op.MUL, "any": Op.OR, "all": Op.AND}
 _COMBINES |= {"min": Op.MIN, "argmin": Op.MIN, "max": Op.MAX, "argmax": Op.MAX}
@@ -30,7 +34,7 @@ _SHORTEST_ROW = 32
 def stages_of(pipeline: Pipeline, bounds: Bounds, scheduled: Container[StageName]) -> StagedProgram:
     refs: dict[Func, Ref] = {}
     stages = []
-    with_windows: set[Array] = set()
+    with_windows, folds = set[Array](), _Folds()
     for func in _needed(pipeline):
         if func.previous:
             ref = refs[func.previous]._replace(version=refs[func.previous].version + 1, span=func.span)
@@ -52,7 +56,7 @@ def stages_of(pipeline: Pipeline, bounds: Bounds, scheduled: Container[StageName
             inside = (test for v, n in axes for test in (le(box[n].start, v), lt(v, add(*box[n]))))
             nest = (Guard(all_of(inside)), *nest)
         if assignments:
-            stages.append(_converted(Stage(name, tuple(axes), nest, assignments), refs, scheduled, with_windows))
+            stages.append(_converted(Stage(name, tuple(axes), nest, assignments), refs, scheduled, with_windows, folds))
             with_windows.update([ref.func] if has_windows_under(stages[-1].expressions(), with_windows) else [])
     return StagedProgram(tuple((stage,) for stage in stages))
 
@@ -67,7 +71,11 @@ def _needed(pipeline: Pipeline) -> list[Func]:
 
 
 def _converted(
-    stage: Stage, refs: Mapping[Func, Ref], scheduled: Container[StageName], with_windows: Container[Array]
+    stage: Stage,
+    refs: Mapping[Func, Ref],
+    scheduled: Container[StageName],
+    with_windows: Container[Array],
+    folds: _Folds,
 ) -> Stage:
     """`with_windows` has the arrays that are computed from a window."""
     generators = [node for node in walk(stage.expressions()) if node.op is Op.GENERATOR]
@@ -82,13 +90,17 @@ def _converted(
             )
         if node.op is Op.CURRENT:
             return make(Op.REF, node.type, args, Ref(stage.array, node.current.element, RUNNING, node.current.span))
+        if node.op is Op.PART:
+            return folds.part(node, args)
         if node.op is not Op.GENERATOR:
             return refold(node, args)
         name = stage.name._replace(reduction=generators.index(node))
+        if node.generator.kind in ("reduce", "topk"):
+            return folds.reduction(node, args, name, stage, is_scheduled=name in scheduled)
         node = node.with_args(args)
         if node.generator.kind.startswith("arg"):
             return _position_of_extreme(node, name)
-        kind, bound, steps, span = node.generator
+        kind, bound, steps, span, *_ = node.generator
         reduction = Reduction(_COMBINES[kind], False, bound, steps, span, name)
         whole = make(Op.REDUCTION, node.type, (TRUE, *args), reduction)
         if name in scheduled or _has_own_row(node, stage):
@@ -99,15 +111,74 @@ def _converted(
     return stage.map(lambda expr: rewrite(expr, rule, done))
 
 
+class _Folds:
+    """Converts `reduce` and `topk`.
+
+    Their results often go to several outputs. The generator then has one name in all those stages, unless a schedule
+    names it, and so is one node again if they come to share a kernel.
+    """
+
+    def __init__(self) -> None:
+        self._names: dict[Expr, StageName] = {}
+        self._keys: dict[Expr, Keys] = {}
+
+    def part(self, node: Expr, args: tuple[Expr, ...]) -> Expr:
+        keys = self._keys.get(node.args[0])
+        return keys.part(args[0], node.part, args[1]) if keys else with_parts_taken(node, args)
+
+    def reduction(
+        self, source: Expr, args: tuple[Expr, ...], name: StageName, stage: Stage, is_scheduled: bool
+    ) -> Expr:
+        """Or the tuple of its result, if it is short."""
+        first_name = self._names.setdefault(source, name)
+        node, fold = self._with_fold(source, args)
+        if not is_scheduled and not _has_own_row(node, stage) and (short := _merged(node, fold, _MOST_TERMS)):
+            return short
+        _, bound, steps, span, *_ = node.generator
+        reduction = Reduction(Op.TUPLE, False, bound, steps, span, name if is_scheduled else first_name, fold=fold)
+        whole = make(Op.REDUCTION, node.type, (TRUE, *node.args), reduction)
+        return one_loop_each(whole) if reduction.keeps_order else whole
+
+    def _with_fold(self, source: Expr, args: tuple[Expr, ...]) -> tuple[Expr, Fold]:
+        """The generator with a term that the fold takes."""
+        node = source.with_args(args)
+        if combiner := node.generator.combiner:
+            done: dict[Expr, Expr] = {}
+            combined = tuple(rewrite(each, self._inside_helper, done) for each in combiner.combined)
+            combiner, term = prepared(combiner._replace(combined=combined), args[0])
+            return node.with_args((term, *args[1:])), combiner
+        loop, (value, *levels) = _counted_from_zero(node)
+        keys = self._keys[source] = Keys(value, loop, node.generator.places)
+        term = keys.term(value, loop.variable)
+        return make(Op.GENERATOR, term.type, (term, *levels), node.generator._replace(steps=(1,))), keys.fold
+
+    def _inside_helper(self, node: Expr, args: tuple[Expr, ...]) -> Expr:
+        """Its generators are all written out."""
+        if node.op is not Op.GENERATOR:
+            return self.part(node, args) if node.op is Op.PART else refold(node, args)
+        if node.generator.kind in ("reduce", "topk"):
+            found = _merged(*self._with_fold(node, args), most_terms=None)
+        else:
+            found = _written_out(node.with_args(args), most_terms=None)
+        assert found
+        return found
+
+
+def _counted_from_zero(node: Expr) -> tuple[Loop, tuple[Expr, ...]]:
+    """The one loop of a generator, and its operands if the variable counted that loop's iterations."""
+    loop, guard = generator_nest(node)
+    assert isinstance(loop, Loop) and isinstance(guard, Guard)
+    at = {loop.variable: add(loop.start, mul(loop.step, loop.variable))}
+    return loop, (substitute(node.args[0], at), ZERO, iteration_count(loop), substitute(guard.condition, at))
+
+
 def _position_of_extreme(node: Expr, name: StageName) -> Expr:
     """An `argmin` or `argmax`, as a search over counts from 0.
 
     Whatever the range's step, the first extreme then has the least count, and -1 can mean that nothing was found.
     """
-    loop, guard = generator_nest(node)
-    assert isinstance(loop, Loop) and isinstance(guard, Guard)
-    at = {loop.variable: add(loop.start, mul(loop.step, loop.variable))}
-    args = (TRUE, substitute(node.args[0], at), ZERO, iteration_count(loop), substitute(guard.condition, at))
+    loop, counted = _counted_from_zero(node)
+    args = (TRUE, *counted)
     found = make(
         Op.REDUCTION,
         node.type,
@@ -116,7 +187,7 @@ def _position_of_extreme(node: Expr, name: StageName) -> Expr:
     )
     return (
         found
-        if at[loop.variable] is loop.variable
+        if (loop.start, loop.step) == (ZERO, 1)
         else select(lt(found, 0), -1, add(loop.start, mul(loop.step, found)))
     )
 
@@ -140,19 +211,42 @@ class _NotShort(Exception):
     pass
 
 
-def _written_out(node: Expr) -> Expr | None:
+def _written_out(node: Expr, most_terms: int | None = _MOST_TERMS) -> Expr | None:
     """The generator as a chain of operations on its terms, if it is short."""
-    combine, nest = _COMBINES[node.generator.kind], generator_nest(node)
+    combine = _COMBINES[node.generator.kind]
     nothing = identity(combine, node.type)
-    budget = min(_MOST_TERMS, _MOST_NODES // len(walk([node])))
-    steps = 0
+    if (terms := _terms(node, most_terms, len(walk([node])))) is None:
+        return None
+    return reduce(partial(binary, combine), [_provided(*each, nothing) for each in terms] or [nothing])
 
-    def terms(depth: int, values: dict[Expr, Expr], conditions: list[Expr]) -> Iterator[Expr]:
+
+def _merged(node: Expr, fold: Fold, most_terms: int | None) -> Expr | None:
+    """The same for `reduce` and `topk`."""
+    fold = fold.for_term(node.args[0])
+    merge_nodes = len(walk(fold.combined)) if isinstance(fold, Combiner) else 2 * fold.places.bit_length() ** 2
+    if (terms := _terms(node, most_terms, len(walk([node])) + merge_nodes)) is None:
+        return None
+    states: list[State] = [
+        [_provided(conditions, *pair) for pair in zip(fold.state_of(term), fold.nothing, strict=True)]
+        for conditions, term in terms
+    ]
+    return tuple_of(in_pairs(fold.merge, states or [fold.nothing]))
+
+
+def _provided(conditions: Sequence[Expr], term: Expr, nothing: Expr) -> Expr:
+    return reduce(lambda inner, condition: select(condition, inner, nothing), conditions[::-1], term)
+
+
+def _terms(node: Expr, most_terms: int | None, nodes_each: int) -> list[tuple[list[Expr], Expr]] | None:
+    """Each term of a generator with the conditions that it stands under, unless there are too many to write out."""
+    nest, steps = generator_nest(node), 0
+    budget = inf if most_terms is None else min(most_terms, _MOST_NODES // nodes_each)
+
+    def terms(depth: int, values: dict[Expr, Expr], conditions: list[Expr]) -> Iterator[tuple[list[Expr], Expr]]:
         nonlocal steps
         done = dict(values)
         if depth == len(nest):
-            term = rewrite(node.args[0], refold, done)
-            yield reduce(lambda inner, condition: select(condition, inner, nothing), conditions[::-1], term)
+            yield conditions, rewrite(node.args[0], refold, done)
         elif isinstance(level := nest[depth], Guard):
             if (condition := all_of([rewrite(level.condition, refold, done)])) is not FALSE:
                 yield from terms(depth + 1, values, [*conditions, condition])
@@ -170,4 +264,4 @@ def _written_out(node: Expr) -> Expr | None:
         found = list(terms(0, {}, []))
     except _NotShort:
         return None
-    return reduce(lambda a, b: binary(combine, a, b), found or [nothing]) if len(found) <= budget else None
+    return found if len(found) <= budget else None

@@ -19,9 +19,11 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.generators import with_variables
 from vecc.analysis.stages.reads import calls_in, reduction_loops
-from vecc.ir.build import add, ceildiv, floordiv, le, lt, maximum, minimum, mod, mul, product, select, sub
+from vecc.ir.build import add, ceildiv, floordiv, le, likely, lt, maximum, minimum, mod, mul, product, select, sub
 from vecc.ir.errors import Error
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, ZERO, Expr, Op, Phase, const, make, substitute, var, variables
+from vecc.ir.folds import Largest, Part, is_long_list, part_of, parts_of, tuple_of
+from vecc.ir.networks import either
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure, identity, iteration_count
 from vecc.ir.stmt import LoopKind
@@ -35,8 +37,13 @@ Axes = Mapping[Expr, tuple[Expr, Expr]]
 
 
 def stored(name: str, values: Sequence[Expr], condition: Expr, axes: Axes, like: Expr) -> tuple[Stage, list[Expr]]:
-    """A stage that stores the values at each point of `axes` if `condition` holds, and the calls that read them."""
+    """A stage that stores the values at each point of `axes` if `condition` holds, and the calls that read them.
+
+    A `reduce` or a `topk` is stored value by value, and read as a tuple.
+    """
     point, span = tuple(axes), like.reduction.span
+    wholes, states = values, list(map(_values_of, values))
+    values = [value for state in states for value in state]
     array = Array(name, tuple(each.type for each in values), span, tuple(axes.values()))
     targets = [Ref(array, n, 1, span) for n in range(len(values))]
     assignments = [
@@ -44,7 +51,17 @@ def stored(name: str, values: Sequence[Expr], condition: Expr, axes: Axes, like:
         for target, value in zip(targets, values, strict=True)
     ]
     stage = Stage(StageName(name), as_pure(point), (), tuple(assignments))
-    return stage, [make(Op.REF, value.type, point, target) for target, value in zip(targets, values, strict=True)]
+    calls = (make(Op.REF, value.type, point, target) for target, value in zip(targets, values, strict=True))
+    read = [[next(calls) for _ in state] for state in states]
+    return stage, [
+        own[0] if state[0] is whole else tuple_of(own) for whole, state, own in zip(wholes, states, read, strict=True)
+    ]
+
+
+def _values_of(value: Expr) -> Sequence[Expr]:
+    if value.op is Op.REDUCTION and value.reduction.fold:
+        return parts_of(value, value.reduction.fold, value.reduction.span)
+    return value.args if value.op is Op.TUPLE else [value]
 
 
 def _second_pass(node: Expr, term: Expr, axes: Axes, condition: Expr = TRUE) -> Expr:
@@ -53,6 +70,7 @@ def _second_pass(node: Expr, term: Expr, axes: Axes, condition: Expr = TRUE) -> 
     # It may end up inside another first pass, whose stage has variables of the same names.
     serial = _FIRST_SERIAL + zlib.crc32(repr(name).encode()) % _SERIALS
     own = {each: var(each.symbol.name, serial=serial + n, phase=Phase.SCHEDULING) for n, each in enumerate(axes)}
+    term = reduction.fold.term_of(term.args, node.args[1]) if reduction.fold else term
     term, condition = substitute(term, own), substitute(condition, own)
     second = reduction._replace(variables=(*own.values(),), steps=(1,) * len(axes), name=name, is_second_pass=True)
     bounds = [bound for _, count in axes.values() for bound in (ZERO, count, TRUE)]
@@ -64,6 +82,8 @@ def with_partials(
 ) -> tuple[Stage, list[Expr]]:
     """For siblings: the stage of their first pass, and the expression that takes the place of each."""
     runs = _Runs(reduction_loops(nodes[0]), cuts)
+    if is_long_list(fold := nodes[0].reduction.fold):
+        return _with_partial_lists(nodes[0], fold, runs, condition, results, name)
     firsts = [runs.first_pass(with_variables(node, nodes[0].reduction.variables), node) for node in nodes]
     values = [value for each in firsts for value in each]
     in_rows = any(not results.keys().isdisjoint(variables(*call.args[-1:])) for call in _streams(nodes[0]))
@@ -83,6 +103,20 @@ def with_partials(
     return stage, totals
 
 
+def _with_partial_lists(
+    node: Expr, fold: Largest, runs: _Runs, condition: Expr, results: Axes, name: str
+) -> tuple[Stage, list[Expr]]:
+    """For a long `topk`. The lists of all runs are stored end to end, and the second pass is a `topk` of those keys."""
+    ((part, (_, count)),), place = runs.part.items(), var("place", phase=Phase.SCHEDULING)
+    first = runs.of_equal_length(node)
+    words = [part_of(first, type, Part(n, fold.width, node.reduction.span), place) for n, type in enumerate(fold.words)]
+    stage, calls = stored(name, words, condition, {**results, **runs.part, place: (ZERO, const(fold.places))}, node)
+    at = {part: floordiv(place, fold.places), place: mod(place, fold.places)}
+    second = _second_pass(node, substitute(tuple_of(calls), at), {place: (ZERO, mul(count, fold.places))})
+    # It is as long as many a first pass, and is scheduled as one.
+    return stage, [make(second.op, second.type, second.args, second.reduction._replace(is_second_pass=False))]
+
+
 def _streams(node: Expr) -> list[Expr]:
     """The reads that move with its own loops."""
     return [call for call in calls_in(node) if not set(node.reduction.variables).isdisjoint(variables(*call.args))]
@@ -94,7 +128,7 @@ class _Runs:
     def __init__(self, loops: Sequence[Loop], cuts: Sequence[Cut]) -> None:
         known, self._loops = Knowledge(), loops
         counts = {cut: simplify(iteration_count(loops[cut.loop]), known) for cut in cuts}
-        lengths = {
+        self._lengths = lengths = {
             cut: mul(maximum(ceildiv(count, cut.runs * cut.multiple), 1), cut.multiple)
             for cut, count in counts.items()
             if cut.runs
@@ -141,10 +175,20 @@ class _Runs:
         reduction = node.reduction._replace(variables=own, steps=steps, is_shared=False)
         args = (TRUE, substitute(node.args[1], at), *levels)
         found = with_variables(make(Op.REDUCTION, node.type, args, reduction), self._own_variables(original))
+        if reduction.fold:
+            return [tuple_of(either(early, _values_of(found), reduction.fold.nothing))]
         if not reduction.finds_position:
             return [select(early, found, identity(reduction.combine, node.type))]
         extreme = make(Op.REDUCTION, args[1].type, found.args, found.reduction._replace(finds_position=False))
         return [extreme, select(lt(found, 0), -1, add(found, self._offsets[0]))]
+
+    def of_equal_length(self, node: Expr) -> Expr:
+        """A run of a reduction that has one loop from 0. A condition, and not its bound, ends the last run."""
+        ((loop,), (length,)), (_, term, _, _, condition) = (self._loops, self._lengths.values()), node.args
+        at = {loop.variable: add(self._offsets[0], loop.variable)}
+        condition = substitute(_and_then(likely(lt(loop.variable, loop.stop)), condition), at)
+        args = (TRUE, substitute(term, at), ZERO, length, condition)
+        return make(Op.REDUCTION, node.type, args, node.reduction._replace(is_shared=False))
 
     def _own_variables(self, node: Expr) -> list[Expr]:
         """A schedule knows each sibling's loops by its own names."""
@@ -179,9 +223,9 @@ def over_blocks(node: Expr, order: LoopOrder, condition: Expr, results: Axes, na
     if any(extents[leaf.axis].level > LAUNCH_LEVEL for leaf in blocks):
         raise Error("a reduction's blocks need an extent that is known at launch", blocks[0].span, "put it on threads")
     outermost = min(order.leaves, key=lambda leaf: order.significance[leaf.axis])
-    if reduction.finds_position and blocks != [outermost]:
-        message = "only the outermost part of an argmin or argmax can run on blocks"
-        raise Error(message, blocks[0].span, "put it on threads")
+    if (reduction.finds_position or reduction.keeps_order) and blocks != [outermost]:
+        kind = "a reduce that keeps its order" if reduction.keeps_order else "an argmin or argmax"
+        raise Error(f"only the outermost part of {kind} can run on blocks", blocks[0].span, "put it on threads")
 
     parts = {var(leaf.axis.name + "_block", phase=Phase.SCHEDULING): (ZERO, extents[leaf.axis]) for leaf in blocks}
     first_pass = make(Op.REDUCTION, node.type, (*node.args, *parts), reduction._replace(block_loops=len(parts)))

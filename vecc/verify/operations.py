@@ -9,6 +9,7 @@ from typing import NamedTuple
 from vecc.ir.constants import Lookup
 from vecc.ir.errors import Span
 from vecc.ir.expr import COMPARISONS, MATH_FUNCTIONS, Expr, Op, Symbol
+from vecc.ir.folds import Part
 from vecc.ir.pipeline import Call, Current, Generator
 from vecc.ir.stage import Reduction, Ref
 from vecc.ir.stmt import Site
@@ -119,6 +120,14 @@ def _has_steps(node: Expr) -> bool:
     return len(loops.steps) == len(loops.variables) > 0 and all(loops.steps)
 
 
+def _is_of_a_fold(node: Expr) -> bool:
+    """A variable may name the generator."""
+    whole = node.args[0]
+    if whole.op is Op.GENERATOR:
+        return whole.generator.kind in ("reduce", "topk")
+    return whole.op is Op.VAR or (whole.op is Op.REDUCTION and whole.reduction.fold is not None)
+
+
 def _generator(node: Expr) -> list[Type]:
     term = _first(node) if node.generator.kind.startswith("arg") and node.type is I64 else node.type
     return [term, *[I64, I64, BOOL] * len(node.generator.variables)]
@@ -130,6 +139,7 @@ def _reduction(node: Expr) -> list[Type]:
 
 
 _PIPELINE, _STAGED = frozenset([Form.PIPELINE]), between(Form.STAGED, Form.IN_PLACE)
+_WITH_GENERATORS = _PIPELINE | _STAGED
 _READS, _MACHINE = between(Form.LOOPS, Form.LANES), between(Form.ACCESSES)
 _DOTS = (Op.DOT4, Op.DOT2, Op.DOT4_SIGNED, Op.DOT2_SIGNED)
 
@@ -161,6 +171,8 @@ RULES = (
     Rule((Op.CALL,), _has_its_elements_type, lambda n: [I64] * n.call.func.rank, Call, _PIPELINE),
     Rule((Op.CURRENT,), _anything, lambda n: [I64] * len(n.args), Current, _PIPELINE),
     Rule((Op.GENERATOR,), _has_steps, _generator, Generator, _PIPELINE),
+    Rule((Op.TUPLE,), lambda n: n.type is _first(n), lambda n: [arg.type for arg in n.args], forms=_WITH_GENERATORS),
+    Rule((Op.PART,), _is_of_a_fold, lambda n: [_first(n), I64], Part, _WITH_GENERATORS),
     Rule((Op.REF,), _has_its_elements_type, _point_of_array, Ref, _STAGED),
     Rule((Op.REDUCTION,), _has_steps, _reduction, Reduction, _STAGED),
     Rule(

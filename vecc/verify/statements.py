@@ -101,7 +101,8 @@ def _check_store(store: Store) -> None:
 def _check_update(stmt: Write | Store, storage: Storage) -> None:
     require(stmt.predicate.type is BOOL, "a condition is a bool", stmt)
     require(storage.space != "constant", "a table is never written", stmt)
-    require(stmt.combine in _COMBINES, "an update combines in a way that hardware can", stmt)
+    is_merge = stmt.combine is Op.TUPLE and isinstance(stmt, Write) and storage.space == "register"
+    require(stmt.combine in _COMBINES or is_merge, "an update combines in a way that hardware can", stmt)
     if stmt.result:
         require(stmt.combine and stmt.result.type is stmt.value.type, "only an atomic update gives its old value", stmt)
 

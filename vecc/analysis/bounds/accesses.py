@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vecc.analysis.bounds.branches import Branch, Forks
@@ -13,9 +13,11 @@ from vecc.analysis.bounds.values import StageRanges, Values, pure_axes
 from vecc.ir import build
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr, Op, walk
-from vecc.ir.pipeline import Binding, Func, Guard, Loop, generator_nest
-from vecc.ir.stage import level_expressions
+from vecc.ir.pipeline import MOST_RANKED_TERMS, Binding, Func, Guard, Loop, generator_nest
+from vecc.ir.stage import iteration_count, level_expressions
 from vecc.ir.trampoline import finish
+
+_ACCESSES = (Op.CALL, Op.CURRENT, Op.TABLE, Op.LOOKUP, Op.PART)
 
 
 class Access(NamedTuple):
@@ -45,8 +47,14 @@ class _Finder:
         self.forks = Forks()
         self.visits: dict[Expr, list[Branch]] = defaultdict(list)
         self.reading: set[Expr] = set()
-        for node in walk(func.expressions()):
-            if node.op in (Op.CALL, Op.CURRENT, Op.TABLE, Op.LOOKUP) or not self.reading.isdisjoint(node.args):
+        self._note_reads(func.expressions())
+
+    def _note_reads(self, roots: Sequence[Expr]) -> None:
+        for node in walk(roots):
+            if node.op is Op.GENERATOR and node.generator.combiner:
+                self._note_reads(node.generator.combiner.combined)
+            is_fold = node.op is Op.GENERATOR and node.generator.kind in ("reduce", "topk")
+            if is_fold or node.op in _ACCESSES or not self.reading.isdisjoint(node.args):
                 self.reading.add(node)
 
     def _reach(self, box: tuple[Interval, ...]) -> list[Interval]:
@@ -88,6 +96,12 @@ class _Finder:
                 continue
             if node.op is Op.TABLE:
                 yield Access(len(node.args) - 1, self._box(node.args[:1], branch), branch.when, node.span)
+            elif node.op is Op.PART and node.args[0].generator.places:
+                yield Access(
+                    node.args[0].generator.places, self._box(node.args[1:], branch), branch.when, node.part.span
+                )
+            elif node.op is Op.GENERATOR and node.generator.places:
+                yield self._ranked_terms(node, branch)
             elif node.op is Op.LOOKUP:
                 for index, length in zip(node.args, node.lookup.constants.shape, strict=True):
                     yield Access(length, self._box((index,), branch), branch.when, node.lookup.span or self.func.span)
@@ -97,6 +111,12 @@ class _Finder:
                 )
                 yield Access(target, self._box(node.args, branch), branch.when, span)
             stack += self._evaluated(node, branch)[::-1]
+
+    def _ranked_terms(self, node: Expr, branch: Branch) -> Access:
+        """A `topk` has room for only so many positions."""
+        loop = Loop(node.generator.variables[0], node.args[1], node.args[2], node.generator.steps[0])
+        (count,) = self._box((iteration_count(loop),), branch)
+        return Access(MOST_RANKED_TERMS + 1, (count,), branch.when, node.generator.span, "ranked")
 
     def _unvisited(self, node: Expr, branch: Branch) -> Branch | None:
         """The branch in which to follow `node`, or None if a branch around this one has covered it."""
@@ -118,7 +138,8 @@ class _Finder:
             for level in generator_nest(node):
                 found += [(operand, inner) for operand in level_expressions(level) for inner in branches]
                 branches = self._enter(branches, level)
-            return [*found, *((node.args[0], inner) for inner in branches)]
+            inside = [node.args[0], *(node.generator.combiner.combined if node.generator.combiner else ())]
+            return [*found, *((each, inner) for each in inside for inner in branches)]
         if node.op not in (Op.SELECT, Op.TABLE):
             return [(arg, branch) for arg in node.args]
         chooser, *choices = node.args

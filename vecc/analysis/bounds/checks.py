@@ -67,6 +67,9 @@ def _check(facts: Knowledge, obligation: _Obligation, has_work: When) -> Check:
     if only_not_empty:
         message = f"{name} is {access.verb} here, but it is empty: {_axis_name(access, axis)} has extent 0"
         shown, help = tuple[Expr, ...](), None
+    elif access.verb == "ranked":
+        message = f"`topk` takes at most {extent.constant - 1:,} terms, but this has {{}}"
+        shown, help = (formula_of(facts, index.high).expr,), None
     else:
         message = f"{name} is {access.verb} out of bounds{where}: from {{}} to {{}}, but the extent is {{}}"
         shown, help = tuple(formula_of(facts, each).expr for each in (index.low, index.high, extent)), _GUARD_HELP
@@ -82,7 +85,7 @@ def implies(facts: Knowledge, when: When, condition: Expr) -> Expr:
 
 def _place(access: Access, axis: int) -> tuple[str, str]:
     if isinstance(access.target, int):
-        return "the table", ""
+        return "the terms of `topk`" if access.verb == "ranked" else "the table", ""
     return access.target.name, f" on {_axis_name(access, axis)}"
 
 

@@ -1,4 +1,4 @@
-"""The range of a `sum`, `min`, `max`, `argmin` or `argmax` over a generator."""
+"""The range of a `sum`, `min`, `max`, `argmin`, `argmax` or `topk` over a generator."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import itertools
 import math
 from functools import reduce
 
+from msgspec.structs import replace
+
 from vecc.analysis.bounds import exact, floats, intervals, operations
 from vecc.analysis.bounds.branches import AnyInterval, Branch
 from vecc.analysis.bounds.expressions import Ranges, hull, runs, whole, zero
 from vecc.analysis.bounds.intervals import Interval
 from vecc.analysis.index.poly import Poly
+from vecc.ir.build import add
 from vecc.ir.expr import TRUE, Expr, Op, const
 from vecc.ir.pipeline import Guard, Loop, generator_nest
 from vecc.ir.trampoline import Work
@@ -19,7 +22,17 @@ _MAX_UNROLLED = 128
 
 
 def range_of_generator(ranges: Ranges, node: Expr, branch: Branch) -> Work[AnyInterval]:
-    kind, value, type = node.generator.kind, node.args[0], node.type
+    """Or of a part of one. A value of a `topk` is like a `max`, and a position like an `argmax`."""
+    type, terms_needed = node.type, 1
+    kind: str
+    if node.op is Op.PART and node.args[0].generator.places:
+        kind, node = "argmax" if node.part.element else "max", node.args[0]
+        terms_needed = node.generator.places
+    elif node.op is Op.PART:
+        return whole(type)
+    else:
+        kind = node.generator.kind
+    value = node.args[0]
     nest = generator_nest(node)
     inside = [branch]
     for level in nest:
@@ -35,7 +48,8 @@ def range_of_generator(ranges: Ranges, node: Expr, branch: Branch) -> Work[AnyIn
     identity = const({"min": greatest, "max": least}.get(kind, -1), type)
     empty = [] if unguarded else [branch]
     for loop in loops if unguarded else ():
-        empty += yield ranges.assume([branch], runs(loop), False)
+        last_needed = replace(loop, start=add(loop.start, loop.step * (terms_needed - 1)))
+        empty += yield ranges.assume([branch], runs(last_needed), False)
     return (yield from ranges.range_of_cases(type, [*cases, *((identity, inner) for inner in empty)], branch))
 
 

@@ -205,7 +205,7 @@ class _Stage:
         if node.op is Op.SELECT and operands[1] == operands[2]:
             return operands[1]
         if node.op is Op.GENERATOR:  # Its loops may move, if that does not show in its result.
-            _require(operands[0] == _STILL and node.generator.kind not in ("argmin", "argmax"))
+            _require(operands[0] == _STILL and node.generator.kind not in ("argmin", "argmax", "topk"))
             return _STILL
         # An update reads itself at its own pure variables.
         _require(node.op is Op.CURRENT and all(s == _STILL or n in self._moving for n, s in enumerate(operands)))

@@ -41,7 +41,7 @@ class StageRanges(Ranges):
         return self._values.launch.fixed_range(node)
 
     def range_of_source(self, node: Expr, branch: Branch) -> Work[AnyInterval]:
-        if node.op is Op.GENERATOR:
+        if node.op in (Op.GENERATOR, Op.PART):
             return (yield from range_of_generator(self, node, branch))
         if node.op is Op.CALL:
             indices = [Interval.whole(index.type) for index in node.args]
@@ -94,6 +94,8 @@ class Values:
                     return variable
                 case Op.TABLE:
                     return make(each.op, each.type, args, _NOWHERE)
+                case Op.PART:
+                    return make(each.op, each.type, args, each.part._replace(span=_NOWHERE))
                 case Op.LOOKUP:
                     return make(each.op, each.type, args, each.lookup._replace(span=None))
                 case Op.GENERATOR:

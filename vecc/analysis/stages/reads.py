@@ -13,6 +13,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import add, mul
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, substitute, variables, walk
+from vecc.ir.folds import is_long_list
 from vecc.ir.layout import channel_count
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Array, iteration_count, reduction_levels
@@ -127,12 +128,19 @@ def unrolled_trips(node: Expr) -> int | None:
     return total if None not in counts and not node.reduction.is_window and total <= _MOST_UNROLLED else None
 
 
+def fills_short_axis(node: Expr, point: Sequence[Expr]) -> bool:
+    """Whether the several results of one long row fill the last of these axes, which is then no pixel's channels."""
+    return bool(node.reduction.fold) and set(free_variables(node)) == set(point[:-1]) and is_row_reduction(node)
+
+
 def is_row_reduction(node: Expr) -> bool:
     """Whether threads should share it: it is long, and no variable outside it walks along the rows that it reads."""
     counts = [constant_count(loop) for loop in reduction_loops(node)]
     calls = [c for c in calls_in(*node.args) if not set(node.reduction.variables).isdisjoint(variables(*c.args))]
     if node.reduction.is_window or (None not in counts and max(filter(None, counts), default=0) < 32):
         return False
+    if is_long_list(node.reduction.fold) and reads_along(calls, node.reduction.variables[0]):
+        return True  # Lanes could not each have such a list.
     free = free_variables(node)
     # A bound that follows another variable, as in a prefix sum of each row, gives each point its own reduction.
     # Those points already fill the machine.

@@ -122,7 +122,7 @@ def as_window(node: Expr, points: Sequence[Expr], least: int = LEAST_LONG) -> Ex
 
     It comes back written out if it is short, side by side, so that neighbours share the totals of its rows.
     """
-    counted = None if node.reduction.finds_position or running_reads(node) else _counted_from_zero(node)
+    counted = None if not node.reduction.is_plain or running_reads(node) else _counted_from_zero(node)
     if counted is None:
         return None
     (term, counts), free, sides = counted, list(points), dict[Expr, Expr]()

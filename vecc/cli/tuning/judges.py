@@ -71,7 +71,8 @@ class _Checker:
 def _has_free_order(source: TextSource, options: Options) -> bool:
     pipeline = source.pipeline(options)
     nodes = walk(expr for func in pipeline.funcs for expr in func.expressions())
-    adds_floats = any(n.op is Op.GENERATOR and n.type.is_float and n.generator.kind in ("sum", "prod") for n in nodes)
+    terms = [n.args[0] for n in nodes if n.op is Op.GENERATOR and n.generator.kind in ("sum", "prod", "reduce")]
+    adds_floats = any(value.type.is_float for term in terms for value in (term.args if term.op is Op.TUPLE else [term]))
     return adds_floats or any(each.name == "atomic" for each in pipeline.schedule)
 
 

@@ -7,8 +7,9 @@ from functools import cache, partial, reduce
 from inspect import Signature, signature
 
 from vecc.frontend import limits
-from vecc.frontend.interpreter import facts, generators, helpers, mistakes, schedules, type_choices
+from vecc.frontend.interpreter import facts, generators, helpers, mistakes, orders, schedules, type_choices
 from vecc.frontend.interpreter.evaluator import Handlers, SyntaxEvaluator
+from vecc.frontend.interpreter.reduce import reduced
 from vecc.frontend.interpreter.scope import NameScope
 from vecc.frontend.syntax.outline import subscript_indices
 from vecc.frontend.values import edges, literals, operators, tables
@@ -198,8 +199,8 @@ def _call(evaluator: SyntaxEvaluator, node: ast.Call, scope: NameScope) -> Value
     callee = _callee(evaluator, node.func, scope)
     if not isinstance(callee, Helper | Builtin | Type):
         raise _wrong_use(callee, "called", node.func, scope)
-    if isinstance(callee, Builtin) and (reduced := generators.reduction(evaluator, callee.name, node, scope)):
-        return reduced
+    if isinstance(callee, Builtin) and (found := _over_generator(evaluator, callee.name, node, scope)) is not None:
+        return found
     arguments = [evaluator.value(argument, scope) for argument in node.args]
     keywords = {str(keyword.arg): evaluator.value(keyword.value, scope) for keyword in node.keywords}
     if isinstance(callee, Helper):
@@ -210,6 +211,17 @@ def _call(evaluator: SyntaxEvaluator, node: ast.Call, scope: NameScope) -> Value
         return cast_to(callee, arguments[0])
     helpers.match_arguments(callee.name, _signature_of(callee), arguments, keywords)
     return callee.apply(*arguments, **keywords)
+
+
+def _over_generator(evaluator: SyntaxEvaluator, name: str, call: ast.Call, scope: NameScope) -> Value:
+    """The value of a built-in that is given a generator, or None for any other call."""
+    if name == "reduce":
+        return reduced(evaluator, call, scope)
+    if name == "topk":
+        return orders.largest(evaluator, call, scope)
+    if name == "sorted":
+        return orders.sorted_generator(evaluator, call, scope)
+    return generators.reduction(evaluator, name, call, scope)
 
 
 def _wrong_use(value: Value, use: str, node: ast.expr, scope: NameScope) -> Error:

@@ -19,7 +19,7 @@ from vecc.ir.expr import TRUE, ZERO, Expr
 from vecc.ir.pipeline import Loop, ReductionKind
 from vecc.ir.types import BOOL, U8
 
-_KINDS = get_args(ReductionKind)
+_KINDS = set(get_args(ReductionKind)) - {"reduce", "topk"}
 _POSITIONS = ("argmin", "argmax")
 
 
@@ -63,26 +63,38 @@ def _variable_name(target: ast.expr, scope: NameScope) -> str:
     return target.id
 
 
+def synchronous(clause: ast.comprehension) -> ast.comprehension:
+    if clause.is_async:
+        raise Error("`async` is not part of the pipeline language")
+    return clause
+
+
+def levels_of(
+    evaluator: SyntaxEvaluator, generator: ast.GeneratorExp, scope: NameScope, has_one_variable: bool
+) -> tuple[list[tuple[Loop, Expr]], NameScope]:
+    """Each loop with its condition, and the scope of the term."""
+    levels: list[tuple[Loop, Expr]] = []
+    for clause in map(synchronous, generator.generators):
+        if has_one_variable:
+            level, scope = loop(evaluator, clause.target, clause.iter, scope)
+        else:
+            (*outer, level), scope = loops(evaluator, clause.target, clause.iter, scope)
+            levels += [(each, TRUE) for each in outer]
+        test = TRUE
+        for guard in clause.ifs:
+            test = logical_and(test, evaluator.expect(condition, guard, scope))
+        levels.append((level, test))
+    return levels, scope
+
+
 def reduction(evaluator: SyntaxEvaluator, kind: str, call: ast.Call, scope: NameScope) -> Typed | None:
     """The value of `kind(... for ...)`, or None for any other call."""
     if kind not in _KINDS or not call.args or not isinstance(generator := call.args[0], ast.GeneratorExp):
         return None
     if len(call.args) > 1 or call.keywords:
         raise Error(f"`{kind}` takes a generator and nothing else")
-    levels: list[tuple[Loop, Expr]] = []
     with evaluator.under_control_flow():
-        for clause in generator.generators:
-            if clause.is_async:
-                raise Error("`async` is not part of the pipeline language")
-            if kind in _POSITIONS:
-                level, scope = loop(evaluator, clause.target, clause.iter, scope)
-            else:
-                (*outer, level), scope = loops(evaluator, clause.target, clause.iter, scope)
-                levels += [(each, TRUE) for each in outer]
-            test = TRUE
-            for guard in clause.ifs:
-                test = logical_and(test, evaluator.expect(condition, guard, scope))
-            levels.append((level, test))
+        levels, scope = levels_of(evaluator, generator, scope, kind in _POSITIONS)
         term = evaluator.expect(partial(_term, kind), generator.elt, scope)
     result = evaluator.builder.reduce(cast(ReductionKind, kind), widened(term).expr, levels, scope.span(call))
     if kind in ("min", "max") and term.type.is_fp8:

@@ -45,6 +45,14 @@ def define(evaluator: SyntaxEvaluator, node: ast.FunctionDef, scope: NameScope) 
     return Helper(node.name, signature, run)
 
 
+def of_lambda(evaluator: SyntaxEvaluator, node: ast.Lambda, scope: NameScope) -> Helper:
+    result = ast.copy_location(ast.Return(node.body), node.body)
+    definition = ast.copy_location(
+        ast.FunctionDef(name="lambda", args=node.args, body=[result], decorator_list=[]), node
+    )
+    return define(evaluator, definition, scope)
+
+
 def match_arguments(
     name: str, signature: Signature, arguments: list[Value], keywords: dict[str, Value]
 ) -> BoundArguments:

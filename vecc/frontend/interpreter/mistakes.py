@@ -49,7 +49,7 @@ _CONSTRUCTS: dict[type[ast.AST], tuple[str, str | None]] = {
     ast.Assert: ("`assert`", "state a fact about the arguments with `assume(...)`"),
     ast.ClassDef: ("`class`", None),
     ast.Delete: ("`del`", None),
-    ast.Lambda: ("`lambda`", "write a helper with `def`"),
+    ast.Lambda: ("`lambda`", "write a helper with `def`; only `reduce` takes a `lambda`"),
     ast.NamedExpr: ("`:=`", "give the value a name on a line of its own"),
     ast.Slice: ("a slice", "index each axis with a variable, as in `a[y, x + 1]`"),
     ast.Starred: ("unpacking with `*`", "write each element"),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from vecc.frontend import limits
-from vecc.frontend.values import edges, leading, literals, operators, tables
+from vecc.frontend.values import edges, leading, literals, operators, sorting, tables
 from vecc.frontend.values.model import (
     Builtin,
     EdgeKind,
@@ -264,7 +264,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{op.name.lower(): partial(_to_whole, op) for op in (Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC)},
     **{f"{kind}_edges": partial(_edges, kind) for kind in ("clamp", "mirror", "wrap")},
     **{name: partial(_extreme, name) for name in ("min", "max")},
-    **{name: partial(_only_generators, name) for name in ("argmin", "argmax")},
+    **{name: partial(_only_generators, name) for name in ("argmin", "argmax", "reduce", "topk")},
     "sum": partial(_total, "sum", "+"),
     "prod": partial(_total, "prod", "*"),
     "any": _any,
@@ -283,6 +283,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sat": _sat,
     "bitcast": _bitcast,
     "len": _len,
+    "sorted": sorting.sorted_table,
     "constant_edges": _constant_edges,
 }
 
@@ -295,5 +296,5 @@ BUILTINS: dict[str, Value] = {
 }
 
 YIELDING_NAMES = frozenset(("sigmoid", "sign", "lerp", "hypot", "tan", "atan", "asin", "acos", "cbrt"))
-YIELDING_NAMES |= {"f8e4m3", "f8e5m2"}
+YIELDING_NAMES |= {"f8e4m3", "f8e5m2", "reduce", "topk", "sorted"}
 """The built-ins since 0.1.0. A file may have these as sizes and free index variables, which need no declaration."""

@@ -78,6 +78,8 @@ class TableValue(Struct, frozen=True, eq=False):
     """A cache for `tables.index`: empty at first, then this table as a `LargeTable`, or None if it is not one."""
     indices: tuple[Expr, ...] = ()
     """For a row of a large table, the indices that led to it. Its items are made only on demand."""
+    at: Callable[[Expr, Span], Value] | None = None
+    """For a result of `topk`: reads it at a run-time position, which needs no choice among all its items."""
 
 
 class LargeTable(NamedTuple):

@@ -79,6 +79,8 @@ def _as_i32(value: int | LiteralChoice) -> Typed:
 
 def index(table: TableValue, at: Expr, span: Span) -> Value:
     """At a run-time position."""
+    if table.at:
+        return table.at(at, span)
     if not table.large:
         table.large.append(_as_large(table.items) if table.size > _MOST_SEPARATE_ENTRIES else None)
     if large := table.large[0]:

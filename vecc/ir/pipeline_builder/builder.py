@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from vecc.ir import layout
 from vecc.ir.build import conjuncts
 from vecc.ir.errors import Error, Span
-from vecc.ir.expr import FALSE, Expr, Op, Role, make, var, walk
+from vecc.ir.expr import FALSE, TRUE, Expr, Op, Role, make, var, walk
+from vecc.ir.folds import Combiner, tuple_of
 from vecc.ir.pipeline import (
     DIRECTIVES,
     Binding,
@@ -30,6 +31,7 @@ from vecc.ir.pipeline import (
     StageName,
 )
 from vecc.ir.pipeline_builder import checks
+from vecc.ir.pipeline_builder.combiners import closed
 from vecc.ir.pipeline_builder.dependencies import Dependencies
 from vecc.ir.pipeline_builder.updates import OpenUpdate
 from vecc.ir.types import BOOL, I64, Type
@@ -151,20 +153,53 @@ class PipelineBuilder:
     ) -> Expr:
         """`kind(term for ... if ...)`. `levels` has each loop with its condition, outermost first."""
         is_position = kind in ("argmin", "argmax")
-        if not levels:
-            raise Error(f"`{kind}` needs a loop")
-        if is_position and len(levels) > 1:
-            raise Error(f"`{kind}` takes one variable", help="count both with one, and split it with `//` and `%`")
         kind = _ON_BOOLS.get(kind, kind) if term.type is BOOL else kind
         if (kind in ("any", "all")) != (term.type is BOOL):
             raise Error(f"`{kind}` cannot reduce values of type {term.type}")
+        node = self._generator(kind, term, levels, span)
+        return make(Op.GENERATOR, I64, node.args, node.generator) if is_position else node
+
+    def argument(self, name: str, type: Type) -> Expr:
+        """A variable for one value of an argument of the helper that `combine` is given."""
+        return var(name, Role.DATA, type, next(self._serials))
+
+    def combine(
+        self,
+        first: Sequence[Expr],
+        second: Sequence[Expr],
+        combined: Sequence[Expr],
+        term: Sequence[Expr],
+        levels: Sequence[tuple[Loop, Expr]],
+        span: Span | None = None,
+    ) -> Expr:
+        """`reduce` without its initial value, for a helper that gives `combined` from `first` and `second`."""
+        combiner, given = closed(first, second, combined, self.dependencies, self.argument)
+        return self._generator("reduce", tuple_of([TRUE, *term, *given]), levels, span, combiner=combiner)
+
+    def largest(self, places: int, term: Expr, levels: Sequence[tuple[Loop, Expr]], span: Span | None = None) -> Expr:
+        """`topk(term for ... if ..., places)`."""
+        return self._generator("topk", term, levels, span, places=places)
+
+    def _generator(
+        self,
+        kind: ReductionKind,
+        term: Expr,
+        levels: Sequence[tuple[Loop, Expr]],
+        span: Span | None,
+        combiner: Combiner | None = None,
+        places: int = 0,
+    ) -> Expr:
+        if not levels:
+            raise Error(f"`{kind}` needs a loop")
+        if kind in ("argmin", "argmax", "topk") and len(levels) > 1:
+            raise Error(f"`{kind}` takes one variable", help="count both with one, and split it with `//` and `%`")
         operands = [term]
         for loop, condition in levels:
             checks.check_condition(condition)
             operands += [loop.start, loop.stop, condition]
         variables, steps = tuple(loop.variable for loop, _ in levels), tuple(loop.step for loop, _ in levels)
-        generator = Generator(kind, variables, steps, self._place(span))
-        return make(Op.GENERATOR, I64 if is_position else term.type, tuple(operands), generator)
+        generator = Generator(kind, variables, steps, self._place(span), combiner, places)
+        return make(Op.GENERATOR, term.type, tuple(operands), generator)
 
     # Definitions and updates
 

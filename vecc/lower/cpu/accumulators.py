@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from vecc.ir.build import add, cast, negate
 from vecc.ir.expr import ONE, ZERO, Expr, const
+from vecc.ir.folds import State
 from vecc.ir.stmt import Block, For, If, LoopKind, Site, Together, Write, allocated
 from vecc.ir.types import F32
 from vecc.lower.context import Context
 from vecc.lower.cpu.partial_sums import with_narrow_partials
 from vecc.lower.cpu.rare_bests import with_one_test_for_all_lanes
-from vecc.lower.nests.forms import LaneReduction, State
+from vecc.lower.nests.forms import LaneReduction
 from vecc.lower.storage import local_storage, read
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, cast, ceildiv, eq, lt, maximum, mul, sub
+from vecc.ir.build import add, all_of, cast, ceildiv, eq, le, lt, maximum, minimum, mul, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, const
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, FIRST_BLOCK, GRID_LIMITS, THREAD_INDEX
 from vecc.ir.stmt import (
@@ -77,7 +77,9 @@ def _passes_over_one_row(nests: Block, context: Context) -> list[For]:
     One load can serve them all, if the values are cached in registers. With `threads`, only `keep` does so.
     """
     on_threads = [
-        loop for loop, _ in loops_of(nests, (LoopKind.THREAD,)) if not loop.team.threads and not loop.team.keep
+        loop
+        for loop, _ in loops_of(nests, (LoopKind.THREAD,))
+        if not (loop.team.threads or loop.team.keep or loop.team.in_runs)
     ]
     striding = [loop for loop in on_threads if loop.steps > 1 and loop.start is ZERO]
     plain = [loop for loop in striding if isinstance(mark := loop.body[0], Marked) and _is_plain_interior(mark)]
@@ -133,6 +135,8 @@ class _GridMapper:
         index, count = self.shape.threads_along(stmt)
         if stmt.kind in ON_BLOCKS:
             return self._over_blocks(loop, depth_of(stmt.body, ON_BLOCKS), index, count)
+        if stmt.team.in_runs:
+            return self._in_runs(loop, index, count)
         if any(stmt is each for each in self.cached):
             return self._keeping(loop, min(_MOST_CACHED_STEPS, *(each.steps for each in self.cached)), index, count)
         if stmt.team.keep and self.context.target.has_threads:
@@ -163,6 +167,14 @@ class _GridMapper:
         # Every thread makes the same number of trips, so that all meet at the barriers.
         base = self.context.fresh("base")
         return (For(base, loop.start, loop.stop, count, _once(replace(loop, start=base, tests_itself=False), index)),)
+
+    def _in_runs(self, loop: For, index: Expr, count: Expr) -> Block:
+        """The same, but the thread takes one run of neighbouring iterations."""
+        run = ceildiv(maximum(sub(loop.stop, loop.start), 0), count)
+        start = add(loop.start, mul(index, run))
+        body = Marked("main", (), loop.body, (le(loop.start, loop.variable), lt(loop.variable, loop.stop)))
+        stop = minimum(add(start, run), loop.stop)
+        return self._as_asked(replace(loop, start=start, stop=stop, body=(body,), kind=LoopKind.SERIAL))
 
     def _as_asked(self, loop: For) -> Block:
         unrolls = loop.team.unroll > 1 and self.context.target.has_threads and not has_collectives(loop.body)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import groupby
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -21,6 +22,8 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify, simplify_node
 from vecc.ir.build import add, all_of, any_of, binary, ceildiv, lt, maximum, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, FALSE, LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, Role, const, make, rewrite
+from vecc.ir.folds import Fold, State
+from vecc.ir.networks import in_pairs
 from vecc.ir.stage import identity
 from vecc.ir.stmt import (
     OVERWRITE,
@@ -268,6 +271,8 @@ class _Expander:
 
     def _writes(self, stmt: Together, lanes: list[_Lane], known: Knowledge) -> Block:
         by_lane = [[self._write(write, lane, known) for write in stmt.writes] for lane in lanes]
+        if stmt.fold:
+            return (_merged_states(by_lane, stmt.fold),)
         if stmt.in_order and stmt.writes[0].combine is None:
             return tuple(Together(tuple(writes)) for writes in by_lane)
         writes = [write for writes in by_lane for write in writes]
@@ -295,6 +300,25 @@ def _can_branch_on_mask(stmt: Stmt, lanes: Sequence[_Lane]) -> bool:
         return False
     binds = isinstance(stmt, Let) or (isinstance(stmt, Together) and stmt.writes[0].result)
     return not binds and not has_collectives((stmt,))
+
+
+def _merged_states(by_lane: Sequence[Sequence[Write]], fold: Fold) -> Together:
+    """Lanes that update the same state first merge their own, in their order."""
+    groups: dict[object, list[Sequence[Write]]] = {}
+    for writes in by_lane:
+        groups.setdefault(writes[0].indices, []).append(writes)
+    updates: list[Write] = []
+    for group in groups.values():
+        predicate = any_of(writes[0].predicate for writes in group)
+        # Lanes under one mask merge without it, which keeps a count of their terms a constant.
+        states = []
+        for mask, alike in groupby(group, lambda writes: writes[0].predicate):
+            state = in_pairs(fold.merge, list[State]([each.value for each in writes] for writes in alike))
+            states.append(state if mask is predicate else fold.provided(mask, state))
+        old = [read(each.site.storage, each.indices, each.site.span) for each in group[0]]
+        new = zip(group[0], fold.merge(old, in_pairs(fold.merge, states)), strict=True)
+        updates += [Write(each.site, each.indices, value, predicate) for each, value in new]
+    return Together(tuple(updates))
 
 
 def _without_atomics(writes: Sequence[Write], writes_per_lane: int, known: Knowledge) -> Block:

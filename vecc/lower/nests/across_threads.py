@@ -7,16 +7,17 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, binary, cast, eq, floordiv, lt, minimum, mod, mul, product, select, sub
+from vecc.ir.build import add, binary, cast, eq, floordiv, lt, minimum, mod, mul, ne, product, select, sub
 from vecc.ir.errors import Error, Span
 from vecc.ir.expr import ZERO, Expr, Op, Role, const
+from vecc.ir.folds import State
+from vecc.ir.networks import either
 from vecc.ir.plan import BLOCK_SHAPE, LINEAR_THREAD, THREAD_INDEX
 from vecc.ir.stage import Leaf
 from vecc.ir.stmt import Barrier, Block, Exchange, For, If, Marked, Site, Storage, Together, Write, allocated
 from vecc.ir.types import I64
 from vecc.lower.context import Context
 from vecc.lower.grid.shape import MOST_THREADS_ON_Y, power_of_two_above
-from vecc.lower.nests.forms import State
 from vecc.lower.nests.loops import Surroundings
 from vecc.lower.storage import local_storage, read
 
@@ -35,6 +36,13 @@ class Totals(Struct, frozen=True):
     combine: Callable[[State, State], State]
     assign: Callable[[State], Together]
     span: Span
+    is_symmetric: bool = True
+    """Whether `combine` gives the same bits with its arguments swapped. If not, earlier threads come first."""
+
+    def with_neighbour(self, other: State, is_later: Expr) -> Together:
+        if self.is_symmetric:
+            return self.assign(self.combine(self.state, other))
+        return self.assign(self.combine(either(is_later, other, self.state), either(is_later, self.state, other)))
 
     def storages(self, name: str, count: int, copies: int, context: Context) -> list[Storage]:
         found = [local_storage(name, each.type, [count], shared=True) for each in self.state]
@@ -54,14 +62,19 @@ class Totals(Struct, frozen=True):
 
 def across_threads(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings, context: Context) -> Block:
     """`threads` has the reduction's loops over them."""
-    on_y = threads[0].team.on_y
-    if context.reduces_on_y not in (None, on_y):
-        message = "the generators of one kernel must all have their threads on the same axis"
-        raise Error(message, threads[0].span, 'give axis="y" to all of them, or to none')
-    context.reduces_on_y = on_y
+    on_y = claim_axis(threads[0], context)
     if not context.target.has_threads:
         return ()
     return _along_y(totals, surroundings, context) if on_y else _along_x(totals, threads, surroundings, context)
+
+
+def claim_axis(threads: Leaf, context: Context) -> bool:
+    """Gives whether it is y."""
+    if context.reduces_on_y not in (None, threads.team.on_y):
+        message = "the generators of one kernel must all have their threads on the same axis"
+        raise Error(message, threads.span, 'give axis="y" to all of them, or to none')
+    context.reduces_on_y = threads.team.on_y
+    return threads.team.on_y
 
 
 def _along_x(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings, context: Context) -> Block:
@@ -76,7 +89,8 @@ def _along_x(totals: Totals, threads: Sequence[Leaf], surroundings: Surroundings
         for distance in (1 << n for n in range(most.bit_length() - 1)):
             other = [context.fresh("neighbour", Role.DATA, each.type) for each in state]
             exchanges = [Exchange(new, own, distance) for new, own in zip(other, state, strict=True)]
-            block += (If(lt(distance, lanes), (*exchanges, totals.assign(totals.combine(state, other)))),)
+            is_later = ne(binary(Op.AND, LINEAR_THREAD, distance), 0)
+            block += (If(lt(distance, lanes), (*exchanges, totals.with_neighbour(other, is_later))),)
         return block
 
     most_warps = context.target.max_threads // warp
@@ -117,11 +131,16 @@ def _along_y(totals: Totals, surroundings: Surroundings, context: Context) -> Bl
         return add(mul(add(mul(row, depth), z), width), x)
 
     block: Block = (totals.store(storages, slot(row)), Barrier())
-    for left in _ROWS_LEFT:
+    for left, apart in zip(_ROWS_LEFT, reversed(_ROWS_LEFT), strict=True):
         other = context.fresh("row")
         take_in = totals.assign(totals.combine(totals.state, totals.fetch(storages, slot(other))))
-        fold = For(other, add(row, left), rows, const(left), (take_in,))
-        block += (If(lt(left, rows), (If(lt(row, left), (fold, totals.store(storages, slot(row)))), Barrier())),)
-        rows = minimum(rows, left)
+        if totals.is_symmetric:
+            is_needed, folds = lt(left, rows), lt(row, left)
+            fold, rows = For(other, add(row, left), rows, const(left), (take_in,)), minimum(rows, left)
+        else:
+            # Every fourth of the rows that are left takes in the three after it.
+            is_needed, folds = lt(apart, rows), eq(mod(row, 4 * apart), 0)
+            fold = For(other, add(row, apart), minimum(rows, add(row, 4 * apart)), const(apart), (take_in,))
+        block += (If(is_needed, (If(folds, (fold, totals.store(storages, slot(row)))), Barrier())),)
     block += (totals.assign(totals.fetch(storages, slot(ZERO))), *[Barrier()] * surroundings.repeats)
     return (Marked("main", (_OWN_TOTALS,), allocated(storages, block)),)

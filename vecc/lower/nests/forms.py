@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.errors import Span
 from vecc.ir.expr import Expr
+from vecc.ir.folds import State
 from vecc.ir.stmt import Block, Together
 from vecc.lower.context import Context
 from vecc.lower.edges.spread import Vectors
-
-State = Sequence[Expr]
-"""A reduction's value so far and, for `argmin` and `argmax`, where it was found."""
 
 
 class LaneReduction(Struct, frozen=True):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from vecc.analysis.stages.generators import term_space, with_standard_variables
 from vecc.ir.expr import Expr
+from vecc.ir.folds import Largest
 from vecc.ir.stage import Loops, Split
 
 
 def kind_of_loops(node: Expr, loops: Loops) -> object:
     """Equal for siblings. Only their innermost conditions may differ, since those can move into the terms."""
-    if loops.producers or node.reduction.is_window:
+    if loops.producers or node.reduction.is_window or isinstance(node.reduction.fold, Largest):
         return node
     numbers = {axis: n for n, axis in enumerate(loops.roots)}
     steps = []
@@ -19,4 +20,12 @@ def kind_of_loops(node: Expr, loops: Loops) -> object:
     leaves = [(numbers[leaf.axis], leaf.kind, leaf.steps, leaf.team) for leaf in loops.leaves]
     end = 2 + 3 * len(node.reduction.variables)
     outer_conditions = with_standard_variables(node, node.args[4 : end - 1 : 3])
-    return node.args[0], node.args[end:], term_space(node), outer_conditions, *steps, *leaves
+    return (
+        node.args[0],
+        node.args[end:],
+        term_space(node),
+        outer_conditions,
+        node.reduction.keeps_order,
+        *steps,
+        *leaves,
+    )

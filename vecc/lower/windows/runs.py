@@ -12,11 +12,12 @@ For `t` runs of `n` terms, where `t * n` operations would do it:
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 from vecc.ir.build import add, binary, sub
 from vecc.ir.expr import Expr, Op
+from vecc.ir.networks import in_pairs
 
 Terms = Callable[[int], Expr]
 """A sequence, as its term at each position."""
@@ -24,10 +25,7 @@ Terms = Callable[[int], Expr]
 
 def tree(combine: Op, values: Sequence[Expr]) -> Expr:
     """Combined pair by pair, so that few operations wait for one another."""
-    while len(values) > 1:
-        pairs = [values[n : n + 2] for n in range(0, len(values), 2)]
-        values = [binary(combine, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
-    return values[0]
+    return in_pairs(partial(binary, combine), values)
 
 
 def running_sums(

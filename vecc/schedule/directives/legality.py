@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from vecc.analysis.stages.dependence import (
@@ -16,8 +17,9 @@ from vecc.analysis.stages.reads import reduction_loops, reductions_around
 from vecc.analysis.stages.rows import row_starts
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op
+from vecc.ir.folds import is_long_list
 from vecc.ir.pipeline import Directive, StageName
-from vecc.ir.stage import Split, Stage
+from vecc.ir.stage import Fuse, Split, Stage
 from vecc.ir.stmt import OVERWRITE, LoopKind
 from vecc.schedule.directives.loop_order import Freedom, LoopOrder
 from vecc.schedule.directives.text import show_stage
@@ -40,7 +42,30 @@ def reduction_order(node: Expr, directives: Sequence[Directive]) -> LoopOrder:
     threads = [leaf for leaf in order.leaves if leaf.kind is LoopKind.THREAD]
     if len(threads) > 1 and any(leaf.team.on_y for leaf in threads):
         raise Error('with axis="y", only one loop of a generator can be on threads', threads[-1].span, "fuse them")
+    if node.reduction.keeps_order:
+        _keep_order(order)
+    if is_long_list(node.reduction.fold) and (blocks := order.first(LoopKind.BLOCK)):
+        raise Error("a topk of so many places cannot have loops on blocks", blocks.span, "write partials(k, 16)")
     return order
+
+
+def _keep_order(order: LoopOrder) -> None:
+    """For a `reduce` whose helper may not commute. Each thread then takes one run of terms, with its lanes."""
+    owner, why = order.freedom.owner, "the compiler cannot show that its helper commutes"
+    leaves = [leaf for leaf in order.leaves if leaf.kind is not LoopKind.BLOCK]
+    if order.leaves != sorted(order.leaves, key=lambda leaf: order.significance[leaf.axis]) or any(
+        isinstance(step, Fuse) for step in order.transforms
+    ):
+        raise Error(f"this changes the order of the terms of {owner}, and {why}", order.span, "keep the loops in order")
+    for outer, inner in pairwise(leaves):
+        if inner.kind is LoopKind.THREAD or (outer.kind is LoopKind.VECTOR and inner.kind is not LoopKind.VECTOR):
+            message = f"this interleaves the terms of {owner}, and {why}"
+            raise Error(message, inner.span, "put only its outermost loop on threads, and only its innermost on lanes")
+    # The other tails leave the edges to other threads, and so do steps that are unrolled around a vector's edges.
+    order.transforms = [step._replace(tail="guard") if isinstance(step, Split) else step for step in order.transforms]
+    if threads := order.first(LoopKind.THREAD):
+        team = threads.team._replace(in_runs=True, keep=0, unroll=threads.team.unroll if len(leaves) == 1 else 1)
+        order.leaves[order.leaves.index(threads)] = threads._replace(team=team)
 
 
 def check_reductions(nodes: Sequence[Expr], orders: Mapping[StageName, LoopOrder], stage: Stage) -> None:

@@ -74,7 +74,7 @@ def _has_enough_bins(node: Expr, variable: Expr, extents: Mapping[Expr, int], sc
 
 def _is_plain(node: Expr) -> bool:
     reduction = node.reduction
-    is_plain = not reduction.finds_position and not reduction.is_window and not outermost_reductions(node.args)
+    is_plain = reduction.is_plain and not reduction.is_window and not outermost_reductions(node.args)
     return is_plain and all(map(is_formula_loop, reduction_loops(node))) and not running_reads(node)
 
 

@@ -74,7 +74,7 @@ def _as_scan(node: Expr, stage: Stage, total: Ref) -> list[Stage]:
     along = next(
         (each for each in stage.pure_loops(total.func.region or ()) if each.variable in variables(newest)), None
     )
-    is_plain = not others and abs(loop.step) == 1 and not node.reduction.finds_position
+    is_plain = not others and abs(loop.step) == 1 and node.reduction.is_plain
     if not is_plain or along is None or along.variable in variables(term, condition) or outermost_reductions(node.args):
         return []
     variable, steps = along.variable, stepping(along.variable, *span_of(along), direction)

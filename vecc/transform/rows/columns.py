@@ -43,7 +43,7 @@ def column_reductions(stage: Stage, leader: Stage) -> list[Expr]:
         node
         for node in reductions_in(*stage.expressions())
         if node in sure and [(loop.start, loop.stop, loop.step) for loop in reduction_loops(node)] == wanted
-        if not (node.reduction.finds_position or node.reduction.is_window or running_reads(node))
+        if node.reduction.is_plain and not (node.reduction.is_window or running_reads(node))
     ]
 
 

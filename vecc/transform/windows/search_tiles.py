@@ -105,7 +105,7 @@ def _is_plain(search: Expr) -> bool:
     loops, inner = reduction_loops(search), reductions_in(*search.args)
     is_exact = search.reduction.combine in (Op.MIN, Op.MAX) or not search.type.is_float
     is_short = len(loops) == 1 and (constant_count(loops[0]) or _MOST_FLOAT_TERMS + 1) <= _MOST_FLOAT_TERMS
-    return (is_exact or is_short) and covers_a_box(search) and all(map(is_window, inner))
+    return not search.reduction.fold and (is_exact or is_short) and covers_a_box(search) and all(map(is_window, inner))
 
 
 def _is_square(window: Expr, stage: Stage) -> bool:

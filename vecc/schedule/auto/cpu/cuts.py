@@ -9,7 +9,7 @@ from vecc.ir.expr import Expr
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.reductions.cuts import part_of_group
-from vecc.schedule.auto.gpu.reductions.layout import is_long, layout_of
+from vecc.schedule.auto.gpu.reductions.layout import is_long, layout_of, most_runs
 from vecc.schedule.auto.rules import Cutter
 from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.partials import Cut
@@ -40,6 +40,7 @@ def _cuts(node: Expr, stage: Stage, features: Features, in_short_runs: bool, by_
         terms = layout.term_count * layout.result_count
         has_few_results = is_down_columns or layout.result_count < _RUNS_FOR_CORES
         runs = min(_RUNS_FOR_CORES, terms // _LEAST_RUN_TERMS, outermost.extent) if has_few_results else 1
+    runs = int(min(runs, most_runs(layout)))
     position = node.reduction.variables.index
     multiple = _ROW_MULTIPLE if outermost.stride_bytes <= 4 * layout.element_bytes else 1
     cuts = [Cut(position(outermost.loop.variable), power_of_two_below(runs), multiple)] if runs > 1 else []

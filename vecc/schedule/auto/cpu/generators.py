@@ -32,6 +32,8 @@ from vecc.targets import Target
 
 _ACCUMULATORS = 4
 """Registers for each reduction. An addition takes about as long as it takes to start this many."""
+_STEPS_FOR_A_FOLD = 8
+"""That each lane of a `reduce` or `topk` should take, to pay for merging it with the others."""
 
 
 def choose_for_reduction(node: Expr, variant: Variant, target: Target) -> ChosenLoops:
@@ -136,6 +138,8 @@ def _in_lanes(
         is_small = term.type.is_int and max(map(abs, Knowledge().range(term))) <= U16.max
         lane_bytes = WORD_BYTES if is_small else max(term.type.bytes, WORD_BYTES)
         lanes = registers * target.vector_bytes // lane_bytes // (2 if row.channel else 1)
+        while node.reduction.fold and lanes * lane_bytes > target.vector_bytes and lanes * _STEPS_FOR_A_FOLD > shortest:
+            lanes //= 2
         if row.channel:
             choice.add("vectorize", row.channel.variable)
         size = len(walk(node.args[1:], lambda inner: inner.op is Op.REDUCTION)) * row.channels

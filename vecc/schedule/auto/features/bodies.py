@@ -13,12 +13,14 @@ from vecc.analysis.stages.reads import free_variables, reduction_loops
 from vecc.analysis.stages.rows import without_names
 from vecc.analysis.stages.windows import Side, window_axes
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, const, walk
+from vecc.ir.folds import Fold, Largest, is_long_list
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Ref, Stage
-from vecc.ir.types import Type
+from vecc.ir.types import BOOL, U32, Type
 from vecc.schedule.auto.features.motion import Motion, Probe
 from vecc.schedule.auto.sizes import TypicalSizes
 
+_FREE = (Op.REF, Op.LIKELY, Op.TUPLE, Op.PART)
 _UNBOUNDED_EXTENT = 1 << 12
 _ROOM_FOR_OFFSETS = 64
 """Reads that are further apart along an axis are separate streams, and not one stencil."""
@@ -136,7 +138,7 @@ class _Survey:
             self._add_access(self._owner(node), node.ref, node.args, is_write=False)
         for each in stage.assignments:
             self._add_access(self.root, each.target, each.indices, is_write=True)
-        self._add_work([node for node in computed if node.args and node.op not in (Op.REF, Op.LIKELY)])
+        self._add_work([node for node in computed if node.args and node.op not in _FREE])
 
     def _body(self, name: StageName, loops: Sequence[Loop]) -> Body:
         for loop in loops:
@@ -240,6 +242,9 @@ class _Survey:
             if (key := (body, reach, len(alike))) not in groups:
                 groups[key] = Work(reach, len(alike), Counter())
                 body.work.append(groups[key])
+            if alike[0].op is Op.REDUCTION and (fold := alike[0].reduction.fold):
+                groups[key].operations.update(_operations_for_a_term(fold))
+                continue
             operation = operation_of(alike[0])
             if operation.op is Op.DIV and not operation.detail and body.variables:
                 along = self._shifted[alike[0].args[1]].rates.get(body.variables[-1], 0)
@@ -252,6 +257,26 @@ class _Survey:
             yield variable, rate, max(positions) - min(positions)
         if alike[0].op is Op.REDUCTION:
             yield from ((variable, 1, 0) for variable in alike[0].reduction.variables)
+
+
+def merge_operations(fold: Fold) -> Counter[Operation]:
+    """To merge two whole states."""
+    if isinstance(fold, Largest):
+        return _comparisons(fold, 1 if is_long_list(fold) else fold.places * fold.places.bit_length())
+    own = [operation_of(node) for node in walk(fold.combined) if node.args]
+    return Counter([*own, *(Operation(Op.SELECT, each.type, BOOL) for each in fold.first)])
+
+
+def _operations_for_a_term(fold: Fold) -> Counter[Operation]:
+    if isinstance(fold, Largest) and not is_long_list(fold):
+        return _comparisons(fold, fold.places.bit_length() * (fold.places.bit_length() + 1) // 2)
+    return merge_operations(fold)
+
+
+def _comparisons(fold: Largest, count: int) -> Counter[Operation]:
+    """Each keeps the lesser or the greater of two keys. Past 32 bits that takes a test, and a choice for each word."""
+    words = sum(each.bits for each in fold.words) // 32
+    return Counter({Operation(Op.MAX, U32, U32): count * (1 if words == 1 else words + 1)})
 
 
 def operation_of(node: Expr) -> Operation:

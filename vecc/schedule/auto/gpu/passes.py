@@ -10,9 +10,17 @@ from msgspec import Struct
 
 from vecc.analysis.stages.dependence import running_reads, without_spans
 from vecc.analysis.stages.generators import generations, reductions_in
-from vecc.analysis.stages.reads import constant_count, free_variables, is_row_reduction, reads_along, reduction_loops
+from vecc.analysis.stages.reads import (
+    constant_count,
+    fills_short_axis,
+    free_variables,
+    is_row_reduction,
+    reads_along,
+    reduction_loops,
+)
 from vecc.analysis.stages.rows import chunk_loops, row_starts, without_names
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, substitute, var, walk
+from vecc.ir.folds import Largest
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Loop, StageName
@@ -67,6 +75,8 @@ class Passes(Struct, frozen=True):
     """The reductions that run inside a pass."""
     rounds: int
     """How many times a row's threads wait for one another's totals."""
+    ranks: bool
+    """Whether one of the reductions is a `topk`."""
 
     @property
     def all(self) -> list[Pass]:
@@ -82,8 +92,9 @@ def passes_of(stage: Stage) -> Passes | None:
         return None
     own = [loop.variable for loop in loops]
     # A reduction that uses the row's own loop, or the channels inside that, differs from point to point.
-    outer = own[: own.index(Pass.over(stage.name, loops, ()).along.variable)]
     nodes = reductions_in(*plain.expressions())
+    along = loops[-1] if any(fills_short_axis(node, own) for node in nodes) else Pass.over(stage.name, loops, ()).along
+    outer = own[: own.index(along.variable)]
     # One that reads what the stage changes cannot move out of the reduction that uses it.
     inner = reductions_in(*(arg for node in reductions_in(*stage.expressions()) for arg in node.args))
     held = {node.reduction.name for node in inner if running_reads(node)}
@@ -99,7 +110,8 @@ def passes_of(stage: Stage) -> Passes | None:
     }
     storing = Pass.over(stage.name, loops[first_inner:], [a.value for a in plain.assignments if a.depth is None])
     others = [node for node in nodes if node.reduction.name not in reducing]
-    return Passes(loops[:first_inner], [*reducing.values()], storing, others, len(generations(shared)))
+    ranks = any(isinstance(node.reduction.fold, Largest) for node in shared) and len(storing.loops) == 1
+    return Passes(loops[:first_inner], [*reducing.values()], storing, others, len(generations(shared)), ranks)
 
 
 def _is_shared_by_row(node: Expr, outer: Sequence[Expr], stage: Stage) -> bool:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from vecc.analysis.stages.reads import constant_count, reduction_loops, runs_along, unrolled_trips
 from vecc.analysis.stages.rows import column_totals
 from vecc.cost.resources import SECTOR_BYTES
+from vecc.ir.block_sizes import MOST_STRIDING_THREADS
 from vecc.ir.expr import LAUNCH_LEVEL
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage
@@ -36,6 +37,7 @@ from vecc.schedule.auto.sizes import power_of_two_above
 
 _ELEMENTS_KEPT = (32, 16, 8, 64)
 """By each thread, in the order of preference: a thread's totals cost about as much as 30 elements."""
+_TERMS_RANKED = (64, 16, 256, 4)
 _FEW_ELEMENTS = 1 << 21
 """Too few to fill a GPU with such threads, so that shorter ones finish sooner."""
 _MOST_SCALARS, _MOST_PLANES = 16, 32
@@ -84,7 +86,8 @@ def _columns_loop(stage: Stage, passes: Passes) -> Loop | None:
     """The loop that runs along memory, if it tells the rows apart."""
     along_memory = partial(runs_along, stage.array, stage.last.indices)
     found = [loop for loop in passes.outer if along_memory(loop.variable)]
-    return found[-1] if found and not along_memory(passes.storing.along.variable) else None
+    inner = passes.storing.along.variable
+    return found[-1] if found and not along_memory(inner) and inner is not stage.last.indices[-1] else None
 
 
 def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situation) -> Iterator[Candidate]:
@@ -156,6 +159,9 @@ class _Rows:
         total = prod(map(self.situation.sizes.count, (*self.passes.outer, *self.passes.storing.loops)))
         counts = sorted(_ELEMENTS_KEPT) if total <= _FEW_ELEMENTS else _ELEMENTS_KEPT
         for lanes in dict.fromkeys(self._lane_counts()):
+            if self.passes.ranks:
+                yield from self._ranking(lanes)
+                continue
             keeping = [deal for elements in counts if (deal := self._keeping(lanes, elements))]
             if keeping and self._peels(keeping[0]):
                 # Peeled rows differ in length, so their threads cannot be fitted to it, and kept steps go empty.
@@ -164,6 +170,17 @@ class _Rows:
             yield from (each for deal in keeping[:3] for each in self._with_planes(deal))
             if all(deal.threads * deal.across[0] >= self.target.max_threads // 2 for deal in keeping):
                 yield from self._streaming(lanes)
+
+    def _ranking(self, lanes: int) -> Iterator[_Deal]:
+        """For a `topk`. Its threads spend much on merging their lists, so each takes many terms, and keeps none."""
+        vectors = -(-self.length // lanes)
+        element_bytes = max((call.type.bytes for each in self.passes.all for call in each.reads()), default=WORD_BYTES)
+        fewest = power_of_two_above(min(vectors, SECTOR_BYTES / (lanes * element_bytes)))
+        if self.target.warp_threads < self.length <= MOST_STRIDING_THREADS:
+            yield _Deal(1, power_of_two_above(self.length), 0)  # One sort finds a long list.
+        for terms in _TERMS_RANKED:
+            threads = min(MOST_STRIDING_THREADS, max(fewest, power_of_two_above(self.length / terms)))
+            yield _Deal(lanes, threads, 0, _IN_FLIGHT * (2 if lanes == 1 else 1))
 
     def _with_planes(self, deal: _Deal) -> list[_Deal]:
         loops, steps = self.passes.storing.loops, deal.keep * max(1, deal.across[1])

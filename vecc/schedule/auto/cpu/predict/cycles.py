@@ -16,7 +16,7 @@ from vecc.schedule.auto.cpu.predict.edges import scalar_columns
 from vecc.schedule.auto.cpu.predict.nesting import Nesting
 from vecc.schedule.auto.cpu.predict.prices import price_of
 from vecc.schedule.auto.cpu.predict.widths import lane_bytes, usual_bytes
-from vecc.schedule.auto.features.bodies import Access, Work
+from vecc.schedule.auto.features.bodies import Access, Work, merge_operations
 from vecc.schedule.auto.features.footprints import byte_runs, runs_on_axis, stretches
 from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.features.placed import Placed
@@ -146,7 +146,10 @@ class _TripCycles:
     def folding_cycles(self) -> float:
         """To combine the lanes' accumulators, after the loop."""
         lanes = prod(loop.extent for loop in self.nesting.vector if loop.reduces)
-        return _LATENCY_CYCLES * 2 * log2(lanes)
+        merges = (merge_operations(fold) for node in self.body.reductions if (fold := node.reduction.fold))
+        merging = sum(price_of(operation) * count for each in merges for operation, count in each.items())
+        registers = self._registers(lanes, 4) * (lanes > 1)
+        return _LATENCY_CYCLES * 2 * log2(lanes) + merging * (log2(lanes) + registers)
 
     def _window_cycles(self) -> float:
         """Its loop takes one term at a time, for all of a trip's registers."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from math import ceil, log2, prod
+from math import ceil, log, log2, prod
 
 from msgspec.structs import replace
 
@@ -23,16 +23,17 @@ from vecc.cost.resources import (
     Traffic,
 )
 from vecc.cost.time import blocks_sharing_an_sm
-from vecc.ir.expr import Op
+from vecc.ir.expr import Expr, Op
+from vecc.ir.folds import is_long_list, sorts_maxima
 from vecc.ir.stage import Array, Private, Stage
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.common import private_element_bytes
-from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.bodies import Access, merge_operations
 from vecc.schedule.auto.features.footprints import box_of, byte_runs, units_touched, values_of
 from vecc.schedule.auto.features.placed import PlacedKernel
 from vecc.schedule.auto.gpu.passes import kept_words
 from vecc.schedule.auto.gpu.predict import accesses
-from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price
+from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price, price_of
 from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
 from vecc.schedule.auto.gpu.predict.traffic import Moved, left_in_l2, moved_bytes
 from vecc.schedule.auto.rules import Situation
@@ -53,12 +54,20 @@ _KEPT_PASS = 30
 """Instructions that mask a loop's kept steps, and find that the row has no more."""
 _COMBINING_STEP = 5
 """Instructions for each halving of the threads that share a generator."""
+_SORTING_STEP = 7
 
 
 def _in_long_loops(share: Share, loaded: float, results: float) -> float:
     """The further words that a generator's loop keeps: all that it has in flight, its counters, and a sum's carries."""
     is_long = share.own_trips > 1 and any(leaf.team.unroll > 1 for leaf in share.placed.loops.leaves)
     return 24 + loaded / 2 + 2 * results if share.placed.body.reductions and is_long and not share.is_kept else 0
+
+
+def _state_words(node: Expr) -> float:
+    """Of a long list, each thread has only one key."""
+    if not (fold := node.reduction.fold):
+        return node.type.bytes / 4
+    return sum(ceil(each.type.bytes / 4) for each in fold.nothing[: fold.width if is_long_list(fold) else None])
 
 
 def _shared_bytes(kernel: PlacedKernel, shared: set[Array]) -> int:
@@ -122,16 +131,29 @@ class Tally:
             words += _WORDS_BESIDE_KEPT_ROW
         masking = _KEPT_PASS * _masked_loops(share)
         self._add_instructions(Price(alu=masking / 2), share.warp_runs, share.trips, masking / 2)
-        results = sum(each.type.bytes / 4 for each in body.reductions) * prod(tile.get(v, 1) for v in body.free)
+        results = sum(map(_state_words, body.reductions)) * prod(tile.get(v, 1) for v in body.free)
         self._words = max(self._words, words + results + _in_long_loops(share, words, results))
         if share.row_threads > 1:
             self._add_combining(share, max(1, results))
+        else:
+            # With a long list of its own, some thread of a warp inserts nearly every term.
+            places = sum(fold.places for each in body.reductions if is_long_list(fold := each.reduction.fold))
+            self._add_instructions(
+                Price(alu=_SORTING_STEP * places * prod(tile.values())), share.warp_runs, share.trips
+            )
         if not body.reductions and share.placed.nest.stage.array in self._shared:
             self._counts["barriers"] += share.trips / share.own_trips
 
     def _add_combining(self, share: Share, results: float) -> None:
         """Shuffles within a warp, and then through shared memory."""
         steps, times = log2(share.row_threads) * results, share.trips / share.own_trips
+        for fold in filter(None, (node.reduction.fold for node in share.placed.body.reductions)):
+            if sorts_maxima(fold, share.row_threads):
+                self._add_sorting(share, fold.places, times)
+                continue
+            merges = log2(share.row_threads) * times * results / sum(map(_state_words, share.placed.body.reductions))
+            for operation, count in merge_operations(fold).items():
+                self._add_instructions(price_of(operation, False), self._launch.warps * merges * count, merges * count)
         if any(leaf.team.on_y for leaf in share.placed.loops.leaves):
             self._add_combining_on_y(share, results, times)
             return
@@ -139,6 +161,15 @@ class Tally:
         self._counts["shuffle"] += steps * self._launch.warps * times
         self._counts["cycles"] += steps / results * times * self._gpu.shared_latency_cycles
         self._counts["barriers"] += times * (share.row_threads > WARP_THREADS)
+
+    def _add_sorting(self, share: Share, places: int, times: float) -> None:
+        """Each round of a `topk` sorts one key of each thread, and leaves a part of the terms for the next."""
+        threads = max(share.row_threads, 4 * places)
+        rounds = 1 + ceil(log(max(1, prod(share.placed.body.extents) / threads), threads / places))
+        rounds = max(rounds, 1 + any(leaf.kind is LoopKind.VECTOR for leaf in share.placed.loops.leaves))
+        steps, warps = rounds * times * log2(threads) * (log2(threads) + 1) / 2, self._launch.warps
+        self._add_instructions(Price(alu=_SORTING_STEP), steps * warps * threads / share.row_threads, steps)
+        self._counts["cycles"] += steps * self._gpu.shared_latency_cycles
 
     def _add_combining_on_y(self, share: Share, words: float, times: float) -> None:
         """Each thread stores its totals and later fetches the result. In between, a few threads fold the table."""

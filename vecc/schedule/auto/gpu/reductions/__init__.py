@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from vecc.ir.folds import is_long_list
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import Candidate
 from vecc.schedule.auto.gpu.reductions.along_rows import along_rows
@@ -19,5 +20,7 @@ def reductions_at_each_point(stage: Stage, situation: Situation) -> Iterator[Can
     layouts = layouts_of(stage, situation.features)
     if layouts and not situation.program.inside(stage):
         has_channels_in_lanes = layouts[0].result_channel and situation.variant == "aligned"
-        family = along_rows if layouts[0].is_along_rows or has_channels_in_lanes else down_columns
+        # Only threads that are neighbours can share a long `topk`, wherever its terms lie.
+        needs_neighbours = has_channels_in_lanes or any(is_long_list(each.node.reduction.fold) for each in layouts)
+        family = along_rows if layouts[0].is_along_rows or needs_neighbours else down_columns
         yield from family(stage, layouts, situation)

@@ -13,7 +13,7 @@ from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import Candidate, ChosenLoops, vector_bytes, why_scalar
 from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, Layout, ReductionLayout, in_flight
 from vecc.schedule.auto.rules import Situation
-from vecc.schedule.auto.sizes import power_of_two_above
+from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 SHORTEST_PEELED = 16
 """Vectors. In a shorter row the edges would be much of the work."""
@@ -73,7 +73,7 @@ class _Row:
         self.layout, self.variant = layout, situation.variant
         terms = layout.terms
         self.channel = layout.channel if layout.is_along_rows and len(terms) > 1 and layout.walks[1].is_term else None
-        if layout.keeps_order:
+        if layout.has_dependent_bounds:
             self.channel, terms = (
                 None,
                 [each for each in terms if each.loop.variable is layout.node.reduction.variables[-1]],
@@ -83,12 +83,17 @@ class _Row:
         self.vectors = -(-self.along.extent // self.lanes)
 
     def _lanes(self, width_bytes: int) -> tuple[int, bool]:
-        """With whether each row is peeled to its first aligned element."""
+        """With whether each row is peeled to its first aligned element.
+
+        A thread that keeps the order has one run of terms, so its loads in flight are of neighbouring vectors.
+        """
         lanes = self.layout.lanes(self.along, width_bytes)
         if self.layout.node.reduction.is_second_pass:
             return 1, False
         if self.variant == "strided" or self.along.loop.start.level >= DATA_LEVEL:
             return 1, False
+        if self.layout.node.reduction.keeps_order:
+            return min(lanes * IN_FLIGHT, power_of_two_below(self.along.extent)), False
         aligned = 1 if self.variant == "unaligned" else self.layout.aligned_lanes(self.along, lanes)
         peels = aligned < lanes and self.along.extent >= SHORTEST_PEELED * lanes and not self.layout.result_channel
         return (lanes, True) if peels else (aligned, False)

@@ -19,6 +19,7 @@ from vecc.schedule.auto.gpu.reductions.layout import (
     Walk,
     is_long,
     layout_of,
+    most_runs,
 )
 from vecc.schedule.auto.rules import Cutter
 from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
@@ -44,7 +45,7 @@ def _cuts(node: Expr, stage: Stage, features: Features, threads: int, most: int,
     step = power_of_two_above(BLOCK_THREADS * lanes / in_block)
     blocks = layout.result_count * (kept.extent if kept else 1) / in_block
     wanted = power_of_two_below(
-        min(most, threads / BLOCK_THREADS / blocks, prod(each.extent for each in terms) / step / 2)
+        min(most, most_runs(layout), threads / BLOCK_THREADS / blocks, prod(each.extent for each in terms) / step / 2)
     )
     cuts = _spread(wanted, terms, step, node)
     if kept:

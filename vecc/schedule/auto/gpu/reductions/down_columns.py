@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from vecc.cost.resources import LINE_BYTES
 from vecc.ir.plan import Variant
-from vecc.ir.stage import Stage
+from vecc.ir.stage import Stage, state_types
 from vecc.schedule.auto.choice import (
     USUAL_VECTOR_BYTES,
     WORD_BYTES,
@@ -59,7 +59,7 @@ class Columns:
         realigns = variant == "unaligned" and layout.element_bytes < WORD_BYTES and self._along.extent >= 256
         self._lanes = 1
         if (variant in ("aligned", "static") or realigns) and not self._is_second_pass:
-            most = power_of_two_below(_MOST_STATE_BYTES // (state_bytes * channels))
+            most = power_of_two_below(max(1, _MOST_STATE_BYTES // (state_bytes * channels)))
             self._lanes = min(layout.lanes(self._along, USUAL_VECTOR_BYTES), most)
         self.copies = self._lanes * channels
         self._side_by_side = -(-self._along.extent // self._lanes)
@@ -93,17 +93,16 @@ class Columns:
 
 
 def _state_bytes(layout: ReductionLayout) -> int:
-    node = layout.node
-    return max(WORD_BYTES, node.args[1].type.bytes) + node.type.bytes * node.reduction.finds_position
+    return sum(max(WORD_BYTES, each.bytes) for each in state_types(layout.node))
 
 
 def _term_loops(layout: ReductionLayout, layouts: Sequence[ReductionLayout], rows: int, copies: int) -> ChosenLoops:
     choice, terms, order = ChosenLoops(layout.node.reduction.name), layout.terms, layout.node.reduction.variables
     # The nearest loop in memory that is long enough for the threads.
     down = max(terms, key=lambda each: min(each.extent, rows * IN_FLIGHT))
-    if layout.keeps_order:
+    if layout.has_dependent_bounds:
         down = next(each for each in terms if each.loop.variable is order[-1])
-    others = [each for each in terms if each is not down and not layout.keeps_order]
+    others = [each for each in terms if each is not down and not layout.has_dependent_bounds]
     unroll = in_flight(layouts, copies, -(-down.extent // rows))
     # If the threads take a step or two of that loop, the loads in flight come from another.
     inner = [each for each in others if in_flight(layouts, copies, each.extent) > unroll][:1]

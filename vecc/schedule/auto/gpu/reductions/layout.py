@@ -23,6 +23,7 @@ from vecc.analysis.stages.reads import (
     unrolled_trips,
 )
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, substitute, variables, walk
+from vecc.ir.folds import is_long_list
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Stage
@@ -37,6 +38,7 @@ FILLING_THREADS = 1 << 17
 """With a few loads in flight each, so many threads keep any GPU's memory busy."""
 IN_FLIGHT = 4
 """Vectors that a thread loads before it waits. It takes twice as many scalars."""
+_SHORTEST_RUN_OF_A_LIST = 1 << 17
 _NODE_BUDGET = 2500
 """About how many operations one trip of a thread's loop may have."""
 
@@ -133,7 +135,7 @@ class ReductionLayout(Layout, frozen=True):
         return self.channel if is_alone and not self.node.reduction.is_second_pass else None
 
     @property
-    def keeps_order(self) -> bool:
+    def has_dependent_bounds(self) -> bool:
         """Whether the bounds of one of its loops need another's variable."""
         bounds = (bound for each in self.terms for bound in (each.loop.start, each.loop.stop))
         return not set(self.node.reduction.variables).isdisjoint(variables(*bounds))
@@ -157,6 +159,11 @@ def layouts_of(stage: Stage, features: Features) -> list[ReductionLayout]:
     if any(running_reads(node) or not set(free_variables(node)).issuperset(results) for node in long):
         return []
     return sorted(layouts, key=lambda each: -each.term_count * each.element_bytes)
+
+
+def most_runs(layout: ReductionLayout) -> float:
+    """For two passes. Each run of a long `topk` costs much beside its terms."""
+    return layout.term_count / _SHORTEST_RUN_OF_A_LIST if is_long_list(layout.node.reduction.fold) else inf
 
 
 def is_long(node: Expr) -> bool:

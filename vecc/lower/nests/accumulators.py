@@ -1,0 +1,170 @@
+"""The state of one reduction in a thread's registers: how it starts, takes in a term, and meets another."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.ir.build import all_of, any_of, binary, cast, eq, lt, ne, negate, select
+from vecc.ir.expr import Expr, Op, Role, const, rewrite
+from vecc.ir.folds import Fold, Largest, State, part_of, tuple_of
+from vecc.ir.networks import is_below
+from vecc.ir.stage import identity
+from vecc.ir.stmt import Block, Let, Site, Together, Write, map_all_operands, map_blocks
+from vecc.ir.types import F32, I32, I64
+from vecc.lower.context import Context
+from vecc.lower.storage import local_storage, read
+
+
+class Accumulator(ABC):
+    is_long_sum = False
+
+    def __init__(self, result: Expr, node: Expr, start: State) -> None:
+        """`result` is the variable that the code after the reduction has for it."""
+        self.result, self.node, self.start = result, node, start
+        self.registers = [local_storage(node.reduction.name.func, each.type) for each in start]
+
+    def write(self, number: int, value: Expr, op: Op | None = None) -> Write:
+        return Write(Site(self.registers[number], self.node.reduction.span), (), value, combine=op)
+
+    @abstractmethod
+    def terms(self) -> State:
+        """The state of one term."""
+
+    @abstractmethod
+    def combine(self, a: State, b: State) -> State: ...
+
+    @abstractmethod
+    def take_in(self, term: State, context: Context) -> Block:
+        """For any number of lanes that share the registers."""
+
+    @abstractmethod
+    def before(self, rest: Block, context: Context) -> Block:
+        """`rest` with the result."""
+
+    def is_worse(self, best: State, term: State) -> Expr | None:
+        """For a search: a quick test under which the term changes nothing."""
+        return None
+
+
+def accumulator_for(result: Expr, node: Expr, known: Knowledge) -> Accumulator:
+    if fold := node.reduction.fold:
+        return _Folding(result, node, fold)
+    return _Search(result, node, known) if node.reduction.finds_position else _Total(result, node)
+
+
+class _Total(Accumulator):
+    def __init__(self, result: Expr, node: Expr) -> None:
+        self._op = node.reduction.combine
+        self.is_long_sum = self._op is Op.ADD and node.type is F32
+        super().__init__(result, node, [identity(self._op, node.type)])
+
+    def terms(self) -> State:
+        return self.node.args[1:2]
+
+    def combine(self, a: State, b: State) -> State:
+        return [binary(self._op, a[0], b[0])]
+
+    def take_in(self, term: State, context: Context) -> Block:
+        return (Together((self.write(0, term[0], self._op),), in_order=True),)
+
+    def before(self, rest: Block, context: Context) -> Block:
+        return Let(self.result, read(self.registers[0])), *rest
+
+
+class _Search(Accumulator):
+    """For `argmin` and `argmax`: the extreme so far, and where it was found."""
+
+    def __init__(self, result: Expr, node: Expr, known: Knowledge) -> None:
+        self._op, type = node.reduction.combine, node.args[1].type
+        # Until something is found, the position is the greatest, so that any true one wins a tie with it.
+        position = I32 if known.range(node.args[3])[1] < I32.max else I64
+        start = [identity(self._op, F32 if type.is_narrow_float else type), const(position.max, position)]
+        super().__init__(result, node, start)
+
+    def terms(self) -> State:
+        values = [self.node.args[1], self.node.reduction.variables[0]]
+        return [cast(value, start.type) for value, start in zip(values, self.start, strict=True)]
+
+    def combine(self, a: State, b: State) -> State:
+        """The first extreme or NaN of the two."""
+        beats = lt(b[0], a[0]) if self._op is Op.MIN else lt(a[0], b[0])
+        ties = eq(a[0], b[0])
+        if a[0].type.is_float:
+            a_is_nan, b_is_nan = ne(a[0], a[0]), ne(b[0], b[0])
+            beats, ties = (
+                any_of([beats, all_of([b_is_nan, negate(a_is_nan)])]),
+                any_of([ties, all_of([a_is_nan, b_is_nan])]),
+            )
+        takes_b = any_of([beats, all_of([ties, lt(b[1], a[1])])])
+        return [select(takes_b, new, old) for old, new in zip(a, b, strict=True)]
+
+    def take_in(self, term: State, context: Context) -> Block:
+        """All lanes first find the extreme, and then the first that has it: far less work than comparing pairs."""
+        best, nowhere = read(self.registers[0]), self.start[1]
+        old, value = (context.fresh(name, Role.DATA, best.type) for name in ("best", "term"))
+
+        def is_best(candidate: Expr) -> Expr:
+            return any_of([eq(candidate, best), *[ne(candidate, candidate)] * best.type.is_float])
+
+        writes = (
+            self.write(0, value, self._op),
+            self.write(1, select(is_best(old), 0, nowhere), Op.MAX),
+            self.write(1, select(is_best(value), term[1], nowhere), Op.MIN),
+        )
+        return Let(old, best), Let(value, term[0]), *(Together((write,), in_order=True) for write in writes)
+
+    def before(self, rest: Block, context: Context) -> Block:
+        found = read(self.registers[1])
+        return Let(self.result, cast(select(eq(found, self.start[1]), -1, found), I64)), *rest
+
+    def is_worse(self, best: State, term: State) -> Expr:
+        return lt(best[0], term[0]) if self._op is Op.MIN else lt(term[0], best[0])
+
+
+class _Folding(Accumulator):
+    """For `reduce`, and a short `topk`."""
+
+    def __init__(self, result: Expr, node: Expr, fold: Fold) -> None:
+        self._fold = fold.for_term(node.args[1])
+        super().__init__(result, node, fold.nothing)
+
+    def terms(self) -> State:
+        return self._fold.state_of(self.node.args[1])
+
+    def combine(self, a: State, b: State) -> State:
+        """A CPU's lanes hold narrow floats as `f32`."""
+        exact = ([cast(each, own.type) for each, own in zip(state, self.start, strict=True)] for state in (a, b))
+        return [cast(new, old.type) for new, old in zip(self._fold.merge(*exact), a, strict=True)]
+
+    def take_in(self, term: State, context: Context) -> Block:
+        writes = (self.write(n, value, Op.TUPLE) for n, value in enumerate(term))
+        return (Together(tuple(writes), in_order=True, fold=self._fold),)
+
+    def before(self, rest: Block, context: Context) -> Block:
+        lets = [
+            Let(context.fresh(self.result.symbol.name, Role.DATA, each.type), read(each)) for each in self.registers
+        ]
+        state = tuple_of([each.variable for each in lets])
+        return *lets, *with_parts(rest, self.result, lambda node, place: part_of(state, node.type, node.part, place))
+
+    def is_worse(self, best: State, term: State) -> Expr | None:
+        width = self._fold.width
+        return is_below((*term[:width],), (*best[-width:],)) if isinstance(self._fold, Largest) else None
+
+
+def with_parts(block: Block, result: Expr, value_of: Callable[[Expr, Expr], Expr]) -> Block:
+    """`block` with `value_of(node, place)` for each `Op.PART` of `result`. A row stage gives that another name."""
+    names = {result}
+
+    def without_names(block: Block) -> Block:
+        own = [stmt for stmt in block if isinstance(stmt, Let) and stmt.value in names]
+        names.update(stmt.variable for stmt in own)
+        return tuple(map_blocks(stmt, without_names) for stmt in block if not any(stmt is each for each in own))
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        return value_of(node, args[1]) if node.op is Op.PART and args[0] in names else node.with_args(args)
+
+    done: dict[Expr, Expr] = {}
+    return map_all_operands(without_names(block), lambda expr: rewrite(expr, rule, done))
