@@ -80,8 +80,8 @@ def command(
     options: Options,
     nvcc_flags: tuple[str, ...],
 ) -> None:
-    """List what costs the kernels of each FILE time, and explain their loads and stores: .vp, .ptx, .cu, .ll, .bc, or -
-    for standard input.
+    """List what costs the kernels of each FILE time, and explain their loads and stores: .vp, .ptx, .cu, .ll, .bc, a
+    binary or cuobjdump's text of one, Triton's cache, or - for standard input.
 
     \b
         vecc explain softmax.vp H=4096 W=4096 --gpu H100
