@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-_HEADER = re.compile(r"^[ \t]*Fatbin (\w+) code:.*\n(?:\s*=+[ \t]*\n)?", re.MULTILINE)
+# Patterns that pass over all of a library's PTX start with plain text, which is far quicker to find than `^`.
+_HEADER = re.compile(r"Fatbin (\w+) code:\s*=*")
 _SASS_FUNCTION = re.compile(r"^[ \t]*(?:Function : (.*\S)|\.section\s+\.text\.([^,\s]+))", re.MULTILINE)
 _USAGE = re.compile(r"^[ \t]*Function (.*\S):\s+REG:(\d{1,9})\s+STACK:(\d{0,9})(.*)", re.MULTILINE)
 _SASS_INSTRUCTION = re.compile(r"^[ \t]*/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?[A-Z].*;", re.MULTILINE)
 _ARCH = re.compile(r"(?:\barch = |\bcode for |\.target\s+)sm_(\d{2,3}[af]?)\b|\bEF_CUDA_SM(\d{2,3})\b")
 _VERSION = re.compile(r"^[ \t]*\.version\s", re.MULTILINE)
-_ENTRY = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$%]+)[^{;]*\{", re.MULTILINE)
+_ENTRY = re.compile(r"\.entry\s+([\w$%]+)[^{;]*+\{")
 _BRACE = re.compile(r"[{}]")
-_MEMBER = re.compile(r"^member .*:[ \t]*$", re.MULTILINE)
+_MEMBER = re.compile(r"\nmember .*:")
 
 
 class Usage(NamedTuple):
@@ -40,7 +41,7 @@ class Ptx(Struct, frozen=True):
         kept, start = [], 0
         for entry in _ENTRY.finditer(self.text):
             if entry[1] not in symbols and entry.start() >= start:
-                kept.append(self.text[start : entry.start()])
+                kept.append(self.text[start : self.text.rfind("\n", 0, entry.start()) + 1])
                 start = _end_of_body(self.text, entry.end())
         return Ptx(self.arch, "".join([*kept, self.text[start:]]), self.is_relocatable)
 
