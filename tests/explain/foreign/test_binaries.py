@@ -5,14 +5,18 @@ import subprocess
 from functools import cache
 
 import pytest
+from msgspec.structs import replace
 
 from tests.explain.foreign.reports import accesses, codes, explain, kernel
 from vecc.explain.assembly.sass import with_resources, with_sass
 from vecc.explain.check.baseline import record
 from vecc.explain.check.regressions import compare
 from vecc.explain.files import Source
+from vecc.explain.findings.collect import with_findings
 from vecc.explain.foreign.binary import choice
 from vecc.explain.foreign.kinds import has_device_code
+from vecc.explain.report.as_text import render_text
+from vecc.explain.report.lines import Layout
 from vecc.ir.errors import Error
 from vecc.ptx.ptxas import assemble, find_tool
 
@@ -117,6 +121,20 @@ def test_spills_are_those_that_ptxas_told_of(built, options):
         (True, False),
         *[(True, True)] * 2,
     ]
+
+
+def test_spills_and_arrays_are_findings(built):
+    for options in ({}, {"arch": "sm_86"}):
+        report = report_on(built / "libx.so.1.2", **options)
+        found = {
+            kernel.title.partition("(")[0]: {each.code for each in with_findings(alone, None).findings}
+            for kernel in report.kernels
+            if (alone := replace(report, kernels=(kernel,)))
+        }
+        assert "spills" in found["void crowded<36, 1>"] and "local-memory" not in found["void crowded<36, 1>"]
+        assert found["void crowded<2, 100>"] == {"local-memory"} and not found["copy"]
+    text = render_text(with_findings(report, None), Layout())
+    assert re.search(r"^copy +\d+ +- +- +1x4 +1x4$", text, re.MULTILINE) and "no causes" in text
 
 
 def test_copies_count_once_and_namesakes_apart(built):

@@ -9,10 +9,12 @@ import pytest
 from tests.explain.foreign.reports import FOREIGN, accesses, codes, explain, messages
 from vecc.explain.check.baseline import parse_baseline, record, render_baseline
 from vecc.explain.check.regressions import compare
+from vecc.explain.findings.collect import with_findings
 from vecc.explain.foreign.kinds import is_by_product
 from vecc.explain.foreign.triton import ttir
 from vecc.explain.foreign.triton.blockers import Words
 from vecc.explain.foreign.triton.causes import Inquiry
+from vecc.ptx.ptxas import assemble
 
 TRITON = FOREIGN / "triton"
 
@@ -44,6 +46,23 @@ def test_a_stride_is_named_as_the_cause(suffix):
     ]
     assert messages(load) == messages(store) == "`stride` was not a multiple of 16 in this launch"
     assert (codes(load), load.access.attainable_bytes, load.fix) == ({"stride-alignment"}, 16, None)
+
+
+def test_findings_are_in_tritons_terms():
+    found = {
+        folder: with_findings(cached(folder), None).findings
+        for folder in ("wide", "stride", "mask", "step", "small", "inductor")
+    }
+    assert {folder: {each.code for each in own} for folder, own in found.items()} == {
+        "wide": set(),
+        "stride": {"stride-alignment"},
+        "mask": {"masked", "base-alignment"},
+        "step": {"uncoalesced"},
+        "small": {"lane-count"},
+        "inductor": {"stride-alignment"},
+    }
+    assert "`stride` was not a multiple of 16 in this launch" in found["stride"][0].message
+    assert not any(re.search(r"thread(Idx| \d)|uint\d|run-time test", x.advice) for own in found.values() for x in own)
 
 
 def test_a_wide_kernel_has_nothing_to_say():
@@ -93,6 +112,8 @@ def test_ptx_alone_gives_the_likely_cause(tmp_path):
     assert (load.line, codes(load)) == (16, {"stride-alignment"}) and "`arg2`" in messages(load)
     assert ".ttir" in report.notes[0]
     assert "stride-alignment" not in codes(accesses(report_on(path, "arg2 % 16 == 0"))[0])
+    shutil.copy(TRITON / "cache/stride/scale.llir", tmp_path / "alone.ll")
+    assert codes(accesses(report_on(tmp_path / "alone.ll"))[0]) == {"stride-alignment"}
     shutil.copy(TRITON / "cache/mixed/mixed.ttir", tmp_path / "scale.ttir")
     assert "of another kernel" in report_on(path).notes[0]
 
@@ -112,6 +133,15 @@ def test_a_check_compares_like_specialisations():
     for name in ("wide", "stride", "small"):
         assert compare(cached(name), "new", baseline).regressions == []
     assert len(compare(cached("stride"), "new", records[:1]).regressions) == 2
+
+
+def test_resources_come_from_the_cubin_beside_it(tmp_path):
+    shutil.copytree(TRITON / "cache/wide", tmp_path, dirs_exist_ok=True)
+    assembled = assemble((tmp_path / "scale.ptx").read_text())
+    for data, registers in ((assembled.cubin, assembled.kernels["scale"].registers), (assembled.cubin[:999], None)):
+        (tmp_path / "scale.cubin").write_bytes(data)
+        [kernel] = report_on(tmp_path / "scale.ptx").kernels
+        assert (kernel.resources and kernel.resources.registers) == registers
 
 
 def test_a_kernel_counts_once():

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from vecc.explain.findings.stack import stack_findings
 from vecc.explain.findings.wastes.collect import finding_of, waste_findings
 from vecc.explain.names import kernel_name
 from vecc.explain.report.model import Finding, Report
@@ -18,6 +19,7 @@ def foreign_findings(report: Report, general: Sequence[Finding], is_timed: bool)
         found = list(_by_line([_reworded(each, report) for each in general]))
     else:
         found = [*general, *(each for kernel in report.kernels for each in waste_findings(kernel))]
+        found += (each for kernel in report.kernels for each in stack_findings(kernel))
     titles = {kernel.name: kernel.title for kernel in report.kernels}
     return [replace(each, title=each.title or kernel_name(titles[each.kernel])) for each in found]
 

@@ -27,6 +27,7 @@ _BUILT = ".fatbin"
 _BINARY_SUFFIXES = (".so", ".o", ".a", ".fatbin", ".cubin")
 _TRITONS = re.compile(r'\bglobal_smem\b|\.file\s+1\s+"[^"]*\.py"')
 """In PTX from LLVM: Triton's name for shared memory, or a source in Python."""
+_BY_TRITON = 'producer: "triton"'
 _LOOKS_LIKE = {
     ".ptx": re.compile(r"^[ \t]*\.(?:version|target)\s", re.MULTILINE),
     ".ll": re.compile(r"^[ \t]*(?:define\s[^@\n]*@|target (?:triple|datalayout)\s*=)", re.MULTILINE),
@@ -85,7 +86,7 @@ def explain_foreign(
 def _explain_ir(content: str | bytes, job: Job) -> Explained:
     from vecc.explain.foreign.llvm.report import explain_llvm
 
-    if not has_ttir(job.file):
+    if isinstance(content, bytes) or job.target.name != "cuda" or not (has_ttir(job.file) or _BY_TRITON in content):
         return Explained(*explain_llvm(content, job))
     from vecc.explain.foreign.triton.report import explain_triton_ir
 
@@ -109,6 +110,8 @@ def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str
         return ".ll", data
     if data and suffix in _BINARY_SUFFIXES:
         raise Error(f"{file} is damaged, or is not a binary: it is no ELF file, archive or fatbin")
+    if suffix in (".ttir", ".ttgir"):
+        raise Error(f"{file} is Triton's IR, which has no widths yet", help="name the .ptx beside it, or its folder")
     if suffix == ".bc":
         raise Error(f"{file} is not LLVM bitcode", help="if it is IR as text, name it .ll")
     text = decode(data, file)

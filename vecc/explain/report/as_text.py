@@ -13,6 +13,7 @@ from vecc.explain.report.listing import write_findings, write_no_findings
 from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.phrases import codes, listing, subject_of, tally
 from vecc.explain.report.ranking import NOTABLE_EXCESS, is_fine, notable, rank, ranked
+from vecc.explain.report.sass_table import write_sass_table
 from vecc.ir.wording import plural
 
 
@@ -42,6 +43,7 @@ class _Writer(Lines):
         super().__init__(layout)
         self.report = report
         self.allowance = _WHY_SCALAR if layout.why_scalar else _ONE_SCREEN
+        self.of_sass = [each for each in report.kernels if each.origin == "sass"]
         self.told = 0
         """Findings so far, including those that there was no room for."""
         self.is_listed = report.findings is not None and (layout.is_brief or report.estimate is not None)
@@ -68,12 +70,14 @@ class _Writer(Lines):
             for kernel in report.kernels:
                 self.write_whole_kernel(kernel)
         elif self.layout.why_scalar and not report.is_pipeline:
-            for kernel in report.kernels:
+            for kernel in (each for each in report.kernels if each.origin != "sass"):
                 self.write_scalars(kernel)
         elif self.is_listed and not self.tells_of_kernels:
             self.write_remarks()
         else:
             self.write_sections()
+        if self.of_sass and not self.layout.everything:
+            write_sass_table(self, self.of_sass)
         if self.is_listed:
             self.cut_to_screen()
 
@@ -81,12 +85,15 @@ class _Writer(Lines):
     def tells_of_kernels(self) -> bool:
         """Whether more than the findings was asked for, as with a launch or `--sass`."""
         report = self.report
-        return report.is_pipeline or report.estimate is not None or any(each.resources for each in report.kernels)
+        # A binary's kernels have resources unasked.
+        has_sass = any(k.resources and (not k.arch or any(x.sass for x in k.accesses)) for k in report.kernels)
+        return report.is_pipeline or report.estimate is not None or has_sass
 
     def write_list(self) -> None:
         findings = [each for each in self.report.findings or () if self.layout.is_brief or each.code != "misaligned"]
-        write_findings(self, findings, kept_lines=_KERNEL_LINES if self.tells_of_kernels else _REMARK_LINES)
-        if not (self.report.findings or self.report.is_pipeline) and self.report.kernels:
+        has_sections = self.tells_of_kernels or self.of_sass
+        write_findings(self, findings, kept_lines=_KERNEL_LINES if has_sections else _REMARK_LINES)
+        if not (self.report.findings or self.report.is_pipeline) and len(self.report.kernels) > len(self.of_sass):
             write_no_findings(self)
 
     def write_remarks(self) -> None:

@@ -152,6 +152,16 @@ class Resources(Struct, frozen=True):
     spill_load_bytes: int
 
 
+class StackUse(Struct, frozen=True):
+    """The spills or the arrays in a binary's SASS."""
+
+    is_spill: bool
+    cost: float
+    """The estimated share of its kernel's time."""
+    span: Span | None
+    """Where most of it is loaded."""
+
+
 class KernelParameter(Struct, frozen=True):
     """Of another compiler's kernel: a parameter, or a field of a structure that is passed by value."""
 
@@ -197,6 +207,7 @@ class KernelReport(Struct, frozen=True):
     """What Triton compiled this copy of a kernel for: its warps, types, hints and blocks."""
     arch: str | None = None
     """In a binary, which of its archs this kernel's code is for."""
+    stack_uses: tuple[StackUse, ...] = ()
     module_lines: tuple[int, int] | None = None
     """In a binary, the slice of the lines of `Report.assembly` that is this kernel's module of PTX."""
 

@@ -13,6 +13,7 @@ from vecc.explain.findings.wastes.local import indexed_at_run_time
 from vecc.explain.findings.wastes.narrow import narrow
 from vecc.explain.findings.wastes.prices import Priced, PricedKernel
 from vecc.explain.findings.wastes.scattered import scattered
+from vecc.explain.findings.wastes.triton import left_narrow_by_triton
 from vecc.explain.report import phrases
 from vecc.explain.report.model import AccessReport, Finding, KernelReport, Report
 from vecc.explain.report.usage import Waste
@@ -41,6 +42,8 @@ def _with_wastes(priced: PricedKernel) -> Iterator[AccessReport]:
 def _waste(each: Priced, kernel: PricedKernel) -> Waste | None:
     if each.usage.is_in_library or each.access.path == "edge" or each.report.is_misaligned:
         return None
+    if kernel.kernel.origin == "triton":
+        return left_narrow_by_triton(each, kernel)
     return next(filter(None, (find(each, kernel) for find in _FINDERS)), None)
 
 

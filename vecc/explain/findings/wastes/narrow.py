@@ -29,13 +29,18 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
     if any(blocker.code in ("atomic", "volatile") for blocker in report.costly_blockers):
         return None
     if each.are_adjacent:
-        can_widen = max(report.widths) < _WORD_BYTES <= each.boundary_bytes and 2 * each.lanes > WARP_THREADS
+        can_widen = not is_fine_as_it_is(each) and each.boundary_bytes >= _WORD_BYTES
         return _one_small_element(each, kernel) if can_widen else None
     if _overlaps_its_neighbour(report):
         return None
     if report.fix:
         return _with_a_fix(each, report.fix, kernel)
     return _small_record(each, kernel) or _with_a_cure(each, kernel)
+
+
+def is_fine_as_it_is(each: Priced) -> bool:
+    """Neighbouring threads use neighbouring words, or half of a warp has nothing to move."""
+    return each.are_adjacent and (max(each.report.widths) >= _WORD_BYTES or 2 * each.lanes <= WARP_THREADS)
 
 
 def _causes(report: AccessReport) -> str:

@@ -17,7 +17,7 @@ _MANY_LINES = 4
 
 def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
     step = each.report.step
-    if not each.is_global or step is None or not step.terms or not _is_scattered(each):
+    if not each.is_global or step is None or not step.terms or not is_scattered(each):
         return None
     if step.bytes is None and not each.usage.moves_along_rows and each.used_at_once < 1 / NOTABLE_EXCESS:
         return None  # A border or a pivot's column, which no order of the threads brings together.
@@ -25,7 +25,7 @@ def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
     return Waste("uncoalesced", _cause(each, step), _advice(each, step, kernel), cost, _LEAST_COST)
 
 
-def _is_scattered(each: Priced) -> bool:
+def is_scattered(each: Priced) -> bool:
     cost = each.report.coalescing
     if cost is None or cost.excess < NOTABLE_EXCESS or not each.is_of_many_threads:
         return False

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from vecc.explain.foreign.binary.choice import Batch, Choice, choose, sm_of
 from vecc.explain.foreign.binary.dump import Ptx, Usage
 from vecc.explain.foreign.binary.frames import resources_of
 from vecc.explain.foreign.binary.sass import SourceFiles, accesses_of
+from vecc.explain.foreign.binary.stack_costs import stack_uses
 from vecc.explain.foreign.binary.units import Unit, units_of_binary, units_of_text
 from vecc.explain.foreign.cuda.text import definition_at
 from vecc.explain.foreign.ptx.report import Job, analyse, context_for
@@ -47,6 +49,15 @@ def explain_dump(text: str, job: Job) -> Report:
     return report
 
 
+def with_resources_from(cubin: Path, kernels: list[KernelReport], job: Job) -> list[KernelReport]:
+    """For kernels whose PTX has the cubin that was made from it beside it. One that cannot be read adds nothing."""
+    job, builder = replace(job, file=str(cubin), kernel=None, arch=None), _Builder(job)
+    with suppress(OSError, Error), cubin.open("rb") as stream:
+        for batch in choose(units_of_binary(stream, job.file), job).batches:
+            kernels = builder.with_resources(kernels, batch, is_relocatable=False)
+    return kernels
+
+
 def _explain(units: Iterable[Unit], job: Job, is_text: bool) -> Report:
     choice, builder = choose(units, job), _Builder(job)
     kernels = tuple(_told_apart([kernel for batch in choice.batches for kernel in builder.kernels(batch)]))
@@ -67,23 +78,28 @@ class _Builder:
 
     def kernels(self, batch: Batch) -> list[KernelReport]:
         text, cubin = batch.form
-        usage = cubin.usage if cubin else {}
-        if text is None:
-            codes = self._disassembled(batch, batch.symbols)
-            kernels = [self._from_sass(name, codes.get(name, []), usage.get(name)) for name in batch.symbols]
-        else:
-            # With no stack there are no spills, and nothing else needs the SASS.
-            unsure = [x for x in batch.symbols if x not in usage or usage[x].stack_bytes or text.is_relocatable]
-            codes = self._disassembled(batch, unsure)
-            kernels = [
-                replace(each, resources=resources_of(codes.get(each.name, []), usage.get(each.name)))
-                if each.name in usage or each.name in codes
-                else each
-                for each in self._from_ptx(text)
-            ]
-        if any(symbol not in usage for symbol in codes):
+        if text:
+            return self.with_resources(list(self._from_ptx(text)), batch, text.is_relocatable)
+        usage, codes = cubin.usage if cubin else {}, self._disassembled(batch, batch.symbols)
+        kernels = (self._from_sass(name, codes.get(name, []), usage.get(name)) for name in batch.symbols)
+        return [self._measured(each, codes, batch) for each in kernels]
+
+    def with_resources(self, kernels: list[KernelReport], batch: Batch, is_relocatable: bool) -> list[KernelReport]:
+        """With no stack there are no spills, and nothing else needs the SASS."""
+        usage = batch.form.cubin.usage if batch.form.cubin else {}
+        unsure = [name for name in batch.symbols if name not in usage or usage[name].stack_bytes or is_relocatable]
+        codes = self._disassembled(batch, unsure)
+        return [self._measured(each, codes, batch) for each in kernels]
+
+    def _measured(self, kernel: KernelReport, codes: Mapping[str, list[SassInstruction]], batch: Batch) -> KernelReport:
+        kernel = replace(kernel, arch=batch.form.arch or None)
+        usage = batch.form.cubin.usage.get(kernel.name) if batch.form.cubin else None
+        if not (code := codes.get(kernel.name, [])) and not usage:
+            return kernel
+        if not usage:
             self.notes["registers are the fewest that the SASS needs; cuobjdump -res-usage gives their number"] = None
-        return [replace(kernel, arch=batch.form.arch or None) for kernel in kernels]
+        resources = resources_of(code, usage)
+        return replace(kernel, resources=resources, stack_uses=stack_uses(code, resources.stack_bytes, self.files))
 
     def _disassembled(self, batch: Batch, symbols: Sequence[str]) -> dict[str, list[SassInstruction]]:
         if not (cubin := batch.form.cubin) or not symbols:
@@ -120,7 +136,6 @@ class _Builder:
             symbol,
             accesses,
             demangled=demangle(symbol),
-            resources=resources_of(code, usage),
             is_function=not usage.is_kernel if usage else "RET" in opcodes and "EXIT" not in opcodes,
             origin="sass",
         )

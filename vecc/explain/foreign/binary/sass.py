@@ -13,7 +13,7 @@ from vecc.ir.errors import Span
 from vecc.ptx.sass import SassInstruction
 from vecc.ptx.syntax import line_span
 
-_USES: dict[str, tuple[tuple[AccessKind, AddressSpace], ...]] = {
+USES: dict[str, tuple[tuple[AccessKind, AddressSpace], ...]] = {
     "LDG": (("load", "global"),),
     "STG": (("store", "global"),),
     **dict.fromkeys(("ATOMG", "REDG", "RED"), (("atomic", "global"),)),
@@ -56,7 +56,7 @@ def accesses_of(code: Sequence[SassInstruction], first_line: int, files: SourceF
     """One for each kind, space and source line. The code is listed an instruction to a line, from `first_line`."""
     groups: defaultdict[tuple[AccessKind, AddressSpace, Span | None], list[Instruction]] = defaultdict(list)
     for line, each in enumerate(code, first_line):
-        for kind, space in () if each.never_runs else _USES.get(each.opcode, ()):
+        for kind, space in () if each.never_runs else USES.get(each.opcode, ()):
             groups[kind, space, files.span(each.places)].append(Instruction(each.name, each.width_bytes, line))
     accesses = []
     for (kind, space, span), instructions in groups.items():

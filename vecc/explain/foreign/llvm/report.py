@@ -102,9 +102,7 @@ class _Compilation:
 
     def _declared(self, name: str) -> list[Declared]:
         symbol = self._symbol(name)
-        own = [each.declared for each in self._ir.functions[symbol].parameters] if symbol else []
-        given = self._job.declared.get(name, ())
-        return [*given, *own[len(given) :]]
+        return [each.declared for each in self._ir.functions[symbol].parameters] if symbol else []
 
     def report(self, assembly: str) -> Report:
         functions, context = self.analysed(assembly, self._job.facts)

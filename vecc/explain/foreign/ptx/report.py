@@ -39,8 +39,6 @@ class Job(Struct, frozen=True):
     try_fixes: bool
     arch: str | None = None
     """The one that the user chose, which picks among those of a binary."""
-    declared: Mapping[str, Sequence[Declared]] = {}
-    """By function, what another file says of the first parameters of LLVM IR."""
 
 
 class Analysed(NamedTuple):

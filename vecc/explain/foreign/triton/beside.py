@@ -11,6 +11,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
+from vecc.explain.foreign.kinds import has_ttir
 from vecc.explain.foreign.ptx.sources import read_source
 from vecc.explain.foreign.triton import ttir
 from vecc.files import read_text
@@ -32,7 +33,9 @@ class Beside(Struct, frozen=True):
     metadata: Metadata
 
 
-def read_beside(file: str) -> Beside:
+def read_beside(file: str) -> Beside | None:
+    if not has_ttir(file):
+        return None
     stem, metadata = os.path.splitext(file)[0], Metadata()
     if os.path.isfile(f"{stem}.json"):
         with suppress(msgspec.DecodeError):  # The PTX has the number of threads too.

@@ -58,7 +58,7 @@ class Words:
         return Blocker("not-contiguous", "Triton cannot tell that the elements are neighbours along any axis")
 
     def _not_contiguous(self, factor: Value) -> Blocker:
-        buffer, step, transfer = self._buffer, constant_of(factor), self._inquiry.transfer
+        buffer, step = f"`{self._buffer}`", constant_of(factor)
         if step is None:
             was = "was not 1 in this launch" if factor.op == "argument" and not self._is_inductor else "need not be 1"
             cure = (
@@ -68,10 +68,11 @@ class Words:
             return _blocker("not-contiguous", f"{_named(factor)} {was}, so the elements are not neighbours", cure)
         if self._is_inductor:
             cure = ""
-        elif step == 2 and transfer.kind == "load":
-            cure = "if both halves are used, load them as one block, and part them with tl.split(tl.reshape(x, (n, 2)))"
         elif step == 2:
-            cure = "if both halves are written, store tl.interleave(even, odd) as one block"
+            cure = (
+                "if both halves are used, move them as one block: "
+                "tl.split(tl.reshape(x, (n, 2))) parts what is loaded, and tl.interleave joins what is stored"
+            )
         else:
             cure = f"give the block an axis that runs along the contiguous axis of {buffer}, or store it transposed"
         return _blocker("not-contiguous", f"the elements are {step} apart", cure if step > 1 else "")

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from math import prod
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from vecc import ptx
 from vecc.cost.resources import WARP_THREADS
-from vecc.explain.foreign.kinds import has_ttir
+from vecc.explain.foreign.binary.report import with_resources_from
+from vecc.explain.foreign.llvm.text import SOURCE_NAME
 from vecc.explain.foreign.ptx.diagnose import Context
 from vecc.explain.foreign.ptx.facts import Fact
 from vecc.explain.foreign.ptx.report import Job, analyse, context_for, report_of, selected
@@ -28,43 +31,43 @@ from vecc.targets import gpu_target
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.DOTALL)
 _PLACE = re.compile(r"^[ \t]*\.loc\s.*", re.MULTILINE)
 _DEFAULT_WARPS = 4
-_NO_TTIR = "the .ttir that Triton's cache has beside the PTX would tell the causes for sure"
+_NO_TTIR = "the .ttir that Triton's cache has beside it would tell the causes for sure"
 _OTHER_TTIR = "the .ttir beside it is of another kernel, and is not used"
 
 
 def explain_triton(text: str, job: Job) -> Report:
-    beside = read_beside(job.file) if has_ttir(job.file) else None
+    beside = read_beside(job.file)
     module = ptx.parse(_with_true_lines(text), job.file)
-    context = context_for(module, Sources(module, {}, shows_ptx=True), job)
-    # A hint is of 16 bytes, so no launch gets Triton further.
-    context = replace(context, limit_bytes=WIDEST_BYTES)
-    kernels = [_kernel(function, beside, context) for function in selected(module, job)]
-    report = report_of(kernels, text, context, job)
-    is_told = beside and any(each.specialization for each in kernels)
-    notes = () if is_told else (_OTHER_TTIR if beside else _NO_TTIR,)
-    return replace(report, sources={job.file: text, **report.sources}, notes=notes)
+    report = _report(module, Sources(module, {}, shows_ptx=True), text, job, beside)
+    if beside and (cubin := Path(job.file).with_suffix(".cubin")).is_file():
+        report = replace(report, kernels=tuple(with_resources_from(cubin, list(report.kernels), job)))
+    return replace(report, sources={job.file: text, **report.sources})
 
 
-def explain_triton_ir(text: str | bytes, job: Job) -> tuple[Report, str]:
+def explain_triton_ir(text: str, job: Job) -> tuple[Report, str]:
     """It is compiled for the arch that Triton made it for, unless the user chose another."""
     from vecc.explain.foreign.llvm.report import explain_llvm
 
     beside = read_beside(job.file)
-    sm = beside.metadata.target and beside.metadata.target.arch
-    if isinstance(sm, int) and job.arch is None and job.target.name == "cuda":
+    sm = beside.metadata.target.arch if beside and beside.metadata.target else None
+    if isinstance(sm, int) and job.arch is None:
         try:
             job = replace(job, target=gpu_target("cuda", f"sm_{sm}"))
-        except Error as error:
-            raise Error(f"{job.file} is for sm_{sm}", help="choose another arch, with --arch") from error
-    declared = {name: _declared(function, ()) for name, function in beside.functions.items()}
-    report, compiled = explain_llvm(text, replace(job, declared=declared))
-    kernels = (
-        _with_causes(each, own, _warps(beside, report.assembly))
-        if job.target.name == "cuda" and (own := beside.functions.get(each.name))
-        else each
-        for each in report.kernels
-    )
-    return replace(report, kernels=tuple(kernels)), compiled
+        except Error:
+            raise Error(f"{job.file} is for sm_{sm}", help="choose another arch, with --arch") from None
+    compiled, ir = explain_llvm(text, replace(job, try_fixes=False))
+    module = ptx.parse(compiled.assembly, f"the PTX of {job.file}")
+    sources = Sources(module, {SOURCE_NAME: (job.file, text)}, shows_ptx=False)
+    return _report(module, sources, compiled.assembly, job, beside), ir
+
+
+def _report(module: ptx.Module, sources: Sources, assembly: str, job: Job, beside: Beside | None) -> Report:
+    # A hint is of 16 bytes, so no launch gets Triton further.
+    context = replace(context_for(module, sources, job), limit_bytes=WIDEST_BYTES)
+    kernels = [_kernel(function, beside, context) for function in selected(module, job)]
+    is_told = any(each.specialization for each in kernels)
+    notes = () if is_told else (_OTHER_TTIR if beside else _NO_TTIR,)
+    return replace(report_of(kernels, assembly, context, job), notes=notes)
 
 
 def _with_true_lines(text: str) -> str:
@@ -87,7 +90,7 @@ def _kernel(function: ptx.Function, beside: Beside | None, context: Context) -> 
         for multiple in each.hints().get("divisibility", ())
     ]
     kernel = analyse(function, declared, replace(context, facts=[*context.facts, *hints])).kernel
-    return _with_causes(kernel, own, _warps(beside, "\n".join(context.module.lines)))
+    return _with_causes(kernel, own, _warps(beside, function))
 
 
 def _declared(function: ttir.Function, written: Sequence[str]) -> list[Declared]:
@@ -98,10 +101,10 @@ def _declared(function: ttir.Function, written: Sequence[str]) -> list[Declared]
     return [Declared(each.name, is_number=not each.pointee_bytes) for each in function.arguments]
 
 
-def _warps(beside: Beside, assembly: str) -> int:
+def _warps(beside: Beside, function: ptx.Function) -> int:
     """The PTX also counts the warps that a kernel may add for moving data."""
-    threads = re.search(r"\.(?:reqntid|maxntid)\s+(\d{1,4})", assembly)
-    return max(1, beside.metadata.num_warps or (int(threads[1]) // WARP_THREADS if threads else _DEFAULT_WARPS))
+    threads = function.required_threads or function.max_threads
+    return max(1, beside.metadata.num_warps or (prod(threads) // WARP_THREADS if threads else _DEFAULT_WARPS))
 
 
 def _with_causes(kernel: KernelReport, function: ttir.Function, warps: int) -> KernelReport:
@@ -125,6 +128,9 @@ def _explained(each: AccessReport, inquiries: Sequence[Inquiry], is_inductor: bo
         return replace(each, access=replace(access, blockers=(blocker,)))
     words, size_bytes = Words(inquiry, access.buffer, is_inductor), inquiry.transfer.element_bytes
     blockers = tuple(words.blockers())
+    if inquiry.causes.factor and not each.coalescing:
+        # The PTX leaves open that a run-time step is 1. Triton would have compiled a 1 in, so it is priced as a gather.
+        each = replace(each, step=None)
     attainable_bytes = max(width_bytes, words.lanes * size_bytes)
     return replace(
         each, access=replace(access, blockers=blockers, element_bytes=size_bytes, attainable_bytes=attainable_bytes)

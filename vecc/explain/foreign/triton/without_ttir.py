@@ -33,7 +33,7 @@ def with_likely_causes(function: ptx.Function, written: Sequence[str], context: 
 def _with_likely_cause(each: AccessReport, finding: Finding, analysed: Analysed, told: set[str]) -> AccessReport:
     """Where Triton cannot prove alignment, it deals a thread's several elements out one at a time.
 
-    Edits are for CUDA, so they go.
+    Edits and fixes are for CUDA, so they go.
     """
     blockers = [replace(blocker, edit=None) for blocker in each.access.blockers]
     is_dealt_out = len(finding.lanes) > 1 and [blocker.code for blocker in blockers] == ["not-vectorized"]
@@ -49,7 +49,7 @@ def _with_likely_cause(each: AccessReport, finding: Finding, analysed: Analysed,
             f"give blocks that are wholly inside a branch with no mask, or pad {bounds} to a multiple of {HINT}"
         )
         blockers = [Blocker("masked", message, edit=cure) if x.code == "masked" else x for x in blockers]
-    return replace(each, access=replace(each.access, blockers=tuple(blockers)))
+    return replace(each, access=replace(each.access, blockers=tuple(blockers)), fix=None)
 
 
 def _strides(finding: Finding, analysed: Analysed, told: set[str]) -> list[str]:
