@@ -56,7 +56,7 @@ def test_findings_are_in_tritons_terms():
     assert {folder: {each.code for each in own} for folder, own in found.items()} == {
         "wide": set(),
         "stride": {"stride-alignment"},
-        "mask": {"masked", "base-alignment"},
+        "mask": {"masked"},
         "step": {"uncoalesced"},
         "small": {"lane-count"},
         "inductor": {"stride-alignment"},

@@ -66,7 +66,8 @@ def _report(module: ptx.Module, sources: Sources, assembly: str, job: Job, besid
     context = replace(context_for(module, sources, job), limit_bytes=WIDEST_BYTES)
     kernels = [_kernel(function, beside, context) for function in selected(module, job)]
     is_told = any(each.specialization for each in kernels)
-    notes = () if is_told else (_OTHER_TTIR if beside else _NO_TTIR,)
+    has_narrow = any(x.is_narrow and x.access.space == "global" for each in kernels for x in each.accesses)
+    notes = (_OTHER_TTIR if beside else _NO_TTIR,) if has_narrow and not is_told else ()
     return replace(report_of(kernels, assembly, context, job), notes=notes)
 
 
