@@ -13,6 +13,7 @@ _SLOT = re.compile(r"\[R1(?:\+0x([0-9a-f]+))?\]")
 _STACK_POINTER = re.compile(r"\bR1\b")
 _NEW_FRAME = re.compile(r"R1, (?:PT, )*R1, (?:-0x([0-9a-f]+)|0x(fff[0-9a-f]{5}))\b")
 _REGISTER = re.compile(r"\bR(\d{1,3})\b")
+_MOST_REGISTERS = 255
 
 
 def resources_of(code: Sequence[SassInstruction], usage: Usage | None) -> Resources:
@@ -51,4 +52,6 @@ def _takes_stack_address(instruction: SassInstruction) -> bool:
 
 
 def _registers_named(code: Sequence[SassInstruction]) -> int:
-    return 1 + max((int(number) for each in code for number in _REGISTER.findall(each.operands)), default=-1)
+    """An estimate. ptxas counts two more than the code names."""
+    highest = max((int(number) for each in code for number in _REGISTER.findall(each.operands)), default=0)
+    return min(_MOST_REGISTERS, highest + 3)

@@ -97,7 +97,7 @@ class _Builder:
         if not (code := codes.get(kernel.name, [])) and not usage:
             return kernel
         if not usage:
-            self.notes["registers are the fewest that the SASS needs; cuobjdump -res-usage gives their number"] = None
+            self.notes["registers are estimated from the SASS; cuobjdump -res-usage gives their number"] = None
         resources = resources_of(code, usage)
         return replace(kernel, resources=resources, stack_uses=stack_uses(code, resources.stack_bytes, self.files))
 
