@@ -90,6 +90,10 @@ def test_each_kernel_comes_from_its_newest_ptx(built):
     assert (store.line, store.access.buffer) == (9, "b")
     assert codes(store) >= {"base-alignment", "stride-alignment"}
     assert "sm_90 (5 kernels), sm_80 (1 kernel); --arch picks another" in report.notes[0]
+    instances = (each for each in report.kernels if "crowded" in each.name)
+    assert {x.access.scalar_type for each in instances for x in each.accesses if x.access.space == "global"} == {
+        "float"
+    }
     lines = report.assembly.split("\n")
     assert all(x.name in lines[x.line - 1] for each in accesses(report) for x in each.instructions)
 

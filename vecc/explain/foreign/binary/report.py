@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from vecc import ptx
 from vecc.explain.foreign.binary.choice import Batch, Choice, choose, sm_of
 from vecc.explain.foreign.binary.dump import Ptx, Usage
+from vecc.explain.foreign.binary.element_types import with_element_types
 from vecc.explain.foreign.binary.frames import resources_of
 from vecc.explain.foreign.binary.sass import SourceFiles, accesses_of
 from vecc.explain.foreign.binary.stack_costs import stack_uses
@@ -123,7 +124,8 @@ class _Builder:
         self.lines += image.text.split("\n")
         for function in module.functions.values():
             if function.is_kernel or self._job.kernel is None:
-                kernel = _moved(analyse(function, _declared(function, sources), context).kernel, start)
+                declared = with_element_types(_declared(function, sources), function)
+                kernel = _moved(analyse(function, declared, context).kernel, start)
                 yield replace(kernel, module_lines=(start, len(self.lines)))
         self.files.texts |= sources.texts
 
