@@ -30,7 +30,7 @@ IDIOMS = {
     "by_value": [{BASE, STRIDE}],
     "embedding": [{"uniform"}, {ALONE}, {ALONE}],
     "flat_index": [{ALONE}, {ALONE}],
-    "checks_itself": [{BASE, "backend"}, set()],
+    "checks_itself": [{"tail", "backend"}, set()],
     "in_place": [{BASE}, {BASE}],
     "early_exits": [{BASE, "masked"}],
     "_Z4fillPf": [{BASE}],
@@ -166,7 +166,7 @@ def test_flags_and_neighbouring_headers_reach_nvcc(tmp_path):
 
 def test_the_same_source_gives_the_same_report():
     text = """namespace { __global__ void k(float *out) {
-      __shared__ float tile[128];
+      __shared__ char tile[128];
       for (int n = 0; n < 4; n++) tile[4 * threadIdx.x + n] = out[4 * threadIdx.x + n];
       __syncthreads();
       out[threadIdx.x] = tile[threadIdx.x];
@@ -175,7 +175,7 @@ def test_the_same_source_gives_the_same_report():
     first, second = explain(text, "k.cu"), explain(text, "k.cu", try_fixes=False)
     assert first.assembly == second.assembly
     load, store = (each.fix for each in accesses(first) if each.fix)
-    assert (load.verified, store.edit.description) == ("compiled", "declare tile with __align__(16)")
+    assert (load.verified, store.edit.description) == ("compiled", "declare tile with __align__(4)")
 
 
 def test_a_fault_in_the_source_has_its_line():

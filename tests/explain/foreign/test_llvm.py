@@ -41,7 +41,7 @@ def test_a_fix_is_compiled_again():
     (store,) = accesses(explain_file("arrays.ll"), "rows")
     assert (codes(store), store.access.buffer) == ({"base-alignment", "stride-alignment"}, "out")
     assert "store float 1.0" in store.access.span.text
-    assert (store.fix.assume, store.fix.verified) == (("arg0 % 16 == 0", "arg1 % 4 == 0"), "compiled")
+    assert (store.fix.assume, store.fix.verified) == (("out % 16 == 0", "pitch % 4 == 0"), "compiled")
     assert fixed_widths(store) == [16]
 
 

@@ -120,7 +120,7 @@ def test_rows_of_a_run_time_length_get_a_note():
     source = """__global__ void k(float *a, int n) { int i = blockIdx.x * blockDim.x + threadIdx.x;
     *(float4 *)(a + i / n * (4 * n + 1) + i % n * 4) = make_float4(n, n, n, n); }"""
     (store,) = accesses(explain(source, "k.cu", try_fixes=False))
-    assert "div(" in store.requires[0]
+    assert ") / n)" in store.requires[0]
 
 
 def test_a_variable_is_only_as_aligned_as_it_is_declared():

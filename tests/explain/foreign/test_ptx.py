@@ -115,7 +115,7 @@ def test_what_cannot_merge_is_not_offered_a_fix(body):
 
 def test_a_wide_access_proves_alignment_only_where_it_runs():
     wide = "ld.global.v4.u32 {%r5, %r6, %r7, %r8}, [%rd3];"
-    for guard, expected in (("", {"backend"}), ("@%p1", {"base-alignment"})):
+    for guard, expected in (("", set()), ("@%p1", {"base-alignment"})):  # With the proof, ptxas merges them.
         body = f"{FOUR_APART} setp.eq.s32 %p1, %r1, 0; {guard} {wide} {stores(0, 4, 8, 12)}"
         assert codes(accesses(explain(kernel(body)), kind="store")[0]) == expected
 
@@ -130,8 +130,8 @@ def test_kinds_and_spaces():
         ("store", "global", "volatile"),
         ("atomic", "global", "atomic"),
         ("load", "generic", "uniform"),
-        ("load", "global", "base-alignment"),
-        ("store", "shared", "base-alignment"),
+        ("load", "global", "backend", "base-alignment"),
+        ("store", "shared", "backend", "base-alignment"),
         ("store", "local", "not-vectorized"),
     }
 

@@ -303,6 +303,8 @@ class Knowledge:
             return of(atom.args[-1]).either(of(atom.args[-2]))
         if atom.op is Op.MOD and self.range(atom.args[1])[0] > 0:
             return of(atom.args[0]).modulo(of(atom.args[1]).divisor)
+        if atom.op is Op.MOD or (atom.op is Op.MATH and atom.function == "rem"):  # A divisor of 0 may give 0.
+            return Congruence(max(1, gcd(*(of(arg).divisor for arg in atom.args))))
         if atom.op is Op.AND:
             return Congruence(max(gcd(of(arg).divisor, 2**atom.type.bits) for arg in atom.args))
         if atom.op in (Op.OR, Op.XOR) and atom.type.is_int:

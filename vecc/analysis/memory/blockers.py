@@ -10,11 +10,13 @@ from vecc.analysis.index.congruence import ANY, Congruence
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Monomial, Poly
 from vecc.analysis.memory.width import Transfer, cover
-from vecc.ir.access import Blocker, Multiple
+from vecc.ir.access import Blocker, Edit, Multiple
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Role, const, make, rewrite, variables, walk
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.printer import show
 from vecc.ir.types import I32, I64
+
+Term = tuple[Monomial, int]
 
 
 def show_address(address: Poly) -> str:
@@ -32,7 +34,10 @@ def _in_reading_order(address: Poly) -> list[tuple[Monomial, int]]:
 
 
 def _show_term(monomial: Monomial, coefficient: int = 1) -> str:
-    names = [f"({show_index(a)})" if a.op in _INFIX else show_index(a).removesuffix(".address") for a in monomial]
+    names = [
+        f"({show_index(a)})" if a.op in _INFIX or _is_truncating(a) else show_index(a).removesuffix(".address")
+        for a in monomial
+    ]
     return "*".join([str(coefficient)] * (coefficient != 1) + names)
 
 
@@ -42,7 +47,14 @@ def show_index(expr: Expr) -> str:
     return show(rewrite(expr, _as_written, {}))
 
 
+def _is_truncating(node: Expr) -> bool:
+    """PTX's division and remainder, which round as C's do."""
+    return node.op is Op.MATH and node.function in ("div", "rem")
+
+
 def _as_written(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    if _is_truncating(node):
+        return make(Op.DIV if node.function == "div" else Op.MOD, node.type, args)
     if node.op is Op.CAST and node.args[0].type.is_int and (node.type, node.args[0].type.bits) in _SILENT_CASTS:
         return args[0]
     if node.op is not Op.ADD or node.type is not I64 or args[1].op is not Op.CONST:
@@ -87,7 +99,7 @@ def diagnose_run(
 
     actual = transfers(max(known.alignment(base, limit_bytes), proven))
     # A thread's own step, such as 12 bytes, limits the width whatever the arguments are.
-    steps = {term: known.alignment(Poly((term,)), limit_bytes).modulus for term in base.terms if _is_step(term[0])}
+    steps = {term: known.alignment(Poly((term,)), limit_bytes).modulus for term in _constant_steps(base)}
     step = max(gcd(limit_bytes, *steps.values()), element_bytes, proven.modulus)
     first = min(offsets_bytes)
     in_place = transfers(Congruence.of(step, base.constant))
@@ -105,22 +117,45 @@ def diagnose_run(
             apart = "a thread's elements are not neighbours in memory"
             return Diagnosis(attainable, [Blocker("not-contiguous", apart)])
         if steps and span > step and len(actual) > len(transfers(Congruence.of(limit_bytes, -first))):
-            monomial, size = min(steps, key=steps.__getitem__)
-            term = _show_term(monomial, abs(size))
-            message = f"the address moves by {term} bytes, which keeps it only on multiples of {step}"
-            return Diagnosis(attainable, [Blocker("lane-count", message)])
+            return Diagnosis(attainable, [_blame_step(steps, span, min(limit_bytes, 1 << span.bit_length() - 1))])
         message = f"{count} elements of {element_bytes} bytes do not fill one instruction"
         return Diagnosis(attainable, [Blocker("lane-count", message)])
     return Diagnosis(attainable, [])
 
 
-def _is_step(monomial: Monomial) -> bool:
-    return len(monomial) == 1 and monomial[0].op is Op.VAR and LAUNCH_LEVEL < monomial[0].level < DATA_LEVEL
+def _constant_steps(base: Poly) -> list[Term]:
+    """`4*y` is none in `4*y*n + 4*y`, where rows are `n + 1` long."""
+    alone = (term for term in base.terms if len(term[0]) == 1 and _is_an_index(term[0][0]))
+    return [term for term in alone if not _with_same_index(term, base.terms)]
+
+
+def _is_an_index(atom: Expr) -> bool:
+    is_part_of_one = atom.op in (Op.FLOORDIV, Op.MOD) and atom.args[1].op is Op.CONST and atom.args[0].op is Op.CAST
+    inner = atom.args[0].args[0] if is_part_of_one else atom
+    return inner.op is Op.VAR and LAUNCH_LEVEL < inner.level < DATA_LEVEL
+
+
+def _with_same_index(term: Term, terms: Sequence[Term]) -> list[Term]:
+    """Those that are this term's atoms times a scalar argument."""
+    return [each for each in terms if each[0][:-1] == term[0] and _has_role(each[0][-1:], Role.PARAMETER)]
+
+
+def _blame_step(steps: dict[Term, int], span_bytes: int, width_bytes: int) -> Blocker:
+    """A step no longer than what the thread itself uses comes from its lanes. A longer one is a row or a record."""
+    own = [term for term in steps if abs(term[1]) <= span_bytes and steps[term] < width_bytes]
+    monomial, size = term = min(own or steps, key=steps.__getitem__)
+    moves = f"the address moves by {_show_term(monomial, abs(size))} bytes"
+    message = f"{moves}, which keeps it only on multiples of {steps[term]}"
+    if own or steps[term] >= width_bytes:
+        return Blocker("lane-count", message)
+    padded_bytes = abs(size) + -abs(size) % width_bytes
+    cure = Edit(f"pad each row or record from {abs(size)} to {padded_bytes} bytes, a multiple of {width_bytes}")
+    return Blocker("stride-alignment", message, edit=cure)
 
 
 def alignment_blockers(address: Poly, known: Knowledge, width_bytes: int) -> list[Blocker]:
     """One blocker for each term that is not known to be a multiple of the width, and one only for each fact."""
-    terms = list(dict.fromkeys(_loose_terms(address, known, width_bytes)))
+    terms = _with_sums_as_factors(list(dict.fromkeys(_loose_terms(address, known, width_bytes))))
     # The term that asks most of a variable speaks for it, and `stride * y` also for `stride * first_row`.
     asked: dict[Expr, int] = {}
     blamed = set()
@@ -135,6 +170,19 @@ def alignment_blockers(address: Poly, known: Knowledge, width_bytes: int) -> lis
         message = f"it starts {drift % width_bytes} bytes past a multiple of {width_bytes}"
         blockers.append(Blocker("offset", message))
     return blockers
+
+
+def _with_sums_as_factors(terms: list[Term]) -> list[Term]:
+    """`4*y*(n + 1)` for `4*y*n + 4*y`. To ask that `n` be a multiple of 4 would rule out the very case that works."""
+    for term in terms:
+        if others := _with_same_index(term, terms):
+            common = gcd(term[1], *(coefficient for _, coefficient in others))
+            length = Poly.collect(
+                [(each[-1:], coefficient // common) for each, coefficient in others], term[1] // common
+            )
+            joined = ((*term[0], length.expr()), common)
+            return _with_sums_as_factors([joined if x == term else x for x in terms if x not in others])
+    return terms
 
 
 def _settable(monomial: Monomial) -> list[Expr]:
@@ -172,6 +220,8 @@ def _blame(monomial: Monomial, coefficient: int, known: Knowledge, width_bytes: 
     term = _show_term(monomial, abs(coefficient))
     settable = _settable(monomial)
     if not settable:
+        if wrap := _blame_divisor(monomial[0], coefficient, known, width_bytes):
+            return wrap
         if monomial[0].level >= DATA_LEVEL:
             message = f"{term} comes from data, so it may be off the boundary"
             return Blocker("data-dependent", message, culprit=monomial[0])
@@ -194,6 +244,19 @@ def _blame(monomial: Monomial, coefficient: int, known: Knowledge, width_bytes: 
         return Blocker("stride-alignment", message, fact, culprit=atom)
     message = f"it is {term} bytes in, and {name} need not be a multiple of {multiple}"
     return Blocker("offset", message, fact, culprit=atom)
+
+
+def _blame_divisor(atom: Expr, coefficient: int, known: Knowledge, width_bytes: int) -> Blocker | None:
+    """For `i % n`, where `i` itself is on the boundary."""
+    if atom.op is not Op.MOD and not (_is_truncating(atom) and atom.function == "rem"):
+        return None
+    lengths, multiple = variables(atom.args[1]), width_bytes // gcd(width_bytes, coefficient)
+    if len(lengths) != 1 or not _has_role(tuple(lengths), Role.PARAMETER):
+        return None
+    if known.congruence(known.poly(atom.args[0])).divisor % multiple or show_index(atom.args[1]) != show(lengths[0]):
+        return None
+    message = f"the index starts again after {show(lengths[0])}, which need not be a multiple of {multiple}"
+    return Blocker("stride-alignment", message, (multiple_of(lengths[0], multiple),), culprit=lengths[0])
 
 
 def multiple_of(subject: Expr, factor: int) -> Multiple:

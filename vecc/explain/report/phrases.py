@@ -35,8 +35,14 @@ def conditions_of(kernels: Iterable[KernelReport]) -> list[str]:
 
 def tally(instructions: Sequence[Instruction]) -> str:
     """`2 x ld.global.v4.b32 + 1 x ld.global.b32`, widest first."""
-    counts = Counter(each.name for each in sorted(instructions, key=lambda each: -each.width_bytes))
+    counts = Counter(map(_with_size, sorted(instructions, key=lambda each: -each.width_bytes)))
     return " + ".join(f"{count} x {name}" for name, count in counts.items())
+
+
+def _with_size(instruction: Instruction) -> str:
+    """The name of a `cp.async` does not tell how much it copies."""
+    is_copy = instruction.name.startswith("cp.async")
+    return f"{instruction.name} of {instruction.width_bytes} bytes" if is_copy else instruction.name
 
 
 def width_range(accesses: Iterable[AccessReport]) -> str:

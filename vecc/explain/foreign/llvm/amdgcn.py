@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -27,7 +27,7 @@ def on_amdgcn(assembly: str, twins: Sequence[Analysed], source: str, job: Job) -
         KernelReport(name, _accesses(emitted[name], findings.get(name, []), lines, job.file), demangled=demangle(name))
         for name in selected_names(emitted, job)
     )
-    return Report(job.file, "amdgcn", job.target.arch, kernels, assembly, {job.file: source})
+    return Report(job.file, "amdgcn", job.target.arch, kernels, assembly, {job.file: source}, job.try_fixes)
 
 
 def _accesses(emitted: list[Emitted], findings: list[Finding], lines: list[str], file: str) -> tuple[AccessReport, ...]:
@@ -38,19 +38,28 @@ def _accesses(emitted: list[Emitted], findings: list[Finding], lines: list[str],
         if lane.statement
     }
     groups: defaultdict[tuple[object, ...], list[Emitted]] = defaultdict(list)
+    joined = {at_line.get((each.kind, each.source_line)) for each in emitted}
     for each in emitted:
-        groups[at_line.get((each.kind, each.source_line), each.source_line), each.kind, each.space].append(each)
+        twin = at_line.get((each.kind, each.source_line)) or _only_one_left(each, at_line.values(), joined)
+        groups[twin or each.source_line, each.kind, each.space].append(each)
     reports = []
-    for (twin, *_), group in groups.items():
+    for (origin, *_), group in groups.items():
         first, widths = group[0], [each.instruction.width_bytes for each in group]
-        if isinstance(twin, Access):
-            blockers, attainable = _blockers(twin, first.space, widths), max(twin.attainable_bytes, *widths)
-            access = replace(twin, space=first.space, attainable_bytes=attainable, blockers=blockers)
+        if isinstance(origin, Access):
+            blockers, attainable = _blockers(origin, first.space, widths), max(origin.attainable_bytes, *widths)
+            access = replace(origin, space=first.space, attainable_bytes=attainable, blockers=blockers)
         else:
             span = line_span(file, lines, first.source_line) if 0 < first.source_line <= len(lines) else None
             access = Access(first.kind, first.space, "memory", span, "main", min(4, *widths), max(widths), "")
         reports.append(AccessReport(access, tuple(each.instruction for each in group)))
     return tuple(reports)
+
+
+def _only_one_left(instruction: Emitted, twins: Iterable[Access], joined: set[Access | None]) -> Access | None:
+    """An instruction that was merged from several lines has none. It is theirs if no other buffer lacks one."""
+    left = [each for each in twins if each not in joined and each.kind == instruction.kind]
+    left = [each for each in left if (each.space == "shared") == (instruction.space == "shared")]
+    return left[0] if not instruction.source_line and len({each.buffer for each in left}) == 1 else None
 
 
 def _blockers(twin: Access, space: str, widths: list[int]) -> tuple[Blocker, ...]:

@@ -7,19 +7,26 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
+from vecc.analysis.index.simplify import simplify
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
+from vecc.explain.foreign.ptx.runs import Scenarios
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
-from vecc.ir.expr import Op, variables, walk
+from vecc.explain.foreign.ptx.values.paths import Paths
+from vecc.ir.access import Blocker, Multiple
+from vecc.ir.build import conjuncts
+from vecc.ir.expr import FALSE, Op, variables, walk
 from vecc.ptx.flow import Flow
 
 _MAX_RIVALS = 16
 """How many wide accesses to a buffer are asked whether they are its main path."""
+_LEFT_OVER = Blocker("tail", "it takes the turns that are left over from the unrolled loop")
 
 
-def with_edges(findings: list[Finding], evaluator: Evaluator) -> list[Finding]:
-    """Marks two kinds: elements that each have a guard, and the copy of a statement for unaligned arguments."""
-    flow = evaluator.graph.flow
+def with_edges(findings: list[Finding], evaluator: Evaluator, scenarios: Scenarios) -> list[Finding]:
+    """Marks elements that each have a guard, the copy of a statement for unaligned arguments, and remainders."""
+    flow, paths = evaluator.graph.flow, Paths(evaluator)
+    unrolled = {_statement_key(each) for each in findings if _is_unrolled(each)}
     wide: defaultdict[Hashable, list[Lane]] = defaultdict(list)
     copies: defaultdict[Hashable, list[Lane]] = defaultdict(list)
     for each in findings:
@@ -35,11 +42,42 @@ def with_edges(findings: list[Finding], evaluator: Evaluator) -> list[Finding]:
         wider = (x for x in copies[_statement_key(finding)][:_MAX_RIVALS] if x.width > widest and x.statement)
         if any(_are_exclusive(first, x, flow) and _part_on_alignment(first, x, evaluator) for x in wider):
             return replace(edge, remedy=None)  # The fix is there already.
+        if _statement_key(finding) in unrolled and _is_left_over(finding):
+            return replace(finding, access=replace(edge.access, blockers=(_LEFT_OVER,)), remedy=None)
+        if fact := _ruled_out(finding, paths, scenarios):
+            blocker = Blocker("tail", f"it runs only where {fact.name} is no multiple of {fact.of}")
+            kept = (each for each in access.blockers if not each.assume)
+            return replace(finding, access=replace(edge.access, blockers=(blocker, *kept)), remedy=None)
         is_masked = any(blocker.code == "masked" for blocker in access.blockers)
         others = wide[access.kind, access.buffer][:_MAX_RIVALS]
         return edge if is_masked and any(_are_exclusive(first, x, flow) for x in others) else finding
 
     return list(map(placed, findings))
+
+
+def _is_unrolled(finding: Finding) -> bool:
+    """Whether it takes several neighbouring elements on each turn of a loop that walks along them."""
+    first, own_bytes = finding.lanes[0], sum(lane.width for lane in finding.lanes)
+    is_several = len(finding.lanes) > 1 or first.site.operation.lanes > 1
+    return bool(first.statement) and is_several and 0 < first.turn_bytes <= own_bytes
+
+
+def _is_left_over(finding: Finding) -> bool:
+    first, *others = finding.lanes
+    is_alone = [each.code for each in finding.access.blockers] == ["not-vectorized"]
+    return is_alone and not others and first.turn_bytes == first.width
+
+
+def _ruled_out(finding: Finding, paths: Paths, scenarios: Scenarios) -> Multiple | None:
+    """A fact that its remedy asks for, and that is false wherever it runs, as in the `else` of `if (n % 4 == 0)`."""
+    if not finding.remedy or not finding.remedy.facts:
+        return None
+    guards = [(each, variables(each)) for each in conjuncts(paths.to_site(finding.lanes[0].site))]
+    for fact in finding.remedy.facts:
+        known = scenarios.given([(fact.subject, fact.of)])
+        if any(used == [fact.subject] and simplify(guard, known) is FALSE for guard, used in guards):
+            return fact
+    return None
 
 
 def _statement_key(finding: Finding) -> Hashable:

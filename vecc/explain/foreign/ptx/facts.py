@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
@@ -14,6 +15,9 @@ from vecc.ir.types import I64
 
 _ARITHMETIC = {ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL, ast.Mod: Op.MOD}
 _COMPARISONS = {ast.Eq: Op.EQ, ast.NotEq: Op.NE, ast.Lt: Op.LT, ast.LtE: Op.LE, ast.Gt: Op.LT, ast.GtE: Op.LE}
+_KEYWORD = re.compile(r"\b(?:in|is|as|from|lambda|with|pass|def|del|global|import|raise|yield)\b")
+_ESCAPE = "_vecc_"
+"""Put before a name, such as `in`, that C allows and Python's parser does not."""
 _LONGEST = 400
 _HELP = "write it like arg0 % 16 == 0, aligned(arg0, 16) or 0 <= arg2 < 64"
 
@@ -29,7 +33,7 @@ class Fact:
             raise Error(f"a fact may be {_LONGEST} characters long at most", self._span())
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._tree = ast.parse(text, mode="eval").body
+                self._tree = ast.parse(_KEYWORD.sub(rf"{_ESCAPE}\g<0>", text), mode="eval").body
         except (SyntaxError, ValueError):
             raise Error("this fact is not an expression", self._span(), _HELP) from None
 
@@ -76,8 +80,12 @@ class Fact:
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return binary(_ARITHMETIC[type(op)], self._number(left, names), self._number(right, names))
             case ast.Name() | ast.Attribute() | ast.Subscript():
-                return cast(names[ast.unparse(node).removesuffix(".address")], I64)
-        raise self.error(f"{ast.unparse(node)} is not a parameter or a 64-bit integer", _HELP)
+                return cast(names[_text_of(node).removesuffix(".address")], I64)
+        raise self.error(f"{_text_of(node)} is not a parameter or a 64-bit integer", _HELP)
+
+
+def _text_of(node: ast.expr) -> str:
+    return ast.unparse(node).replace(_ESCAPE, "")
 
 
 def check_used(facts: Iterable[Fact]) -> None:

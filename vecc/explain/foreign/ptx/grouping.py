@@ -7,13 +7,14 @@ from collections.abc import Hashable, Iterable
 
 from msgspec import Struct, field
 
-from vecc.analysis.index.poly import Poly
+from vecc.analysis.index.poly import Poly, Terms
 from vecc.explain.foreign.ptx.sources import Statement
 from vecc.explain.foreign.ptx.values.ssa import Site
-from vecc.ir.expr import Expr
+from vecc.ir.expr import Expr, Op, Role, walk
 from vecc.ptx.flow import Flow
 
 _MAX_LANES = 256
+_SUMS = (Op.CONST, Op.ADD, Op.SUB, Op.MUL, Op.CAST)
 _MAX_OPEN_RUNS = 8
 """How many earlier runs a run may try to join. More than one, since a loop's copies use the same offsets."""
 
@@ -26,8 +27,10 @@ class Lane(Struct, eq=False):
     pointer: Expr | None
     statement: Statement
     is_inline_assembly: bool
-    varies_with: frozenset[str]
-    """What makes its address differ between threads."""
+    pattern: Hashable
+    """The same for the copies of one subscript that unrolling makes, such as `a[min(x, n)]` and `a[min(x + 1, n)]`."""
+    turn_bytes: int = 0
+    """How far it moves on each turn of its loop, if that is a constant."""
 
     @property
     def offset(self) -> int:
@@ -71,13 +74,26 @@ def group(lanes: Iterable[Lane], flow: Flow, limit_bytes: int) -> list[list[Lane
         for run in _join_neighbours(_by_statement(family, flow, limit_bytes), flow, limit_bytes):
             first = run.lanes[0]
             if len(run.lanes) == 1 and first.site.operation.lanes == 1:
-                place = first.statement or flow.region[first.site.block]
-                scalars[_kind(first, flow), first.pointer, first.width, first.varies_with, place].append(first)
+                # A loop that walks along an array takes its neighbours from its next turn, not from this statement.
+                place = first if first.turn_bytes == first.width else first.statement or flow.region[first.site.block]
+                scalars[_kind(first, flow), first.pointer, first.width, first.pattern, place].append(first)
             else:
                 groups.append(run.lanes)
     for each in (*groups, *scalars.values()):
         each.sort(key=lambda lane: lane.site.position)
     return sorted([*groups, *scalars.values()], key=lambda each: each[0].site.instruction.line)
+
+
+def pattern_of(terms: Terms) -> Hashable:
+    """The form of the terms that differ between threads, without the constants and loaded values inside them."""
+    forms: dict[Expr, Hashable] = {}
+    for node in walk([atom for monomial, _ in terms for atom in monomial]):
+        if node.op is Op.VAR:
+            forms[node] = node if node.symbol.role is Role.THREAD else None
+        else:
+            parts = frozenset(filter(None, map(forms.__getitem__, node.args)))
+            forms[node] = next(iter(parts), None) if len(parts) < 2 and node.op in _SUMS else hash((node.op, parts))
+    return frozenset(frozenset(filter(None, map(forms.__getitem__, monomial))) for monomial, _ in terms) - {frozenset()}
 
 
 def _kind(lane: Lane, flow: Flow) -> Hashable:
@@ -100,17 +116,22 @@ def _by_statement(family: list[Lane], flow: Flow, limit_bytes: int) -> list[_Run
             runs.append(_Run())
             latest[lane.statement] = runs[-1]
         latest[lane.statement].add(lane)
-    return [part for run in runs for part in ([run] if run.lanes[0].statement else _split_at_gaps(run, limit_bytes))]
+    return [part for run in runs for part in _split_at_gaps(run, limit_bytes)]
 
 
 def _split_at_gaps(run: _Run, limit_bytes: int) -> list[_Run]:
-    """Without line information, only nearness shows that two instructions belong together."""
+    """Without line information, only nearness shows that two instructions belong together.
+
+    With it, the parts stay together unless the loop walks along each of them, as it does in `low[i] - high[i]`.
+    """
     parts: list[_Run] = []
     for lane in sorted(run.lanes, key=lambda lane: lane.offset):
         if not parts or lane.offset - parts[-1].lanes[-1].offset - parts[-1].lanes[-1].width >= limit_bytes:
             parts.append(_Run())
         parts[-1].add(lane)
-    return parts
+    first = run.lanes[0]
+    are_streams = first.turn_bytes == first.width and all(len(part.lanes) == 1 for part in parts)
+    return parts if are_streams or not first.statement else [run]
 
 
 def _join_neighbours(runs: list[_Run], flow: Flow, limit_bytes: int) -> list[_Run]:

@@ -16,17 +16,15 @@ from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from vecc.analysis.index.poly import Poly
-from vecc.analysis.index.simplify import simplify
+from vecc.analysis.index.simplify import simplify_node
 from vecc.analysis.memory.blockers import alignment_blockers, show_address
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.sampling import Sampler, Scope, Thread, Values
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.ir.access import Blocker, Edit, Multiple
 from vecc.ir.build import conjuncts
-from vecc.ir.expr import Expr, Op, const, substitute, variables, walk
+from vecc.ir.expr import Expr, Op, const, make, rewrite, substitute, variables, walk
 from vecc.ptx import Integer
 
 _MAX_WITNESSES = 6
@@ -177,7 +175,13 @@ class Misalignment:
         """The address in that thread. An index that bears on neither its alignment nor its guards is 0."""
         used = (each for each in variables(*lane.written.atoms()) if self._sampler.is_index(each, lane.site))
         indices = {index: const(thread.indices.get(index, 0), index.type) for index in used} | dict(instead or {})
-        return self._known.poly(simplify(substitute(lane.written.expr(), indices), self._known))
+        return self._known.poly(rewrite(substitute(lane.written.expr(), indices), self._settled, {}))
+
+    def _settled(self, node: Expr, args: tuple[Expr, ...]) -> Expr:
+        """PTX's division is `//` once its operands are known not to be negative."""
+        if node.op is Op.MATH and all(self._known.range(each)[0] >= 0 for each in args):
+            node = make(Op.FLOORDIV if node.function == "div" else Op.MOD, node.type, args)
+        return simplify_node(node, args, self._known)
 
     def _requirements(self, lane: Lane, doubtful: Poly, launch: Values) -> tuple[str, ...]:
         """Nothing, if the guards let no thread come with a bad address, or if data alone may move it."""
@@ -208,7 +212,7 @@ class Misalignment:
     def _as_assumed(self, fact: Multiple) -> str:
         """In a name that `--assume` takes."""
         argument = self._arguments.get(fact.subject)
-        return str(replace(fact, name=argument.source_name or argument.names[0]) if argument else fact)
+        return str(argument.multiple(fact.of) if argument else fact)
 
     def _without_data(self, lane: Lane, offset: Poly) -> Poly | None:
         """In `4*row[i]*pitch` the row may as well be 1. None if a term has data and no such factor as `pitch`."""

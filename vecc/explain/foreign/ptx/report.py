@@ -134,8 +134,8 @@ def _analysed_fix(finding: Finding) -> Fix | None:
 def _widened(finding: Finding, size_bytes: int) -> str:
     """The instruction that would move this many bytes."""
     instruction = finding.lanes[0].site.instruction
-    if instruction.opcode not in ("ld", "st"):
-        return instruction.mnemonic
+    if instruction.opcode not in ("ld", "st"):  # Only a cp.async of 16 bytes can pass L1 by.
+        return instruction.mnemonic.replace(".ca.", ".cg." if size_bytes == 16 else ".ca.")
     kept = [each for each in instruction.modifiers if each not in ptx.TYPE_BITS and each not in ("v2", "v4", "v8")]
     type = instruction.types[-1]
     if ptx.TYPE_BITS[type] < 32 or ptx.TYPE_BITS[type] > 8 * size_bytes:

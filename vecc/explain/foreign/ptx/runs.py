@@ -15,6 +15,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.memory.blockers import diagnose_run, multiple_of, show_index
 from vecc.analysis.memory.width import Transfer, cover
+from vecc.explain.foreign.ptx.assembler import known_to_ptxas, may_merge
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.separation import Neighbourhood, condition_key, slack
 from vecc.explain.foreign.ptx.values.integers import rewrapped
@@ -33,6 +34,9 @@ _EDITS: dict[BlockerCode, Edit] = {
     ),
 }
 """Each names the test that keeps the results as they are."""
+_WIDER_COPY = Edit(
+    "give each asynchronous copy a size of 16 bytes, only where a run-time test shows that both addresses are aligned"
+)
 
 Demand = tuple[Expr, int]
 """An argument or a variable's address, and what it must be a multiple of."""
@@ -47,10 +51,8 @@ class Remedy(Struct, frozen=True):
     transfers: tuple[Transfer, ...]
     """Their offsets count from the terms that the lanes have in common."""
     is_partial: bool
-
-    @property
-    def edit(self) -> Edit | None:
-        return joined([*map(declaration_edit, self.declarations), *(_EDITS[code] for code in self.edits)])
+    edit: Edit | None
+    """The declarations and the other changes, in words."""
 
 
 def declaration_edit(demand: Demand) -> Edit:
@@ -65,8 +67,8 @@ def joined(edits: Iterable[Edit | None]) -> Edit | None:
 class Scenarios:
     """What would be known of a function with more facts. Its accesses mostly ask about the same ones."""
 
-    def __init__(self, known: Knowledge) -> None:
-        self.known = known
+    def __init__(self, known: Knowledge, signature: Signature) -> None:
+        self.known, self.of_ptxas = known, known_to_ptxas(signature)
         self._tried: dict[frozenset[Demand], Knowledge] = {frozenset(): known}
 
     def given(self, demands: Iterable[Demand]) -> Knowledge:
@@ -88,7 +90,9 @@ class Run:
         self.base = Poly(lanes[0].written.terms)
         self.element_bytes = min(lane.site.operation.element_bytes for lane in lanes)
         self.offsets = sorted(offset for lane in lanes for offset in self._elements(lane))
-        self.proven = around.proven_alignment(lanes).modulo(limit_bytes)
+        self.proven = self.witnessed = around.proven_alignment(lanes).modulo(limit_bytes)
+        if may_merge(lanes):
+            self.proven = max(self.proven, scenarios.of_ptxas.alignment(self.base, limit_bytes))
         self.attainable_bytes, self._diagnosed = diagnose_run(
             self.base, self.offsets, self.element_bytes, scenarios.known, limit_bytes, range(0), self.proven
         )
@@ -128,7 +132,7 @@ class Run:
         if code == "backend":
             # Triton, which always states its block size, picks each width before it writes the assembly.
             is_fixed = not self._signature.function.required_threads
-            return [lane if is_fixed and lane.is_inline_assembly else None for lane in self.lanes]
+            return [x if is_fixed and (x.is_inline_assembly or _is_copy(x)) else None for x in self.lanes]
         if code == "aliasing":
             return list(accumulate(int(obstacle is not None) for obstacle in self._obstacles))
         if len({lane.trapped for lane in self.lanes}) == 1 or known is self._scenarios.known:
@@ -141,6 +145,20 @@ class Run:
             return len(set(keys)) > 1 and len(self._cover(self._best_placing, keys)) > self.fewest
 
         return [code for code in _EDITS if separates(self._keys(code, self._scenarios.known))]
+
+    @cached_property
+    def merged(self) -> list[Transfer] | None:
+        """What `ptxas` makes of the instructions, if that is fewer."""
+        if not may_merge(self.lanes) or self.proven.modulus <= min(lane.width for lane in self.lanes):
+            return None
+        keys = [self._keys(code, self._scenarios.of_ptxas) for code in self._separations if code != "backend"]
+        transfers = self._cover(self.proven, zip(*keys, strict=True) if keys else [0] * len(self.lanes))
+        return transfers if len(transfers) < len(self.lanes) else None
+
+    @property
+    def count(self) -> int:
+        """Of the instructions that the GPU runs."""
+        return len(self.merged or self.lanes)
 
     def limits(self) -> list[Blocker]:
         """What the layout itself allows, where the instructions are already as few as that."""
@@ -160,9 +178,9 @@ class Run:
             "aliasing": self._aliasing,
             "index-wrap": self._index_wrap,
             "masked": self._masked,
-            "backend": _inline,
+            "backend": self._inline,
         }
-        return found + [replace(describe[code](), edit=_EDITS[code]) for code in self._separations]
+        return found + [replace(describe[code](), edit=_edit(code, self.lanes[0])) for code in self._separations]
 
     def _name(self, lane: Lane) -> str:
         return show_index(lane.pointer) if lane.pointer else "memory"
@@ -177,6 +195,11 @@ class Run:
         first, *others = sorted(self.lanes, key=lambda lane: lane.offset)
         index = wrapping_index(first.address, next(each.address for each in others if each.trapped != first.trapped))
         return Blocker("index-wrap", f"{index}, so the elements need not be neighbours")
+
+    def _inline(self) -> Blocker:
+        if _is_copy(first := self.lanes[0]):
+            return Blocker("backend", f"each cp.async copies {first.width} bytes, and no compiler merges those")
+        return Blocker("backend", "it is inline assembly, as __stcs is, which the compiler does not merge")
 
     def _masked(self) -> Blocker:
         shared = frozenset.intersection(*self._guards)
@@ -193,11 +216,16 @@ class Run:
         keys = [self._keys(code, known) for code in self._separations if code not in edits]
         return self._cover(self.alignment(known), zip(*keys, strict=True) if keys else [0] * len(self.lanes))
 
+    def as_one_value(self, blocker: Blocker) -> Remedy:
+        """For a blocker whose edit alone makes the access as wide as it can be."""
+        transfers = self._cover(self._best_placing, [0] * len(self.lanes))
+        return Remedy((), (blocker.code,), (), tuple(transfers), False, blocker.edit)
+
     def remedy(self, wanted: Iterable[Demand]) -> Remedy | None:
         """Starts from everything that might help, and drops what turns out not to: edits first."""
         demands, edits = list(wanted), list(self._separations)
         transfers = self._transfers(demands, edits)
-        if len(transfers) >= len(self.lanes):
+        if len(transfers) >= self.count:
             return None
         for edit in edits[::-1]:
             if len(self._transfers(demands, fewer := [each for each in edits if each != edit])) == len(transfers):
@@ -213,7 +241,8 @@ class Run:
         facts = tuple(each.multiple(needed[each.variable]) for each in in_order if each.variable in needed)
         declarations = tuple(demand for demand in demands if demand[0] not in arguments)
         transfers = self._transfers(demands, edits)
-        return Remedy(facts, tuple(edits), declarations, tuple(transfers), len(transfers) > self.fewest)
+        words = joined([*map(declaration_edit, declarations), *(_edit(code, self.lanes[0]) for code in edits)])
+        return Remedy(facts, tuple(edits), declarations, tuple(transfers), len(transfers) > self.fewest, words)
 
 
 def wrapping_index(plain: Poly, other: Poly) -> str:
@@ -223,8 +252,12 @@ def wrapping_index(plain: Poly, other: Poly) -> str:
     return f"{text} is {'a signed' if index.type.is_signed else 'an unsigned'} 32-bit sum that may wrap"
 
 
-def _inline() -> Blocker:
-    return Blocker("backend", "it is inline assembly, as __stcs is, and no compiler merges that")
+def _edit(code: BlockerCode, lane: Lane) -> Edit:
+    return _WIDER_COPY if code == "backend" and _is_copy(lane) else _EDITS[code]
+
+
+def _is_copy(lane: Lane) -> bool:
+    return lane.site.instruction.opcode == "cp"
 
 
 def _show_guard(condition: Expr) -> str:

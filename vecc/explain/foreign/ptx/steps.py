@@ -18,10 +18,12 @@ from msgspec.structs import replace
 from vecc.analysis.index.poly import Monomial, Poly, Terms
 from vecc.analysis.memory.blockers import show_address
 from vecc.analysis.memory.coalescing import Request, coalescing
+from vecc.analysis.memory.width import Transfer
 from vecc.explain.foreign.ptx.block import Block
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.threads import Threads
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
+from vecc.explain.foreign.ptx.values.remainders import as_written
 from vecc.explain.report.model import ThreadStep
 from vecc.ir.access import AddressSpace
 from vecc.ir.expr import Expr, Op, Role, variables, walk
@@ -53,11 +55,12 @@ class Steps:
         self._steps: dict[tuple[Terms, Pairs, bool], ThreadStep] = {}
         self._factors: dict[Expr, list[Expr]] = {}
 
-    def spread(self, lanes: Sequence[Lane], space: AddressSpace) -> Spread:
-        spread, excess = self._in_this_block(lanes, space)
+    def spread(self, lanes: Sequence[Lane], space: AddressSpace, merged: Sequence[Transfer] | None = None) -> Spread:
+        """`merged` is what `ptxas` makes of lanes that lie at constant distances, if it merges any."""
+        spread, excess = self._in_this_block(lanes, space, merged)
         if excess <= 1 or not spread.step or not self._other:
             return spread
-        other, its_excess = self._other._in_this_block(lanes, space)
+        other, its_excess = self._other._in_this_block(lanes, space, merged)
         if its_excess == excess or (its_excess > excess and self._block.source != "guessed"):
             return spread
         best = other if its_excess < excess else spread
@@ -69,9 +72,14 @@ class Steps:
             return None
         return Steps(self._evaluator, Threads(self._evaluator, shape), Block(shape, "guessed"), self._lanes)
 
-    def _in_this_block(self, lanes: Sequence[Lane], space: AddressSpace) -> tuple[Spread, float]:
+    def _in_this_block(
+        self, lanes: Sequence[Lane], space: AddressSpace, merged: Sequence[Transfer] | None
+    ) -> tuple[Spread, float]:
         """Also how many times its least cost it takes."""
-        requests = [self._threads.request(lane.site, lane.written) for lane in lanes]
+        starts = {each.offset_bytes: each.size_bytes for each in merged or ()}
+        if merged and starts.keys() <= {lane.offset for lane in lanes}:
+            lanes = [lane for lane in lanes if lane.offset in starts]
+        requests = [self._threads.request(x.site, x.written, starts.get(x.offset, x.width)) for x in lanes]
         if (cost := coalescing(space, requests)) is None:
             return Spread(requests), 1
         distinct = {lane.written.terms: request for lane, request in zip(lanes, cost.requests, strict=True)}
@@ -91,7 +99,8 @@ class Steps:
             distances = Counter(at[b] - at[a] for a, b in pairs if at[b] != at[a])
             usual = distances.most_common(1)[0][0] if distances else 0
             pairs = tuple((a, b) for a, b in pairs if at[b] - at[a] == usual)
-            moving = [term for term in terms if self._differs(Poly((term,)), pairs)] if usual else []
+            spelt = self._on_the_first_turn(Poly(terms)).terms if usual else ()
+            moving = [term for term in spelt if self._differs(Poly((term,)), pairs)]
             strides = [found for monomial, _ in moving if (found := self._run_time_factors(monomial))]
             step = ThreadStep(show_address(Poly(tuple(moving))) if moving else "", usual)
             if strides:
@@ -100,6 +109,17 @@ class Steps:
                 step = ThreadStep(step.terms, None, names, "row-stride" if are_rows else "may-be-one")
             self._steps[key] = step
         return self._steps[key]
+
+    def _on_the_first_turn(self, address: Poly) -> Poly:
+        """With what each register that is not followed starts as, since its name would tell a reader nothing."""
+        for _ in range(_DEEPEST_ATOM):
+            unknowns = ((atom, self._evaluator.unknowns.get(atom), n) for atom, n in address.linear_terms())
+            starts = [(x, own.like, n) for x, own, n in unknowns if own and own.cause == "changing" and own.like]
+            if not starts:
+                break
+            for atom, start, factor in starts:
+                address = address.without(atom).plus(as_written(start, self._known).scaled(factor))
+        return address
 
     def _differs(self, poly: Poly, pairs: Pairs) -> bool:
         values = self._threads.addresses(poly) or ()

@@ -141,7 +141,7 @@ class Threads:
         steps = (abs(address.coefficient(thread)) for thread in (self._evaluator.signature.special["%tid.x"], LANE))
         return width_bytes in steps and "loaded" not in self.sources(address.atoms())
 
-    def request(self, site: Site, address: Poly) -> Request | None:
+    def request(self, site: Site, address: Poly, width_bytes: int) -> Request | None:
         if not (lanes := self.addresses(address)):
             return None
         active = self._narrowed(self._active_in(self._evaluator.graph.flow.region[site.block]), site.guard)
@@ -149,10 +149,8 @@ class Threads:
             rows = next((8 * int(m[1]) for m in site.instruction.modifiers if m in ("x1", "x2")), WARP_THREADS)
             active = tuple(lane < rows for lane in range(WARP_THREADS))
         if active is not _EVERY_LANE:
-            return Request(
-                site.operation.bytes, tuple(at if on else None for at, on in zip(lanes, active, strict=False))
-            )
-        return Request(site.operation.bytes, lanes)
+            return Request(width_bytes, tuple(at if on else None for at, on in zip(lanes, active, strict=False)))
+        return Request(width_bytes, lanes)
 
     def _active_in(self, region: int) -> tuple[bool, ...]:
         graph, chain = self._evaluator.graph, [region]

@@ -13,7 +13,7 @@ from vecc.explain.foreign.cuda.lowered.declarators import (
     declaration_of,
     split_list,
 )
-from vecc.explain.foreign.ptx.values.signature import Element
+from vecc.explain.foreign.ptx.values.signature import Element, Pack
 from vecc.ptx.symbols import demangle
 
 _TYPEDEF = re.compile(r"\ntypedef ([^;{]*);")
@@ -93,7 +93,16 @@ class Types:
             None if steps or not size else scalar,
             size.bytes if size else None,
             tuple(shape) if all(shape) and not is_pointer else (),
+            self._pack(inner),
         )
+
+    def _pack(self, declared: Declaration) -> Pack | None:
+        plain = self.expanded(declared)
+        if plain.steps or not (record := self._record(plain.base)):
+            return None
+        first = next(self.fields(plain), None)
+        is_more = first and (size := self.size(first[1])) and record.size.alignment_bytes > size.bytes
+        return Pack(_spelling(declared.base), record.size.alignment_bytes) if is_more else None
 
     def fields(self, declared: Declaration, offset_bytes: int = 0) -> Iterator[tuple[int, Declaration]]:
         """Each number and pointer inside, with its offset, and named by the whole path to it: `x.strides_[1]`."""

@@ -19,6 +19,7 @@ from vecc.ptx import Function, Variable
 _VARIABLE = re.compile(r"\n(?:static|extern)? +__(?:shared|device|constant)__ ([^;=\n]*)")
 _HEAD = re.compile(r"\n(?:___device__|__global__|__launch_bounds__|__maxnreg__|__cluster_dims__|__block_size__).*")
 _CALLED = re.compile(r"\b(\w++)\(")
+_CAST = re.compile(r"\(\(([\w ]+\*)\)[(&]*(\w+)")
 _MADE_UP_NAME = re.compile(r"__T\d+")
 _OF_PACK = re.compile(r"__\d+_\d+_\d+_(\w+)")
 _UNTYPED = ("void", "char", "unsigned char")
@@ -28,6 +29,7 @@ class Unit:
     def __init__(self, lowered: str, preprocessed: str) -> None:
         self._text, self._types = lowered, Types(lowered)
         self._launches = Launches(preprocessed)
+        self._casts_by_body: dict[int, dict[str, set[str]]] = {}
         self._structures: dict[Declaration, dict[int, Declared]] = {}
 
     def parameters(self, function: Function) -> list[Declared]:
@@ -89,13 +91,19 @@ class Unit:
 
     def _as_used(self, element: Element, name: str, body: int) -> Element:
         """Untyped memory holds what the function casts it to, if that is always the same."""
-        if (element.scalar or element.name) not in _UNTYPED or not name:
-            return element
-        end = _HEAD.search(self._text, body)
-        code = self._text[body : end.start() if end else len(self._text)]
-        casts = set(re.findall(rf"\(\(([\w ]+\*)\)\(*{re.escape(name)}\)", code))
-        used = {self._types.element(declaration_of(each)) for each in casts}
-        return used.pop() if len(used) == 1 else element
+        used = {self._types.element(declaration_of(each)) for each in self._casts(body).get(name, ())}
+        if (element.scalar or element.name) in _UNTYPED and len(used) == 1:
+            return used.pop()
+        packs = {each.pack for each in used if each.pack}
+        return replace(element, pack=packs.pop()) if len(packs) == 1 else element
+
+    def _casts(self, body: int) -> dict[str, set[str]]:
+        """For each name in a function, the pointer types that it is cast to, with or without an offset."""
+        if body not in self._casts_by_body:
+            end, casts = _HEAD.search(self._text, body), self._casts_by_body.setdefault(body, {})
+            for cast in _CAST.finditer(self._text, body, end.start() if end else len(self._text)):
+                casts.setdefault(cast[2], set()).add(cast[1])
+        return self._casts_by_body[body]
 
 
 def _with_own_names(declarations: list[Declaration]) -> list[Declaration]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.explain.foreign.ptx.values.integers import constant
 from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, is_understood, result_of
-from vecc.explain.foreign.ptx.values.ssa import Value
+from vecc.explain.foreign.ptx.values.ssa import Graph, Value
 from vecc.ir.types import Type
 from vecc.ptx import Integer
 
 _STEPS = frozenset(("shr", "add", "sub", "cvt", "mul", "mad"))
 _DEEPEST = 5
+_HIGH_HALF = Integer(-(1 << 32))
 
 
 class Division(NamedTuple):
@@ -45,6 +46,20 @@ def as_division(value: Value, known: Knowledge) -> Division | None:
     signs = (1, -1) if type.is_signed else (1,)
     is_exact = all(gives(sign * each, sign * (each // divisor)) for each in tried for sign in signs)
     return Division(dividend, divisor, type) if is_exact else None
+
+
+def wide_division_arm(join: Value, graph: Graph) -> Value | None:
+    """A 64-bit division has a 32-bit short cut for small operands. The other arm is right for all of them."""
+    test = graph.branches.get(graph.flow.dominator[join.part])
+    if len(join.inputs) != 2 or not test or test.value.opcode != "setp" or test.value.inputs[0].opcode != "and":
+        return None
+    if test.value.inputs[0].inputs[-1].operand != _HIGH_HALF:
+        return None
+    divided = [
+        {each.types[-1:] for each in graph.flow.instructions[x] if each.opcode in ("div", "rem")} for x in join.sources
+    ]
+    short: set[tuple[str, ...]] = {("u32",)}
+    return join.inputs[1 - divided.index(short)] if divided.count(short) == 1 and all(divided) else None
 
 
 def _product_in(value: Value, depth: int) -> Value | None:

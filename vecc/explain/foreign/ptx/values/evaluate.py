@@ -12,7 +12,7 @@ from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Monomial, Poly
 from vecc.analysis.index.simplify import simplify
-from vecc.explain.foreign.ptx.values.divisions import as_division
+from vecc.explain.foreign.ptx.values.divisions import as_division, wide_division_arm
 from vecc.explain.foreign.ptx.values.induction import Recurrence, recurrence
 from vecc.explain.foreign.ptx.values.integers import choose, constant, signed, wrapped
 from vecc.explain.foreign.ptx.values.origins import NOTHING, Origin, Origins
@@ -174,6 +174,8 @@ class Evaluator:
         return any(source >= join.part for source in join.sources)
 
     def _merge(self, join: Value) -> Steps:
+        if (general := wide_division_arm(join, self.graph)) is not None:
+            return (yield general)
         arms = []
         for source in join.inputs:
             arms.append((yield source))

@@ -31,7 +31,7 @@ def _is_wrap(atom: Expr, bits: int) -> bool:
     return atom.op is Op.CAST and bits <= atom.type.bits < 64 and atom.args[0].type.is_int
 
 
-def _unwrap(poly: Poly, bits: int, known: Knowledge) -> Poly:
+def unwrapped(poly: Poly, bits: int, known: Knowledge) -> Poly:
     """A polynomial with the same low bits, and no term that only wraps at that size or a greater one."""
     if not any(_is_wrap(atom, bits) for monomial, _ in poly.terms for atom in monomial):
         return poly
@@ -40,11 +40,6 @@ def _unwrap(poly: Poly, bits: int, known: Knowledge) -> Poly:
         factors = (known.poly(atom.args[0]) if _is_wrap(atom, bits) else Poly.atom(atom) for atom in monomial)
         total = total.plus(reduce(Poly.times, factors).scaled(coefficient))
     return total
-
-
-def as_written(address: Poly, known: Knowledge) -> Poly:
-    """The address if no 32-bit index wraps. It differs from the true one by a multiple of 2**32, so aligns alike."""
-    return _unwrap(address, 32, known)
 
 
 def rewrapped(address: Poly, known: Knowledge) -> Poly:
@@ -64,7 +59,7 @@ def wrapped(poly: Poly, type: Type, known: Knowledge, again: bool = False) -> Po
         return constant(type.wrap(poly.constant))
     if type.bits == 64 or (not again and known.fits(poly, type)):
         return poly
-    poly = _unwrap(poly, type.bits, known)
+    poly = unwrapped(poly, type.bits, known)
     poly = Poly(poly.terms, signed(type.bits).wrap(poly.constant))
     if not poly.terms or known.fits(poly, type):
         return poly if poly.terms else constant(type.wrap(poly.constant))
@@ -112,7 +107,7 @@ def shift_right(poly: Poly, count: int, type: Type, known: Knowledge) -> Poly:
 
 def low_bits(poly: Poly, count: int, known: Knowledge) -> Poly:
     """Masking a 64-bit index to 32 bits is how compilers extend one with zeros, so that is the same wrapping cast."""
-    poly = _unwrap(poly, count, known)
+    poly = unwrapped(poly, count, known)
     factor = 1 << max(0, count - 32)
     if count >= 32 and all(each % factor == 0 for _, each in poly.terms):
         index = Poly(tuple((monomial, each // factor) for monomial, each in poly.terms), poly.constant // factor)

@@ -20,6 +20,7 @@ from vecc.explain.foreign.ptx.values.integers import (
     shift_right,
     wrapped,
 )
+from vecc.explain.foreign.ptx.values.remainders import with_remainder
 from vecc.ir.build import binary, ne, negate
 from vecc.ir.expr import Expr, Op, make
 from vecc.ir.types import BOOL, I64, U32, Type, type_of
@@ -82,7 +83,9 @@ def result_of(instruction: Instruction, part: int, operands: Sequence[Poly], kno
     is_logic = rule in (_same, _logic, _not)
     if part or len(operands) not in counts or not allowed.issuperset(modes) or (BOOL in types and not is_logic):
         return None
-    return rule(_Step(instruction.opcode, modes, types, known), *operands)
+    result = rule(_Step(instruction.opcode, modes, types, known), *operands)
+    is_sum = instruction.opcode in ("add", "sub", "mad") and "wide" not in modes
+    return with_remainder(result, types[0].bits, known) if result and is_sum else result
 
 
 def _repacked(instruction: Instruction, part: int, operands: Sequence[Poly], known: Knowledge) -> Poly | None:

@@ -22,6 +22,7 @@ from vecc.ptx import TYPE_BITS, Address, Function, Identifier, Module, Variable,
 _LONGEST_NAME, _LONGEST_BUFFER = 24, 64
 _ONLY_POINTER = re.compile(r"\._*(?:m_?)?(?:data|ptr|pointer)_*$", re.IGNORECASE)
 """A field whose name adds nothing to that of its structure, as in `x.data_`."""
+_PATH = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[\d+\])*")
 _LAST_INDEX = re.compile(r"\[\d+\](?!.*\[)")
 _BLOCK_LIMITS = (1024, 1024, 64)
 _SPECIAL = {
@@ -38,6 +39,13 @@ PartialShape = tuple[int | None, int | None, int | None]
 UNKNOWN_SHAPE: PartialShape = (None, None, None)
 
 
+class Pack(Struct, frozen=True):
+    """A structure that is declared with more alignment than its fields have."""
+
+    name: str
+    alignment_bytes: int
+
+
 class Element(Struct, frozen=True):
     """What the source says that a buffer holds. `Access` describes each field."""
 
@@ -45,6 +53,8 @@ class Element(Struct, frozen=True):
     scalar: str | None
     size_bytes: int | None
     shape: tuple[int, ...] = ()
+    pack: Pack | None = None
+    """The aligned structure that it is, or that the function casts its pointer to."""
 
 
 class Declared(Struct, frozen=True):
@@ -77,15 +87,20 @@ class Argument(Struct, frozen=True):
     position: int
     field_offset: int | None
     names: tuple[str, ...]
-    """All that a fact may call it, the one for suggestions first."""
+    """All that a fact may call it, `argN` first."""
     buffer: str
     no_alias: bool
     source_name: str | None
     """What the CUDA source or the IR calls it."""
     element: Element | None = None
 
+    @property
+    def fact_name(self) -> str:
+        """Its own name, if a fact can have that. One from LLVM IR, such as `x.addr-1`, may be no expression."""
+        return self.source_name if self.source_name and _PATH.fullmatch(self.source_name) else self.names[0]
+
     def multiple(self, factor: int) -> Multiple:
-        return Multiple(self.variable, factor, self.names[0])
+        return Multiple(self.variable, factor, self.fact_name)
 
 
 def is_pointer(atom: Expr) -> bool:
