@@ -18,6 +18,12 @@ __global__ void row_sums(const float *in, float *out, int n) {
   for (int k = 0; k < n; k++) sum += in[I * n + k];  // finds uncoalesced; a row to a warp
   out[I] = sum;
 }
+__global__ void product(const float *a, const float *b, float *c, int n) {
+  int row = I, column = blockIdx.y * blockDim.y + threadIdx.y;
+  float sum = 0;
+  for (int k = 0; k < n; k++) sum += a[row * n + k] * b[k * n + column];  // finds uncoalesced; threadIdx.y; swap
+  c[row * n + column] = sum;
+}
 __global__ void masses(const Body *bodies, float *out) {
   out[I] = bodies[I].mass;  // finds uncoalesced; each field of Body
 }
@@ -62,7 +68,7 @@ __global__ void bins(const int *keys, int *out, int n) {
   int counts[16] = {};
   for (int k = 0; k < n; k++) {
     int key = keys[I + k * n] & 15;
-    counts[key]++;  // finds local-memory; `counts` is indexed by
+    counts[key]++;  // finds local-memory; `counts` is indexed at run time by
   }
   out[I] = counts[0] * counts[9];
 }

@@ -121,12 +121,10 @@ class _Writer(Lines):
             else:
                 harmless.append(group)
         for group in harmless:
-            causes = "; ".join(f"{blocker.code}: {blocker.message}" for blocker in group[0].access.blockers)
-            self.write(
-                f"{tally(group[0].instructions)}{_repeats(group)} ({causes})",
-                2,
-                f"{phrases.place_of(group[0], self.report)}: ",
-            )
+            each = group[0]
+            causes = "; ".join(f"{code}: {cause}" for code, cause in phrases.coded_causes(each))
+            place = phrases.place_of(each, self.report)
+            self.write(f"{tally(each.instructions)}{_repeats(group)} ({causes})", 2, f"{place}: ")
         if plain := [each for each in kernel.accesses if not each.access.blockers and not each.notes]:
             self.write_plain(plain, [kernel])
         self.write_kernel_notes([kernel])

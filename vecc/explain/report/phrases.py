@@ -101,12 +101,18 @@ def sass_text(each: AccessReport) -> str:
     return tally(each.sass) + (", which differs from the PTX" if each.sass_differs else "")
 
 
+def coded_causes(each: AccessReport) -> list[tuple[str, str]]:
+    """Its blockers, after its waste if that is of another kind."""
+    rows: list[tuple[str, str]] = [(blocker.code, blocker.message) for blocker in each.access.blockers]
+    if each.waste and all(each.waste.code != code for code, _ in rows):
+        rows.insert(0, (each.waste.code, each.waste.cause))
+    return rows
+
+
 def details(each: AccessReport) -> list[tuple[str, str]]:
     """Labels and sentences: the address, every blocker, then whatever else is known."""
     rows = [("address", each.access.address)] if each.access.address else []
-    rows += [(blocker.code, blocker.message) for blocker in each.access.blockers]
-    if each.waste and all(each.waste.code != code for code, _ in rows):
-        rows.append((each.waste.code, each.waste.cause))
+    rows += coded_causes(each)
     if cost := warp_cost(each):
         rows.append(cost)
     if each.sass is not None:

@@ -68,6 +68,8 @@ def is_fine(kernel: KernelReport, report: Report) -> bool:
     """
     if any(finding.seconds for finding in report.findings or ()) or any(each.is_misaligned for each in kernel.accesses):
         return False
+    if any(kernel.name in finding.kernels for finding in report.findings or ()):
+        return False
     if (estimate := report.estimate) and estimate.seconds > FAR_FROM_A_COPY * estimate.copy_seconds:
         return False
     if report.is_of_one_call and report.target == "cuda" and not estimate:  # The launch may well fault.

@@ -20,7 +20,7 @@ _STEMS = {
     "long long": "longlong",
     "unsigned long long": "ulonglong",
 }
-_WORDS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4", 32: "ulonglong4_32a"}
+_WORDS = {2: "uint16_t", 4: "uint32_t", 8: "uint2", 16: "uint4", 32: "ulonglong4_32a"}
 
 
 def wide_type(scalar_type: str | None, element_bytes: int, width_bytes: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from vecc.analysis.memory.coalescing import BANK_BYTES, BANKS, Request
@@ -44,7 +45,7 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
     passes, least = each.passes
     if passes < NOTABLE_EXCESS * least:
         return None
-    padding = _best_padding(each, kernel.on("shared", each.access.buffer))
+    padding = _best_padding(each, _array(kernel, each.access.buffer))
     after, least_after = bank_passes(padding.moved(each.requests)) if padding else (least, least)
     taken = f"{plural(passes, 'pass', 'passes')} where {least} would do"
     cause = f"{culprit(step)} puts threads of a warp on the same bank ({passes / least:.0f}-way), so it takes {taken}"
@@ -57,18 +58,36 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
     return Waste("bank-conflicts", cause, advice, cost, _LEAST_COST_IF_EASY if is_easy else _LEAST_COST)
 
 
-def _best_padding(each: Priced, fellows: Sequence[Priced]) -> _Padding | None:
+class _Array:
+    """What all the accesses to one array cost with each padding."""
+
+    def __init__(self, accesses: Sequence[Priced]) -> None:
+        self.widest_bytes = max(width for each in accesses for width in each.report.widths)
+        self._tried = sorted((each for each in accesses if each.requests), key=lambda x: -x.cycles)[:_MOST_TRIED]
+        self.cycles = sum(each.cycles for each in self._tried)
+        self.ideal_cycles = sum(each.usage.runs * each.passes[1] for each in self._tried)
+        self._padded: dict[_Padding, float] = {}
+
+    def cycles_with(self, padding: _Padding) -> float:
+        if padding not in self._padded:
+            self._padded[padding] = sum(x.usage.runs * bank_passes(padding.moved(x.requests))[0] for x in self._tried)
+        return self._padded[padding]
+
+
+@lru_cache(maxsize=8)
+def _array(kernel: PricedKernel, name: str) -> _Array:
+    return _Array(kernel.on("shared", name))
+
+
+def _best_padding(each: Priced, array: _Array) -> _Padding | None:
     """The least that does most for the whole array, of those that at least halve this access's passes."""
-    tried = sorted((x for x in fellows if x.requests), key=lambda x: -x.cycles)[:_MOST_TRIED]
-    best, least_cycles = None, sum(x.cycles for x in tried)
-    ideal_cycles = sum(x.usage.runs * x.passes[1] for x in tried)
-    for padding in _paddings(each, max(width for x in fellows for width in x.report.widths)):
-        if NOTABLE_EXCESS * bank_passes(padding.moved(each.requests))[0] <= each.passes[0]:
-            cycles = sum(x.usage.runs * bank_passes(padding.moved(x.requests))[0] for x in tried)
-            if cycles < least_cycles * (_CLEARLY_LESS if best else 1):
-                best, least_cycles = padding, cycles
-            if cycles <= ideal_cycles:
-                break
+    best, limit_cycles = None, array.cycles
+    for padding in _paddings(each, array.widest_bytes):
+        if limit_cycles <= array.ideal_cycles:
+            break
+        cycles = array.cycles_with(padding)
+        if cycles < limit_cycles and NOTABLE_EXCESS * bank_passes(padding.moved(each.requests))[0] <= each.passes[0]:
+            best, limit_cycles = padding, _CLEARLY_LESS * cycles
     return best
 
 
@@ -76,7 +95,8 @@ def _paddings(each: Priced, widest_bytes: int) -> Iterator[_Padding]:
     """Only multiples of the widest access keep it aligned."""
     access, step = each.access, each.report.step
     unit_bytes = max(widest_bytes, access.declared_bytes or 1)
-    rows = [_declared_row_bytes(each) or abs(step.bytes or 0) if step else 0, _ALL_BANKS_BYTES]
+    declared = _declared_row_bytes(each)
+    rows = [declared] if declared else [abs(step.bytes or 0) if step else 0, _ALL_BANKS_BYTES]
     for row_bytes in dict.fromkeys(rows):
         if row_bytes >= _SHORTEST_ROW_BYTES and row_bytes % unit_bytes == 0:
             most_bytes = min(_MOST_PADDING_BYTES, row_bytes // 2)

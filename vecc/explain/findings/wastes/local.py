@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from vecc.explain.findings.wastes.prices import Priced, PricedKernel
 from vecc.explain.findings.wastes.wording import is_readable
@@ -40,12 +41,24 @@ def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
     names = [index.parameter] if index.parameter else _arrays_on_the_line(each, kernel)
     name = " or ".join(f"`{x}`" for x in names) if 0 < len(names) <= _MOST_NAMES else "the array"
     advice = _FOR_A_PARAMETER if index.parameter else _ADVICE[index.cause]
-    return Waste("local-memory", _cause(index, name), advice.format(name=name), cost, _LEAST_COST)
+    return Waste(
+        "local-memory",
+        _cause(index, name, _indices_on_the_line(each, culprits)),
+        advice.format(name=name),
+        cost,
+        _LEAST_COST,
+    )
 
 
-def _cause(index: LocalIndex, name: str) -> str:
+def _indices_on_the_line(each: Priced, culprits: Sequence[Priced]) -> list[str]:
+    indices = (x.usage.local_index for x in (each, *culprits) if x.report.line == each.report.line)
+    texts = dict.fromkeys(index.text for index in indices if index and index.cause == "value")
+    return list(filter(is_readable, texts))[:_MOST_NAMES]
+
+
+def _cause(index: LocalIndex, name: str, indices: Sequence[str]) -> str:
     if index.cause == "value":
-        indexed = f"{name} is indexed by {f'{index.text}, ' if is_readable(index.text) else ''}a run-time value"
+        indexed = f"{name} is indexed at run time{' by ' if indices else ''}{' and by '.join(indices)}"
     else:
         indexed = f"{name} is indexed by the counter of a loop that is not unrolled"
     if index.parameter:

@@ -17,6 +17,7 @@ _LONGEST_CAUSE, _MOST_CAUSES = 130, 3
 _WORD_BYTES = 4
 """From this width on, a warp's coalesced request fills a cache line, and widening it gains little."""
 _ALIGNMENT = ("base-alignment", "stride-alignment", "offset")
+_FLOATS = {"f32": "float", "f64": "double"}
 _OF_RECORDS = ("lane-count", "padding")
 
 
@@ -54,6 +55,14 @@ def _causes(report: AccessReport) -> str:
     return phrases.listing(told, _MOST_CAUSES, "; ")
 
 
+def _vector(report: AccessReport, width_bytes: int) -> str:
+    """Of the declared type; or, for a structure's fields or under a cast, of what the instruction moves."""
+    access, name = report.access, report.instructions[0].name
+    if access.scalar_type and access.declared_bytes in (access.element_bytes, min(report.widths)):
+        return wide_type(access.scalar_type, access.declared_bytes or 1, width_bytes)
+    return wide_type(_FLOATS.get(name.rpartition(".")[2]), access.element_bytes, width_bytes)
+
+
 def _overlaps_its_neighbour(report: AccessReport) -> bool:
     """As a stencil's taps do. No alignment suits every thread, and L1 has the sectors after the first tap."""
     return report.step is not None and 0 < abs(report.step.bytes or 0) < sum(report.widths) <= 2 * WIDEST_BYTES
@@ -61,14 +70,13 @@ def _overlaps_its_neighbour(report: AccessReport) -> bool:
 
 def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
     access, size = each.access, max(each.report.widths)
-    scalar = access.scalar_type if access.declared_bytes == size else None
-    element = f"{size}-byte {access.element_type if scalar else 'element'}"
+    element = f"{size}-byte {access.element_type if access.declared_bytes == size else 'element'}"
     cause = (
         f"a thread moves one {element} at a time, so a warp's request has only {WARP_THREADS * size} bytes, "
         "too few to keep the memory busy"
     )
     widths = dict.fromkeys((_WORD_BYTES, each.boundary_bytes))
-    choices = ", or ".join(f"{width // size} as one {wide_type(scalar, size, width)}" for width in widths)
+    choices = ", or ".join(f"{width // size} as one {_vector(each.report, width)}" for width in widths)
     gains = " or ".join(str(width // size) for width in widths)
     advice = (
         f"give each thread neighbouring elements of {each.name}: {choices}, for {gains} times fewer requests; "
@@ -97,8 +105,7 @@ def _remedy(each: Priced, fix: Fix) -> str:
     if not fix.assume:
         return phrases.edit_text(fix.edit) if fix.edit else _cures(report)
     width = max(instruction.width_bytes for instruction in fix.instructions)
-    element_bytes = access.declared_bytes if access.scalar_type and access.declared_bytes else access.element_bytes
-    vector = wide_type(access.scalar_type, element_bytes, width)
+    vector = _vector(report, width)
     facts = " and ".join(dict.fromkeys(_in_words(fact, report) for fact in fix.assume))
     wide = f"where a run-time test shows that {facts}, {access.kind} {width} bytes of {each.name} as one {vector}"
     # A wide type says by itself that nothing comes between its elements, and that their indices do not wrap.
@@ -125,13 +132,12 @@ def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
     if report.step is None or not record_bytes <= (report.step.bytes or 0) <= WIDEST_BYTES:
         return None
     size, whole_bytes = access.element_bytes, 1 << (record_bytes - 1).bit_length()
-    scalar = access.scalar_type if access.declared_bytes == size else None
     record = access.element_type if access.declared_bytes == report.step.bytes else None
     advice = f"pad each {record or 'record'} of {each.name} to {whole_bytes // size} elements"
-    advice += f", align it to {whole_bytes} bytes and {access.kind} it as one {wide_type(scalar, size, whole_bytes)}"
+    advice += f", align it to {whole_bytes} bytes and {access.kind} it as one {_vector(each.report, whole_bytes)}"
     if report.step.bytes == record_bytes:
-        wide = wide_type(scalar, size, 4 * size if 4 * size <= WIDEST_BYTES else WIDEST_BYTES)
-        advice += f"; or give each thread 4 records, as {record_bytes // size} x {wide}"
+        wide = _vector(each.report, min(4 * size, WIDEST_BYTES))
+        advice += f"; or give each thread 4 records, as {4 * record_bytes // min(4 * size, WIDEST_BYTES)} x {wide}"
     cause = f"{phrases.tally(report.instructions)} for {record_bytes} bytes: {_causes(report)}"
     cost = kernel.share_of(each.saved_by_widening(record_bytes / whole_bytes))
     return Waste(_chief(report).code, cause, advice, cost, _LEAST_COST_OF_RECORDS)

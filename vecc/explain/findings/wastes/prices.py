@@ -19,6 +19,7 @@ from vecc.explain.report.usage import Usage
 
 WIDEST_BYTES = 16
 _FEWEST_THREADS = 8
+_OTHER_THREAD_INDICES = ("threadIdx.y", "threadIdx.z", "%tid.y", "%tid.z")
 _REQUEST, _LINE, _L2_SECTOR, _DRAM_SECTOR = 2.0, 1.0, 1.0, 2.5
 """Cycles for an instruction on global memory, each line of L1 that it looks up, and a sector from L2 or from DRAM."""
 _GATHERED_SECTORS = 16
@@ -66,6 +67,12 @@ class Priced:
         request = self.requests[0]
         addresses = sorted({at for at in request.addresses if at is not None})
         return 4 * sum(b - a == request.width_bytes for a, b in pairwise(addresses)) >= 3 * len(addresses)
+
+    @property
+    def index_along_rows(self) -> str | None:
+        """An index that is the same throughout a warp, and steps to the next element."""
+        across = self.usage.across
+        return across[0] if across and across[1] <= sum(self.report.widths) else None
 
     @property
     def boundary_bytes(self) -> int:
@@ -169,15 +176,30 @@ class PricedKernel:
     def __init__(self, kernel: KernelReport, widest: Widest) -> None:
         self.kernel, self.widest, self.accesses = kernel, widest, list[Priced]()
         fellows: defaultdict[tuple[str, str], _Fellows] = defaultdict(_Fellows)
+        self._on: defaultdict[tuple[str, str], list[Priced]] = defaultdict(list)
         for each in kernel.accesses:
             if each.usage:
                 own = fellows[each.access.kind, each.access.buffer]
-                self.accesses.append(Priced(each, each.usage, own))
-                own.requests += self.accesses[-1].requests
+                priced = Priced(each, each.usage, own)
+                own.requests += priced.requests
+                self.accesses.append(priced)
+                self._on[each.access.space, each.access.buffer].append(priced)
 
     @cached_property
     def _memory_cycles(self) -> float:
         return sum(each.cycles for each in self.accesses)
+
+    @cached_property
+    def chief_coalesced(self) -> Priced | None:
+        """Of the accesses to global memory whose threads are adjacent, the one that runs most."""
+        adjacent = (each for each in self.accesses if each.is_global and each.are_adjacent)
+        return max(adjacent, key=lambda each: each.usage.runs, default=None)
+
+    @cached_property
+    def chief_along_another_axis(self) -> Priced | None:
+        """The same, of those that another of the thread's indices steps through by one element."""
+        found = (x for x in self.accesses if x.is_global and (x.index_along_rows or "").endswith(_OTHER_THREAD_INDICES))
+        return max(found, key=lambda each: each.usage.runs, default=None)
 
     def share_of(self, saved_cycles: float) -> float:
         """Of its time. Memory and arithmetic overlap, so where arithmetic takes longer there is little to save."""
@@ -186,4 +208,4 @@ class PricedKernel:
         return 1 - hypot(max(0, self._memory_cycles - saved_cycles), arithmetic) / before if before else 0
 
     def on(self, space: str, buffer: str) -> Sequence[Priced]:
-        return [each for each in self.accesses if (each.access.space, each.access.buffer) == (space, buffer)]
+        return self._on[space, buffer]

@@ -52,22 +52,27 @@ def _cause(each: Priced, step: ThreadStep) -> str:
 
 def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
     access, usage, own_bytes = each.access, each.usage, sum(each.report.widths)
-    name, thread = each.name, "threadIdx.x"
+    name, thread = each.name, "%tid.x" if "%tid" in step.terms else "threadIdx.x"
     if access.element_type and not access.scalar_type and access.declared_bytes == step.bytes:
         return (
             f"keep each field of {access.element_type} in an array of its own; or let the block copy its part of "
             f"{name} through shared memory, with neighbouring threads on neighbouring words"
         )
-    if (usage.turn_bytes and usage.turn_bytes <= own_bytes) or (each.count > 1 and each.used_at_once > 0.5):
+    coalesced = kernel.chief_coalesced
+    rival = coalesced if coalesced and 2 * coalesced.usage.runs >= usage.runs else None  # A swap would scatter it.
+    walks = (usage.turn_bytes and usage.turn_bytes <= own_bytes) or (each.count > 1 and each.used_at_once > 0.5)
+    guide = kernel.chief_along_another_axis if walks else each
+    if guide and guide.index_along_rows and not rival:
+        index = guide.index_along_rows
+        return f"{index} steps through {guide.name} by one element, so swap its role with that of {thread}"
+    if walks:
         return _for_a_stretch_each(each, step)
-    if usage.across and usage.across[1] <= own_bytes:
-        index = usage.across[0]
-        if other := _coalesced_rival(each, kernel):
-            return (
-                f"{index} steps through {name} by one element, and {thread} through {other}: transpose a tile in "
-                f"shared memory ({access.element_type or 'T'} tile[32][33]), so that {thread} can run along both"
-            )
-        return f"{index} steps through {name} by one element, so swap its role with that of {thread}"
+    if each.index_along_rows and rival:
+        return (
+            f"{each.index_along_rows} steps through {name} by one element, and {thread} through {rival.name}: "
+            f"transpose a tile in shared memory ({access.element_type or 'T'} tile[32][33]), "
+            f"so that {thread} can run along both"
+        )
     if step.bytes is None:
         return (
             f"let {thread} run along the rows of {name}: reorder the threads, store {name} transposed, "
@@ -91,9 +96,3 @@ def _for_a_stretch_each(each: Priced, step: ThreadStep) -> str:
         f"each thread has its own stretch of {name}. Give neighbouring threads neighbouring elements, and step by the "
         f"number of threads; if a thread needs the whole stretch, pass {name} through shared memory"
     )
-
-
-def _coalesced_rival(each: Priced, kernel: PricedKernel) -> str | None:
-    """A buffer that swapping the thread's indices would scatter in turn."""
-    rivals = (x for x in kernel.accesses if x.is_global and x.are_adjacent and 2 * x.usage.runs >= each.usage.runs)
-    return next((rival.name for rival in rivals), None)

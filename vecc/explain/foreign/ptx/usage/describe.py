@@ -76,15 +76,17 @@ class _Describer:
             boundary_bytes=gcd(
                 _WIDEST_BYTES, *(abs(step) for _, step in lane.written.linear_terms() if abs(step) > lane.width)
             ),
-            moves_along_rows=any(self._is_along_a_row(monomial) for monomial, _ in lane.written.terms),
+            moves_along_rows=any(self._is_along_a_row(monomial, lane.written) for monomial, _ in lane.written.terms),
             is_same_in_all_blocks=self._has_grid and not is_placed,
             is_in_library=self._is_in_library(lane) or (finding.access.element_type or "").startswith("curandState"),
             local_index=self._local_index(lane) if finding.access.space == "local" else None,
             has_source_line=bool(lane.statement),
         )
 
-    def _is_along_a_row(self, monomial: Monomial) -> bool:
-        """An index, with no run-time stride for a factor."""
+    def _is_along_a_row(self, monomial: Monomial, address: Poly) -> bool:
+        """An index with no run-time stride for a factor, or an argument that picks the column."""
+        if len(monomial) == 1 and monomial[0].op is Op.VAR and monomial[0].symbol.role is Role.PARAMETER:
+            return address.atoms().count(monomial[0]) == 1
         roles = [{each.symbol.role for each in variables(atom)} - {Role.BLOCK_SHAPE} for atom in monomial]
         return any(roles) and not any(each and each <= {Role.PARAMETER, Role.ADDRESS} for each in roles)
 

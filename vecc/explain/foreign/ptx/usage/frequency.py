@@ -19,7 +19,7 @@ Chances = tuple[float, ...]
 
 _EVEN, _RARE = 0.5, 1 / 64
 """The chance of a branch that nothing decides, and that of an edge or a remainder."""
-_UNKNOWN_TURNS, _RUN_TIME_TURNS, _MOST_TURNS = 4, 16, 1024
+_UNKNOWN_TURNS, _RUN_TIME_TURNS, _MOST_TURNS = 4, 32, 1024
 """Of a loop that data ends, of one that an argument ends, and the most that a constant bound counts for."""
 _MOST_RUNS = 1e12
 _REPORTING_CALLS = ("vprintf", "__assertfail")
@@ -81,7 +81,7 @@ class Frequency:
 
     def _passing(self, test: Test) -> Chances:
         if (made := test.value.instruction) and made.opcode == "setp" and made.operands[-1] in _LARGEST_QUICK_ANGLES:
-            return self._all(test.holds == made.modifiers[0].startswith("l"))
+            return self._all(test.holds == made.mnemonic.startswith("setp.l"))
         condition, odds = self._evaluator.condition(test), self._odds
         for node in walk([condition], lambda node: node in odds or node.type is not BOOL):
             odds[node] = self._combined(node) if node.op in (Op.AND, Op.OR, Op.NOT) else self._holding(node)
