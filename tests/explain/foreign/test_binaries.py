@@ -13,7 +13,7 @@ from vecc.explain.check.baseline import record
 from vecc.explain.check.regressions import compare
 from vecc.explain.files import Source
 from vecc.explain.findings.collect import with_findings
-from vecc.explain.foreign.binary import choice
+from vecc.explain.foreign.binary import choice, units
 from vecc.explain.foreign.kinds import has_device_code
 from vecc.explain.report.as_text import render_text
 from vecc.explain.report.lines import Layout
@@ -192,6 +192,17 @@ def test_a_check_of_sass_sees_narrowing_and_spills(built):
     assert regressions(wide, narrow) == ["k: store to memory is narrower: 2 x 4 bytes, and was 1 x 8 bytes"]
     roomy, crowded = (report_on(built / "a.fatbin", arch="sm_80", kernel=f"<{n}, 100>") for n in (2, 36))
     assert any(" spills " in message for message in regressions(roomy, crowded))
+
+
+def test_sass_that_cannot_be_read_stops_no_other_kernel(built, monkeypatch):
+    def refuse(*_):
+        raise Error("too old")
+
+    monkeypatch.setattr(units, "run_nvdisasm", refuse)
+    report = explain(built / "libx.so.1.2", "libx.so", arch="sm_80")
+    assert widths(report, "k") == [[4]] and any("sm_80 cannot be read" in note for note in report.notes)
+    with pytest.raises(Error, match="cannot be read: too old"):
+        explain(built / "a.fatbin", "a.fatbin", arch="sm_80")
 
 
 def test_files_with_nothing_to_explain(built, tmp_path):

@@ -62,6 +62,8 @@ def with_resources_from(cubin: Path, kernels: list[KernelReport], job: Job) -> l
 def _explain(units: Iterable[Unit], job: Job, is_text: bool) -> Report:
     choice, builder = choose(units, job), _Builder(job)
     kernels = tuple(_told_apart([kernel for batch in choice.batches for kernel in builder.kernels(batch)]))
+    if builder.failure and all(each.origin == "sass" and not each.accesses for each in kernels):
+        raise builder.failure
     counts = Counter(kernel.arch for kernel in kernels if kernel.arch)
     arch = max(counts, key=counts.__getitem__, default=job.target.arch)
     notes = (*_arch_notes(counts, choice, job), *_lack_notes(kernels, job, is_text), *builder.notes)
@@ -76,6 +78,8 @@ class _Builder:
         """Of the report's assembly: each module of PTX, and each function's SASS, in turn."""
         self.files = SourceFiles()
         self.notes: dict[str, None] = {}
+        self.failure: Error | None = None
+        """Of nvdisasm, which does not stop the kernels of other archs."""
 
     def kernels(self, batch: Batch) -> list[KernelReport]:
         text, cubin = batch.form
@@ -108,8 +112,12 @@ class _Builder:
         try:
             codes = parse_listing(batch.unit.listing(cubin, symbols))
         except Error as error:
-            message = f"the SASS for {cubin.arch} in {self._job.file} cannot be read: {error.message}"
-            raise Error(message, help=error.help or "--nvcc can name a toolkit that knows this arch") from None
+            help = error.help or "--nvcc can name a toolkit that knows this arch"
+            self.failure = Error(
+                f"the SASS for {cubin.arch} in {self._job.file} cannot be read: {error.message}", help=help
+            )
+            self.notes[f"SASS for {cubin.arch} cannot be read, so its widths and spills are missing: {help}"] = None
+            return {}
         if lacking := [symbol for symbol in symbols if symbol not in codes and symbol in cubin.usage]:
             what = "spills cannot be told from arrays" if batch.form.ptx else "there are no widths or spills"
             self.notes[f"{what} without the SASS: add -sass to cuobjdump's options"] = None
@@ -193,4 +201,4 @@ def _lack_notes(kernels: Sequence[KernelReport], job: Job, is_text: bool) -> Ite
     accesses = [each.access for kernel in kernels for each in kernel.accesses]
     if accesses and not any(each.span for each in accesses):
         is_lost = is_text and count == len(kernels)  # cuobjdump prints none for SASS.
-        yield f"there are no source lines: build with -lineinfo{', and give the binary itself' * is_lost}"
+        yield f"there are no source lines or names: build with -lineinfo{', and give the binary itself' * is_lost}"
