@@ -44,7 +44,7 @@ class Value:
     text: str = ""
     """What follows the operation's name."""
     name: str = ""
-    """The Python variable that its statement assigns, or the argument's name. Triton gives these from 3.4 on."""
+    """The Python variable that its statement assigns, or the argument's name. An older Triton gives none."""
 
     @property
     def pointee_bytes(self) -> int | None:
