@@ -73,15 +73,26 @@ def moved_bytes(
 
 
 def left_in_l2(stage: Stage, situation: Situation, gpu: Machine) -> dict[Array, float]:
-    """The share of each array that the last few kernels have read, and that L2 still has when this one starts."""
-    roots, found, since_bytes = situation.program.roots, dict[Array, float](), 0
+    """The share of each array that the last few kernels have read, and that L2 still has when this one comes to it.
+
+    Kernels go through their arrays in the same order. So a sector waits for the rest of the one kernel, the start of
+    the other, and all that run between.
+    """
+
+    def bytes_of(arrays: set[Array]) -> int:
+        return sum(prod(situation.sizes.shape(each)) * each.point_bytes for each in arrays)
+
+    roots, found, own = situation.program.roots, dict[Array, float](), _touched_by(stage)
     position = next((n for n, each in enumerate(roots) if each.name == stage.name), 0)
     for earlier in reversed(roots[max(0, position - _MOST_KERNELS_BACK) : position]):
-        read = {call.ref.func for call in earlier.calls()}
-        arrays = (read | {each.target.func for each in earlier.assignments}) - found.keys()
-        since_bytes += sum(prod(situation.sizes.shape(each)) * each.point_bytes for each in arrays)
-        found |= {each: l2_hit_share(since_bytes, gpu) * (each in read) for each in arrays}
+        read, touched = {call.ref.func for call in earlier.calls()}, _touched_by(earlier)
+        share = l2_hit_share((bytes_of(touched | found.keys()) + bytes_of(own | found.keys())) / 2, gpu)
+        found |= {each: share * (each in read) for each in touched - found.keys()}
     return found
+
+
+def _touched_by(stage: Stage) -> set[Array]:
+    return {call.ref.func for call in stage.calls()} | {each.target.func for each in stage.assignments}
 
 
 def _block_bytes(access: Access, share: Share) -> float:
