@@ -280,3 +280,9 @@ def test_a_kept_row_is_loaded_once_even_in_place():
     pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=LARGE))
     counts = pipeline.profile(**assert_agrees(pipeline, {"H": 4, "W": 512}, "aligned"))
     assert (counts.global_loads, counts.global_stores) == (4 * 128, 4 * 128)
+
+
+@pytest.mark.parametrize("rows", [1024, 2048, 4096])
+def test_a_norm_is_one_kernel_where_its_input_nearly_fills_l2(rows):
+    options = Options(gpu_target("cuda", "sm_90"), sizes=(("H", rows), ("W", 4096)))
+    assert len(compile_source(NORM, "norm.vp", options).plan.steps) == 1
