@@ -111,3 +111,10 @@ def test_names():
     assert kernel_name("void (anonymous namespace)::ops::scale<a::b<int>, (c)4>(float*, int)") == "scale"
     types = [wide_type("__half", 2, 4), wide_type("__half", 2, 16), wide_type("float", 4, 16), wide_type(None, 1, 8)]
     assert types == ["__half2", "uint4", "float4", "uint2"]
+
+
+def test_a_pipeline_gets_the_same_screen():
+    names = [f"{'long_' * 12}{n}" for n in range(9)]
+    text = "".join(f"{x}: Out[i32, H, W]\n{x}[y, x] = x + y\n{x}.vectorize(x, 4)\n" for x in names)
+    lines = vecc("explain", "-", "--no-specialize", "H=4096", "W=4096", stdin=text).stdout.splitlines()
+    assert len(lines) <= 60 and max(map(len, lines)) <= 120 and any("--top" in line for line in lines)

@@ -62,7 +62,8 @@ class _Array:
     """What all the accesses to one array cost with each padding."""
 
     def __init__(self, accesses: Sequence[Priced]) -> None:
-        self.widest_bytes = max(width for each in accesses for width in each.report.widths)
+        merged = (request.width_bytes for each in accesses for request in each.requests)  # As ptxas will issue them.
+        self.widest_bytes = max(*merged, *(width for each in accesses for width in each.report.widths))
         self._tried = sorted((each for each in accesses if each.requests), key=lambda x: -x.cycles)[:_MOST_TRIED]
         self.cycles = sum(each.cycles for each in self._tried)
         self.ideal_cycles = sum(each.usage.runs * each.passes[1] for each in self._tried)

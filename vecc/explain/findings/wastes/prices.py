@@ -149,14 +149,7 @@ class Priced:
 
 
 def bank_passes(requests: Sequence[Request]) -> tuple[int, int]:
-    """The passes and the fewest possible, once ptxas has merged a thread's neighbouring accesses where it can."""
-    own_bytes = sum(each.width_bytes for each in requests)
-    for width in (WIDEST_BYTES, WIDEST_BYTES // 2):
-        if len(requests) > 1 and all(each.width_bytes < width for each in requests):
-            wholes = {tuple(at and at - at % width for at in each.addresses) for each in requests}
-            if 3 * width * len(wholes) <= 4 * own_bytes:  # It also reads three words as four.
-                requests = [Request(width, addresses) for addresses in wholes]
-                break
+    """The passes, and the fewest possible."""
     cost = coalescing("shared", requests)
     return (cost.cost, cost.least) if cost else (0, 0)
 

@@ -17,7 +17,7 @@ from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.usage.frequency import Frequency
 from vecc.explain.report.model import KernelReport
 from vecc.explain.report.usage import LocalIndex, Usage
-from vecc.ir.expr import Expr, Op, Role, variables
+from vecc.ir.expr import Expr, Op, Role, variables, walk
 from vecc.ptx import Identifier, Instruction
 
 _WIDEST_BYTES = 16
@@ -87,6 +87,8 @@ class _Describer:
         """An index with no run-time stride for a factor, or an argument that picks the column."""
         if len(monomial) == 1 and monomial[0].op is Op.VAR and monomial[0].symbol.role is Role.PARAMETER:
             return address.atoms().count(monomial[0]) == 1
+        if any(atom.op in (Op.SELECT, Op.CAST) and _has_a_stride(atom) for atom in monomial):
+            return False
         roles = [{each.symbol.role for each in variables(atom)} - {Role.BLOCK_SHAPE} for atom in monomial]
         return any(roles) and not any(each and each <= {Role.PARAMETER, Role.ADDRESS} for each in roles)
 
@@ -137,3 +139,9 @@ class _Describer:
 def _cycles(instruction: Instruction) -> float:
     cycles = _CYCLES.get(instruction.opcode, _ISSUE_CYCLES)
     return 4 * cycles if "f64" in instruction.modifiers else cycles
+
+
+def _has_a_stride(atom: Expr) -> bool:
+    """A choice or a wrapping sum may hold a whole offset, with the strides of all its axes."""
+    factors = (side for node in walk([atom]) if node.op is Op.MUL for side in node.args)
+    return any(each.symbol.role is Role.PARAMETER for each in variables(*factors))
