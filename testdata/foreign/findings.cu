@@ -43,6 +43,14 @@ __global__ void wide_rows(const float4 *in, float *out) {
   for (int k = 0; k < 64; k++) sum += rows[threadIdx.x][k];  // finds bank-conflicts; rows[32][68]
   out[I] = sum;
 }
+__global__ void merged_rows(const float *in, float *out) {
+  __shared__ float rows[32][32];
+  for (int r = 0; r < 32; r++) rows[r][threadIdx.x] = in[blockIdx.x + r];
+  __syncthreads();
+  float sum = 0;
+  for (int k = 0; k < 32; k++) sum += rows[threadIdx.x][k];  // finds bank-conflicts; rows[32][33]; no conflict
+  out[I] = sum;
+}
 template <class T> __global__ void doubled(T *a, int n) {
   for (int i = I; i < n; i += gridDim.x * blockDim.x) a[i] = a[i] + a[i];  // finds not-vectorized; neighbouring elements
 }

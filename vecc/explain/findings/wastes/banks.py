@@ -16,7 +16,7 @@ from vecc.ir.wording import plural
 _LEAST_COST, _LEAST_COST_IF_EASY, _MANY_WAYS = 0.3, 0.08, 4
 """It is easy to pad away a conflict of many ways."""
 _ALL_BANKS_BYTES = BANKS * BANK_BYTES
-_MOST_PADDING_BYTES, _SHORTEST_ROW_BYTES = 64, 16
+_MOST_PADDING_BYTES, _SHORTEST_ROW_BYTES = 64, 32
 _CLEARLY_LESS = 0.75
 """More padding must leave at most this share of the passes."""
 _MOST_TRIED = 16
@@ -29,12 +29,16 @@ class _Padding(NamedTuple):
     row_bytes: int
     added_bytes: int
 
-    def moved(self, requests: Sequence[Request]) -> list[Request]:
-        row, added = self
-        return [
-            Request(each.width_bytes, tuple(at and at + at % _OFFSETS // row * added for at in each.addresses))
-            for each in requests
-        ]
+    def moved(self, each: Priced) -> list[Request]:
+        """Accesses that ptxas merges fall apart again if the padding takes their alignment away."""
+        (row, added), own_bytes = self, max(each.report.widths)
+        found = []
+        for request in each.requests:
+            width = request.width_bytes if added % request.width_bytes == 0 else own_bytes
+            for offset in range(0, request.width_bytes, width):
+                addresses = (at and at + offset for at in request.addresses)
+                found.append(Request(width, tuple(at and at + at % _OFFSETS // row * added for at in addresses)))
+        return found
 
 
 def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
@@ -42,11 +46,13 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
     step = each.report.step
     if each.access.space != "shared" or not each.requests or step is None or step.bytes is None:
         return None
+    if each.is_asynchronous_copy and each.report.is_narrow and each.count > 1:
+        return None  # A wider copy cures both of its sides.
     passes, least = each.passes
     if passes < NOTABLE_EXCESS * least:
         return None
     padding = _best_padding(each, _array(kernel, each.access.buffer))
-    after, least_after = bank_passes(padding.moved(each.requests)) if padding else (least, least)
+    after, least_after = bank_passes(padding.moved(each)) if padding else (least, least)
     taken = f"{plural(passes, 'pass', 'passes')} where {least} would do"
     cause = f"{culprit(step)} puts threads of a warp on the same bank ({passes / least:.0f}-way), so it takes {taken}"
     advice = f"let neighbouring threads use neighbouring elements of {each.name}, or swizzle its index by XOR"
@@ -62,8 +68,7 @@ class _Array:
     """What all the accesses to one array cost with each padding."""
 
     def __init__(self, accesses: Sequence[Priced]) -> None:
-        merged = (request.width_bytes for each in accesses for request in each.requests)  # As ptxas will issue them.
-        self.widest_bytes = max(*merged, *(width for each in accesses for width in each.report.widths))
+        self.widest_bytes = max(width for each in accesses for width in each.report.widths)
         self._tried = sorted((each for each in accesses if each.requests), key=lambda x: -x.cycles)[:_MOST_TRIED]
         self.cycles = sum(each.cycles for each in self._tried)
         self.ideal_cycles = sum(each.usage.runs * each.passes[1] for each in self._tried)
@@ -71,7 +76,7 @@ class _Array:
 
     def cycles_with(self, padding: _Padding) -> float:
         if padding not in self._padded:
-            self._padded[padding] = sum(x.usage.runs * bank_passes(padding.moved(x.requests))[0] for x in self._tried)
+            self._padded[padding] = sum(x.usage.runs * bank_passes(padding.moved(x))[0] for x in self._tried)
         return self._padded[padding]
 
 
@@ -87,7 +92,7 @@ def _best_padding(each: Priced, array: _Array) -> _Padding | None:
         if limit_cycles <= array.ideal_cycles:
             break
         cycles = array.cycles_with(padding)
-        if cycles < limit_cycles and NOTABLE_EXCESS * bank_passes(padding.moved(each.requests))[0] <= each.passes[0]:
+        if cycles < limit_cycles and NOTABLE_EXCESS * bank_passes(padding.moved(each))[0] <= each.passes[0]:
             best, limit_cycles = padding, _CLEARLY_LESS * cycles
     return best
 
@@ -99,7 +104,7 @@ def _paddings(each: Priced, widest_bytes: int) -> Iterator[_Padding]:
     declared = _declared_row_bytes(each)
     rows = [declared] if declared else [abs(step.bytes or 0) if step else 0, _ALL_BANKS_BYTES]
     for row_bytes in dict.fromkeys(rows):
-        if row_bytes >= _SHORTEST_ROW_BYTES and row_bytes % unit_bytes == 0:
+        if (declared or row_bytes >= _SHORTEST_ROW_BYTES) and row_bytes % unit_bytes == 0:
             most_bytes = min(_MOST_PADDING_BYTES, row_bytes // 2)
             yield from (_Padding(row_bytes, added) for added in range(unit_bytes, most_bytes + 1, unit_bytes))
 

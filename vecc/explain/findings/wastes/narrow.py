@@ -102,7 +102,7 @@ def _remedy(each: Priced, fix: Fix) -> str:
     if patch := phrases.patch_offer(fix):
         return patch
     report, access = each.report, each.access
-    if not fix.assume:
+    if not fix.assume or each.is_asynchronous_copy:
         return phrases.edit_text(fix.edit) if fix.edit else _cures(report)
     width = max(instruction.width_bytes for instruction in fix.instructions)
     vector = _vector(report, width)

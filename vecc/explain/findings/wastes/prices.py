@@ -56,6 +56,10 @@ class Priced:
         return self.lanes >= _FEWEST_THREADS
 
     @property
+    def is_asynchronous_copy(self) -> bool:
+        return self.report.instructions[0].name.startswith("cp.")
+
+    @property
     def is_gathered(self) -> bool:
         return not self.requests and self.report.step is None
 
