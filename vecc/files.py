@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Mapping
@@ -62,11 +63,25 @@ def _standard_input() -> nullcontext[BinaryIO]:
 def decode(data: bytes, file: str) -> str:
     """UTF-8 text without its byte order mark, and with `\\n` ending each line."""
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        return _with_newlines(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         before = error.object[: error.start]
         place = Span(file, before.count(b"\n") + 1, error.start - before.rfind(b"\n"))
         raise Error("this is not UTF-8 text", place, "if it is source code, save it as UTF-8") from None
+
+
+def decode_source(data: bytes) -> str:
+    """Like `decode`, for C++, whose comments may be in any encoding. `surrogateescape` gives such bytes back."""
+    return _with_newlines(data.decode("utf-8-sig", "surrogateescape"))
+
+
+def printable(source: str) -> str:
+    """With a replacement character for each byte that is not UTF-8, so that columns stay as they are."""
+    return source if source.isascii() else re.sub("[\udc80-\udcff]", "\ufffd", source)
+
+
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: str | Path) -> str:

@@ -51,6 +51,7 @@ def _shapes(_ctx: click.Context, _option: click.Parameter, given: tuple[str, str
 @click.option("--why-scalar", is_flag=True, help="Keep only the accesses that are narrower than they could be.")
 @click.option("--all", "everything", is_flag=True, help="Give every kernel and path in full, with nothing folded.")
 @click.option("--format", "form", type=click.Choice(["text", "json", "html"]), help="[default: text, or as -o ends]")
+@click.option("--diff", is_flag=True, help="Print only the findings' verified patches, for `git apply`.")
 @click.option("--sass", is_flag=True, help="Add what ptxas makes of each access, with registers and spills.")
 @click.option("--kernel", metavar="PATTERN", help="Only kernels with this in their name; * and ? are wildcards.")
 @click.option(
@@ -71,6 +72,7 @@ def command(
     why_scalar: bool,
     everything: bool,
     form: str | None,
+    diff: bool,
     sass: bool,
     kernel: str | None,
     output: Path | None,
@@ -99,6 +101,8 @@ def command(
     options = _for_gpu(options, gpu)
     if sass and options.target.name != "cuda":
         raise click.UsageError(f"--sass is for the target cuda, not {options.target.name}")
+    if diff and (form or STDIN in paths):
+        raise click.UsageError("--diff takes no --format" if form else "--diff needs a file, not standard input")
     selection = select(paths, options, database, nvcc, nvcc_flags)
     inputs = gather(selection)
     is_of_one_call = bool(assignments or launch or shared_bytes is not None)
@@ -109,7 +113,9 @@ def command(
     read = [*(each.file for each in inputs), selection.database_file, *map(os.path.expanduser, assignments.values())]
     read += imported_files(each.file for each in inputs if output)
     name = "project" if not one else "stdin" if one.file == STDIN else Path(one.file).stem
-    to = Destination.of(form, output, name, Layout(everything, why_scalar, top=top), list(filter(None, read)))
+    to = Destination.of(
+        "diff" if diff else form, output, name, Layout(everything, why_scalar, top=top), list(filter(None, read))
+    )
     refuse_overwriting([to.path] if to.path else [], to.inputs)
 
     wanted = _accesses_to_fix(everything or to.form != "text", only_costly=bool(assignments) and not why_scalar)

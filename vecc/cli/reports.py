@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ from vecc.targets import Target
 if TYPE_CHECKING:
     from vecc.explain.projects.outcomes import Project
 
-_FORMS_BY_SUFFIX = {".json": "json", ".html": "html", ".htm": "html"}
+_FORMS_BY_SUFFIX = {".json": "json", ".html": "html", ".htm": "html", ".diff": "diff", ".patch": "diff"}
 
 
 class Destination(Struct, frozen=True):
@@ -47,10 +47,15 @@ class Destination(Struct, frozen=True):
 
     def write_report(self, report: Report) -> None:
         """A pipeline on standard input shows what it imports only now."""
-        replace(self, inputs=[*self.inputs, *report.sources])._write(self._render(report))
+        content = self._diff([self.part_for(report)]) if self.form == "diff" else self._render(report)
+        replace(self, inputs=[*self.inputs, *report.sources])._write(content)
 
     def part_for(self, report: Report) -> Any:
         """What `write_project` needs of each input's report."""
+        if self.form == "diff":
+            from vecc.cli.patches import offers_of
+
+            return offers_of(report)
         if self.form == "json":
             return report_fields(self._narrowed(report))
         is_needed = self.is_in_folder if self.form == "html" else not self.layout.is_brief
@@ -64,6 +69,8 @@ class Destination(Struct, frozen=True):
         if self.form == "text":
             text, failures = as_text.render_text(project, self.layout)
             self._write(text + failures if self.path else text)
+        elif self.form == "diff":
+            self._write(self._diff(each.product for each in project.explained))
         elif self.form == "json":
             self._write(as_json.render_json(project, source, target, self.layout.top))
         elif self.path and self.is_in_folder:
@@ -74,10 +81,15 @@ class Destination(Struct, frozen=True):
             self._write(as_html.render_html(project, source, self.layout.top, {}))
         click.echo(failures, nl=False, err=True)
 
-    def _write(self, text: str) -> None:
+    def _diff(self, parts: Iterable[Any]) -> bytes:
+        from vecc.cli.patches import diff_of
+
+        return diff_of((offer for part in parts for offer in part), self.layout.top)
+
+    def _write(self, text: str | bytes) -> None:
         if self.path:
             write_files({self.path: text}, self.inputs)
-        elif self.form == "text":
+        elif self.form == "text" or isinstance(text, bytes):
             click.echo(text, nl=False, color=self.layout.color)
         else:
             click.echo(text.encode(errors="backslashreplace"), nl=False)

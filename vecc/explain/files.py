@@ -16,6 +16,7 @@ from vecc.explain.foreign.kinds import is_binary_file
 from vecc.explain.report.model import Report
 from vecc.explain.request import Request
 from vecc.files import FOREIGN_SUFFIXES, STDIN, decode, display_name, read_bytes
+from vecc.ir.access import Access
 from vecc.ir.errors import Error
 from vecc.sources import TextSource
 from vecc.targets import Options
@@ -78,6 +79,7 @@ def explain(
         from vecc.explain.pipelines.explain import explain_pipeline
 
         return explain_pipeline(source.with_imports(), options, request)
+    from vecc.explain.foreign.cuda.report import narrow_accesses
     from vecc.explain.foreign.files import explain_foreign
 
     def analysed(*facts: str) -> Report:
@@ -91,6 +93,7 @@ def explain(
             arch=request.arch,
             try_fixes=try_fixes,
             needs_every_fact=request.needs_every_fact,
+            worth_patching=narrow_accesses if request.launch else _with_findings,
         ).report
 
     report, timed = analysed(), None
@@ -103,3 +106,9 @@ def explain(
     elif request.gpu:
         report = report.without_estimate("give the kernel's launch, with --launch GRID BLOCK")
     return with_extras(report, request, timed)
+
+
+def _with_findings(report: Report) -> set[Access]:
+    """With a launch the findings come later, from its estimate, but then there is only one kernel to try."""
+    findings = with_extras(report, Request(findings=True), None).findings or ()
+    return {each.access for finding in findings for each in finding.accesses}

@@ -66,8 +66,11 @@ class Insertion(Struct, frozen=True, order=True):
     line: int
     column: int
     text: str
-    place: str = ""
-    """The same place in words, such as "after the { on line 5"."""
+    file: str
+    removed: int
+    """How many characters of that line it replaces."""
+    site: int
+    """The line at which the code that it helps to change starts. Two edits of one site exclude each other."""
 
 
 class Edit(Struct, frozen=True):

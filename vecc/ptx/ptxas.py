@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -71,11 +71,17 @@ def _own_tool(name: str) -> str:
     return str(path)
 
 
-def assemble(ptx: str, arch: str | None = None, *, file: str = "<ptx>", line_info: bool = False) -> Assembled:
-    """`arch` defaults to the module's own target, or to the oldest that ptxas still has. `file` is for messages."""
+def assemble(
+    ptx: str, arch: str | None = None, *, file: str = "<ptx>", line_info: bool = False, entries: Sequence[str] = ()
+) -> Assembled:
+    """`arch` defaults to the module's own target, or to the oldest that ptxas still has. `file` is for messages.
+
+    `entries` names the only kernels to assemble.
+    """
     arch = arch or default_arch(ptx)
     command = [find_tool("ptxas"), f"--gpu-name={arch}", "--verbose", "--output-file=module.cubin", "module.ptx"]
     command += _chosen[-1][1]
+    command += [f"--entry={name}" for name in entries]
     if line_info:
         command.append("--generate-line-info")
     try:

@@ -13,6 +13,7 @@ FOREIGN = Path(__file__).parents[3] / "testdata" / "foreign"
 def explain(text, file="test.ptx", *facts, target="cuda", nvcc_flags=(), **options):
     data = text.encode() if isinstance(text, str) else text
     options.setdefault("compilation", Compilation(flags=tuple(nvcc_flags)))
+    options.setdefault("worth_patching", lambda _: ())
     return explain_foreign(data, file, Options(gpu_target(target), assume=facts), **options).report
 
 

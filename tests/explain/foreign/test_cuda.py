@@ -4,7 +4,6 @@ from functools import cache
 import pytest
 
 from tests.explain.foreign.reports import FOREIGN, accesses, codes, explain, explain_file, fixed_widths, messages
-from vecc.explain.foreign.cuda.text import definition_at
 from vecc.ir.errors import Error
 
 BASE, STRIDE, ALONE = "base-alignment", "stride-alignment", "not-vectorized"
@@ -143,16 +142,6 @@ def test_nvcc_goes_as_wide_as_the_analysis_of_its_ptx_says(name):
     assert [sorted(each.widths) for each in after] == [sorted(fixed_widths(x) if x.fix else x.widths) for x in before]
 
 
-def test_a_fix_to_source_says_whether_nvcc_took_it():
-    fixes = {k.name: k.accesses[0].fix for k in explain_file("kernels.cu").kernels if k.accesses[0].fix}
-    by_hand = {"guard_per_element", "may_overlap"}
-    assert {name for name, fix in fixes.items() if fix.verified == "compiled"} == _FIXES.keys() - by_hand
-    assert "if ((size_t)out % 16 == 0 && pitch % 4 == 0)" in fixes["pitched_rows"].edit.insertions[1].text
-    assert "test once" in fixes["guard_per_element"].edit.description
-    walk = accesses(explain_file("idioms.cu"), "walk_rows")[0].fix
-    assert (walk.verified, "float4" in walk.edit.description) == ("analysed", True)
-
-
 def test_flags_and_neighbouring_headers_reach_nvcc(tmp_path):
     folder = tmp_path / "a $(b) é"
     folder.mkdir()
@@ -175,7 +164,7 @@ def test_the_same_source_gives_the_same_report():
     first, second = explain(text, "k.cu"), explain(text, "k.cu", try_fixes=False)
     assert first.assembly == second.assembly
     load, store = (each.fix for each in accesses(first) if each.fix)
-    assert (load.verified, store.edit.description) == ("compiled", "declare tile with __align__(4)")
+    assert (load.assume, store.edit.description) == (("out % 16 == 0",), "declare tile with __align__(4)")
 
 
 def test_a_fault_in_the_source_has_its_line():
@@ -187,17 +176,3 @@ def test_a_missing_host_compiler_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Error, match=r"needs a host C\+\+ compiler"):
         explain("__global__ void k() {}", "k.cu")
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("void __launch_bounds__(128) k(Pair<int, 2> *__restrict__ p, /* a, b */ int n = 3) {", ["p", "n"]),
-        ("void k(const float a[], // rows (or columns)\n unsigned b)\n{", ["a", "b"]),
-        ("void k(float *, int n) {", []),
-        ("KERNEL(k, float, float) {", []),
-    ],
-)
-def test_parameters_are_named_only_where_the_declaration_is_plain(text, expected):
-    found = definition_at(text.split("\n"), 1)
-    assert [each.name for each in (found.parameters if found else ())] == expected

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from vecc.explain.foreign.binary.containers import is_binary
 from vecc.explain.foreign.binary.dump import is_dump
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
-from vecc.explain.foreign.cuda.report import explain_cuda
+from vecc.explain.foreign.cuda.report import WorthPatching, explain_cuda, narrow_accesses
 from vecc.explain.foreign.kinds import has_ttir
 from vecc.explain.foreign.llvm.process import is_bitcode
 from vecc.explain.foreign.ptx.facts import Fact, check_used
 from vecc.explain.foreign.ptx.report import Job, explain_ptx
 from vecc.explain.report.model import Report
-from vecc.files import FOREIGN_SUFFIXES, decode
+from vecc.files import FOREIGN_SUFFIXES, decode, decode_source
 from vecc.ir.collector import without_cycle_collection
 from vecc.ir.errors import Error, Span
 from vecc.targets import Options
@@ -53,6 +53,7 @@ def explain_foreign(
     arch: str | None = None,
     try_fixes: bool = True,
     needs_every_fact: bool = True,
+    worth_patching: WorthPatching = narrow_accesses,
 ) -> Explained:
     """`data` is the contents of `file`, or the path of a binary. Where the suffix does not tell its kind, they do.
 
@@ -74,7 +75,7 @@ def explain_foreign(
 
         explained = Explained(explain_dump(content, job) if isinstance(content, str) else explain_binary(content, job))
     elif suffix == ".cu":
-        explained = Explained(explain_cuda(content, compilation.with_options(options), job))
+        explained = Explained(explain_cuda(content, compilation.with_options(options), job, worth_patching))
     else:
         explained = Explained(_explain_ptx(content, job))
     if needs_every_fact:
@@ -114,7 +115,7 @@ def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str
         raise Error(f"{file} is Triton's IR, which has no widths yet", help="name the .ptx beside it, or its folder")
     if suffix == ".bc":
         raise Error(f"{file} is not LLVM bitcode", help="if it is IR as text, name it .ll")
-    text = decode(data, file)
+    text = decode_source(data) if suffix == ".cu" and b"\0" not in data else decode(data, file)
     if not text.strip():
         raise Error("the file is empty", Span(file, 1))
     if suffix not in (".cu", ".ll") and is_dump(text):

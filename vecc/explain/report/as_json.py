@@ -160,6 +160,7 @@ def _fix(fix: Fix) -> Json:
         "bytes": [instruction.width_bytes for instruction in fix.instructions],
         "instructions": [instruction.name for instruction in fix.instructions],
         "verified": fix.verified,
+        "checks": fix.checks,
         "note": fix.note,
     }
 
@@ -174,4 +175,7 @@ def _patch(edit: Edit) -> Json | None:
 def _patches(edit: Edit) -> list[Json]:
     if patch := _patch(edit):
         return [patch]
-    return [{"line": x.line, "column": x.column, "end_column": x.column, "text": x.text} for x in edit.insertions]
+    return [
+        {"line": x.line, "column": x.column, "end_column": x.column + x.removed, "text": x.text, "file": x.file}
+        for x in edit.insertions
+    ]

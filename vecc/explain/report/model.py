@@ -47,6 +47,10 @@ def mean_width_bytes(instructions: Sequence[Instruction]) -> float:
     return sum(instruction.width_bytes for instruction in instructions) / max(1, len(instructions))
 
 
+Check = Literal["compiled", "assembled", "emulated"]
+"""nvcc made it wide and nothing else worse; it needs no more spills or registers than fit; it gave the same results."""
+
+
 class Fix(Struct, frozen=True):
     """The least change that removes an access's blockers, and what the access becomes with it."""
 
@@ -59,6 +63,8 @@ class Fix(Struct, frozen=True):
     """What the user should know before applying it."""
     variant: str | None = None
     """The variant that a launch already picks where the facts hold, so that there is nothing to declare."""
+    checks: tuple[Check, ...] = ()
+    """Those that a patch of CUDA source has passed."""
 
 
 class ThreadStep(Struct, frozen=True):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from vecc.explain.report.model import AccessReport, Finding, Fix, Instruction, KernelReport, Report, Resources
 from vecc.explain.report.units import share_text, time_text
-from vecc.ir.access import Edit, Insertion
+from vecc.ir.access import Edit
 from vecc.ir.wording import plural
 
 _VERBS = {"load": "load from", "store": "store to", "atomic": "atomic on"}
@@ -131,7 +131,7 @@ def remedy(fix: Fix, report: Report) -> list[str]:
     """What to change, a sentence or a line of code to a line."""
     edits, facts = [edit_text(fix.edit)] if fix.edit else [], ", ".join(fix.assume)
     if fix.edit and fix.edit.insertions:
-        return [*edits, *(line for each in fix.edit.insertions for line in _insertion_lines(each))]
+        return [*edits, "`vecc explain --diff` prints the patch"]
     if not fix.assume:
         return edits
     if fix.variant:
@@ -143,13 +143,10 @@ def remedy(fix: Fix, report: Report) -> list[str]:
     return [copy, *(f"in that copy, {edit}" for edit in edits)]
 
 
-def _insertion_lines(insertion: Insertion) -> list[str]:
-    return [f"{insertion.place}, insert:", *filter(None, insertion.text.split("\n"))]
-
-
 def outcome(fix: Fix) -> str:
     if fix.verified == "compiled":
-        return f"compiled with it: {tally(fix.instructions)}"
+        emulated = "; the same results in the emulator" * ("emulated" in fix.checks)
+        return f"compiled with it: {tally(fix.instructions)}{emulated}"
     return f"analysed with it (not compiled again): {tally(fix.instructions)}"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,7 @@ class Pass(Struct, eq=False):
     kernel: str
     geometry: Geometry
     observer: Observer | None = None
+    max_warp_instructions: float = inf
     known_late_writes: dict[int, LateWrites] = field(default_factory=dict)
     """What the pass before found. Both tables are keyed by a region's address."""
     late_writes: dict[int, LateWrites] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from math import prod
+from math import inf, prod
 from operator import attrgetter
 
 import numpy as np
@@ -47,6 +47,7 @@ def launch(
     shared_bytes: int = 0,
     progress: Progress | None = None,
     observer: Observer | None = None,
+    max_warp_instructions: float = inf,
 ) -> Counts:
     """Run `kernel`, or only its `blocks`. `shared_bytes` is the size of dynamic shared memory."""
     function = find_kernel(module, kernel)
@@ -55,7 +56,7 @@ def launch(
         decoded = decode(module, function)
         addresses = {name: region.address for name, region in module_variables(module, memory).items()}
         regions = parameter_regions(kernel, decoded.parameters, arguments) + memory.regions
-        first = Pass(module, kernel, geometry, observer)
+        first = Pass(module, kernel, geometry, observer, max_warp_instructions)
         _run(first, decoded, regions, addresses, shared_bytes, progress)
         if first.late_writes:
             for array, rows, values in reversed(first.undo):

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from operator import attrgetter
 
+from vecc.ir.errors import Error
 from vecc.runtime.emulator.arrays import first
 from vecc.runtime.emulator.batch import Batch
 from vecc.runtime.emulator.blocks import BasicBlock, Operation
 from vecc.runtime.emulator.group import Slot, ThreadGroup, merge, partition
+
+
+class TooLong(Error):
+    """A launch went past its `max_warp_instructions`."""
 
 
 def run_batch(batch: Batch, group: ThreadGroup) -> None:
@@ -19,6 +24,8 @@ def run_batch(batch: Batch, group: ThreadGroup) -> None:
         if block.instruction_count:
             counts.thread_instructions += block.instruction_count * len(group.threads)
             counts.warp_instructions += block.instruction_count * group.warp_count
+            if counts.warp_instructions > batch.current.max_warp_instructions:
+                raise TooLong(f"{batch.current.kernel} runs for more instructions than it was allowed")
         run_operations(batch, block.operations, group)
         leave_block(batch, block, group)
 

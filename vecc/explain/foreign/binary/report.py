@@ -18,7 +18,8 @@ from vecc.explain.foreign.binary.frames import resources_of
 from vecc.explain.foreign.binary.sass import SourceFiles, accesses_of
 from vecc.explain.foreign.binary.stack_costs import stack_uses
 from vecc.explain.foreign.binary.units import Unit, units_of_binary, units_of_text
-from vecc.explain.foreign.cuda.text import definition_at
+from vecc.explain.foreign.cuda.source.functions import function_named_on
+from vecc.explain.foreign.cuda.source.tokens import code_of
 from vecc.explain.foreign.ptx.report import Job, analyse, context_for
 from vecc.explain.foreign.ptx.sources import Sources
 from vecc.explain.foreign.ptx.values.signature import Declared
@@ -154,9 +155,9 @@ class _Builder:
 def _declared(function: ptx.Function, sources: Sources) -> list[Declared]:
     """The parameters' names, where the line information leads to a source that is still there."""
     start = sources.start_of(function)
-    definition = definition_at(*start[1:]) if start else None
-    parameters = definition.parameters if definition else ()
-    return [Declared(name=each.name or None, no_alias="__restrict" in each.type) for each in parameters]
+    if not start or not (definition := function_named_on(code_of(start[0]), start[1])):
+        return []
+    return [Declared(name=each.name, no_alias=definition.is_restricted(each)) for each in definition.parameters]
 
 
 def _moved(kernel: KernelReport, by_lines: int) -> KernelReport:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
-from vecc.files import shortest_path
+from vecc.files import printable, shortest_path
 from vecc.ir.errors import Error, Span
 from vecc.nvidia.compilers import has_option
 from vecc.ptx.parser import unquote
@@ -57,7 +57,7 @@ def run_nvcc(text: str, file: str, arch: str, compilation: Compilation = PLAIN) 
             # As deep as the real one, so that `#include "../x.h"` cannot find a stray file in /tmp.
             source, output = folder.joinpath(*"d" * len(beside.parts), "source.cu"), folder / "source.ptx"
             source.parent.mkdir(parents=True)
-            source.write_text(f'#line 1 "{SOURCE_NAME}"\n{text}', "utf-8")
+            source.write_text(f'#line 1 "{SOURCE_NAME}"\n{text}', "utf-8", "surrogateescape")
             command = [*_command(compilation, arch), *_preprocessing(compilation, beside, folder)]
             result = subprocess.run(
                 [*command, *_keeping(folder), f"--output-file={output}", str(source)],
@@ -68,7 +68,7 @@ def run_nvcc(text: str, file: str, arch: str, compilation: Compilation = PLAIN) 
                 errors="replace",
             )
             if result.returncode or not output.exists():
-                raise _rejection(result.stderr + result.stdout, text, file)
+                raise _rejection(result.stderr + result.stdout, printable(text), file)
             assembly, lowered = (_without_hash(_read(each)) for each in (output, folder / "source.cudafe1.gpu"))
             return Outputs(_FILE.sub(_renamed, assembly), lowered, _read(folder / "source.cpp1.ii"))
     except OSError as fault:

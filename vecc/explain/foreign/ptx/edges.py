@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
@@ -13,12 +13,13 @@ from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.runs import Scenarios
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.paths import Paths
+from vecc.explain.foreign.ptx.values.signature import is_pointer
 from vecc.ir.access import Blocker, Multiple
 from vecc.ir.build import conjuncts
-from vecc.ir.expr import FALSE, Op, variables, walk
+from vecc.ir.expr import FALSE, Expr, Op, variables, walk
 from vecc.ptx.flow import Flow
 
-_MAX_RIVALS = 16
+_MAX_RIVALS = 32
 """How many wide accesses to a buffer are asked whether they are its main path."""
 _LEFT_OVER = Blocker("tail", "it takes the turns that are left over from the unrolled loop")
 
@@ -28,29 +29,26 @@ def with_edges(findings: list[Finding], evaluator: Evaluator, scenarios: Scenari
     flow, paths = evaluator.graph.flow, Paths(evaluator)
     unrolled = {_statement_key(each) for each in findings if _is_unrolled(each)}
     wide: defaultdict[Hashable, list[Lane]] = defaultdict(list)
-    copies: defaultdict[Hashable, list[Lane]] = defaultdict(list)
-    for each in findings:
-        first = each.lanes[0]
-        if first.site.operation.lanes > 1:
-            wide[each.access.kind, each.access.buffer].append(first)
-        copies[_statement_key(each)].append(max(each.lanes, key=lambda lane: lane.width))
+    for each in sorted(findings, key=lambda each: -_widest(each).width):
+        wide[each.access.kind, each.access.buffer].append(_widest(each))
 
     def placed(finding: Finding) -> Finding:
-        access, first = finding.access, finding.lanes[0]
+        access, first, width = finding.access, finding.lanes[0], _widest(finding).width
         edge = replace(finding, access=replace(access, path="edge"))
-        widest = max(lane.width for lane in finding.lanes)
-        wider = (x for x in copies[_statement_key(finding)][:_MAX_RIVALS] if x.width > widest and x.statement)
-        if any(_are_exclusive(first, x, flow) and _part_on_alignment(first, x, evaluator) for x in wider):
-            return replace(edge, remedy=None)  # The fix is there already.
         if _statement_key(finding) in unrolled and _is_left_over(finding):
             return replace(finding, access=replace(edge.access, blockers=(_LEFT_OVER,)), remedy=None)
         if fact := _ruled_out(finding, paths, scenarios):
             blocker = Blocker("tail", f"it runs only where {fact.name} is no multiple of {fact.of}")
             kept = (each for each in access.blockers if not each.assume)
             return replace(finding, access=replace(edge.access, blockers=(blocker, *kept)), remedy=None)
+        rivals = wide[access.kind, access.buffer][:_MAX_RIVALS]
+        others = [
+            x for x in rivals if (x.width > width or x.site.operation.lanes > 1) and _are_exclusive(first, x, flow)
+        ]
+        if any(_is_for_unaligned(first, x, evaluator) for x in others if x.width > width):
+            return replace(edge, remedy=None)  # The fix is there already.
         is_masked = any(blocker.code == "masked" for blocker in access.blockers)
-        others = wide[access.kind, access.buffer][:_MAX_RIVALS]
-        return edge if is_masked and any(_are_exclusive(first, x, flow) for x in others) else finding
+        return edge if is_masked and any(x.site.operation.lanes > 1 for x in others) else finding
 
     return list(map(placed, findings))
 
@@ -86,17 +84,34 @@ def _statement_key(finding: Finding) -> Hashable:
     return finding.access.kind, finding.access.buffer, places
 
 
+def _widest(finding: Finding) -> Lane:
+    return max(finding.lanes, key=lambda lane: lane.width)
+
+
+def _is_for_unaligned(narrow: Lane, wide: Lane, evaluator: Evaluator) -> bool:
+    """Whether they part on an address's low bits, or are copies of one statement that part on those of arguments."""
+    places = [[(each.file, each.line) for each in lane.statement[:1]] for lane in (narrow, wide)]
+    are_copies = bool(narrow.statement) and places[0] == places[1]
+    return any(
+        any(is_pointer(each) or each is wide.pointer for each in tested)
+        or (are_copies and all(each in evaluator.signature.arguments for each in tested))
+        for tested in _alignment_tests(narrow, wide, evaluator)
+    )
+
+
 def _are_exclusive(one: Lane, other: Lane, flow: Flow) -> bool:
     return not flow.leads_to(*sorted((one.site.block, other.site.block)))
 
 
-def _part_on_alignment(one: Lane, other: Lane, evaluator: Evaluator) -> bool:
-    """Whether the branch between them tests the low bits of arguments, and nothing else."""
-    graph, fork, behind = evaluator.graph, one.site.block, other.site.block
-    while fork != behind:
-        fork, behind = min(fork, behind), graph.flow.dominator[max(fork, behind)]
-    if (test := graph.branches.get(fork)) is None:
-        return False
-    condition = evaluator.condition(test)
-    is_of_arguments = all(each in evaluator.signature.arguments for each in variables(condition))
-    return is_of_arguments and any(node.op in (Op.MOD, Op.AND) and node.type.bits > 1 for node in walk([condition]))
+def _alignment_tests(narrow: Lane, wide: Lane, evaluator: Evaluator) -> Iterator[list[Expr]]:
+    """For each test of low bits on the way to the wide one, since the two parted, the values that it is of."""
+    graph, block, behind = evaluator.graph, wide.site.block, narrow.site.block
+    while block != behind:
+        if block < behind:
+            behind = graph.flow.dominator[behind]
+            continue
+        block = graph.flow.dominator[block]
+        condition = evaluator.condition(graph.branches[block]) if block in graph.branches else None
+        for node in walk([condition] if condition else []):
+            if node.op in (Op.MOD, Op.AND) and node.type.bits > 1:
+                yield list(variables(node))

@@ -7,6 +7,7 @@ from bisect import bisect
 from collections.abc import Mapping
 from pathlib import Path
 
+from vecc.files import decode_source, printable
 from vecc.ir.errors import Span
 from vecc.ptx import Function, Instruction, Module, SourceLocation
 
@@ -37,23 +38,24 @@ class Sources:
         for frames in filter(None, map(statement_of, instructions)):
             place = next(frame for frame in frames if frame.file == frames[-1].file)
             if place.file in self._module.files and place.line:
-                name, lines = self._file(place.file)
+                name, lines = self.file(place.file)
                 text = lines[place.line - 1].rstrip() if place.line <= len(lines) else ""
                 column = place.column or len(text) - len(text.lstrip()) + 1
                 return Span(name, place.line, column, max(column, len(text)) + 1, text)
         return self._module.span(instructions[0].line) if self._shows_ptx else None
 
-    def start_of(self, function: Function) -> tuple[str, list[str], int] | None:
-        """The file that defines the function, its lines, and the number of the one that has the function's name."""
+    def start_of(self, function: Function) -> tuple[str, int] | None:
+        """The text of the file that defines the function, and the line that has the function's name."""
         place = function.instructions[0].location if function.instructions else None
         if not place or not place.line or place.file not in self._module.files:
             return None
-        return *self._file(place.file), place.line
+        return self.texts.get(self.file(place.file)[0], ""), place.line
 
-    def _file(self, number: int) -> tuple[str, list[str]]:
+    def file(self, number: int) -> tuple[str, list[str]]:
+        """The name to show, and the lines."""
         if number not in self._files:
             path = self._module.files[number]
-            name, text = self._given.get(os.path.normpath(path)) or (path, read_source(path))
+            name, text = self._given.get(os.path.normpath(path)) or (path, printable(read_source(path)))
             self._files[number] = name, text.split("\n")
             if text:
                 self.texts[name] = text
@@ -74,7 +76,7 @@ def read_source(name: str) -> str:
     path = Path(name)
     try:
         if path.suffix in _SOURCE_SUFFIXES and path.is_file() and path.stat().st_size <= _LARGEST_SOURCE_BYTES:
-            return path.read_text("utf-8-sig")
+            return decode_source(path.read_bytes())
     except (OSError, ValueError):
         pass
     return ""

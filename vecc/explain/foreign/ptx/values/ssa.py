@@ -225,7 +225,7 @@ class Graph:
     def _root_of(self, value: Value, instruction: Instruction) -> Value | None:
         if value.kind == "load":
             return value if instruction.modifiers[-1].endswith("64") else None
-        carriers = _CARRIES_POINTER.get(instruction.opcode, ())
+        carriers = (0,) if _rounds_down(instruction) else _CARRIES_POINTER.get(instruction.opcode, ())
         root = self._likeliest([value.inputs[n].root for n in carriers if n < len(value.inputs)]) if carriers else None
         if root and instruction.opcode == "cvta":
             self.pointers.add(root)
@@ -236,6 +236,12 @@ class Graph:
         found = [root for root in roots if root]
         certain = (root for root in found if root in self.pointers or root.kind == "operand")
         return next(certain, found[0]) if found else None
+
+
+def _rounds_down(instruction: Instruction) -> bool:
+    """As `pointer & -16` does."""
+    mask = instruction.operands[-1]
+    return instruction.mnemonic == "and.b64" and isinstance(mask, Integer) and mask.value < 0
 
 
 def _results(instruction: Instruction) -> list[tuple[int, Register]]:

@@ -1,0 +1,149 @@
+"""What the compiled code shows of some statements, in every function that has them.
+
+Their text does not show what a macro or a call does, nor whether an index wraps. A copy is made only if both agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from math import prod
+
+from vecc.explain.foreign.cuda.patches.subject import Subject
+from vecc.explain.foreign.cuda.source.references import Reference, element_type, root_of
+from vecc.explain.foreign.cuda.source.regions import Region
+from vecc.explain.foreign.ptx.finding import Finding
+from vecc.explain.foreign.ptx.sources import Statement, statement_of
+from vecc.ir.access import Access, Blocker
+from vecc.ir.expr import Role, variables
+
+_TOGETHER = frozenset(
+    """bar barrier mbarrier membar fence shfl vote match redux activemask elect call
+    atom red cp mma wmma wgmma ldmatrix stmatrix movmatrix tcgen05 sust suld""".split()  # noqa: SIM905
+)
+"""Instructions that threads must reach together, or that no access may pass."""
+_CURED_BY_A_COPY = ("aliasing", "backend", "masked")
+_WIDEST_BYTES = 16
+
+
+def lanes_if_aligned(finding: Finding) -> int:
+    """How many of its instructions could be one, in every thread, for suitable arguments. 0 if that is not so."""
+    widths, remedy = {lane.width for lane in finding.lanes}, finding.remedy
+    blockers = finding.access.blockers
+    if len(finding.lanes) < 2 or len(widths) > 1 or finding.access.space == "local" or not blockers:
+        return 0
+    if any(each.code in ("index-wrap", "volatile", "atomic", "misaligned") for each in blockers):
+        return 0
+    if remedy:
+        sizes = {each.size_bytes for each in remedy.transfers}
+        width_bytes = 0 if remedy.declarations or len(sizes) > 1 else max(sizes)
+    else:
+        width_bytes = finding.access.attainable_bytes if all(map(_may_be_tested, blockers)) else 0
+    lanes = min(width_bytes, _WIDEST_BYTES) // max(widths)
+    return lanes if lanes > 1 else 0
+
+
+def _may_be_tested(blocker: Blocker) -> bool:
+    """A pointer that was loaded may well be aligned, and so may a quotient of arguments. A thread's index is not."""
+    if blocker.code == "base-alignment" or blocker.code in _CURED_BY_A_COPY or blocker.assume:
+        return True
+    if blocker.code not in ("stride-alignment", "offset") or blocker.culprit is None:
+        return False
+    return all(each.symbol.role in (Role.PARAMETER, Role.BLOCK_SHAPE) for each in variables(blocker.culprit))
+
+
+class Evidence:
+    def __init__(self, subject: Subject, file: str, region: Region, wanted: Collection[Access]) -> None:
+        self._subject, self._file, self._wanted = subject, file, wanted
+        self._function, self._lines = region.function, region.lines
+        self._names = list(subject.functions_with(file, self._lines))
+
+    def _line(self, statement: Statement) -> int | None:
+        places = self._subject.places(statement)
+        return next((line for file, line in places if file == self._file and line in self._lines), None)
+
+    @cached_property
+    def _by_function(self) -> list[list[Finding]]:
+        every = (self._subject.analysed(name).findings for name in self._names)
+        return [[x for x in own if x.access.space != "local" and self._lines_of(x)] for own in every]
+
+    def _lines_of(self, finding: Finding) -> set[int]:
+        return set(filter(None, map(self._line, {lane.statement for lane in finding.lanes})))
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return [each for own in self._by_function for each in own]
+
+    @property
+    def lanes(self) -> int:
+        """What gives one of the wanted buffers its widest access, in all instances of a template."""
+        by_buffer: dict[tuple[str, str], tuple[int, int]] = {}
+        for each in (each for each in self._findings if each.access in self._wanted):
+            if lanes := lanes_if_aligned(each):
+                key, own = (each.access.kind, each.access.buffer), (lanes, each.lanes[0].width)
+                by_buffer[key] = min(own, by_buffer.get(key, own))
+        return max(by_buffer.values(), key=lambda each: (prod(each), -each[0]), default=(0, 0))[0]
+
+    @property
+    def may_alias(self) -> bool:
+        return any(blocker.code == "aliasing" for each in self._findings for blocker in each.access.blockers)
+
+    def is_spelled_out(self, references: Sequence[Reference]) -> bool:
+        """Whether the statements only compute, and touch no more buffers than their text names."""
+        subject = self._subject
+        if any(subject.is_patched(name) for name in self._names):
+            return False
+        instructions = (each for name in self._names for each in subject.module.functions[name].instructions)
+        if any(self._line(statement_of(each)) for each in instructions if each.opcode in _TOGETHER):
+            return False
+        if any(lane.site.operation.volatile for each in self._findings for lane in each.lanes):
+            return False
+        arrays = (range(x.run.start, max(x.subscripts, default=x.run.stop)) for x in references if x.is_written)
+        written = set(map(self._function.code.on_one_line, arrays))
+        for own in self._by_function:
+            stored = {each.access.buffer for each in own if each.access.kind == "store"}
+            if len(stored) > len(written) or (stored and len({x.access.buffer for x in own}) > len(references)):
+                return False
+        return True
+
+    def narrow(self, references: Sequence[Reference], lanes: int, every: Sequence[Reference]) -> list[Access]:
+        """What these references to one array became, in the functions where all could have that many lanes.
+
+        `every` has all the references of the statements.
+        """
+        found = []
+        for own in self._by_function:
+            runs = list(filter(_is_run, self._matches(own, references, every)))
+            if any(blocker.code == "index-wrap" for each in runs for blocker in each.access.blockers):
+                return []
+            if all(lanes_if_aligned(each) >= min(lanes, _WIDEST_BYTES // each.lanes[0].width) > 0 for each in runs):
+                found += [each.access for each in runs]
+        return found
+
+    def _matches(
+        self, findings: list[Finding], references: Sequence[Reference], every: Sequence[Reference]
+    ) -> list[Finding]:
+        """By the buffer's name. In a function that a kernel calls it has another, so there only the line tells."""
+        function, code, first = self._function, self._function.code, references[0]
+        kinds, lines = _kinds(references), {code.line(each.run.start) for each in references}
+        root, array = root_of(function, first.variable), code.on_one_line(range(first.run.start, first.subscripts[-1]))
+        findings = [each for each in findings if each.access.kind in kinds]
+        named = [each for each in findings if each.access.buffer in (array, root and root.name)]
+        on_lines = [each for each in named or findings if not lines.isdisjoint(self._lines_of(each))]
+        if named or element_type(function, first, first.subscripts[-1]):
+            return on_lines or named
+        # This may be an object whose `operator[]` skips, so the line must have no other access that it could be.
+        runs = {each.run for each in references}
+        others = (each for each in every if each.run not in runs and code.line(each.run.start) in lines)
+        return on_lines if kinds.isdisjoint(_kinds(others)) else []
+
+
+def _kinds(references: Iterable[Reference]) -> set[str]:
+    pairs = (zip(("load", "store"), (each.is_read, each.is_written), strict=True) for each in references)
+    return {kind for pair in pairs for kind, is_so in pair if is_so}
+
+
+def _is_run(finding: Finding) -> bool:
+    """Not an access that is wide already, nor one that has no neighbours, as the last turns of a loop have not."""
+    codes = {blocker.code for blocker in finding.access.blockers}
+    return len(finding.lanes) > 1 and bool(codes - {"not-vectorized", "uniform", "not-contiguous"})

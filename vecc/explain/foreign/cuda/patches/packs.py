@@ -1,0 +1,107 @@
+"""The text of a few neighbouring elements that move as one aligned structure. It suits any element type."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.references import Reference, element_type
+from vecc.ir.access import Access
+
+_BYTES = {
+    **dict.fromkeys(("char", "signed char", "unsigned char", "int8_t", "uint8_t"), 1),
+    **dict.fromkeys(("short", "unsigned short", "int16_t", "uint16_t", "half", "__half", "__nv_bfloat16"), 2),
+    **dict.fromkeys(("int", "unsigned", "unsigned int", "int32_t", "uint32_t", "float"), 4),
+    **dict.fromkeys(("long long", "int64_t", "uint64_t", "double"), 8),
+}
+
+
+_PAIR = re.compile(r"(?:half|bfloat16)2$")
+"""CUDA gives these a copy constructor, which moves a structure of them one member at a time."""
+
+
+class Pack(NamedTuple):
+    name: str
+    type: str
+    alignment: str
+    is_opaque: bool
+    held_type: str | None = None
+    """If the pack is plain words such as a `uint2`, the type that each is to be seen as."""
+
+    def test(self, first: str) -> str:
+        is_sure = not self.held_type or _PAIR.search(self.held_type)
+        alignment = self.alignment if self.alignment.isdigit() else f"({self.alignment})"
+        return f"sizeof({self.held_type}) == 4 && " * (not is_sure) + f"(size_t)&{first} % {alignment} == 0"
+
+    def declaration(self) -> str:
+        return f"{self.type} {self.name};"
+
+    def loaded(self, first: str) -> str:
+        return self._through(f"const {self.type}", first)
+
+    def store(self, first: str) -> str:
+        note = "  // Adds 0, but keeps nvcc from splitting the store." * self.is_opaque
+        return f"{self._through(self.type, first)} = {self.name};{note}"
+
+    def _through(self, type: str, first: str) -> str:
+        """Before sm_100 nvcc takes a structure apart, and at some addresses it fails to put it together again."""
+        return f"*(({type} *)&{first} + (size_t)&{first} % 2)" if self.is_opaque else f"*({type} *)&{first}"
+
+    def element(self, lane: str | int, is_constant: bool = False) -> str:
+        if self.held_type:
+            return f"(({'const ' * is_constant}{self.held_type} *)&{self.name})[{lane}]"
+        return f"{self.name}.at[{lane}]"
+
+
+def are_pairs(accesses: Iterable[Access]) -> bool:
+    """Whether their elements are a `__half2` or its like, under whatever name."""
+    return all(_PAIR.search(each.scalar_type or each.element_type or "") for each in accesses)
+
+
+class Packs:
+    """Those of one change, under names that hide nothing."""
+
+    def __init__(self, function: Function, lanes: int, names: set[str], is_opaque: bool) -> None:
+        """It avoids `names`, and adds its own."""
+        self._function, self._lanes, self._names, self._is_opaque = function, lanes, names, is_opaque
+        self._types: dict[str, tuple[str, str]] = {}
+
+    def new_name(self, wanted: str) -> str:
+        while (name := self._function.code.unused_name(wanted, self._function.whole)) in self._names:
+            wanted = f"{name}_"
+        self._names.add(name)
+        return name
+
+    def add(self, reference: Reference, first: str, may_be_words: bool = False) -> Pack:
+        """`first` is the text of an element. `may_be_words` is for one that is used only where its test passes."""
+        code, subscript = self._function.code, reference.subscripts[-1]
+        array = next(word for word in reversed(code.words[reference.run.start : subscript]) if word.isidentifier())
+        written = element_type(self._function, reference, subscript)
+        element = written or f"typename std::decay<decltype({first})>::type"
+        if self._lanes in (2, 4) and (_PAIR.search(element) or may_be_words):
+            return Pack(
+                self.new_name(self._with_lanes(array)),
+                f"uint{self._lanes}",
+                str(4 * self._lanes),
+                self._is_opaque,
+                element,
+            )
+        if element not in self._types:
+            # Not from `sizeof`, since in another instance of a template that need not be a power of two.
+            size_bytes = _BYTES.get(element)
+            alignment = str(self._lanes * size_bytes) if size_bytes else f"{self._lanes} * alignof({element})"
+            words = re.findall(r"[A-Za-z0-9]+", (written or array).removesuffix("_t"))
+            title = "".join(word[0].upper() + word[1:] for word in words[-2:])
+            self._types[element] = self.new_name(self._with_lanes(title)), alignment
+        return Pack(self.new_name(self._with_lanes(array)), *self._types[element], self._is_opaque)
+
+    def _with_lanes(self, name: str) -> str:
+        return f"{name}{'x' * name[-1:].isdigit()}{self._lanes}"
+
+    def definitions(self) -> list[str]:
+        return [
+            f"struct alignas({alignment}) {name} {{ {element} at[{self._lanes}]; }};"
+            for element, (name, alignment) in self._types.items()
+        ]

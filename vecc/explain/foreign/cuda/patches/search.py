@@ -1,0 +1,145 @@
+"""Tries changes until those that are left have passed every check together, and attaches them to their accesses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from vecc.explain.foreign.cuda.compilation import Compilation
+from vecc.explain.foreign.cuda.patches.changes import Change
+from vecc.explain.foreign.cuda.patches.proposals import Proposals
+from vecc.explain.foreign.cuda.patches.registers import overgrown
+from vecc.explain.foreign.cuda.patches.subject import Subject
+from vecc.explain.foreign.cuda.patches.trial import Outcome, Refused, Trial
+from vecc.explain.foreign.ptx.report import PARTIAL_NOTE, Analysed
+from vecc.explain.report.model import AccessReport, Check, Fix, KernelReport
+from vecc.ir.access import Access, Edit
+
+if TYPE_CHECKING:
+    from vecc.explain.foreign.cuda.patches.emulation import Comparer
+
+_MAX_TRIALS = 4
+"""Compilations of a file with changes. Most files need one."""
+UNMERGED_NOTE = "nvcc does not merge them when it is only told the facts"
+
+_Plan = dict[str, frozenset[Change]]
+"""The changes that each function has in it."""
+
+
+class _Passed(NamedTuple):
+    changes: frozenset[Change]
+    outcome: Outcome
+    checks: tuple[Check, ...]
+
+
+class Search:
+    def __init__(self, subject: Subject, assembly: str, arch: str, compilation: Compilation) -> None:
+        self._subject, self._assembly, self._arch, self._compilation = subject, assembly, arch, compilation
+        self._refused: set[Change] = set()
+        self._unhelped: set[Access] = set()
+        self._split: set[Access] = set()
+        self._passed: dict[str, _Passed] = {}
+        self._emulated: set[frozenset[Change]] = set()
+
+    def patched(self, functions: Sequence[Analysed], wanted: Collection[Access]) -> list[KernelReport]:
+        proposals = Proposals(self._subject, functions, wanted)
+        tried: list[Change] = []
+        for _ in range(_MAX_TRIALS):
+            changes = proposals.changes(self._refused, self._unhelped, self._split)
+            if not (pending := self._pending(changes)):
+                tried = changes
+                break
+            try:
+                self._judge(Trial(self._subject, changes, self._arch, self._compilation), pending, wanted)
+                tried = changes
+            except Refused as refusal:
+                self._refused.update(refusal.changes)
+        final = [each for each in tried if each not in self._refused]
+        while pending := self._pending(final):
+            final = [each for each in final if not any(each in own for own in pending.values())]
+        plan = self._plan(final)
+        return [
+            self._with_fixes(each, self._passed[name] if (name := each.kernel.name) in plan else None)
+            for each in functions
+        ]
+
+    def _plan(self, changes: Iterable[Change]) -> _Plan:
+        plan: _Plan = defaultdict(frozenset)
+        for change in changes:
+            for name in self._subject.functions_under(change):
+                plan[name] |= {change}
+        return plan
+
+    def _pending(self, changes: Iterable[Change]) -> _Plan:
+        """The functions that have not passed with just the changes that they would have."""
+        passed = {name: each.changes for name, each in self._passed.items()}
+        return {name: own for name, own in self._plan(changes).items() if passed.get(name) != own}
+
+    def _judge(self, trial: Trial, pending: _Plan, wanted: Collection[Access]) -> None:
+        subject, outcomes = self._subject, {}
+        for name, changes in pending.items():
+            if outcome := trial.outcome(name, changes):
+                outcomes[name] = outcome
+                missed = {each.access for each in subject.analysed(name).findings}.difference(outcome.widened)
+                for change in changes:
+                    (self._unhelped if change.wraps_body else self._split).update(missed & change.aims & set(wanted))
+            else:
+                self._blame(changes)
+        known = [*outcomes.values(), *(each.outcome for name, each in self._passed.items() if name not in pending)]
+        helpful = {change for each in known for access, (change, _) in each.widened.items() if access in wanted}
+        self._refused |= {change for changes in pending.values() for change in changes} - helpful
+        names = [name for name in outcomes if self._refused.isdisjoint(pending[name])]
+        kernels = [name for name in names if subject.module.functions[name].is_kernel]
+        too_large = overgrown(subject.module, self._assembly, trial.assembly, kernels) if kernels else None
+        for name in names:
+            checks: list[Check] = (
+                ["compiled", "assembled"] if too_large is not None and name in kernels else ["compiled"]
+            )
+            if name in (too_large or ()) or not self._is_same(name, trial, pending[name], outcomes[name], checks):
+                self._blame(pending[name])
+            else:
+                self._passed[name] = _Passed(pending[name], outcomes[name], tuple(checks))
+
+    def _blame(self, changes: frozenset[Change]) -> None:
+        """A promise changes the whole kernel, so it is the likeliest."""
+        self._refused.update([each for each in changes if each.wraps_body] or changes)
+
+    def _is_same(
+        self, name: str, trial: Trial, changes: frozenset[Change], outcome: Outcome, checks: list[Check]
+    ) -> bool:
+        """Unless the emulator shows otherwise. It runs one instance of a template, and adds to `checks`."""
+        kernel = self._subject.analysed(name).kernel
+        if kernel.is_function or not outcome.widened or changes in self._emulated or changes & self._refused:
+            return True
+        self._emulated.add(changes)
+        verdict = self._comparer.compare(kernel, trial.module, outcome)
+        checks += ["emulated"] if verdict == "same" else []
+        return verdict != "differs"
+
+    @cached_property
+    def _comparer(self) -> Comparer:
+        from vecc.explain.foreign.cuda.patches.emulation import Comparer
+
+        return Comparer(self._subject.module)
+
+    def _with_fixes(self, function: Analysed, passed: _Passed | None) -> KernelReport:
+        changes = sorted(passed.changes if passed else (), key=lambda each: (each.file, each.lines.start))
+        insertions = tuple(insertion for each in changes for insertion in each.insertions())
+
+        def fixed(each: AccessReport, is_partial: bool) -> AccessReport:
+            if not passed or each.access not in passed.outcome.widened:
+                is_unmerged = each.fix and each.access in self._unhelped
+                return replace(each, fix=replace(each.fix, note=UNMERGED_NOTE)) if each.fix and is_unmerged else each
+            change, instructions = passed.outcome.widened[each.access]
+            facts, note = each.fix.assume if each.fix else (), PARTIAL_NOTE if is_partial else None
+            edit = Edit(change.description, insertions=insertions)
+            return replace(each, fix=Fix(facts, edit, instructions, "compiled", note, checks=passed.checks))
+
+        pairs = zip(function.kernel.accesses, function.findings, strict=True)
+        return replace(
+            function.kernel, accesses=tuple(fixed(a, bool(f.remedy and f.remedy.is_partial)) for a, f in pairs)
+        )

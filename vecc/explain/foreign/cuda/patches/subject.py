@@ -1,0 +1,83 @@
+"""A compiled file, as those who write and check its patches see it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from vecc import ptx
+from vecc.explain.foreign.cuda.patches.changes import MARK, Change
+from vecc.explain.foreign.cuda.source.functions import Function, function_around
+from vecc.explain.foreign.cuda.source.tokens import Code
+from vecc.explain.foreign.ptx.grouping import Lane
+from vecc.explain.foreign.ptx.report import Analysed
+from vecc.explain.foreign.ptx.sources import Sources, Statement, read_source, statement_of
+
+Place = tuple[str, int]
+"""A file and a line."""
+
+_INSTALLED = re.compile(r"^/usr/(?:local/)?(?:include|lib|cuda)|/(?:site|dist)-packages/|/targets/[^/]+/include/")
+_LINE_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?:line\b|\d)", re.MULTILINE)
+
+
+class Subject:
+    def __init__(
+        self, file: str, source: str, module: ptx.Module, sources: Sources, analysed: Callable[[str], Analysed]
+    ) -> None:
+        """`analysed` gives any function of the module, by its name."""
+        self.file, self.source, self.module, self.sources, self.analysed = file, source, module, sources, analysed
+        self.code, self.lines_of, self.function_at = cache(self._code), cache(self._lines_of), cache(self._function_at)
+        self._functions: dict[tuple[str, range], Function] = {}
+
+    def places(self, statement: Statement) -> list[Place]:
+        """From the innermost."""
+        return [
+            (self.sources.file(frame.file)[0], frame.line) for frame in statement if frame.file in self.module.files
+        ]
+
+    def _code(self, file: str) -> Code | None:
+        """None for a file that is not the user's to change, or whose lines are not those that nvcc names."""
+        text = self.source if file == self.file else read_source(file)
+        is_installed = file != self.file and _INSTALLED.search(os.path.realpath(file))
+        if not text or is_installed or _LINE_DIRECTIVE.search(text) or _is_of_toolkit(file):
+            return None
+        return Code(text)
+
+    def _function_at(self, place: Place) -> Function | None:
+        code = self.code(place[0])
+        function = function_around(code, place[1]) if code else None
+        return self._functions.setdefault((place[0], function.body), function) if function else None
+
+    def _lines_of(self, name: str) -> frozenset[Place]:
+        """All that a function's instructions come from, with the calls that they were inlined at."""
+        latest = {id(each.location): each for each in self.module.functions[name].instructions}
+        return frozenset(place for each in latest.values() for place in self.places(statement_of(each)))
+
+    def functions_with(self, file: str, lines: range) -> Iterator[str]:
+        wanted = {(file, line) for line in lines}
+        return (name for name in self.module.functions if not wanted.isdisjoint(self.lines_of(name)))
+
+    def functions_under(self, change: Change) -> Iterator[str]:
+        return self.functions_with(change.file, change.lines)
+
+    def has_assembly_between(self, lanes: Sequence[Lane]) -> bool:
+        """Before sm_100, nvcc merges nothing across inline assembly, and each conversion of a `__half` is that."""
+        if int(re.sub(r"\D", "", self.module.target or "") or 0) >= 100:
+            return False
+        lines = [lane.site.instruction.line for lane in lanes]
+        return any(line.endswith(" inline asm") for line in self.module.lines[min(lines) : max(lines)])
+
+    def is_patched(self, name: str) -> bool:
+        """Whether any of its code comes from a function that has a patch already."""
+        marked = {file for file, _ in self.lines_of(name) if MARK in self.sources.texts.get(file, "")}
+        functions = {self.function_at(place) for place in self.lines_of(name) if place[0] in marked}
+        return any(each and MARK in each.code.spelled(each.whole) for each in functions)
+
+
+def _is_of_toolkit(file: str) -> bool:
+    return any(
+        (folder / "cuda_runtime.h").exists() for folder in Path(file).resolve().parents if folder.name == "include"
+    )

@@ -1,0 +1,152 @@
+"""The change that puts a copy of a loop before it, which moves several elements at a time as one structure.
+
+It serves where a promise does not: nvcc merges nothing across inline assembly before sm_100, and each conversion of a
+`__half` is that; pointers that may overlap stay narrow; and a test of the addresses needs no fact about parameters.
+
+    if (n % 4 == 0 && (size_t)&x[0] % 8 == 0) {
+      struct alignas(8) Half4 { half at[4]; };
+      for (int j4 = 0; j4 < n; j4 += 4) {
+        const Half4 x4 = *(const Half4 *)&x[j4];
+        #pragma unroll
+        for (int lane = 0; lane < 4; lane++) {
+          sum += (float)x4.at[lane];
+        }
+      }
+    } else {
+      for (int j = 0; j < n; j++) sum += (float)x[j];
+    }
+"""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, Piece, above, below, if_lines, indented
+from vecc.explain.foreign.cuda.patches.chunks import Chunks, Stream
+from vecc.explain.foreign.cuda.patches.packs import Packs, are_pairs
+from vecc.explain.foreign.cuda.source.loops import Loop
+from vecc.explain.foreign.cuda.source.references import takes_a_load, through_subscript
+from vecc.explain.report.phrases import listing
+
+_PLUS_ZERO = re.compile(r"(?<=\[)0 ?\+ ?| ?\+ ?0(?=\s*[-+\])<>])")
+
+
+def wide_loop(file: str, loop: Loop, chunks: Chunks, is_opaque: bool) -> Change:
+    code, indent, writer = loop.code, loop.function.indent, _Writer(loop, chunks, is_opaque)
+    margin = code.margin(loop.keyword) + ("" if code.starts_its_line(loop.keyword) else indent)
+    lines: list[str | Line] = [f"{margin}{MARK} {chunks.lanes} elements at a time, where the addresses allow it."]
+    lines += if_lines(list(dict.fromkeys(writer.tests())), margin)
+    lines += [*indented(writer.copy(), margin + indent), f"{margin}}} else {{"]
+    first, last = loop.whole.start, loop.whole.stop - 1
+    moved = [at for at in loop.whole if code.starts_its_line(at) and (code.margin(at) or code.words[at][0] != "#")]
+    pieces = above(code, first, margin + indent, lines)
+    pieces += [Piece(code.line_start(at), indent) for at in moved]
+    pieces += below(code, last, code.margin(loop.keyword), [f"{margin}}}"])
+    names = listing(code.words[each.references[0].run.start] for each in chunks.wide)
+    description = (
+        f"where a run-time test of the addresses allows it, let the loop on line {code.line(loop.keyword)} "
+        f"take {chunks.lanes} elements of {names} at a time"
+    )
+    return Change(file, code, loop.lines, tuple(pieces), description, frozenset().union(*chunks.wide.values()))
+
+
+class _Writer:
+    def __init__(self, loop: Loop, chunks: Chunks, is_opaque: bool) -> None:
+        self._loop, self._code, self._chunks = loop, loop.code, chunks
+        self._packs = packs = Packs(loop.function, chunks.lanes, set(), is_opaque)
+        self._chunk, self._lane = packs.new_name(f"{loop.counter.name}{chunks.lanes}"), packs.new_name("lane")
+        self._first = loop.value_text(loop.first)
+        self._of = {
+            each: packs.add(each.references[0], self._element(each, self._first), are_pairs(chunks.wide[each]))
+            for each in chunks.wide
+        }
+
+    def _element(self, stream: Stream, counter: str) -> str:
+        reference = stream.references[0]
+        run = reference.run if stream.subscript is None else through_subscript(self._code, reference)
+        return _PLUS_ZERO.sub("", self._loop.text_at(run, counter))
+
+    def tests(self) -> Iterator[str]:
+        loop, code, lanes = self._loop, self._code, self._chunks.lanes
+        if loop.constant_trips is None:
+            yield f"{loop.trips_text()} % {lanes} == 0"
+            tested = [*self._of, *(each for pair in self._chunks.to_test for each in pair)]
+            if any(takes_a_load(code, each.references[0]) for each in tested):
+                yield f"{loop.trips_text()} > 0"
+        for run, condition in loop.guards:
+            for counter in (self._first, loop.value_text(loop.limit, loop.is_inclusive - 1)):
+                text = _PLUS_ZERO.sub("", loop.text_at(condition, counter))
+                yield text if code.words[run.stop - 1] == ")" else f"!({text})"
+        for stream, pack in self._of.items():
+            yield pack.test(self._element(stream, self._first))
+        for a, b in self._chunks.to_test:
+            (a_start, a_end), (b_start, b_end) = self._extent(a), self._extent(b)
+            yield f"((const void *){a_end} <= {b_start} || (const void *){b_end} <= {a_start})"
+
+    def _extent(self, stream: Stream) -> tuple[str, str]:
+        start = f"&{self._element(stream, self._first)}"
+        end = self._loop.value_text(self._loop.limit, self._loop.is_inclusive)
+        return start, f"({start} + 1)" if stream.subscript is None else f"&{self._element(stream, end)}"
+
+    def copy(self) -> list[str | Line]:
+        loop, code, lanes, indent = self._loop, self._code, self._chunks.lanes, self._loop.function.indent
+        type, is_one_chunk = loop.function.plain_type(loop.counter), loop.constant_trips == lanes
+        chunk, accesses = self._first if is_one_chunk else self._chunk, self._chunks.wide
+        lines: list[str | Line] = [Line(self._declaration(stream, chunk), accesses[stream]) for stream in self._of]
+        lines += ["#pragma unroll", f"for (int {self._lane} = 0; {self._lane} < {lanes}; {self._lane}++) {{"]
+        lines += [*indented(self._body(type, chunk), indent), "}"]
+        lines += [
+            Line(pack.store(self._element(x, chunk)), accesses[x]) for x, pack in self._of.items() if x.is_written
+        ]
+        if not is_one_chunk:
+            test = f"{chunk} {'<=' if loop.is_inclusive else '<'} {code.on_one_line(loop.limit)}"
+            head = f"for ({type} {chunk} = {code.on_one_line(loop.first)}; {test}; {chunk} += {lanes}) {{"
+            pragmas = [word for word in code.words[loop.whole.start : loop.keyword] if word.split()[-1] == "unroll"]
+            lines = [*pragmas, head, *indented(lines, indent), "}"]
+        return [*self._packs.definitions(), *lines]
+
+    def _declaration(self, stream: Stream, chunk: str) -> str:
+        """An element that each turn sets before anything reads it need not be loaded."""
+        first, *others = stream.references
+        statement = self._code.statement_at(first.run.start)
+        is_set_first = not first.is_read and self._loop.is_certain(first.run.start)
+        if is_set_first and not any(each.run.start in statement for each in others):
+            return self._of[stream].declaration()
+        pack, qualifier = self._of[stream], "const " * (not stream.is_written)
+        return f"{qualifier}{pack.type} {pack.name} = {pack.loaded(self._element(stream, chunk))};"
+
+    def _body(self, type: str, chunk: str) -> list[str]:
+        loop, code = self._loop, self._code
+        replaced = {run: "" for run, _ in loop.guards}
+        for stream, pack in self._of.items():
+            replaced |= dict.fromkeys(
+                (through_subscript(code, each) for each in stream.references),
+                pack.element(self._lane, not stream.is_written),
+            )
+        replaced |= dict.fromkeys(self._unused_definitions(replaced), "")
+        text = code.margin(loop.body.start) + code.spelled(loop.body, replaced)
+        text = re.sub(r"(?m)^(?=#)", code.margin(loop.body.start), text)
+        lines = [line.rstrip() for line in textwrap.dedent(text).split("\n") if line.strip()]
+        if self._are_left(loop.function.uses(loop.counter, loop.body), replaced):
+            value = self._lane if chunk == "0" else f"{chunk} + {self._lane}"
+            lines.insert(0, f"const {type} {loop.counter.name} = {value};")
+        return lines
+
+    def _unused_definitions(self, replaced: Iterable[range]) -> list[range]:
+        """Of indices that only the replaced subscripts used. nvcc would warn of them."""
+        loop, code, gone, unused = self._loop, self._code, list(replaced), list[range]()
+        for statement in reversed(code.statements(loop.body)):
+            name = next((at - 1 for at in statement if code.words[at] == "="), statement.start)
+            variable, definition = loop.function.variable(name), loop.definition(name)
+            if not variable or not definition or definition.stop != statement.stop - 1 or variable.at != name:
+                continue
+            is_pure = loop.is_fixed(definition) or loop.steps_by_one(definition)
+            if is_pure and not self._are_left(loop.function.uses(variable, loop.body), [*gone, *unused]):
+                unused.append(statement)
+        return unused
+
+    @staticmethod
+    def _are_left(uses: Iterable[int], gone: Iterable[range]) -> bool:
+        return bool(set(uses).difference(*gone))

@@ -1,0 +1,158 @@
+"""A loop that counts in steps of one, and how the expressions in it move with its counter."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+
+from vecc.explain.foreign.cuda.source.functions import Function, Variable
+from vecc.explain.foreign.cuda.source.regions import DEEPEST_DEFINITION, Region
+from vecc.explain.foreign.cuda.source.sums import Term, as_operand, binds_loosely, integer, split_constant, terms_of
+from vecc.explain.foreign.cuda.source.tokens import directive_kind
+
+_EXITS = ("break", "continue", "return")
+
+
+class Loop(Region):
+    """`for (int j = first; j < limit; j++) body`, or with `<=`."""
+
+    def __init__(self, function: Function, keyword: int, counter: Variable, first: range, test: range) -> None:
+        code = function.code
+        self.keyword, self.counter, self.first = keyword, counter, first
+        self.is_inclusive, self.limit = code.words[test.start + 1] == "<=", test[2:]
+        statement, start = code.statement_at(code.after(keyword + 1)), keyword
+        while directive_kind(code.word(start - 1)) == "pragma":
+            start -= 1
+        body = code.inside(statement.start) if code.word(statement.start) == "{" else statement
+        super().__init__(function, body, range(start, statement.stop))
+
+    @cached_property
+    def _trips(self) -> tuple[list[Term], int]:
+        """How often it goes round, as terms and a number. `i + 4 - i` has no terms."""
+        code = self.code
+        terms = [*terms_of(code, self.limit), *terms_of(code, self.first, -1)]
+        names, constant = split_constant(code, terms)
+        counts = Counter(names)
+        left = [term for term in terms if integer(code, term.run) is None]
+        left = [term for term in left if not counts[-term.sign, " ".join(code.words_of(term.run))]]
+        return left, constant + self.is_inclusive
+
+    @property
+    def constant_trips(self) -> int | None:
+        return None if self._trips[0] else self._trips[1]
+
+    def trips_text(self) -> str:
+        """Ready to be the left side of `%`."""
+        limit, first = as_operand(self.code, self.limit), as_operand(self.code, self.first)
+        rest = " + 1" * self.is_inclusive + f" - {first}" * (first != "0")
+        return f"({limit}{rest})" if rest else limit
+
+    def trips_differ_between_threads(self) -> bool:
+        return any(self._is_of_thread(term.run, DEEPEST_DEFINITION) for term in self._trips[0])
+
+    def _is_of_thread(self, run: range, depth: int) -> bool:
+        if not depth or "threadIdx" in self.code.words_of(run):
+            return True
+        definitions = (variable.initializer for at in run if (variable := self.function.variable(at)))
+        return any(self._is_of_thread(each, depth - 1) for each in definitions if each)
+
+    def steps_by_one(self, run: range, depth: int = DEEPEST_DEFINITION) -> bool:
+        """Whether it is the counter, plus terms that are fixed."""
+        moving = [term for term in terms_of(self.code, run) if not self.is_fixed(term.run)]
+        if len(moving) != 1 or moving[0].sign < 0 or len(moving[0].run) != 1 or not depth:
+            return False
+        at = moving[0].run.start
+        definition = self.definition(at)
+        return self.function.variable(at) is self.counter or bool(
+            definition and self.steps_by_one(definition, depth - 1)
+        )
+
+    def text_at(self, run: range, value: str) -> str:
+        """The expression as it can be written outside the body, for a turn on which the counter has this value."""
+        code, function, replaced = self.code, self.function, {}
+        for at in run:
+            variable, definition = function.variable(at), self.definition(at)
+            if variable is self.counter:
+                replaced[at] = value
+            elif variable and definition:
+                type, text = function.plain_type(variable), self.text_at(definition, value)
+                replaced[at] = f"({text})" if type == "auto" else f"({type})({text})"
+        return code.on_one_line(run, replaced)
+
+    def value_text(self, run: range, more: int = 0) -> str:
+        """The first value or the limit, plus a number, as the counter would hold it."""
+        code, type = self.code, self.function.plain_type(self.counter)
+        if (number := integer(code, run)) is not None:
+            is_safe = type in ("int", "auto") or "-" not in code.words_of(self.body)
+            return str(number + more) if is_safe else f"({type}){number + more}"
+        variable = self.function.variable(run.start) if len(run) == 1 else None
+        text = as_operand(code, run)
+        text = f"({text} {'+' if more > 0 else '-'} {abs(more)})" if more else text
+        return (
+            text if type == "auto" or (variable and self.function.plain_type(variable) == type) else f"({type}){text}"
+        )
+
+    @cached_property
+    def guards(self) -> list[tuple[range, range]]:
+        """Each test that keeps the body inside a bound, such as `if (i + j < n)`: its tokens, and its condition.
+
+        The tokens of `if (i + j >= n) break;` are the whole statement. One that passes the first turn and the last
+        passes all.
+        """
+        code, found = self.code, []
+        statements = code.statements(self.body)
+        for statement in (each for each in statements if code.words_of(each)[:2] == ["if", "("]):
+            condition, rest = code.inside(statement.start + 1), range(code.after(statement.start + 1), statement.stop)
+            words = [word for word in code.words_of(rest) if word not in "{}"]
+            if len(words) == 2 and words[0] in _EXITS and self._is_bound(condition, "||"):
+                found.append((statement, condition))
+            elif statement is statements[-1] and code.statement_at(rest.start) == rest:
+                if self._is_bound(condition, "&&"):
+                    found.append((range(statement.start, rest.start), condition))
+        return found
+
+    def _is_bound(self, condition: range, joiner: str) -> bool:
+        code = self.code
+        if any(
+            code.words[at] in ("?", "&&", "||", ",") and code.words[at] != joiner for at in code.outermost(condition)
+        ):
+            return False
+        moving = [part for part in code.split(condition, joiner) if not self.is_fixed(part)]
+        return bool(moving) and all(map(self._compares_the_counter, moving))
+
+    def _compares_the_counter(self, part: range) -> bool:
+        splits = (self.code.split(part, word) for word in ("<", "<=", ">", ">="))
+        sides = next((each for each in splits if len(each) == 2), None)
+        if not sides or any(binds_loosely(self.code, side) for side in sides):
+            return False
+        return any(self.steps_by_one(one) and self.is_fixed(other) for one, other in (sides, sides[::-1]))
+
+    def is_certain(self, at: int) -> bool:
+        """Whether every turn gets to a token, given that the guards pass."""
+        return any(at in part for part in self._certain)
+
+    @cached_property
+    def _certain(self) -> list[range]:
+        return list(self.certain_parts(self.body, {run.start: run.stop for run, _ in self.guards}))
+
+
+def loop_around(function: Function, line: int) -> Loop | None:
+    """The innermost loop whose text includes the line, if it is of that form and its limit is fixed."""
+    code, tokens = function.code, function.code.on_line(line)
+    keywords = (at for at in reversed(function.body) if at < tokens.stop and code.words[at] == "for")
+    keyword = next((at for at in keywords if code.statement_at(at).stop > tokens.start), None)
+    if keyword is None or len(parts := code.split(code.inside(keyword + 1), ";")) != 3:
+        return None
+    start, test, step = parts
+    counter = function.variable(test.start)
+    if not counter or counter.at not in start or counter.declarator or not counter.initializer:
+        return None
+    name = counter.name
+    if counter.initializer.stop != start.stop or counter.type.stop != counter.at:
+        return None
+    if code.words_of(step) not in ([name, "++"], ["++", name], [name, "+=", "1"]):
+        return None
+    if len(test) < 3 or code.words[test.start + 1] not in ("<", "<=") or binds_loosely(code, test[2:]):
+        return None
+    loop = Loop(function, keyword, counter, counter.initializer, test)
+    return loop if loop.body and loop.is_fixed(loop.limit) and loop.is_fixed(loop.first) else None

@@ -1,0 +1,73 @@
+"""Some statements of one block: which values stay the same through them, and which parts always run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from vecc.explain.foreign.cuda.source.functions import ASSIGNMENTS, Function, is_call, is_prefix
+from vecc.explain.foreign.cuda.source.tokens import directive_kind
+
+DEEPEST_DEFINITION = 6
+_PURE_CALLS = ("static_cast", "int", "unsigned", "size_t", "int64_t", "long", "__umul24", "__mul24")
+_JUMPS = frozenset(("break", "continue", "return", "goto", "while", "do", "switch", "case", "default"))
+_NOT_TO_MOVE = frozenset(("asm", "__asm__", "static", "__shared__", "volatile"))
+
+
+class Region:
+    def __init__(self, function: Function, body: range, whole: range) -> None:
+        """`whole` includes what leads into the statements, such as the head of a loop."""
+        self.function, self.code, self.body, self.whole = function, function.code, body, whole
+
+    @property
+    def lines(self) -> range:
+        return range(self.code.line(self.whole.start), self.code.line(self.whole.stop - 1) + 1)
+
+    def is_plain(self, ignored: Iterable[range] = ()) -> bool:
+        """Whether it runs to its end, is the same under any macros, and is only for the device."""
+        skipped = {at for run in ignored for at in run}
+        words = [self.code.words[at] for at in self.whole if at not in skipped]
+        if "__host__" in self.function.head or any(directive_kind(word) not in (None, "pragma") for word in words):
+            return False
+        return _JUMPS.isdisjoint(words) and _NOT_TO_MOVE.isdisjoint(words)
+
+    def definition(self, at: int) -> range | None:
+        """For a name that the statements declare and never change, the expression that it stands for."""
+        variable = self.function.variable(at)
+        return self.function.definition(variable, self.body) if variable and variable.at in self.body else None
+
+    def is_fixed(self, run: range, depth: int = DEEPEST_DEFINITION) -> bool:
+        """Whether it is arithmetic on values that stay the same throughout, and reads no memory."""
+        return bool(depth) and all(self._is_fixed_token(at, depth) for at in run)
+
+    def _is_fixed_token(self, at: int, depth: int) -> bool:
+        code, word = self.code, self.code.words[at]
+        if word in ASSIGNMENTS or word in ("[", "->") or (word in ("*", "&") and is_prefix(code, at)):
+            return False
+        if is_call(code, at):
+            return code.word(at - 1) in _PURE_CALLS or code.word(at - 4) in _PURE_CALLS
+        if not (variable := self.function.variable(at)):
+            return not word.isidentifier() or not any(self._is_assigned(x) for x in self.body if code.words[x] == word)
+        if variable.at in self.whole:
+            definition = self.definition(at)
+            return definition is not None and self.is_fixed(definition, depth - 1)
+        is_in_memory = self.function.says(variable, "&", "__shared__", "volatile") and not variable.dimensions
+        return not is_in_memory and not self.function.may_change(variable, self.body)
+
+    def _is_assigned(self, at: int) -> bool:
+        return self.code.word(at + 1) in ASSIGNMENTS or self.code.word(at - 1) in ("++", "--")
+
+    def certain_parts(self, block: range, guarded: Mapping[int, int]) -> Iterator[range]:
+        """What always runs. Whatever follows `?`, `&&` or `||` is left out.
+
+        `guarded` leads from the start of each test that is known to pass to its end.
+        """
+        code = self.code
+        for statement in code.statements(block):
+            statement = range(guarded.get(statement.start, statement.start), statement.stop)
+            word = code.word(statement.start) if statement else "for"
+            if word == "{":
+                yield from self.certain_parts(code.inside(statement.start), guarded)
+            elif word != "for" and directive_kind(word) is None:
+                stop = code.after(statement.start + 1) if word == "if" else statement.stop
+                choices = (at for at in range(statement.start, stop) if code.words[at] in ("?", "&&", "||"))
+                yield range(statement.start, next(choices, stop))

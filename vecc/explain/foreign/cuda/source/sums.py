@@ -1,0 +1,55 @@
+"""An index as a sum of terms, which is enough to see that two subscripts are neighbours."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from vecc.explain.foreign.cuda.source.functions import is_prefix
+from vecc.explain.foreign.cuda.source.tokens import Code
+
+_LOOSER_THAN_PLUS = frozenset(("<<", ">>", "<", ">", "<=", ">=", "==", "!=", "&", "^", "|", "&&", "||", "?", ",", "="))
+_INTEGER = re.compile(r"(0|[1-9]\d{0,8})[uUlL]*")
+
+
+class Term(NamedTuple):
+    sign: int
+    run: range
+
+
+def terms_of(code: Code, run: range, sign: int = 1) -> list[Term]:
+    """A term that is a sum in brackets is opened. What is no sum is one term."""
+    outermost = list(code.outermost(run))
+    if len(outermost) == 1 and code.words[run.start] == "(":
+        return terms_of(code, code.inside(run.start), sign)
+    cuts = [at for at in outermost[1:] if code.words[at] in ("+", "-") and not is_prefix(code, at)]
+    if not cuts or binds_loosely(code, run):
+        return [Term(sign, run)]
+    signs = [sign, *(sign if code.words[at] == "+" else -sign for at in cuts)]
+    parts = map(range, [run.start, *(at + 1 for at in cuts)], [*cuts, run.stop])
+    return [term for part, own in zip(parts, signs, strict=True) for term in terms_of(code, part, own)]
+
+
+def binds_loosely(code: Code, run: range) -> bool:
+    """Whether it needs brackets to be a term."""
+    return any(code.words[at] in _LOOSER_THAN_PLUS for at in code.outermost(run))
+
+
+def integer(code: Code, run: range) -> int | None:
+    """The value of a plain decimal number."""
+    return int(found[1]) if len(run) == 1 and (found := _INTEGER.fullmatch(code.words[run.start])) else None
+
+
+def split_constant(code: Code, terms: list[Term]) -> tuple[tuple[tuple[int, str], ...], int]:
+    """The terms that are not numbers, in an order of their own, and the sum of those that are."""
+    values = [integer(code, term.run) for term in terms]
+    others = (term for term, value in zip(terms, values, strict=True) if value is None)
+    constant = sum(term.sign * (value or 0) for term, value in zip(terms, values, strict=True))
+    return tuple(sorted((term.sign, " ".join(code.words_of(term.run))) for term in others)), constant
+
+
+def as_operand(code: Code, run: range, text: str | None = None) -> str:
+    """Its text, or `text` in its place, in brackets unless it is one value already."""
+    text = code.on_one_line(run) if text is None else text
+    words = (code.words[at] for at in code.outermost(run))
+    return text if all(word[0].isalnum() or word[0] in "_(.:" for word in words) else f"({text})"
