@@ -109,7 +109,7 @@ def diagnose_run(
         wanted = base.shifted(first) if len(ideal) < len(in_place) else Poly(base.terms)
         if proven.modulus >= attainable:
             wanted = Poly((), wanted.constant - base.constant + proven.remainder)
-        return Diagnosis(attainable, alignment_blockers(wanted, known, attainable))
+        return Diagnosis(attainable, alignment_blockers(wanted, known, attainable, to_widen=True))
     span = max(offsets_bytes) + element_bytes - first
     if len(actual) > -(-span // limit_bytes) and attainable < limit_bytes:
         count = len(set(offsets_bytes))
@@ -118,7 +118,8 @@ def diagnose_run(
             return Diagnosis(attainable, [Blocker("not-contiguous", apart)])
         if steps and span > step and len(actual) > len(transfers(Congruence.of(limit_bytes, -first))):
             return Diagnosis(attainable, [_blame_step(steps, span, min(limit_bytes, 1 << span.bit_length() - 1))])
-        message = f"{count} elements of {element_bytes} bytes do not fill one instruction"
+        gaps = ", with gaps between some of them," * (span > count * element_bytes)
+        message = f"{count} elements of {element_bytes} bytes{gaps} do not fill one instruction"
         return Diagnosis(attainable, [Blocker("lane-count", message)])
     return Diagnosis(attainable, [])
 
@@ -132,7 +133,8 @@ def _constant_steps(base: Poly) -> list[Term]:
 def _is_an_index(atom: Expr) -> bool:
     is_part_of_one = atom.op in (Op.FLOORDIV, Op.MOD) and atom.args[1].op is Op.CONST and atom.args[0].op is Op.CAST
     inner = atom.args[0].args[0] if is_part_of_one else atom
-    return inner.op is Op.VAR and LAUNCH_LEVEL < inner.level < DATA_LEVEL
+    is_late = inner.op is Op.VAR and LAUNCH_LEVEL < inner.level < DATA_LEVEL
+    return is_late and inner.symbol.role is not Role.BLOCK_SHAPE
 
 
 def _with_same_index(term: Term, terms: Sequence[Term]) -> list[Term]:
@@ -153,8 +155,11 @@ def _blame_step(steps: dict[Term, int], span_bytes: int, width_bytes: int) -> Bl
     return Blocker("stride-alignment", message, edit=cure)
 
 
-def alignment_blockers(address: Poly, known: Knowledge, width_bytes: int) -> list[Blocker]:
-    """One blocker for each term that is not known to be a multiple of the width, and one only for each fact."""
+def alignment_blockers(address: Poly, known: Knowledge, width_bytes: int, to_widen: bool = False) -> list[Blocker]:
+    """One blocker for each term that is not known to be a multiple of the width, and one only for each fact.
+
+    `to_widen` says that the width is that of several elements, and not of an instruction that is there already.
+    """
     terms = _with_sums_as_factors(list(dict.fromkeys(_loose_terms(address, known, width_bytes))))
     # The term that asks most of a variable speaks for it, and `stride * y` also for `stride * first_row`.
     asked: dict[Expr, int] = {}
@@ -164,7 +169,11 @@ def alignment_blockers(address: Poly, known: Knowledge, width_bytes: int) -> lis
         if not any(asked.get(atom, 1) % multiple == 0 for atom, multiple in needs):
             asked.update(needs[:1])
             blamed.add(term)
-    blockers = [_blame(*term, known, width_bytes) for term in terms if term in blamed]
+    blockers = [
+        (to_widen and _blame_divisor(*term, known, width_bytes)) or _blame(*term, known, width_bytes)
+        for term in terms
+        if term in blamed
+    ]
     drift = address.constant + sum(known.alignment(Poly((term,)), width_bytes).remainder for term in address.terms)
     if drift % width_bytes:
         message = f"it starts {drift % width_bytes} bytes past a multiple of {width_bytes}"
@@ -220,8 +229,6 @@ def _blame(monomial: Monomial, coefficient: int, known: Knowledge, width_bytes: 
     term = _show_term(monomial, abs(coefficient))
     settable = _settable(monomial)
     if not settable:
-        if wrap := _blame_divisor(monomial[0], coefficient, known, width_bytes):
-            return wrap
         if monomial[0].level >= DATA_LEVEL:
             message = f"{term} comes from data, so it may be off the boundary"
             return Blocker("data-dependent", message, culprit=monomial[0])
@@ -246,17 +253,23 @@ def _blame(monomial: Monomial, coefficient: int, known: Knowledge, width_bytes: 
     return Blocker("offset", message, fact, culprit=atom)
 
 
-def _blame_divisor(atom: Expr, coefficient: int, known: Knowledge, width_bytes: int) -> Blocker | None:
-    """For `i % n`, where `i` itself is on the boundary."""
+def _blame_divisor(monomial: Monomial, coefficient: int, known: Knowledge, width_bytes: int) -> Blocker | None:
+    """For `i % n`, where `i` itself is on the boundary.
+
+    It comes before any other factor. That would be the stride of an element, which is no multiple of a whole vector.
+    """
+    atom, multiple = monomial[0], width_bytes // gcd(width_bytes, coefficient)
     if atom.op is not Op.MOD and not (_is_truncating(atom) and atom.function == "rem"):
         return None
-    lengths, multiple = variables(atom.args[1]), width_bytes // gcd(width_bytes, coefficient)
-    if len(lengths) != 1 or not _has_role(tuple(lengths), Role.PARAMETER):
+    lengths = [each for each in variables(atom.args[1]) if each.symbol.role is Role.PARAMETER]
+    if len(lengths) != 1 or show_index(atom.args[1]) != show(length := lengths[0]):
         return None
-    if known.congruence(known.poly(atom.args[0])).divisor % multiple or show_index(atom.args[1]) != show(lengths[0]):
+    hoped = known.copy()
+    hoped.congruences[length] = Congruence(multiple)
+    if hoped.congruence(Poly.atom(atom)).divisor % multiple:
         return None
-    message = f"the index starts again after {show(lengths[0])}, which need not be a multiple of {multiple}"
-    return Blocker("stride-alignment", message, (multiple_of(lengths[0], multiple),), culprit=lengths[0])
+    message = f"the index starts again after {show(length)}, which need not be a multiple of {multiple}"
+    return Blocker("stride-alignment", message, (multiple_of(length, multiple),), culprit=length)
 
 
 def multiple_of(subject: Expr, factor: int) -> Multiple:

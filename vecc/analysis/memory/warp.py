@@ -60,7 +60,7 @@ class Warp:
         self._bound[variable] = value
 
     def value(self, expr: Expr) -> Lanes | None:
-        for node in walk([expr], self._known.__contains__):
+        for node in walk([expr], self._known.__contains__) if expr not in self._known else ():
             self._known[node] = self._compute(node)
         return self._known[expr]
 

@@ -11,6 +11,7 @@ from math import gcd
 from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.explain.foreign.ptx.grouping import Lane
+from vecc.explain.foreign.ptx.separation import Neighbourhood
 from vecc.explain.foreign.ptx.values.signature import Signature
 
 _WIDEST_BYTES = 16
@@ -29,5 +30,9 @@ def known_to_ptxas(signature: Signature) -> Knowledge:
     return known
 
 
-def may_merge(lanes: list[Lane]) -> bool:
-    return all(lane.site.instruction.opcode in ("ld", "st") and lane.width > 1 for lane in lanes)
+def may_merge(lanes: list[Lane], around: Neighbourhood) -> bool:
+    """It loses the low bits in a subtraction, and takes any two buffers to overlap."""
+    if not all(lane.site.instruction.opcode in ("ld", "st") and lane.width > 1 for lane in lanes):
+        return False
+    is_subtracted = any(coefficient < 0 for _, coefficient in lanes[0].written.terms)
+    return not is_subtracted and not any(around.obstacles(lanes, knows_buffers=False))

@@ -36,7 +36,7 @@ class Buffers:
         return held.pop() if len(held) == 1 else None
 
     def typed(self, access: Access, lane: Lane) -> Access:
-        if (held := self.element(lane)) is None:
+        if (held := self.element(lane)) is None or held.name == "void":
             return access
         access = replace(access, element_type=held.name, scalar_type=held.scalar)
         return replace(access, declared_bytes=held.size_bytes, shape=held.shape)

@@ -24,6 +24,7 @@ from vecc.explain.foreign.ptx.scalars import Scalars
 from vecc.explain.foreign.ptx.separation import Neighbourhood
 from vecc.explain.foreign.ptx.sources import Sources, statement_of
 from vecc.explain.foreign.ptx.steps import Spread, Steps
+from vecc.explain.foreign.ptx.strides import Strides
 from vecc.explain.foreign.ptx.threads import Threads
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.remainders import as_written
@@ -87,7 +88,7 @@ class Analysis:
         self._scalars = Scalars(self.evaluator, self.threads)
         self._patterns: dict[Terms, Hashable] = {}
         lanes = [self._lane(site, addresses[site], written[site]) for site in graph.sites]
-        self._steps = Steps(self.evaluator, self.threads, self.block, lanes)
+        self._steps = Steps(self.evaluator, self.threads, self.block, Strides(self.evaluator, set(self._patterns)))
         self._widest = {(x.pointer, x.site.operation.kind): x.width for x in sorted(lanes, key=lambda x: x.width)}
         self._around = Neighbourhood(lanes, self.evaluator)
         self._least_wrapped = {x.written.terms: x for x in sorted(lanes, key=lambda x: -abs(x.trapped))}

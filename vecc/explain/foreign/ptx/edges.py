@@ -14,18 +14,24 @@ from vecc.explain.foreign.ptx.runs import Scenarios
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.paths import Paths
 from vecc.explain.foreign.ptx.values.signature import is_pointer
+from vecc.explain.foreign.ptx.values.ssa import Graph
 from vecc.ir.access import Blocker, Multiple
 from vecc.ir.build import conjuncts
 from vecc.ir.expr import FALSE, Expr, Op, variables, walk
+from vecc.ptx import Float
 from vecc.ptx.flow import Flow
 
 _MAX_RIVALS = 32
 """How many wide accesses to a buffer are asked whether they are its main path."""
+LARGEST_QUICK_ANGLES = (Float(0x47CE4780, 32), Float(0x41E0000000000000, 64))
+"""`sinf`, `sin` and their like take a slow path, with an array in local memory, only past 105,615 and 2**31."""
+_SLOW_PATH_NESTING = 4
+_FOR_HUGE_ANGLES = Blocker("tail", "sines, cosines and tangents use it only for angles past 100,000")
 _LEFT_OVER = Blocker("tail", "it takes the turns that are left over from the unrolled loop")
 
 
 def with_edges(findings: list[Finding], evaluator: Evaluator, scenarios: Scenarios) -> list[Finding]:
-    """Marks elements that each have a guard, the copy of a statement for unaligned arguments, and remainders."""
+    """Marks elements that each have a guard, the copy of a statement for unaligned arguments, and rare paths."""
     flow, paths = evaluator.graph.flow, Paths(evaluator)
     unrolled = {_statement_key(each) for each in findings if _is_unrolled(each)}
     wide: defaultdict[Hashable, list[Lane]] = defaultdict(list)
@@ -35,6 +41,8 @@ def with_edges(findings: list[Finding], evaluator: Evaluator, scenarios: Scenari
     def placed(finding: Finding) -> Finding:
         access, first, width = finding.access, finding.lanes[0], _widest(finding).width
         edge = replace(finding, access=replace(access, path="edge"))
+        if access.space == "local" and _is_for_huge_angles(first, evaluator.graph):
+            return replace(finding, access=replace(edge.access, blockers=(_FOR_HUGE_ANGLES,)), remedy=None)
         if _statement_key(finding) in unrolled and _is_left_over(finding):
             return replace(finding, access=replace(edge.access, blockers=(_LEFT_OVER,)), remedy=None)
         if fact := _ruled_out(finding, paths, scenarios):
@@ -51,6 +59,16 @@ def with_edges(findings: list[Finding], evaluator: Evaluator, scenarios: Scenari
         return edge if is_masked and any(x.site.operation.lanes > 1 for x in others) else finding
 
     return list(map(placed, findings))
+
+
+def _is_for_huge_angles(lane: Lane, graph: Graph) -> bool:
+    region = graph.flow.region[lane.site.block]
+    for _ in range(_SLOW_PATH_NESTING):
+        test = graph.entry_test(region)
+        if test and (made := test.value.instruction) and any(x in LARGEST_QUICK_ANGLES for x in made.operands):
+            return True
+        region = graph.flow.enclosing(region)
+    return False
 
 
 def _is_unrolled(finding: Finding) -> bool:

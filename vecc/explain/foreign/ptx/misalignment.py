@@ -14,9 +14,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
+from math import prod
 from typing import NamedTuple
 
-from vecc.analysis.index.poly import Poly
+from vecc.analysis.index.poly import Monomial, Poly
 from vecc.analysis.index.simplify import simplify_node
 from vecc.analysis.memory.blockers import alignment_blockers, show_address
 from vecc.explain.foreign.ptx.grouping import Lane
@@ -47,7 +48,7 @@ class Misalignment:
         self._known, self._symbols = evaluator.known, evaluator.signature.symbols
         self._special = evaluator.signature.special
         self._arguments, self._flow = evaluator.signature.arguments, evaluator.graph.flow
-        self._sampler = Sampler(evaluator, facts)
+        self._sampler, self._facts = Sampler(evaluator, facts), facts
         self._verdicts: dict[Hashable, Verdict] = {}
         self._on_pointer: defaultdict[Expr | None, list[Lane]] = defaultdict(list)
         """Widest first."""
@@ -159,13 +160,14 @@ class Misalignment:
 
     def _threads(self, lane: Lane, address: Poly, launch: Values, off_only: bool, scope: Scope) -> Iterator[Thread]:
         """Addresses cost less to work out than guards, so those that are not off the boundary can be dropped first."""
-        threads = self._sampler.threads(lane.site, address, launch, scope)
         if not off_only:
-            return threads
-        at = address.expr()
-        varied = self._sampler.threads(lane.site, address, launch, "address")
+            return self._sampler.threads(lane.site, address, launch, scope)
+        loose = _unsettled(address, launch, lane.width)
+        at = loose.expr()
+        varied = self._sampler.threads(lane.site, loose, launch, "address")
         if not any((each.value(at) or 0) % lane.width for each in varied):
             return iter(())
+        threads = self._sampler.threads(lane.site, address, launch, scope)
         return (each for each in threads if (each.value(at) or 0) % lane.width)
 
     def _is_followed(self, atom: Expr, lane: Lane) -> bool:
@@ -192,6 +194,8 @@ class Misalignment:
         facts = [fact for blocker in blockers for fact in blocker.multiples if fact.subject.op is Op.VAR]
         if facts and len(facts) == len(blockers):
             required, movable = tuple(map(self._as_assumed, facts)), [fact.subject for fact in facts]
+            if not self._may_be_protected(lane, offset):
+                return required
         elif all(atom.depth <= _MAX_SHOWN_DEPTH for atom in offset.atoms()):
             required, movable = (f"({show_address(doubtful)}) % {lane.width} == 0",), variables(*probe.atoms())
         else:
@@ -202,6 +206,15 @@ class Misalignment:
             if any(next(self._possible_threads(lane, x, each, off_only=True), None) for x in self._clamped(address)):
                 return required
         return ()
+
+    def _may_be_protected(self, lane: Lane, offset: Poly) -> bool:
+        """Whether a guard tests the low bits or the exact value of something in the offset, or a fact speaks of it.
+
+        Sampling threads is slow, and a guard such as `i < n` can make no difference.
+        """
+        used = set(variables(*offset.atoms(), *[lane.pointer] if lane.pointer else ()))
+        tests = list(filter(_pins_a_value, walk([self._sampler.path(lane.site)])))
+        return not used.isdisjoint(variables(*tests, *self._facts))
 
     def _clamped(self, address: Poly) -> Iterator[Poly]:
         """The address, and where each clamp in it can put it, which in a typical launch few threads reach."""
@@ -223,6 +236,21 @@ class Misalignment:
                 return None
             terms.append((followed, coefficient))
         return Poly.collect(terms, offset.constant)
+
+
+def _pins_a_value(node: Expr) -> bool:
+    """Like `n % 4 == 0`, or `row < 1`."""
+    is_below_two = node.op in (Op.LT, Op.LE) and node.args[1].op is Op.CONST and abs(node.args[1].integer) < 2
+    return is_below_two or node.op in (Op.EQ, Op.NE)
+
+
+def _unsettled(address: Poly, launch: Values, width_bytes: int) -> Poly:
+    """Without the terms that this launch puts on the boundary in every thread, such as `pitch * row`."""
+
+    def is_loose(monomial: Monomial, coefficient: int) -> bool:
+        return bool(coefficient * prod(launch.get(atom, 1) for atom in monomial) % width_bytes)
+
+    return address.partition(is_loose)[0].shifted(address.constant)
 
 
 def _reads_nothing(lane: Lane) -> bool:

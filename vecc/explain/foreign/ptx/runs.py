@@ -91,8 +91,10 @@ class Run:
         self.element_bytes = min(lane.site.operation.element_bytes for lane in lanes)
         self.offsets = sorted(offset for lane in lanes for offset in self._elements(lane))
         self.proven = self.witnessed = around.proven_alignment(lanes).modulo(limit_bytes)
-        if may_merge(lanes):
-            self.proven = max(self.proven, scenarios.of_ptxas.alignment(self.base, limit_bytes))
+        of_ptxas = max(self.proven, scenarios.of_ptxas.alignment(self.base, limit_bytes))
+        self._may_merge = of_ptxas.modulus > min(lane.width for lane in lanes) and may_merge(lanes, around)
+        if self._may_merge:
+            self.proven = of_ptxas
         self.attainable_bytes, self._diagnosed = diagnose_run(
             self.base, self.offsets, self.element_bytes, scenarios.known, limit_bytes, range(0), self.proven
         )
@@ -149,7 +151,7 @@ class Run:
     @cached_property
     def merged(self) -> list[Transfer] | None:
         """What `ptxas` makes of the instructions, if that is fewer."""
-        if not may_merge(self.lanes) or self.proven.modulus <= min(lane.width for lane in self.lanes):
+        if not self._may_merge:
             return None
         keys = [self._keys(code, self._scenarios.of_ptxas) for code in self._separations if code != "backend"]
         transfers = self._cover(self.proven, zip(*keys, strict=True) if keys else [0] * len(self.lanes))
@@ -162,7 +164,8 @@ class Run:
 
     def limits(self) -> list[Blocker]:
         """What the layout itself allows, where the instructions are already as few as that."""
-        return [each for each in self._diagnosed if each.code in ("lane-count", "not-contiguous")]
+        of_layout = ("lane-count", "not-contiguous")
+        return [x for x in self._diagnosed if x.code in of_layout or (x.code == "stride-alignment" and not x.assume)]
 
     def blockers(self) -> list[Blocker]:
         """Why there are more instructions than `fewest`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -16,6 +17,9 @@ from vecc.ir.access import Blocker, Edit
 from vecc.ir.expr import Expr, variables
 
 _WIDEST_BYTES = 16
+_REGISTER = re.compile(r"%[a-z]+\d")
+_CHANGING_DISTANCE = "the distance between a thread's elements is worked out at run time"
+"""For one that only a register's name would describe."""
 
 
 class Scalars:
@@ -35,14 +39,15 @@ class Scalars:
         if self._in_kernel and not is_private and all(threads.is_uniform(each.written) for each in lanes):
             return Blocker("uniform", "every thread of a warp uses the same address")
         if step and step.certainty == "may-be-one":
-            unknown = " * ".join(step.run_time)
-            return replace(alone, message=f"{alone.message}, and its stride, {unknown}, is a run-time value")
+            stride = f"its stride comes from {' and '.join(step.run_time)} at run time, and may be one element"
+            return replace(alone, message=f"{alone.message}; {stride}")
         if len(lanes) == 1 and first.turn_bytes == first.width and not is_private:
             return _rolled_loop(first, step)
         if len(lanes) == 1:
             return replace(alone, message=alone.message + (self._not_followed(first) or _apart(step, first)))
         if any(lane.written.terms != first.written.terms for lane in lanes):
-            return diagnose_scattered([lane.written for lane in lanes])
+            scattered = diagnose_scattered([lane.written for lane in lanes])
+            return replace(scattered, message=_CHANGING_DISTANCE) if _REGISTER.search(scattered.message) else scattered
         gap = min(b - a for a, b in pairwise(sorted(lane.offset for lane in lanes)))
         stride = f", a stride of {gap // first.width}" if gap % first.width == 0 else ""
         return Blocker("not-contiguous", f"a thread's elements are {gap} bytes apart{stride}")

@@ -80,7 +80,7 @@ class Neighbourhood:
                 common, other = min(common, other), self._flow.enclosing(max(common, other))
         return common
 
-    def obstacles(self, lanes: Sequence[Lane]) -> list[Lane | None]:
+    def obstacles(self, lanes: Sequence[Lane], knows_buffers: bool = True) -> list[Lane | None]:
         """For each lane, an access since the lane before that neither of the two can be moved across."""
         operation = lanes[0].site.operation
         rivals = self._rivals[operation.space, operation.kind != "load"]
@@ -90,16 +90,16 @@ class Neighbourhood:
             start = bisect(rivals, earlier.site.position, key=_position)
             stop = start if _is_read_only(moved) else bisect(rivals, later.site.position - 1, key=_position)
             between = (rivals[n] for n in range(start, stop) if self._is_between(earlier, rivals[n], later))
-            found.append(next((rival for rival in between if self._may_overlap(moved, rival)), None))
+            found.append(next((rival for rival in between if self._may_overlap(moved, rival, knows_buffers)), None))
         return found
 
     def _is_between(self, *lanes: Lane) -> bool:
         return all(self._flow.leads_to(a.site.block, b.site.block) for a, b in pairwise(lanes))
 
-    def _may_overlap(self, a: Lane, b: Lane) -> bool:
+    def _may_overlap(self, a: Lane, b: Lane, knows_buffers: bool) -> bool:
         if a.written.terms == b.written.terms:
             return a.offset < b.offset + b.width and b.offset < a.offset + a.width
-        if a.pointer is b.pointer or not a.pointer or not b.pointer:
+        if not knows_buffers or a.pointer is b.pointer or not a.pointer or not b.pointer:
             return True
         signature, pointers = self._evaluator.signature, (a.pointer, b.pointer)
         # Every dynamic shared array starts at the same address.

@@ -52,6 +52,8 @@ class Threads:
 
     def sources(self, atoms: Sequence[Expr]) -> frozenset[str]:
         found, unknowns = self._sources, self._evaluator.unknowns
+        if len(atoms) == 1 and atoms[0] in found:
+            return found[atoms[0]]
         waiting = walk(atoms, found.__contains__)[::-1]
         while waiting:
             node = waiting.pop()

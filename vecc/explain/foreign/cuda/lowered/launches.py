@@ -37,7 +37,7 @@ _DECLARES = re.compile(rf"\b(?:const\w* +)?{_TYPE}(?: +const)?\s+(?:\w+(?: *=[^;
 _CONSTANT_OF_FILE = re.compile(rf"\n(?:static |inline )*const\w* +(?:{_TYPE} +)+$")
 _CHANGES = re.compile(r"(?:\s*\.\s*([xyz]))?\s*(=(?!=)|(?:[-+*/%&|^]|<<|>>)=|\+\+|--)")
 _IS_CHANGED = re.compile(r"(?:\+\+|--|(?<!&)&)\s*$")
-_DIM3 = re.compile(r"\bdim3\s+(?:const\s+)?(\w+)\s*[=({;]")
+_DIM3 = re.compile(r"\bdim3\s+(?:const\s+)?(\w+\s*[=({][^;]*);")
 _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -85,7 +85,8 @@ class Launches:
             at = use.start()
             if self._text[max(0, at - _STATEMENT) : at].rstrip()[-1:] in ("(", ",", ")", "&"):
                 nearby = _DIM3.finditer(self._text, max(0, at - _REACH), at)
-                shapes = [self._shape(each[1], at, 0) for each in nearby if self._is_open(each.start(), at)]
+                lists = (split_list(each[1] + ")", 0, ",")[0] for each in nearby if self._is_open(each.start(), at))
+                shapes = [self._shape(re.split(r"\W", item)[0], at, 0) for items in lists for item in items]
                 constant = [each for each in shapes if None not in each]
                 yield constant[0] if len(shapes) == 2 and len(constant) == 1 else UNKNOWN_SHAPE
 
@@ -127,7 +128,7 @@ class Launches:
             elif _IS_CHANGED.search(before):
                 changed = dict.fromkeys("xyz") | changed
             elif change := _CHANGES.match(self._text, end):
-                is_sure = change[2] == "=" and before.rstrip()[-1:] in ";{}" and self._is_open(start, at)
+                is_sure = change[2] == "=" and before.rstrip()[-1:] in ";{}," and self._is_open(start, at)
                 shape = self._shape(self._item(change.end()), start, depth) if is_sure else UNKNOWN_SHAPE
                 changed = dict(zip(change[1] or "xyz", shape, strict=False)) | changed
         return UNKNOWN_SHAPE

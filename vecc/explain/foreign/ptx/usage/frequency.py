@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import add, mul
 
+from vecc.explain.foreign.ptx.edges import LARGEST_QUICK_ANGLES
 from vecc.explain.foreign.ptx.usage.probe import Probe
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.ssa import Site, Test
 from vecc.ir.expr import COMPARISONS, Expr, Op, Role, variables, walk
 from vecc.ir.types import BOOL
-from vecc.ptx import Float, Identifier, Instruction
+from vecc.ptx import Identifier, Instruction
 from vecc.ptx.flow import ENTRY
 from vecc.ptx.graphs import loop_body
 
@@ -23,8 +24,6 @@ _UNKNOWN_TURNS, _RUN_TIME_TURNS, _MOST_TURNS = 4, 32, 1024
 """Of a loop that data ends, of one that an argument ends, and the most that a constant bound counts for."""
 _MOST_RUNS = 1e12
 _REPORTING_CALLS = ("vprintf", "__assertfail")
-_LARGEST_QUICK_ANGLES = (Float(0x47CE4780, 32), Float(0x41E0000000000000, 64))
-"""`sinf`, `sin` and their like take a slow path, with an array in local memory, only past 105,615 and 2**31."""
 
 
 class Frequency:
@@ -80,7 +79,7 @@ class Frequency:
         return self._passing(Test(test.value, test.holds == taken))
 
     def _passing(self, test: Test) -> Chances:
-        if (made := test.value.instruction) and made.opcode == "setp" and made.operands[-1] in _LARGEST_QUICK_ANGLES:
+        if (made := test.value.instruction) and made.opcode == "setp" and made.operands[-1] in LARGEST_QUICK_ANGLES:
             return self._all(test.holds == made.mnemonic.startswith("setp.l"))
         condition, odds = self._evaluator.condition(test), self._odds
         for node in walk([condition], lambda node: node in odds or node.type is not BOOL):

@@ -5,18 +5,22 @@ Instead of matching each way, the few instructions are run on the dividends wher
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.explain.foreign.ptx.values.integers import constant
 from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, is_understood, result_of
 from vecc.explain.foreign.ptx.values.ssa import Graph, Value
 from vecc.ir.types import Type
-from vecc.ptx import Integer
+from vecc.ptx import Instruction, Integer
 
 _STEPS = frozenset(("shr", "add", "sub", "cvt", "mul", "mad"))
 _DEEPEST = 5
 _HIGH_HALF = Integer(-(1 << 32))
+
+Formula: TypeAlias = "int | tuple[str, tuple[str, ...], tuple[Formula, ...]] | None"
+"""A constant, an opcode with its modifiers and operands, or None for the dividend."""
 
 
 class Division(NamedTuple):
@@ -25,46 +29,43 @@ class Division(NamedTuple):
     type: Type
 
 
-def as_division(value: Value, known: Knowledge) -> Division | None:
+class _OtherInput(Exception):
+    pass
+
+
+def as_division(value: Value) -> Division | None:
     """Only if the value is the quotient, rounded towards zero, of every dividend of its type."""
     if value.opcode != "shr" and not (value.opcode == "add" and any(x.opcode == "shr" for x in value.inputs)):
         return None
     if not (product := _product_in(value, 0)) or not product.instruction or not value.instruction:
         return None
     dividend, type = product.inputs[0], INTEGER_TYPES[product.instruction.types[0]]
-    result_bits = INTEGER_TYPES[value.instruction.types[0]].bits
-
-    def gives(number: int, quotient: int) -> bool:
-        result = _run(value, dividend, number, known, 0)
-        return result is not None and (result - quotient) % (1 << result_bits) == 0
-
-    greatest = (_run(value, dividend, type.max, known, 0) or 0) % (1 << result_bits)
-    if not 0 < greatest < type.max or (divisor := type.max // greatest) >= greatest:
+    try:
+        divisor = _divisor(_formula(value, dividend, 0), type, INTEGER_TYPES[value.instruction.types[0]].bits)
+    except _OtherInput:
         return None
-    last = type.max - type.max % divisor
-    tried = (0, divisor - 1, divisor, last - 1, last, type.max)
-    signs = (1, -1) if type.is_signed else (1,)
-    is_exact = all(gives(sign * each, sign * (each // divisor)) for each in tried for sign in signs)
-    return Division(dividend, divisor, type) if is_exact else None
+    return Division(dividend, divisor, type) if divisor else None
 
 
 def wide_division_arm(join: Value, graph: Graph) -> Value | None:
     """A 64-bit division has a 32-bit short cut for small operands. The other arm is right for all of them."""
     test = graph.branches.get(graph.flow.dominator[join.part])
-    if len(join.inputs) != 2 or not test or test.value.opcode != "setp" or test.value.inputs[0].opcode != "and":
+    if len(join.inputs) != 2 or not test or test.value.opcode != "setp":
         return None
-    if test.value.inputs[0].inputs[-1].operand != _HIGH_HALF:
+    if not any(x.opcode == "and" and _HIGH_HALF in (y.operand for y in x.inputs) for x in test.value.inputs):
         return None
-    divided = [
-        {each.types[-1:] for each in graph.flow.instructions[x] if each.opcode in ("div", "rem")} for x in join.sources
-    ]
-    short: set[tuple[str, ...]] = {("u32",)}
-    return join.inputs[1 - divided.index(short)] if divided.count(short) == 1 and all(divided) else None
+    arms = (graph.flow.instructions[block] for block in join.sources)
+    types = [{type for x in code if x.opcode in ("div", "rem") for type in x.types} for code in arms]
+    return join.inputs[1 - types.index({"u32"})] if types.count({"u32"}) == 1 and all(types) else None
+
+
+def _is_a_step(value: Value, depth: int) -> bool:
+    return value.opcode in _STEPS and depth <= _DEEPEST and bool(value.instruction and is_understood(value.instruction))
 
 
 def _product_in(value: Value, depth: int) -> Value | None:
     """The multiplication by a constant that keeps the high half."""
-    if value.opcode not in _STEPS or depth > _DEEPEST or not value.instruction or not is_understood(value.instruction):
+    if not value.instruction or not _is_a_step(value, depth):
         return None
     if value.opcode in ("mul", "mad"):
         is_high = value.instruction.modifiers[0] in ("hi", "wide") and len(value.inputs) > 1
@@ -72,17 +73,36 @@ def _product_in(value: Value, depth: int) -> Value | None:
     return next(filter(None, (_product_in(each, depth + 1) for each in value.inputs[::-1])), None)
 
 
-def _run(value: Value, dividend: Value, number: int, known: Knowledge, depth: int) -> int | None:
+def _formula(value: Value, dividend: Value, depth: int) -> Formula:
     if value is dividend:
-        return number
+        return None
     if isinstance(value.operand, Integer):
         return value.operand.value
-    if value.opcode not in _STEPS or depth > _DEEPEST or not value.instruction or not is_understood(value.instruction):
+    if not value.instruction or not _is_a_step(value, depth):
+        raise _OtherInput
+    return value.opcode, value.instruction.modifiers, tuple(_formula(x, dividend, depth + 1) for x in value.inputs)
+
+
+@lru_cache(maxsize=256)
+def _divisor(formula: Formula, type: Type, result_bits: int) -> int | None:
+    known, modulus = Knowledge(), 1 << result_bits
+    greatest = _run(formula, type.max, known) % modulus
+    if not 0 < greatest < type.max or (divisor := type.max // greatest) >= greatest:
         return None
-    operands = []
-    for source in value.inputs:
-        if (operand := _run(source, dividend, number, known, depth + 1)) is None:
-            return None
-        operands.append(constant(operand))
-    result = result_of(value.instruction, value.part, operands, known)
-    return None if result is None or result.terms else result.constant
+    if type.is_signed and type.bits == 64:
+        modulus >>= 4  # Compilers leave the sign out of the top bits, which scaling the quotient shifts out.
+    last = type.max - type.max % divisor
+    tried = (0, divisor - 1, divisor, last - 1, last, type.max)
+    cases = ((sign * each, sign * (each // divisor)) for each in tried for sign in (1, -1)[: 1 + type.is_signed])
+    return None if any((_run(formula, number, known) - wanted) % modulus for number, wanted in cases) else divisor
+
+
+def _run(formula: Formula, dividend: int, known: Knowledge) -> int:
+    if not isinstance(formula, tuple):
+        return dividend if formula is None else formula
+    opcode, modifiers, inputs = formula
+    operands = [constant(_run(each, dividend, known)) for each in inputs]
+    result = result_of(Instruction(opcode, modifiers, (), None, 0, None), 0, operands, known)
+    if result is None or result.terms:
+        raise _OtherInput
+    return result.constant

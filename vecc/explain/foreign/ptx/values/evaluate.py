@@ -101,7 +101,7 @@ class Evaluator:
             return (yield from self._shuffle(value))
         if value.instruction and not is_understood(value.instruction):
             return self._unknown(value, "opaque")
-        if division := as_division(value, self.known):
+        if division := as_division(value):
             return quotient((yield division.dividend), constant(division.divisor), division.type, self.known)
         operands = []
         for source in value.inputs:

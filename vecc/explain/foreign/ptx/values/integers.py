@@ -15,7 +15,7 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import divide, simplify_node
 from vecc.ir.arithmetic import compute
 from vecc.ir.build import cast, select
-from vecc.ir.expr import COMPARISONS, Expr, Op, make
+from vecc.ir.expr import COMPARISONS, Expr, Op, Role, make
 from vecc.ir.types import BOOL, I64, U32, U64, Type, type_of
 
 
@@ -100,6 +100,16 @@ def _is_quotient(atom: Expr) -> bool:
 
 def shift_right(poly: Poly, count: int, type: Type, known: Knowledge) -> Poly:
     poly = wrapped(poly, type, known)
+    if not poly.terms or (count >= 62 and is_natural(poly, known)):
+        return constant(0 if poly.terms else poly.constant >> count)
+    if type.bits == 64 and count <= 32 and not is_natural(poly, known):
+        # `(x << 32) >> 30` is how compilers extend an index and scale it.
+        high, low = poly.partition(lambda _, coefficient: coefficient % (1 << 32) == 0)
+        carry, low = low.constant >> 32, Poly(low.terms, low.constant % (1 << 32))
+        if known.fits(low, U32):
+            index = Poly(tuple((monomial, each >> 32) for monomial, each in high.terms), carry)
+            extended = wrapped(index, type_of(type.kind, 32, 1), known)
+            return extended.scaled(1 << 32 - count).plus(floor_divided(low, 1 << count, known))
     if count < 62 and (type.bits < 64 or is_natural(poly, known)):
         return floor_divided(poly, 1 << count, known)
     return known.poly(operation(Op.SHR, type, poly, constant(min(count, 64)), known))
@@ -119,9 +129,18 @@ def choose(condition: Expr, first: Poly, second: Poly, known: Knowledge) -> Poly
     """What the two have in common stays outside, so that a pointer is still a term and neighbours still neighbours."""
     if condition.op is Op.CONST:
         return first if condition.integer else second
+    for null, other in ((first, second), (second, first)):
+        if null == Poly() and _is_an_address(other):
+            return other  # As in `p ? p + i : nullptr`. Nothing is accessed through the null.
     common = Poly(tuple([term for term in first.terms if term in second.terms]), second.constant)
     first, second = first.minus(common), second.minus(common)
     return common.plus(known.poly(select(condition, first.expr(), second.expr())))
+
+
+def _is_an_address(poly: Poly) -> bool:
+    """Not a difference of two."""
+    pointers = (n for atom, n in poly.linear_terms() if atom.op is Op.VAR and atom.symbol.role is Role.ADDRESS)
+    return list(pointers) == [1]
 
 
 def bitwise(op: Op, a: Poly, b: Poly, bits: int, known: Knowledge) -> Poly:
