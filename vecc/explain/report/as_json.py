@@ -110,6 +110,7 @@ def _kernel(kernel: KernelReport, fixes_tried: bool) -> Json:
         **({"arch": kernel.arch} if kernel.arch else {}),
         **({"origin": kernel.origin} if kernel.origin != "ptx" else {}),
         **({"specialization": kernel.specialization} if kernel.specialization else {}),
+        **({"block": kernel.block, "block_source": kernel.block_source} if kernel.block else {}),
         **({"resources": to_builtins(kernel.resources)} if kernel.resources else {}),
         "notes": kernel.notes,
         "accesses": [_access(each, fixes_tried) for each in kernel.accesses],
@@ -138,6 +139,10 @@ def _access(each: AccessReport, fixes_tried: bool) -> Json:
         "notes": each.notes,
         "requires": each.requires,
     }
+    if access.element_type:
+        fields["element_type"] = access.element_type
+    if each.step:
+        fields["step"] = to_builtins(each.step)
     if fixes_tried or each.fix:
         fields["fix"] = _fix(each.fix) if each.fix else None
     if each.share is not None:
