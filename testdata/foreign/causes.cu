@@ -103,6 +103,15 @@ KERNEL through_a_float(float *out, float scale) { THREAD; out[(int)(i * scale)] 
 KERNEL reversed_bits(float *out) { out[__brev(threadIdx.x) >> 22] = 0; }
 KERNEL float_argument(float *out, float start) { out[(int)start + threadIdx.x] = 0; }
 KERNEL row_of_a_table(float *out, const int *rows, int n) { THREAD; out[rows[i / n] * n + i % n] = 0; }
+KERNEL kept_in_local_memory(float *out, int k) {
+  int offsets[16];
+  for (int n = 0; n < 16; n++) offsets[n] = n * threadIdx.x;
+  out[offsets[k]] = 0;
+}
+KERNEL row_of_a_warp(const int *starts, float *out) {
+  THREAD;
+  for (int k = starts[i / 32] + i % 32; k < starts[i / 32 + 1]; k += 32) out[k] = 0;
+}
 KERNEL data_through_a_float(float *out, const float *at) { out[(int)at[threadIdx.x]] = 0; }
 KERNEL data_by_a_search(float *out, const float *in) {
   int k = 0;

@@ -129,6 +129,12 @@ def test_the_cause_is_the_true_one(name, kind, expected, words):
 
 
 @needs_nvcc
+@pytest.mark.parametrize("name", ["kept_in_local_memory", "row_of_a_warp"])
+def test_what_a_thread_only_keeps_or_a_warp_shares_is_no_data(name):
+    assert not any("data-dependent" in codes(each) for each in kernel_named(name).accesses)
+
+
+@needs_nvcc
 def test_two_arrays_in_a_rolled_loop_are_two_accesses():
     loads = accesses(report(), "two_arrays", "load")
     assert [each.widths for each in loads] == [[1], [1]]

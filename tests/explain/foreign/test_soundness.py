@@ -86,6 +86,8 @@ div.T32 D, R, P; rem.T32 D, R, P; bfe.T32 D, R, S, 4; setp.C.T32 %p1, R, X: selp
 setp.C.T32 %p1, R, X: @%p1 add.s32 D, R, X; cvt.u16.u32 %rs1, R: cvt.T32.T16 D, %rs1; cvt.T32.T8 D, R; popc.b32 D, R
 bfi.b32 D, R, X, S, 3; prmt.b32 D, R, X, M; lop3.b32 D, R, X, X, L; shf.l.wrap.b32 D, R, X, S
 shf.r.clamp.b32 D, R, X, S
+mov.b32 %r9, R: shr.s32 %r8, %r9, 31: shr.u32 %r8, %r8, 28: add.s32 %r8, %r9, %r8: shr.T32 D, %r8, 4
+mov.b32 %r9, R: shr.s32 %r8, %r9, 31: shr.u32 %r8, %r8, 28: add.s32 %r8, %r9, %r8: and.b32 D, %r8, -16
 mov.b64 %rd9, {R, R}: shr.T64 %rd9, %rd9, S: mov.b64 {%r8, D}, %rd9; mul.hi.u32 %r8, R, -858993459: shr.u32 D, %r8, S
 mul.wide.T32 %rd9, R, X: shr.T64 %rd9, %rd9, S: cvt.u32.u64 D, %rd9
 cvt.T64.T32 %rd9, R: max.T64 %rd9, %rd9, 12: cvt.u32.u64 D, %rd9""".replace("\n", "; ").split("; ")

@@ -145,9 +145,10 @@ def _with_same_index(term: Term, terms: Sequence[Term]) -> list[Term]:
 def _blame_step(steps: dict[Term, int], span_bytes: int, width_bytes: int) -> Blocker:
     """A step no longer than what the thread itself uses comes from its lanes. A longer one is a row or a record."""
     own = [term for term in steps if abs(term[1]) <= span_bytes and steps[term] < width_bytes]
-    monomial, size = term = min(own or steps, key=steps.__getitem__)
+    monomial, size = term = min(own or steps, key=lambda x: (steps[x], not _has_role(x[0], Role.THREAD)))
     moves = f"the address moves by {_show_term(monomial, abs(size))} bytes"
-    message = f"{moves}, which keeps it only on multiples of {steps[term]}"
+    where = f"only on multiples of {steps[term]}" if steps[term] > 1 else "on no boundary"
+    message = f"{moves}, which keeps it {where}"
     if own or steps[term] >= width_bytes:
         return Blocker("lane-count", message)
     padded_bytes = abs(size) + -abs(size) % width_bytes

@@ -196,7 +196,7 @@ class Analysis:
             limits = self._why_no_fewer(run, step)
             is_alone = any(each.code in ("not-vectorized", "not-contiguous") for each in limits)
             return run.limit_bytes if is_alone else max(widest, run.attainable_bytes), limits, None
-        blockers = [self._reworded(each, lanes[0]) for each in run.blockers()]
+        blockers = _with_data_once([self._reworded(each, lanes[0]) for each in run.blockers()])
         if through_reference := self._through_reference(run, blockers):
             return run.attainable_bytes, [through_reference], run.as_one_value(through_reference)
         if not blockers:
@@ -285,6 +285,12 @@ class Analysis:
         width, facts = max(lane.width for lane in finding.lanes), " and ".join(verdict.requires)
         note = f"it faults off a multiple of {width} bytes, so this must hold: {facts}"
         return replace(finding, notes=(*finding.notes, note), requires=verdict.requires)
+
+
+def _with_data_once(blockers: list[Blocker]) -> list[Blocker]:
+    """Where data moves an address off the boundary, what else moves it by less than a vector makes no difference."""
+    plainest = min((x for x in blockers if x.code == "data-dependent"), key=lambda x: len(x.message), default=None)
+    return [x for x in blockers if not plainest or x is plainest or x.code not in ("data-dependent", "offset")]
 
 
 def _fills_two_vectors(finding: Finding) -> bool:

@@ -15,6 +15,7 @@ from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.report.model import ThreadStep
 from vecc.ir.access import Blocker, Edit
 from vecc.ir.expr import Expr, variables
+from vecc.ptx.graphs import loop_body
 
 _WIDEST_BYTES = 16
 _REGISTER = re.compile(r"%[a-z]+\d")
@@ -26,6 +27,7 @@ class Scalars:
     def __init__(self, evaluator: Evaluator, threads: Threads) -> None:
         self._evaluator, self._threads = evaluator, threads
         self._in_kernel = evaluator.graph.function.is_kernel
+        self._bodies: dict[int, set[int]] = {}
         self._searched: dict[tuple[Terms, int], bool] = {}
 
     def blocker(self, lanes: list[Lane], step: ThreadStep | None) -> Blocker:
@@ -55,10 +57,19 @@ class Scalars:
     def is_found_by_search(self, lane: Lane) -> bool:
         """Whether its index counted the turns of an earlier loop, which each thread's own data ended."""
         if (key := (lane.written.terms, lane.site.block)) not in self._searched:
-            unknowns, is_after = self._evaluator.unknowns, self._evaluator.origins.is_ended_by_data
-            loops = (unknowns[each].loop for each in variables(*lane.written.atoms()) if each in unknowns)
-            self._searched[key] = any(loop and is_after(loop, lane.site.block) for loop in loops)
+            unknowns = self._evaluator.unknowns
+            loops = {unknowns[each].loop for each in variables(*lane.written.atoms()) if each in unknowns}
+            self._searched[key] = any(loop and self._is_after_a_search(lane.site.block, loop) for loop in loops)
         return self._searched[key]
+
+    def _is_after_a_search(self, block: int, header: int) -> bool:
+        graph = self._evaluator.graph
+        if header not in self._bodies:
+            self._bodies[header] = set(loop_body(header, graph.flow.predecessors))
+        if block in (body := self._bodies[header]):
+            return False
+        exits = (x for x in body if x in graph.branches and not body.issuperset(graph.flow.successors[x]))
+        return "loaded" in self._threads.sources([self._evaluator.condition(graph.branches[x]) for x in exits])
 
     def _first_from(self, source: str, lane: Lane) -> Expr | None:
         atoms = [atom for atom in lane.written.atoms() if source in self._threads.sources([atom])]

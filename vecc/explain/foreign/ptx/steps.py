@@ -59,7 +59,9 @@ class Steps:
         if excess < _NOTABLE_EXCESS or not spread.step or not self._other:
             return spread
         other, its_excess = self._other._in_this_block(lanes, space, merged)
-        if its_excess == excess or (its_excess > excess and self._block.source != "guessed"):
+        if max(excess, its_excess) < _NOTABLE_EXCESS * min(excess, its_excess) or (
+            its_excess > excess and self._block.source != "guessed"
+        ):
             return spread
         best = other if its_excess < excess else spread
         return Spread(best.requests, replace(spread.step, certainty="guessed-block"))

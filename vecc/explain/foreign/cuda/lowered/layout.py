@@ -94,6 +94,7 @@ class Types:
             size.bytes if size else None,
             tuple(shape) if all(shape) and not is_pointer else (),
             self._pack(inner),
+            self.element(inner) if steps and steps[0] != "function" else None,
         )
 
     def _pack(self, declared: Declaration) -> Pack | None:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.explain.foreign.ptx.values.integers import constant
+from vecc.explain.foreign.ptx.values.integers import constant, signed
 from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, is_understood, result_of
 from vecc.explain.foreign.ptx.values.ssa import Graph, Value
 from vecc.ir.types import Type
@@ -27,6 +27,8 @@ class Division(NamedTuple):
     dividend: Value
     divisor: int
     type: Type
+    factor: int = 1
+    """What the value is of the quotient: the divisor again, where a mask has only rounded it."""
 
 
 class _OtherInput(Exception):
@@ -35,6 +37,8 @@ class _OtherInput(Exception):
 
 def as_division(value: Value) -> Division | None:
     """Only if the value is the quotient, rounded towards zero, of every dividend of its type."""
+    if by_a_shift := _by_a_power_of_two(value):
+        return by_a_shift
     if value.opcode != "shr" and not (value.opcode == "add" and any(x.opcode == "shr" for x in value.inputs)):
         return None
     if not (product := _product_in(value, 0)) or not product.instruction or not value.instruction:
@@ -45,6 +49,28 @@ def as_division(value: Value) -> Division | None:
     except _OtherInput:
         return None
     return Division(dividend, divisor, type) if divisor else None
+
+
+def _by_a_power_of_two(value: Value) -> Division | None:
+    """`(x + (x < 0 ? 7 : 0)) >> 3`, with the choice made by shifting the sign. `& -8` in place of the shift rounds."""
+    if value.opcode not in ("shr", "and") or len(value.inputs) != 2 or value.inputs[0].opcode != "add":
+        return None
+    biased, amount = value.inputs
+    if not isinstance(amount.operand, Integer) or not value.instruction or not _is_a_step(biased, 0):
+        return None
+    if len(biased.inputs) != 2 or biased.inputs[1].opcode != "shr" or not is_understood(value.instruction):
+        return None
+    type = signed(INTEGER_TYPES[value.instruction.types[0]].bits)
+    modifiers, count, factor = value.instruction.modifiers, amount.operand.value, 1
+    if value.opcode == "and":
+        factor = -type.wrap(count)
+        modifiers, count = (f"s{type.bits}",), factor.bit_length() - 1
+    try:
+        divisor = _divisor(("shr", modifiers, (_formula(biased, biased.inputs[0], 1), count)), type, type.bits)
+    except _OtherInput:
+        return None
+    is_whole = value.opcode == "shr" or factor == divisor
+    return Division(biased.inputs[0], divisor, type, factor) if divisor and is_whole else None
 
 
 def wide_division_arm(join: Value, graph: Graph) -> Value | None:

@@ -45,7 +45,7 @@ class Unknown(NamedTuple):
     in_shared_memory: bool = False
     """For a load: each block has its own value at that address, and may replace it on each turn of a loop."""
     element: Element | None = None
-    """For a pointer that is picked from an array in a parameter: what it points to."""
+    """For a pointer that is picked from an array: what it points to."""
     origin: Origin = NOTHING
     """What else than `like` it comes from."""
     loop: int | None = None
@@ -102,7 +102,8 @@ class Evaluator:
         if value.instruction and not is_understood(value.instruction):
             return self._unknown(value, "opaque")
         if division := as_division(value):
-            return quotient((yield division.dividend), constant(division.divisor), division.type, self.known)
+            dividend = yield division.dividend
+            return quotient(dividend, constant(division.divisor), division.type, self.known).scaled(division.factor)
         operands = []
         for source in value.inputs:
             operands.append((yield source))
@@ -155,11 +156,15 @@ class Evaluator:
         field = self.signature.array_at(buffers[0], address.constant) if buffers else None
         if operation.space == "param" and not (buffers and self.signature.is_parameter(buffers[0])):
             return self._unknown(value, "opaque")  # What a call returned.
+        if operation.space == "local" and type.bits < 64 and Origin.OWN_DATA not in self.origins.of(value):
+            return self._unknown(value, "opaque")  # An index or an argument that was only kept there.
         # With a guard or in local memory, equal addresses do not mean equal values.
         is_shared = operation.kind == "load" and operation.space != "local" and not value.instruction.predicate
         # Under a guard it may keep what the register held, which need not fit the load's type.
         own_type = self._type(value.operand) if value.instruction.predicate else type
         name, element = field or (f"{buffers[0].symbol.name}[...]" if buffers else _name(value), None)
+        if buffers and (table := self.signature.arguments.get(buffers[0])) and table.element:
+            element = table.element.target
         variable = var(name, Role.DATA, signed(own_type.bits) if own_type.bits >= 32 else own_type, value.order)
         like, in_shared_memory = address if is_shared else None, operation.space == "shared"
         line = value.instruction.line

@@ -7,7 +7,6 @@ from enum import IntFlag, auto
 
 from vecc.explain.foreign.ptx.values.ssa import Graph, Value
 from vecc.ptx import Identifier, Register, memory_operations
-from vecc.ptx.graphs import loop_body
 
 _READS_MEMORY = frozenset(("tex", "tld4", "suld", "wmma", "atom", "tcgen05"))
 _SAME_IN_A_WARP = ("%ctaid", "%nctaid", "%ntid", "%cluster", "%ncluster", "%smid", "%nsmid", "%warpid", "%gridid")
@@ -31,7 +30,6 @@ class Origins:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._found: dict[Value, Origin] = {}
-        self._exits: dict[int, tuple[set[int], Origin]] = {}
 
     def of(self, wanted: Value) -> Origin:
         found = self._found
@@ -52,20 +50,10 @@ class Origins:
                 waiting += users[value]
         return found[wanted]
 
-    def is_ended_by_data(self, header: int, block: int) -> bool:
-        """Whether the block comes after that loop, which each thread leaves when its own data says so."""
-        if header not in self._exits:
-            flow, origin = self._graph.flow, NOTHING
-            body = set(loop_body(header, flow.predecessors))
-            for each in body:
-                if each in self._graph.branches and not body.issuperset(flow.successors[each]):
-                    origin |= self.of(self._graph.branches[each].value)
-            self._exits[header] = body, origin
-        body, origin = self._exits[header]
-        return Origin.OWN_DATA in origin and block not in body
-
     def sources(self, value: Value) -> list[Value]:
-        """Where branches meet, the tests that chose between them count too."""
+        """Where branches meet, the tests that chose between them count too. Local memory has what is stored there."""
+        if value.kind == "load" and value.instruction and "local" in value.instruction.modifiers:
+            return [*value.inputs, self._graph.local_memory]
         if value.kind != "join" or any(source >= value.part for source in value.sources):
             return value.inputs
         forks = (self._graph.flow.dominator[value.part], *value.sources)
@@ -87,8 +75,9 @@ class Origins:
         space = memory_operations(instruction)[0].space
         if space == "param" and not origin:
             return NOTHING if self._graph.function.is_kernel and not self._is_returned(value) else Origin.THREAD
-        is_own = Origin.THREAD in origin or space == "local"
-        return origin | (Origin.THREAD | Origin.OWN_DATA if is_own else Origin.SHARED_DATA)
+        if space == "local":
+            return origin | Origin.THREAD
+        return origin | (Origin.OWN_DATA if Origin.THREAD in origin else Origin.SHARED_DATA)
 
     def _is_returned(self, load: Value) -> bool:
         base = load.inputs[0].operand

@@ -55,6 +55,8 @@ class Element(Struct, frozen=True):
     shape: tuple[int, ...] = ()
     pack: Pack | None = None
     """The aligned structure that it is, or that the function casts its pointer to."""
+    target: Element | None = None
+    """If it is a pointer itself, what it points to."""
 
 
 class Declared(Struct, frozen=True):

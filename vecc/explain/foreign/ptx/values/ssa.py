@@ -86,6 +86,8 @@ class Graph:
         self.pointers: set[Value] = set()
         """The roots that are known to be addresses."""
         self.parameter_loads: list[Value] = []
+        self.local_memory = Value("result", Integer(0), 0)
+        """Its inputs are all that is stored there."""
         self._order = self._phase = 0
         self._current: dict[str, Value] = {}
         self._leaves: dict[Operand, Value] = {}
@@ -191,6 +193,8 @@ class Graph:
             if operation.space not in ("param", "const"):
                 self.sites.append(Site(instruction, operation, base, guard, block, len(self.sites), self._phase))
                 self.pointers.update([base.root] if base.root else ())
+            if (operation.space, operation.kind) == ("local", "store"):
+                self.local_memory.inputs += [base, *map(self._read, operation.values)]
         opcode = instruction.opcode
         if opcode in _BARRIERS or opcode == "call":
             self._phase += 1
