@@ -1,5 +1,7 @@
 """`T = f16 | bf16 | f32`, and the signature that tells a framework of it."""
 
+from itertools import product
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -49,6 +51,27 @@ def test_a_name_that_only_outputs_use(scale):
     for way in ({"Result": np.float64}, {"Result": "f64"}, {"out": np.zeros(2)}):
         assert scale(**given, **way)[0].dtype == np.float64
     assert vecc.loads(SCALE, define={"Result": np.float64}, device="reference")(**given)[0].dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    "choice",
+    ["U = T | f64", "Wide = f16 if T == f16 else f32\nU = Wide | f16 | f32", "U = f32 | f16",
+     "if T == f16:\n    U = f16 | f32\nelse:\n    U = f32 | f16"],
+)  # fmt: skip
+def test_one_choice_does_not_change_what_picks_another(choice):
+    text = f"T = f32 | f16\n{choice}\nx: In[T, N]\nout: Out[U, N]\nout[i] = U(x[i])"
+    convert = vecc.loads(text, device="reference")
+    for given, wanted in product((np.float32, np.float16), repeat=2):
+        x = np.ones(2, given)
+        assert convert(x=x, U=wanted).dtype == convert(x=x, out=np.empty(2, wanted)).dtype == wanted
+    assert convert(x=np.ones(2, np.float16)).dtype == (np.float32 if choice == "U = f32 | f16" else np.float16)
+
+
+@pytest.mark.parametrize("store", ["out[i] = f32(1)", "out[i] = 0; out[i] = f32(1)", "out[i] = 0; out[i] += f32(1)"])
+def test_the_cast_that_is_advised_holds_for_every_type(store):
+    with pytest.raises(vecc.Error) as caught:
+        vecc.loads(f"T = f16 | f32\nout: Out[T, N]\n{store}")
+    assert caught.value.help == "cast it with `T(...)`"
 
 
 def test_only_the_types_that_are_called_are_read(monkeypatch):

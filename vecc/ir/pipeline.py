@@ -76,6 +76,8 @@ class TypeChoice(Struct, frozen=True):
     span: Span
     arguments: tuple[str, ...] = ()
     """The buffers and scalars that are declared with it."""
+    depends_on_others: bool = False
+    """Whether its first type may be another once an earlier choice is made, as that of `U = T | f32` is."""
 
     @property
     def first_is_taken(self) -> str:

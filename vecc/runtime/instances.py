@@ -73,11 +73,15 @@ def instance_for_values(plan: Plan, values: Mapping[str, Any]) -> Instance:
 
 def chosen_types(choices: Sequence[TypeChoice], held: Mapping[str, Type | str], named: Mapping[str, Any]) -> Define:
     """`held` has the type of each array that was passed. Where nothing tells, it is the first."""
-    chosen = ((choice, _choose(choice, held, named.get(choice.name))) for choice in choices)
-    return tuple((choice.name, str(type)) for choice, type in chosen if type is not choice.types[0])
+    define: Define = ()
+    for choice in choices:
+        type = _choose(choice, held, named.get(choice.name))
+        if type and (type is not choice.types[0] or (define and choice.depends_on_others)):
+            define += ((choice.name, str(type)),)
+    return define
 
 
-def _choose(choice: TypeChoice, held: Mapping[str, Type | str], named: Any) -> Type:
+def _choose(choice: TypeChoice, held: Mapping[str, Type | str], named: Any) -> Type | None:
     name, left, source = choice.name, choice.types, ""
     may_be = f"{name} can be {alternatives(choice.types)}"
     if named is not None:
@@ -95,7 +99,7 @@ def _choose(choice: TypeChoice, held: Mapping[str, Type | str], named: Any) -> T
         source = source or f"{buffer} holds {spell(holds)}"
     if source and len(left) > 1:
         raise Error(f"{source}, which may be the bits of {alternatives(left)}", choice.span, f"say which {name} is")
-    return left[0]
+    return left[0] if source else None
 
 
 def as_type(value: Any) -> Type | None:

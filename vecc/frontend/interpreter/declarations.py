@@ -67,6 +67,7 @@ def _declare_buffer(
     _check_unused(builder, target, scope)
     buffer = builder.buffer(target.id, direction, type, [*leading, *shape], scope.span(target), len(leading))
     function = NamedFunction(buffer.name, buffer, builder.versions[buffer.name], leading=len(leading))
+    function.type_name = element.id if isinstance(element, ast.Name) else ""
     evaluator.functions[buffer.name] = function
     scope.bind(buffer.name, Handle(function))
 

@@ -27,7 +27,6 @@ from vecc.frontend.values.model import (
 from vecc.frontend.values.promotion import stored, with_type
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, var
-from vecc.ir.pipeline import Buffer
 from vecc.ir.pipeline_builder import checks
 from vecc.ir.pipeline_builder.dependencies import is_index_variable
 from vecc.ir.wording import example_indices
@@ -74,7 +73,7 @@ def define(evaluator: SyntaxEvaluator, target: ast.Subscript, value: ast.expr, s
     unique_name, inner = output.name if output else _unique_name(name, scope), scope.inner(dict(names))
     result = evaluator.value(value, inner)
     with scope.pointing_at(value):
-        elements = _elements(result, output.buffer if output else None)
+        elements = _elements(result, output)
     with finding_unbound_index(evaluator, [value], inner):
         evaluator.builder.define(unique_name, indices, [each.expr for each in elements], scope.span(target), name)
 
@@ -135,9 +134,9 @@ def _check_not_recursive(name: str, value: ast.expr, scope: NameScope) -> None:
             raise scope.error(f"`{name}` is defined in terms of itself, which is a cycle", node, help)
 
 
-def _elements(value: Value, output: Buffer | None) -> list[Typed]:
-    if output:
-        return [Typed(stored(value, output.type, output.name))]
+def _elements(value: Value, output: NamedFunction | None) -> list[Typed]:
+    if output and output.buffer:
+        return [Typed(stored(value, output.buffer.type, output.name, output.type_name))]
     parts = tables.unpack(value, len(value.items)) if isinstance(value, TableValue) else [value]
     limits.spend(len(parts))
     # A default f32 keeps its origin, so that it is still refused if it meets an f64 after a read of this function.

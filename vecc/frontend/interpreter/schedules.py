@@ -28,7 +28,7 @@ _HABITS = {
     "store_root": "a function is stored where it is computed: write `compute_root()`",
     "compute_inline": "write `inline()`",
     "bound": "state a size with `assume(...)`",
-    "astype": "a type is its own cast, as in `u8(value)`",
+    **dict.fromkeys(("astype", "to", "float", "half"), "a type is its own cast, as in `u8(value)`"),
 }
 
 

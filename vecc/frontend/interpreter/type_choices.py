@@ -33,6 +33,8 @@ class TypeChoices:
     def __init__(self, evaluator: SyntaxEvaluator, overrides: Overrides) -> None:
         self._evaluator, self._overrides = evaluator, overrides
         self._choices: dict[str, TypeChoice] = {}
+        self._declared: dict[str, tuple[Type, ...]] = {}
+        """The types of each choice before `define` narrowed it."""
         self._named: dict[Origin, str] = {}
 
     @property
@@ -46,7 +48,7 @@ class TypeChoices:
             return False
         origin, known = Origin(scope.frame.module, target.id), self._choice_named(value, scope)
         if is_union(value, scope):
-            known = self._add(origin, target, self._types(value, scope), scope)
+            known = self._add(origin, target, value, scope)
         elif known is None or self._overrides.has(origin):
             return False
         check_not_declared(self._evaluator.builder, target.id, scope)
@@ -67,17 +69,21 @@ class TypeChoices:
         if (choice := self._choice_named(element, scope)) and isinstance(node.target, ast.Name):
             self._choices[choice.name] = replace(choice, arguments=(*choice.arguments, node.target.id))
 
-    def _add(self, origin: Origin, target: ast.Name, types: tuple[Type, ...], scope: NameScope) -> TypeChoice:
-        name = self._overrides.name_for(origin)
+    def _add(self, origin: Origin, target: ast.Name, union: ast.expr, scope: NameScope) -> TypeChoice:
+        name, types = self._overrides.name_for(origin), self._types(union, scope)
         if target.id in scope.names or name in self._choices:
             raise scope.error(f"`{target.id}` is already defined", target, "give the choice of types a new name")
+        self._declared[name] = types
         if given := self._overrides.take(origin):
             node = given.source.only_expression(f"a type for `{name}`, as in `-D {name}={types[0]}`")
-            chosen = self._types(node, scope.reading(given.source))
-            for other in (each for each in chosen if each not in types):
-                raise Error(f"`{name}` can be {alternatives(types)}, but not {other}", scope.span(target))
+            reading = scope.reading(given.source)
+            chosen = other.types if (other := self._choice_named(node, reading)) else self._types(node, reading)
+            for wrong in (each for each in chosen if each not in types):
+                raise Error(f"`{name}` can be {alternatives(types)}, but not {wrong}", scope.span(target))
             types = chosen
-        self._choices[name] = TypeChoice(name, types, scope.span(target))
+        has_own_names = any(isinstance(each, ast.Name) and scope.owner(each.id) for each in ast.walk(union))
+        depends = has_own_names or target.col_offset > 0  # One that is indented stands under an `if`.
+        self._choices[name] = TypeChoice(name, types, scope.span(target), depends_on_others=depends)
         return self._choices[name]
 
     def _choice_named(self, node: ast.expr, scope: NameScope) -> TypeChoice | None:
@@ -88,5 +94,6 @@ class TypeChoices:
     def _types(self, node: ast.expr, scope: NameScope) -> tuple[Type, ...]:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
             return tuple(dict.fromkeys((*self._types(node.left, scope), *self._types(node.right, scope))))
-        choice = self._choice_named(node, scope)
-        return choice.types if choice else (self._evaluator.expect(element_type, node, scope),)
+        if choice := self._choice_named(node, scope):
+            return (*choice.types, *self._declared[choice.name])
+        return (self._evaluator.expect(element_type, node, scope),)

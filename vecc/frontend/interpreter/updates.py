@@ -142,7 +142,9 @@ class UpdateReader:
             pairs = zip(edges.elements(function, value), types, strict=True)
             # An integer exponent stays one, to mean repeated multiplication.
             return [
-                part if symbol == "**" and isinstance(part, int) else Typed(stored(part, type, function.name))
+                part
+                if symbol == "**" and isinstance(part, int)
+                else Typed(stored(part, type, function.name, function.type_name))
                 for part, type in pairs
             ]
 

@@ -55,7 +55,7 @@ def elements(function: NamedFunction, value: Value) -> list[Value]:
 
 def stored_elements(function: NamedFunction, value: Value) -> tuple[Expr, ...]:
     pairs = zip(elements(function, value), function.versions[0].types, strict=True)
-    return tuple(stored(element, type, function.name) for element, type in pairs)
+    return tuple(stored(element, type, function.name, function.type_name) for element, type in pairs)
 
 
 def _as_value(function: NamedFunction, parts: Sequence[Typed]) -> Value:

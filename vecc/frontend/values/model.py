@@ -112,6 +112,8 @@ class NamedFunction(Struct, eq=False):
     """Of the elements of its definition."""
     leading: int = 0
     """How many of its axes are those of `...`."""
+    type_name: str = ""
+    """What a buffer's declaration calls its type."""
 
     @property
     def rank(self) -> int:

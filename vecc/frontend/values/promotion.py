@@ -158,8 +158,8 @@ def _fitted(number: Number, type: Type) -> Number:
     return converted
 
 
-def stored(value: Value, type: Type, target: str) -> Expr:
-    """`value` as it goes into `target`, which holds `type`."""
+def stored(value: Value, type: Type, target: str, type_name: str = "") -> Expr:
+    """`value` as it goes into `target`, which holds `type` and is declared with `type_name`."""
     value = scalar(value)
     if not isinstance(value, Typed):
         is_allowed = type.is_float or (type.is_int and not is_float(value))
@@ -171,11 +171,12 @@ def stored(value: Value, type: Type, target: str) -> Expr:
         is_allowed = promote(type, value.type) is type
     if is_allowed:
         return convert(value, type)
-    help = f"cast it with `{type}(...)`"
+    # A cast to the type that `T` is now would also compile for each wider one, and round too early there.
+    help = f"cast it with `{type_name or type}(...)`"
     if type is BOOL:
         help = "write `True`, `False` or a comparison"
     elif type.is_int and not is_float(value):
-        help += f", which wraps, or `sat({type}, ...)`, which saturates"
+        help += f", which wraps, or `sat({type_name or type}, ...)`, which saturates"
     raise Error(f"`{target}` holds {type}, so {describe(value)} cannot go into it without a cast", help=help)
 
 
