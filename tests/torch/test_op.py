@@ -35,6 +35,7 @@ SCALE_BACKWARD = (
     "grad_x[..., j] = grad_y[..., j] * w[j] * T(gain); grad_w[j] = sum(grad_y[r, j] * x[r, j] for r in ...) * T(gain)"
 )
 DOUBLE = "x: In[T, N]; y: Out[T, N]; y[i] = 2 * x[i]"
+ADD = "x: In[T, N]; total: InOut[T, N]; total[i] += x[i]"
 scale = op(SCALE, SCALE_BACKWARD, "scale")
 square_ = op(
     "x: InOut[T, N]; total: Out[T]; total[()] = sum(x[k] for k in range(N)); x[i] = x[i] * x[i]",
@@ -172,6 +173,8 @@ def test_no_gradient_is_lost_in_silence(either_way):
         scale(x=leaf(3, 5), w=leaf(5), gain=leaf())
     with forward_ad.dual_level(), pytest.raises(vecc.Error, match="x has a tangent"):
         scale(x=forward_ad.make_dual(leaf(3, 5).detach(), leaf(3, 5).detach()), w=leaf(5).detach())
+    with forward_ad.dual_level(), pytest.raises(vecc.Error, match="gain has a tangent"):
+        scale(x=leaf(3, 5), w=leaf(5), gain=forward_ad.make_dual(leaf().detach(), leaf().detach()))
     x = leaf(3, 5)
     (slope,) = torch.autograd.grad(scale(x=x, w=leaf(5))[0].sum(), x, create_graph=True)
     with pytest.raises(vecc.Error, match="scale cannot be differentiated twice"):
@@ -190,6 +193,94 @@ def test_the_transforms_of_torch_func():
     x, w = leaf(3, 5).detach(), leaf(5).detach()
     slopes = torch.func.vmap(torch.func.grad(lambda w, x: scale(x=x, w=w)[0].sum()), (None, 0))(w, x)
     assert torch.equal(slopes, 3 * x)
+
+
+@pytest.mark.parametrize(
+    "jacobian",
+    [
+        lambda f, x: torch.autograd.functional.jacobian(f, x, vectorize=True),
+        lambda f, x: torch.stack([torch.func.vjp(f, x)[1](row)[0] for row in torch.eye(5, dtype=x.dtype)]),
+    ],
+    ids=["batched gradients", "vjp"],
+)
+def test_wrappers_that_no_mode_tells_of(jacobian):
+    w = leaf(5).detach()
+    assert torch.equal(jacobian(lambda x: scale(x=x, w=w)[0], leaf(5).detach()), torch.diag(3 * w))
+
+
+def test_a_gradient_that_only_stands_for_zeros():
+    x = leaf(5)
+    scale(x=x, w=leaf(5))[0].sgn().sum().backward()
+    assert not x.grad.any()
+
+
+def test_vmap_in_place():
+    x = torch.arange(6.0).view(2, 3)
+    assert torch.vmap(square_, 1)(x)[1].tolist() == [3, 5, 7] and x.tolist() == [[0, 1, 4], [9, 16, 25]]
+    with pytest.raises(vecc.Error, match="vmap must map over it"):
+        torch.vmap(op(ADD), (0, None))(x, torch.ones(3))
+
+
+def test_autocast_leaves_a_buffer_that_changes_alone():
+    add = op("U = bf16 | f32; x: In[U, N]; total: InOut[f32, N]; total[i] += x[i]")
+    add.register_autocast("cpu", torch.bfloat16)
+    total = torch.ones(1)
+    with torch.autocast("cpu"):
+        add(x=torch.tensor([257.0]), total=total)
+    assert total == 257
+
+
+def test_the_backward_gets_the_types_and_defaults_of_the_call():
+    head = "Q = f8e4m3 | f8e5m2; gain: f32 = (2 if T == f64 else 3) * (1 if Q == f8e4m3 else 5); "
+    rounded = op(
+        head + "x: In[T, N]; y: Out[T, N]; y[i] = Q(x[i]) * gain",
+        "Q = f8e5m2 | f8e4m3; gain: f32; x: In[T, N]; grad_y: In[T, N]; grad_x: Out[T, N]; "
+        "grad_x[i] = grad_y[i] * gain if x[i] <= (448 if Q == f8e4m3 else 57344) else 0",
+    )
+    for dtype, types, slopes in [(torch.float64, {}, [2, 0]), (torch.float32, {"Q": "f8e5m2"}, [15, 15])]:
+        x = torch.tensor([1, 1024], dtype=dtype, requires_grad=True)
+        assert torch.autograd.grad(rounded(x=x, **types).sum(), x)[0].tolist() == slopes
+
+
+@pytest.mark.parametrize("kind", [float, torch.tensor])
+def test_compiled_once_for_all_scalars(kind):
+    function = compiled(lambda x, w, gain: scale(x=x, w=w, gain=gain)[0])
+    for turn, gain in enumerate([0.5, 0.25, 6.0]):
+        x, w = leaf(3, 5), leaf(5)
+        with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
+            y = function(x, w, kind(gain))
+        assert torch.equal(y, x * w * gain) and torch.equal(torch.autograd.grad(y.sum(), x)[0][0], w * gain)
+
+
+def test_the_backward_gets_a_scalar_as_it_was(either_way):
+    x, w, gain = leaf(5), leaf(5), torch.tensor(2.0, dtype=torch.float64)
+    y, _ = scale(x=x, w=w, gain=gain)
+    gain += 1
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], 2 * w)
+
+
+def test_an_output_that_is_passed_picks_its_type_and_shape():
+    ramp, out = op("y: Out[T, ..., N]; y[..., j] = j"), torch.empty(2, 1, 3)
+    assert ramp(y=out) is out and out.tolist() == [[[0, 1, 2]]] * 2
+    assert ramp(N=3, T=np.float32, **{"...": 2}).shape == (2, 3)
+
+
+@pytest.mark.parametrize("name", ["rms-norm", "3x3", "é", "a b"])
+def test_any_file_name(name):
+    assert op(DOUBLE, name=name)(x=torch.ones(1, device="meta")).is_meta
+
+
+def test_an_argument_named_like_one_of_the_compiler_s():
+    add, total = op(ADD.replace("x", "mode")), torch.ones(3)
+    compiled(lambda x, total: add(x, total))(torch.ones(3), total)
+    assert total.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(("backward", "help"), [(lambda gradient: gradient, "register_autograd"), (DOUBLE, "loads")])
+def test_what_is_no_pipeline(backward, help):
+    with pytest.raises(vecc.Error) as error:
+        vecc.torch.op(vecc.loads("x: InOut[f32]; x[()] = 0"), backward)
+    assert help in error.value.help
 
 
 def test_a_backward_in_pytorch():
@@ -220,6 +311,8 @@ def test_a_backward_that_does_not_match(backward, line, message):
         ({"x": np.ones(5)}, "x must be a torch.Tensor, not ndarray"),
         ({"gian": 2}, "did you mean gain"),
         ({"gain": "2"}, "gain must be a number"),
+        ({"T": "half"}, "T can be f64 or f32, but not 'half'"),
+        ({"w": torch.ones(5, dtype=torch.float64, device="meta")}, "w is on the meta device, but x is on cpu"),
         ({"device": "cpu"}, r"pipeline.on\(device"),
         ({"w": torch.ones(4, dtype=torch.float64)}, "w"),
     ],

@@ -17,7 +17,7 @@ from vecc.ir.expr import Expr, Op, Role, walk
 from vecc.ir.pipeline import LEADING, Buffer, Direction, Parameter, TypeChoice
 from vecc.ir.plan import Plan
 from vecc.ir.printer import show
-from vecc.ir.types import Type
+from vecc.ir.types import ELEMENT_TYPES, Type
 from vecc.runtime.arguments.binding import check_rank, check_type, require_inputs, unsolved_sizes
 from vecc.runtime.arguments.leading import leading_shape
 from vecc.runtime.instances import as_type, chosen_types, leading_sizes
@@ -79,6 +79,14 @@ class Signature:
         has_leading, dimensions = bool(declared.leading), tuple(map(show, declared.shape[declared.leading :]))
         return Declared(declared.name, declared.direction, type, type_name, types, None, has_leading, dimensions)
 
+    def settled(self, dtypes: Mapping[str, Any], scalars: Mapping[str, Any] = {}) -> dict[str, Type | float]:
+        """The type that a call picks for each choice, and the default that each scalar then has."""
+        define = chosen_types(self.choices, _types_held(dtypes), scalars)
+        plan = self._devices.of_instance(define).checked.interface.plan
+        settled: dict[str, Type | float] = {name: ELEMENT_TYPES[type] for name, type in define}
+        settled.update((each.name, each.types[0]) for each in plan.choices)
+        return settled | {each.name: each.default for each in plan.parameters if each.default is not None}
+
     def outputs(
         self,
         arrays: Mapping[str, tuple[Sequence[Size], Any]],
@@ -90,7 +98,7 @@ class Signature:
 
         `scalars` has the call's other arguments. Ranks and types are checked, but sizes are only computed with.
         """
-        held = {name: as_type(dtype) or str(dtype) for name, (_, dtype) in arrays.items()}
+        held = _types_held({name: dtype for name, (_, dtype) in arrays.items()})
         plan = self._devices.of_instance(chosen_types(self.choices, held, scalars)).checked.interface.plan
         given = {each.variable: scalars.get(each.name) for each in plan.parameters}
         given |= {each.variable: each.default for each in plan.parameters if given[each.variable] is None}
@@ -113,6 +121,10 @@ class Signature:
             for each in plan.buffers
             if each.direction != "In"
         }
+
+
+def _types_held(dtypes: Mapping[str, Any]) -> dict[str, Type | str]:
+    return {name: as_type(dtype) or str(dtype) for name, dtype in dtypes.items()}
 
 
 def _leading(plan: Plan, shapes: Mapping[Buffer, Sequence[Size]], given: Any) -> tuple[Size, ...]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from hashlib import sha256
 
 from vecc.api.pipeline import Pipeline, load
+from vecc.ir.errors import Error
 from vecc.torch.gradients import Gradients
 from vecc.torch.operator import Operator
 from vecc.torch.schema import Schema
@@ -36,13 +38,21 @@ def op(forward: PipelineOrFile, backward: PipelineOrFile | None = None) -> Opera
 
 
 def _loaded(pipeline: PipelineOrFile) -> Pipeline:
-    return pipeline if isinstance(pipeline, Pipeline) else load(pipeline)
+    if isinstance(pipeline, Pipeline):
+        return pipeline
+    if callable(pipeline):
+        help = "to write a backward in PyTorch, call the op's register_autograd"
+        raise Error("an op is made from pipelines or their files, not from a function", help=help)
+    if isinstance(pipeline, str) and "Out[" in pipeline and not os.path.exists(pipeline):
+        raise Error("an op is made from pipelines or their files, not from text", help="pass vecc.loads(text)")
+    return load(pipeline)
 
 
 def _name_of(forward: Pipeline, backward: Pipeline | None) -> str:
     """Saved programs and the cache of `torch.compile` know an op by its name alone, so all that it does is in it."""
     digest = sha256(f"{forward.identity} {backward.identity if backward else ''}".encode()).hexdigest()
-    return f"{forward.plan.name.strip('_') or 'pipeline'}_{digest[:12]}"
+    words = re.findall("[A-Za-z0-9]+", forward.plan.name)  # PyTorch takes only an identifier in ASCII.
+    return "_".join([*(words if words and words[0][0].isalpha() else ["pipeline", *words]), digest[:12]])
 
 
 def _make(name: str, forward: Pipeline, backward: Pipeline | None) -> Operator:

@@ -20,10 +20,11 @@ _PREFIX = "grad_"
 class Gradients:
     """`save` and `backward` are what `register_autograd` takes, for an op of `forward` that changes no argument."""
 
-    def __init__(self, forward: Schema, backward: Pipeline | None, name: str, why_none: str = "") -> None:
+    def __init__(self, forward: Schema, backward: Pipeline | None, name: str, backward_of: str = "") -> None:
+        """`backward_of` names the op of which `forward` is itself the backward."""
         self._forward = forward
         self._rule = _Rule(forward, backward, name) if backward else None
-        self._why_none = why_none or f"{forward.title} has no backward"
+        self._backward_of = backward_of
         given = self._rule.made if self._rule else {}
         self._missing = [n for n in range(len(forward.tensors)) if n not in given]
 
@@ -35,18 +36,23 @@ class Gradients:
 
     def backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         found: list[Any] = [None] * len(self._forward.tensors)
+        if (gradient := self._rule.first_of(gradients) if self._rule else gradients[0]) is None:
+            return tuple(found)
         for position, shape, dtype in ctx.missing if self._missing else ():
-            found[position] = _missing_gradient(gradients[0], shape, dtype, *self._complaint(position))
+            found[position] = _missing_gradient(gradient, shape, dtype, *self._complaint(position))
         if self._rule:
             self._rule.run(ctx, gradients, found)
         return tuple(found)
 
     def _complaint(self, position: int) -> tuple[str, str]:
         name = self._forward.names[position]
+        if self._backward_of:
+            help = "for that, write the backward in PyTorch, and give it to the op's register_autograd"
+            return f"{self._backward_of} cannot be differentiated twice", help
         if self._rule:
             reason, cure = f"{self._rule.title} has no output {_PREFIX}{name}", "add that output"
         else:
-            reason, cure = self._why_none, "give vecc.torch.op a backward"
+            reason, cure = f"{self._forward.title} has no backward", "give vecc.torch.op a backward"
         return f"the gradient of {name} is asked for, and {reason}", f"{cure}, or pass {name}.detach()"
 
 
@@ -87,8 +93,11 @@ class _Rule:
         self._constant_outputs = [n for n in range(len(forward.results)) if n not in self._gradients.values()]
         self._templates = {each.name: (self._input_of(each), each) for each in outputs if _needs_shape(each, declared)}
         schema = Schema(backward, templates=self._templates)
+        self._types = _inherited_types(forward, schema)
+        has_defaults = any(default is not None for _, default in self._numbers.values())
+        self._depends_on_types = bool(self._types or (has_defaults and forward.type_names))
         self._operator = Operator(name, schema)
-        second = Gradients(schema, None, "", f"{forward.title} cannot be differentiated twice")
+        second = Gradients(schema, None, "", backward_of=forward.title)
         self._operator.register_autograd(second.backward, setup_context=second.save)
 
     def _match_tensor(self, each: Declared) -> None:
@@ -139,10 +148,17 @@ class _Rule:
             *map(outputs.__getitem__, self._saved_outputs.values()),
         )
         ctx.inputs_after_tensors = inputs[len(self._forward.tensors) :]
+        ctx.settled = self._forward.settled(inputs) if self._depends_on_types else {}
         if self._constant_outputs:
             ctx.mark_non_differentiable(*map(outputs.__getitem__, self._constant_outputs))
+            # Autograd would fill a gradient with zeros for each of them. With several to take, we need that.
+            ctx.set_materialize_grads(len(self._gradients) > 1)
         if self._templates:
             ctx.layouts = {name: (inputs[n].shape, inputs[n].dtype) for name, (n, _) in self._templates.items()}
+
+    def first_of(self, gradients: Sequence[Any]) -> Any:
+        """The first that the backward takes. It is None only if all are zeros."""
+        return gradients[next(iter(self._gradients.values()))]
 
     def run(self, ctx: Any, gradients: Sequence[Any], found: list[Any]) -> None:
         named = dict(zip((*self._saved_inputs, *self._saved_outputs), ctx.saved_tensors, strict=True))
@@ -151,15 +167,28 @@ class _Rule:
             named[name] = gradients[position].contiguous() if self._pipeline.facts else gradients[position]
         for name, (position, default) in self._numbers.items():
             value = ctx.inputs_after_tensors[position - len(found)]
-            named[name] = default if value is None else value
+            named[name] = ctx.settled.get(name, default) if value is None else value
+        for name, in_forward in self._types.items():
+            named[name] = ctx.settled[in_forward]
         for name, (_, declared) in self._templates.items():
             shape, dtype = ctx.layouts[name]
-            element = gradients[0].new_empty((), dtype=dtype if declared.type_name else DTYPES[declared.type])
-            named[name] = element.expand(shape)
+            dtype = dtype if declared.type_name else DTYPES[declared.type]
+            named[name] = self.first_of(gradients).new_empty((), dtype=dtype).expand(shape)
         outputs = unpacked(self._operator(**named))
         for position, place in self.made.items():
             if ctx.needs_input_grad[position]:
                 found[position] = outputs[place]
+
+
+def _inherited_types(forward: Schema, backward: Schema) -> dict[str, str]:
+    """For each choice of the backward that none of its tensors picks, the forward's name for the same choice."""
+    picked = {each.type_name for each in backward.tensors}
+    return {
+        own.name: other.name
+        for own in backward.pipeline.signature.choices
+        for other in forward.pipeline.signature.choices
+        if own.name not in picked and (own.name == other.name or own.span == other.span)
+    }
 
 
 def _needs_shape(output: Declared, declared: Sequence[Declared]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch._library.custom_ops import _cast
 from torch.autograd import forward_ad
 
 from vecc.ir.errors import Error
@@ -16,6 +17,7 @@ from vecc.torch.schema import Schema, packed, unpacked
 
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 _NUMBERS = (float, int, bool)
+_has_storage = torch._C._has_storage
 
 
 class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
@@ -33,9 +35,26 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         super().__init__("vecc", name, schema.text, schema.run)
         self._lib.impl(name, lambda *values: schema.run(values), "CompositeExplicitAutograd")
         self.register_fake(schema.fake)
+        self.register_vmap(self._map)
 
     def register_autograd(self, backward: Callable[..., Any], /, *, setup_context: Any = None) -> None:
         super(Operator, self._on_copies or self).register_autograd(backward, setup_context=setup_context)
+
+    def register_autocast(self, device_type: str, cast_inputs: torch.dtype) -> Any:
+        """An `InOut` buffer keeps its type: a call on a cast copy of it would leave it unchanged."""
+        if not self._on_copies:
+            return super().register_autocast(device_type, cast_inputs)
+        changed = set(map(self._declared.names.index, self._declared.mutated))
+
+        def kernel(*values: Any) -> Any:
+            cast = [x if n in changed else _cast(x, device_type, cast_inputs) for n, x in enumerate(values)]
+            with torch.autocast(device_type, enabled=False):
+                return self._opoverload(*cast)
+
+        if device_type not in self._autocast_dtype:
+            self._lib.impl(self._name, kernel, f"Autocast{torch._C._dispatch_key_for_device(device_type)}")
+            self._autocast_dtype[device_type] = cast_inputs
+        return kernel
 
     def __call__(self, /, *unnamed: Any, **named: Any) -> Any:
         if unnamed:
@@ -44,10 +63,12 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
             return self._dispatch(named)
         needs_gradient = False
         for name in self._tensor_names:
-            tensor = named.get(name)
-            if type(tensor) not in _PLAIN_CLASSES or tensor.is_meta or tensor.is_neg():  # type: ignore[union-attr]
+            tensor: Any = named.get(name)
+            if type(tensor) not in _PLAIN_CLASSES or not _has_storage(tensor):  # as a wrapper of `torch.func` has none
                 return self._dispatch(named)
-            needs_gradient = needs_gradient or tensor.requires_grad  # type: ignore[union-attr]
+            if tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor():
+                return self._dispatch(named)
+            needs_gradient = needs_gradient or tensor.requires_grad
         if len(named) > len(self._tensor_names) and not self._are_plain(named):
             return self._dispatch(named)
         # Nothing but autograd could tell that the dispatcher was left out, which would take as long as the call.
@@ -90,6 +111,20 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
             values[schema.names.index(name)].copy_(made.pop(name))
         return packed(list(made.values()))
 
+    def _map(self, info: Any, axes: Sequence[Any], *values: Any) -> tuple[Any, Any]:
+        """The rule for `vmap`. PyTorch's own loop takes no op that works in place."""
+        schema = self._declared
+        for name in (each for each in schema.mutated if axes[schema.names.index(each)] is None):
+            raise Error(f"{schema.title} changes {name} in place, so vmap must map over it")
+        if not info.batch_size:
+            raise Error(f"vmap cannot map {schema.title} over an empty batch")
+        calls = []
+        for n in range(info.batch_size):
+            picked = [x.select(axis, n) if isinstance(axis, int) else x for x, axis in zip(values, axes, strict=True)]
+            calls.append(unpacked(self._opoverload(*picked)))
+        results = [torch.stack(each) for each in zip(*calls, strict=True)]
+        return packed(results), packed([0] * len(results))
+
     def _register_autograd_dispatcher_impl(self) -> None:
         """PyTorch's own kernel loses tangents and the gradients of changed arguments without a word."""
         self._lib.impl(self._name, self._differentiate, "Autograd", with_keyset=True)
@@ -100,7 +135,7 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
                 return self._opoverload.redispatch(keys & torch._C._after_autograd_keyset, *values)
 
         if forward_ad._current_level >= 0:
-            self._refuse_tangents(given)
+            self._refuse_tangents(self._declared.merged(given))
         if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*given)):
             return below_autograd(given)
         if self._on_copies:
@@ -114,8 +149,8 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
             return self._record(*given, *[None] * (len(self._declared.names) - len(given)), for_outer_transforms)
 
     def _refuse_tangents(self, values: Sequence[Any]) -> None:
-        for name, tensor in zip(self._tensor_names, values, strict=False):
-            if forward_ad.unpack_dual(tensor).tangent is not None:
+        for name, value in zip(self._declared.names, values, strict=False):
+            if isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None:
                 message = f"{name} has a tangent, and {self._declared.title} has no forward-mode rule"
                 raise Error(message, help="use reverse mode, or pass the tensor's detach()")
 
@@ -132,7 +167,7 @@ def _recorder(operator: Operator, name: str) -> Callable[..., Any]:
     def forward(context: Any, *values: Any) -> Any:
         result = values[-1](inputs := values[:-1])
         if operator._setup_context_fn:
-            operator._setup_context_fn(ctx=context, inputs=inputs, output=result)
+            operator._setup_context_fn(ctx=context, inputs=operator._declared.merged(inputs), output=result)
         return result
 
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
