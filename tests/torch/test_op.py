@@ -157,6 +157,19 @@ def test_padded_outputs_are_made_dense(either_way):
     assert padded(x=torch.ones(2, 3)).stride() == (3, 1)
 
 
+def test_facts_hold_for_the_copies_and_gradients_that_the_caller_never_sees():
+    double_ = op(
+        "x: InOut[f32, H, W]; assume(x.stride(0) == 8); x[i, j] *= 2",
+        "grad_x: InOut[f32, H, W]; assume(aligned(grad_x, 16)); grad_x[i, j] *= 2",
+    )
+    x = torch.ones(2, 8, requires_grad=True)
+    y = double_(x=(x * 1)[:, :4])
+    assert torch.autograd.grad(y, x, torch.ones(9)[1:].view(2, 4))[0].tolist() == [[2] * 4 + [0] * 4] * 2
+    twice = op(DOUBLE, "grad_y: In[T, N]; grad_x: Out[T, N]; assume(aligned(grad_y, 16)); grad_x[i] = 2 * grad_y[i]")
+    for gradient in (torch.ones(9)[1:], torch.ones(1).expand(8)):
+        assert torch.autograd.grad(twice(x=x[0]), x, gradient)[0].tolist() == [[2] * 8, [0] * 8]
+
+
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
 def test_a_gradient_with_no_backward_is_an_error(wrap):
     double = op(DOUBLE, name="double")

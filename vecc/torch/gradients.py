@@ -92,7 +92,7 @@ class _Rule:
             raise Error(f"{self.title} takes the gradient of no output of {forward.title}", help=help)
         self._constant_outputs = [n for n in range(len(forward.results)) if n not in self._gradients.values()]
         self._templates = {each.name: (self._input_of(each), each) for each in outputs if _needs_shape(each, declared)}
-        schema = Schema(backward, templates=self._templates)
+        schema = Schema(backward, templates=self._templates, gradients=self._gradients)
         self._types = _inherited_types(forward, schema)
         has_defaults = any(default is not None for _, default in self._numbers.values())
         self._depends_on_types = bool(self._types or (has_defaults and forward.type_names))
@@ -163,8 +163,7 @@ class _Rule:
     def run(self, ctx: Any, gradients: Sequence[Any], found: list[Any]) -> None:
         named = dict(zip((*self._saved_inputs, *self._saved_outputs), ctx.saved_tensors, strict=True))
         for name, position in self._gradients.items():
-            # Autograd picks a gradient's strides, so no fact about them would hold by itself.
-            named[name] = gradients[position].contiguous() if self._pipeline.facts else gradients[position]
+            named[name] = gradients[position]
         for name, (position, default) in self._numbers.items():
             value = ctx.inputs_after_tensors[position - len(found)]
             named[name] = ctx.settled.get(name, default) if value is None else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from vecc.ir.pipeline import LEADING
 from vecc.ir.types import Type
 from vecc.runtime.libraries.torch_tensors import DTYPES
 
+_BLOCK_ALIGNMENT_BYTES = 64
+"""That of a new tensor on the CPU."""
 _TAKEN_BY_COMPILERS = frozenset(("mode", "node", "dispatch_key"))
 """`torch.compile` passes an in-place op's arguments by name, through functions with parameters of these names."""
 
@@ -25,10 +28,17 @@ class Schema:
     *hold* it instead. That keeps its value out of a trace.
     """
 
-    def __init__(self, pipeline: Pipeline, is_in_place: bool = False, templates: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        is_in_place: bool = False,
+        templates: Collection[str] = (),
+        gradients: Collection[str] = (),
+    ) -> None:
         """Unless `is_in_place`, an `InOut` buffer is an argument whose changed copy is a result.
 
         `templates` names the outputs for which an argument gives the shape and type, and nothing more.
+        `gradients` names the inputs whose layout autograd picks, so that no fact about it would hold by itself.
         """
         self.pipeline, self.title = pipeline, pipeline.plan.name
         declared = pipeline.signature.parameters
@@ -60,6 +70,8 @@ class Schema:
         """For each `Out`, the names of its type and of its last sizes. Where it tells of none, the name is empty."""
         self._copied = [each.name for each in self.tensors if each.kind == "InOut" and not is_in_place]
         self._templates = tuple(templates)
+        self._copy = _copy_with_strides if pipeline.facts else _dense_copy
+        self._made_dense = tuple(gradients) if pipeline.facts else ()
         self._settled: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     @property
@@ -109,8 +121,11 @@ class Schema:
     def run(self, values: Sequence[Any]) -> Any:
         """The op's kernel."""
         named = self._by_name(values)
+        for name in self._made_dense:
+            if not named[name].is_contiguous() or named[name].data_ptr() % _BLOCK_ALIGNMENT_BYTES:
+                named[name] = _dense_copy(named[name])
         for name in self._copied:
-            named[name] = named[name].clone(memory_format=torch.contiguous_format)
+            named[name] = self._copy(named[name])
         for name in self._templates:
             named[name] = named[name].new_empty(named[name].shape)
         if not self.tensors:
@@ -140,6 +155,18 @@ class Schema:
             for name, (shape, type) in outputs.items()
             if name not in self.mutated
         }
+
+
+def _dense_copy(tensor: Any) -> Any:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _copy_with_strides(tensor: Any) -> Any:
+    """For the facts that may be about them. It has the gap after the last row too, which `owns_padding` promises."""
+    if tensor.is_contiguous():
+        return tensor.clone()
+    block = tensor.new_empty(1 + sum(map(operator.mul, tensor.shape, tensor.stride())))
+    return block.as_strided_(tensor.shape, tensor.stride()).copy_(tensor)
 
 
 def _device_of(tensors: Mapping[str, Any]) -> Any:
