@@ -74,7 +74,11 @@ def test_values_and_positions(places, dtype, width, device):
 
 @pytest.mark.parametrize(
     ("places", "schedule"),
-    [(3, "partials(k, 4).gpu_threads(k, threads=8)"), (20, "partials(k, 3)"), (4, "gpu_threads(k, threads=256)")],
+    [
+        (3, "partials(k, 4).gpu_threads(k, threads=8)"),
+        (20, "partials(k, 3).vectorize(k, 2).gpu_threads(k, threads=1, unroll=2)"),
+        (4, "gpu_threads(k, threads=256)"),
+    ],
 )
 def test_schedules_and_conditions(places, schedule):
     text = program(places, clause=" if k % 7 != 3", schedule=schedule)

@@ -16,6 +16,7 @@ from vecc.analysis.stages.dependence import running_reads
 from vecc.analysis.stages.reads import reduction_loops, reductions_around, unrolled_trips
 from vecc.ir.copies import through_copy
 from vecc.ir.expr import Expr, Op, walk
+from vecc.ir.folds import is_long_list
 from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.plan import Variant
 from vecc.ir.stage import MAX_LANES, Axis, Loops, Nest, Producer, Stage
@@ -150,7 +151,9 @@ class _NestBuilder:
             return self.schedule.choose_for_reduction(node, variant)
         is_outermost = (not stage.loops or stage.by_rows) and not reductions_around(node, nodes)
         may_race = self.target.has_threads and not stage.by_rows and running_reads(node)
-        is_free = is_automatic and is_outermost and not may_race
+        # No schedule can name the second pass of a long `topk`, which would be far too slow in one thread.
+        is_added_list = is_long_list(node.reduction.fold) and name.func not in self.schedule.functions
+        is_free = (is_automatic or is_added_list) and is_outermost and not may_race
         if name not in self.schedule.written and not node.reduction.block_loops and not is_free:
             return ChosenLoops(name)
         choice = self.schedule.choose_for_reduction(node, variant)

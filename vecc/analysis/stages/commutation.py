@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from hashlib import sha256
 from itertools import product
 from typing import NamedTuple
@@ -121,8 +120,8 @@ def _constant(value: float) -> _Number:
         return _NAN
     if math.isinf(value):
         return _Number(_arbitrary(value), value, True)
-    ratio = Fraction(value)
-    return _Number(ratio.numerator * pow(ratio.denominator, -1, _PRIME) % _PRIME, value, True)
+    numerator, denominator = value.as_integer_ratio()
+    return _Number(numerator * pow(denominator, -1, _PRIME) % _PRIME, value, True)
 
 
 _FALSE, _TRUE = _constant(0), _constant(1)

@@ -148,9 +148,9 @@ class _Insertion:
 
     def code(self) -> Block:
         terms, words = self._terms, self._terms.fold.words
-        leaves = [
-            leaf._replace(kind=LoopKind.SERIAL) if leaf.kind is LoopKind.THREAD else leaf for leaf in terms.loops.leaves
-        ]
+        # One thread takes all the steps, and never interleaves them.
+        in_turn = (LoopKind.THREAD, LoopKind.SERIAL)
+        leaves = [Leaf(leaf.axis) if leaf.kind in in_turn else leaf for leaf in terms.loops.leaves]
         (variable,), serial = terms.node.reduction.variables, replace(terms.loops, leaves=tuple(leaves))
         loops = terms.over([Loop(variable, ZERO, terms.count)], variable, serial, self._pending)
         first = terms.assign(self.storages, [const(type.max, type) for type in words], ZERO)
@@ -159,9 +159,12 @@ class _Insertion:
         )
 
     def _for_places(self, new_key: Callable[[Expr], State]) -> For:
-        """From the last to the first. A list that lanes do not repeat can stay in registers."""
+        """From the last to the first, since even lanes run in turn at an edge.
+
+        A list that lanes do not repeat can stay in registers.
+        """
         number, is_alone = self._context.fresh("place"), self._terms.around.copies == 1
-        place = add(number, 1) if is_alone else sub(self._places, number)
+        place = sub(self._places, number)
         body = (self._terms.assign(self.storages, new_key(place), place),)
         return For(number, ZERO, const(self._places), ONE, body, LoopKind.VECTOR if is_alone else LoopKind.SERIAL)
 

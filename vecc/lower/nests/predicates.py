@@ -21,11 +21,15 @@ class _Branch(Struct, frozen=True, eq=False):
     parent: _Branch | None
     conditions: tuple[Expr, ...]
     certain: int
-    """The reads that happen whenever this branch is taken, as a set of bits."""
+    """The reads and the choices that happen whenever this branch is taken, as a set of bits."""
 
 
-def _reads_of_each(roots: Sequence[Expr]) -> tuple[dict[Expr, int], dict[Expr, int]]:
-    """For each node, the reads that it may make and those that it always makes, with one bit for each read."""
+def _reads_of_each(roots: Sequence[Expr]) -> tuple[dict[Expr, int], dict[Expr, int], dict[Expr, int]]:
+    """For each node, the reads that it may make and those that it always makes, with one bit for each read.
+
+    Each choice that may make reads has a bit too, which is the third result. It counts only among what is certain.
+    """
+    choices: dict[Expr, int] = {}
     possible: dict[Expr, int] = {}
     certain: dict[Expr, int] = {}
     reads = 0
@@ -36,7 +40,10 @@ def _reads_of_each(roots: Sequence[Expr]) -> tuple[dict[Expr, int], dict[Expr, i
         possible[node] = reduce(or_, [possible.get(arg, 0) for arg in args], own)
         sure = [certain.get(arg, 0) for arg in args]
         certain[node] = sure[0] | reduce(and_, sure[1:]) if _is_lazy(node) else reduce(or_, sure, own)
-    return possible, certain
+        if _is_lazy(node) and possible[node] & ~certain[node]:
+            choices[node], reads = 1 << reads, reads + 1
+            certain[node] |= choices[node]
+    return possible, certain, choices
 
 
 def predicate_reads(roots: Sequence[Expr], predicate_of: Callable[[Expr, Sequence[Expr]], Expr]) -> list[Expr]:
@@ -44,7 +51,7 @@ def predicate_reads(roots: Sequence[Expr], predicate_of: Callable[[Expr, Sequenc
 
     `predicate_of` takes a read and the conditions that lead to it.
     """
-    possible, certain = _reads_of_each(roots)
+    possible, certain, choices = _reads_of_each(roots)
 
     def visit(node: Expr, branch: _Branch) -> Work[Expr]:
         args: list[Expr] = []
@@ -65,7 +72,8 @@ def predicate_reads(roots: Sequence[Expr], predicate_of: Callable[[Expr, Sequenc
         wanted = possible.get(node, 0)
         if not wanted & ~top.certain:
             return node
-        while branch.parent and not wanted & ~branch.parent.certain:
+        # A choice that is made anyway is not copied into each branch, which would double a chain of them at each link.
+        while branch.parent and (not wanted & ~branch.parent.certain or choices.get(node, 0) & branch.parent.certain):
             branch = branch.parent
         return done.get((node, branch)) or visit(node, branch)
 

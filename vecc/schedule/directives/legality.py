@@ -19,7 +19,7 @@ from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op
 from vecc.ir.folds import is_long_list
 from vecc.ir.pipeline import Directive, StageName
-from vecc.ir.stage import Fuse, Split, Stage
+from vecc.ir.stage import Fuse, Leaf, Split, Stage
 from vecc.ir.stmt import OVERWRITE, LoopKind
 from vecc.schedule.directives.loop_order import Freedom, LoopOrder
 from vecc.schedule.directives.text import show_stage
@@ -44,6 +44,8 @@ def reduction_order(node: Expr, directives: Sequence[Directive]) -> LoopOrder:
         raise Error('with axis="y", only one loop of a generator can be on threads', threads[-1].span, "fuse them")
     if node.reduction.keeps_order:
         _keep_order(order)
+    if is_long_list(node.reduction.fold):  # Only neighbouring threads can share it.
+        order.leaves = [Leaf(leaf.axis) if leaf.team.on_y else leaf for leaf in order.leaves]
     if is_long_list(node.reduction.fold) and (blocks := order.first(LoopKind.BLOCK)):
         raise Error("a topk of so many places cannot have loops on blocks", blocks.span, "write partials(k, 16)")
     return order
@@ -63,9 +65,9 @@ def _keep_order(order: LoopOrder) -> None:
             raise Error(message, inner.span, "put only its outermost loop on threads, and only its innermost on lanes")
     # The other tails leave the edges to other threads, and so do steps that are unrolled around a vector's edges.
     order.transforms = [step._replace(tail="guard") if isinstance(step, Split) else step for step in order.transforms]
-    if threads := order.first(LoopKind.THREAD):
-        team = threads.team._replace(in_runs=True, keep=0, unroll=threads.team.unroll if len(leaves) == 1 else 1)
-        order.leaves[order.leaves.index(threads)] = threads._replace(team=team)
+    for n, leaf in enumerate(order.leaves):
+        unroll = leaf.team.unroll if len(leaves) == 1 else 1
+        order.leaves[n] = leaf._replace(team=leaf.team._replace(in_runs=True, keep=0, unroll=unroll))
 
 
 def check_reductions(nodes: Sequence[Expr], orders: Mapping[StageName, LoopOrder], stage: Stage) -> None:

@@ -54,7 +54,8 @@ _KEPT_PASS = 30
 """Instructions that mask a loop's kept steps, and find that the row has no more."""
 _COMBINING_STEP = 5
 """Instructions for each halving of the threads that share a generator."""
-_SORTING_STEP = 7
+_SORTING_STEP, _IN_MEMORY = 7, 10
+"""Instructions to compare and move one key of a `topk`, and how many times as long that takes in local memory."""
 
 
 def _in_long_loops(share: Share, loaded: float, results: float) -> float:
@@ -136,13 +137,15 @@ class Tally:
         if share.row_threads > 1:
             self._add_combining(share, max(1, results))
         else:
-            # With a long list of its own, some thread of a warp inserts nearly every term.
-            places = sum(fold.places for each in body.reductions if is_long_list(fold := each.reduction.fold))
-            self._add_instructions(
-                Price(alu=_SORTING_STEP * places * prod(tile.values())), share.warp_runs, share.trips
-            )
+            self._add_insertions(share, prod(tile.values()), prod(tile.get(v, 1) for v in body.free))
         if not body.reductions and share.placed.nest.stage.array in self._shared:
             self._counts["barriers"] += share.trips / share.own_trips
+
+    def _add_insertions(self, share: Share, terms: float, lists: float) -> None:
+        """With a long list of its own, some thread of a warp inserts nearly every term. Several lists are in memory."""
+        folds = (each.reduction.fold for each in share.placed.body.reductions)
+        steps = terms * sum(fold.places for fold in folds if is_long_list(fold)) * (_IN_MEMORY if lists > 1 else 1)
+        self._add_instructions(Price(alu=_SORTING_STEP * steps), share.warp_runs, share.trips)
 
     def _add_combining(self, share: Share, results: float) -> None:
         """Shuffles within a warp, and then through shared memory."""
