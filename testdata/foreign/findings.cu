@@ -66,7 +66,7 @@ __global__ void fill(int *out, int pitch) {
 }
 __global__ void triples(const float *__restrict__ p, float *__restrict__ out) {
   size_t t = I;
-  out[t] = p[3 * t] * p[3 * t + 1] + p[3 * t + 2];  // finds lane-count; 4 records; float4
+  out[t] = p[3 * t] * p[3 * t + 1] + p[3 * t + 2];  // finds lane-count; 4 neighbouring records; float4
 }
 __global__ void by_value(Table t, long *out) {
   t.v[blockIdx.x & 63] += 1;  // finds local-memory; blockIdx.x; __grid_constant__
@@ -82,6 +82,32 @@ __global__ void bins(const int *keys, int *out, int n) {
 }
 __global__ void odd_rows(const float *a, float4 *out) {
   out[I] = *(const float4 *)(a + blockIdx.x * 129 + 4 * threadIdx.x);  // finds misaligned; 16 bytes
+}
+__global__ void shares(float *y, int perThread) {
+  for (int k = 0; k < perThread; k++) y[I * perThread + k] = k;  // finds uncoalesced; a stretch apart; grid-stride
+}
+__global__ void one_cure(const float *in, float *out) {
+  __shared__ float tile[32][32];
+  tile[threadIdx.x][threadIdx.y] = in[32 * threadIdx.y + threadIdx.x];
+  __syncthreads();
+  float v = tile[threadIdx.x][31 - threadIdx.y] * tile[31 - threadIdx.x][threadIdx.y];  // finds bank-conflicts; at line
+  out[32 * threadIdx.y + threadIdx.x] = v;
+}
+__global__ void tree(const float *in, float *out) {
+  extern __shared__ float sums[];
+  sums[threadIdx.x] = in[I];
+  for (unsigned k = 1; k < blockDim.x; k *= 2) {
+    __syncthreads();
+    unsigned at = 2 * k * threadIdx.x;
+    if (at < blockDim.x) sums[at] += sums[at + k];  // finds bank-conflicts; as the stride grows; sums[t + k]
+  }
+  if (threadIdx.x == 0) out[blockIdx.x] = sums[0];
+}
+__global__ void rows_of_the_block(const float *in, float *out) {
+  extern __shared__ float rows[];
+  rows[threadIdx.y * blockDim.x + threadIdx.x] = in[threadIdx.y * blockDim.x + threadIdx.x];
+  __syncthreads();
+  out[threadIdx.x] = rows[threadIdx.x * blockDim.x + threadIdx.y];  // finds bank-conflicts; blockDim.x + 1
 }
 
 // The rest have none.
@@ -127,5 +153,6 @@ template <int N> __global__ void with_fallback(const __half *in, __half *out) {
 template __global__ void with_fallback<1>(const __half *, __half *);
 template __global__ void with_fallback<8>(const __half *, __half *);
 __global__ void border(float *a, int pitch) { a[I * pitch] = 0; }
+__global__ void diagonal(float *a, int n) { if (I < n) a[I * n + I] += 1; }
 struct Quantized { short scale; unsigned char codes[16]; };
 __global__ void odd_records(const Quantized *in, float *out) { out[I] = in[I / 16].codes[I % 16]; }

@@ -67,6 +67,7 @@ def test_a_folder_gives_each_kernel_once():
     ignored = (".git/a.ptx", "build/CompilerIdCUDA/a.cu", "env/pyvenv.cfg", "env/a.ptx", "notes.txt", "._k.ptx")
     write({"ramp.vp": f"from parts import ONE\n{RAMP.read_text()}", "parts.vp": "ONE = 1\n", "sub/k.ptx": ptx("k")})
     write({"sub/ramp.ptx": ptx("unrelated"), "build/ramp.ptx": ptx("ramp_out_static"), **dict.fromkeys(ignored, "?")})
+    write({f"build/{cpu}.ll": f'target triple = "{cpu}-unknown-none"\n' for cpu in ("x86_64", "aarch64", "amdgcn")})
     os.symlink("..", "sub/loop")
     os.symlink("sub/k.ptx", "a_link.ptx")
     os.mkfifo("pipe.ptx")
@@ -83,6 +84,12 @@ def test_a_folder_gives_the_binaries_that_repeat_nothing():
         Path(name).write_bytes(assemble(text).cubin)
     assert files_of(explained(".")) == ["triton/t.ptx", "both.cubin"]
     assert files_of(explained("triton/t.cubin", "triton/t.ptx", "triton/t.ttir")) == ["triton/t.ptx"]
+
+
+def test_a_newcomers_mistakes_are_named():
+    write({"k.ptx": ptx("k"), "util.h": "#pragma once\n"})
+    assert "`-- -Iinclude`" in vecc("explain", "k.ptx", "-Iinclude", status=2).stderr
+    assert "no __global__ function" in vecc("explain", "util.h", status=1).stderr
 
 
 def test_patterns_and_facts_need_only_fit_one_file():

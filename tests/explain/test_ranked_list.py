@@ -118,3 +118,10 @@ def test_a_pipeline_gets_the_same_screen():
     text = "".join(f"{x}: Out[i32, H, W]\n{x}[y, x] = x + y\n{x}.vectorize(x, 4)\n" for x in names)
     lines = vecc("explain", "-", "--no-specialize", "H=4096", "W=4096", stdin=text).stdout.splitlines()
     assert len(lines) <= 60 and max(map(len, lines)) <= 120 and any("--top" in line for line in lines)
+
+
+def test_a_pipelines_line_has_one_entry_for_a_fault():
+    text = "a: In[f32, N, N]; b: In[f32, N, N]; out: Out[f32, N, N]\nout[y, x] = a[x, y] + b[x, y]\n"
+    result = vecc("explain", "-", "N=512", "--format=json", stdin=f"{text}out.gpu_blocks(y).gpu_threads(x)\n")
+    (found,) = (each for each in json.loads(result.stdout)["findings"] if each["code"] == "uncoalesced")
+    assert "load from a" in found["message"] and "load from b" in found["message"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, get_args
@@ -75,12 +77,20 @@ def _with_options(callback: Callback, decorators: tuple[Callable[[Callback], Cal
     return decorated
 
 
+_OF_NVCC = re.compile(r"-I|--?(?:isystem|include|std|arch=|gencode|ccbin|rdc|use_fast_math|expt-|extended-|X[cp]|O\d)")
+
+
 class WithNvccFlags(click.Command):
     """Gives the callback whatever follows `--` as `nvcc_flags`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:end])
+        try:
+            rest = super().parse_args(ctx, args[:end])
+        except click.NoSuchOption as error:
+            if flag := next((x for x in args[:end] if x.startswith(error.option_name) and _OF_NVCC.match(x)), None):
+                raise click.UsageError(f"flags for nvcc go after `--`, as in `-- {shlex.quote(flag)}`", ctx) from None
+            raise
         ctx.params["nvcc_flags"] = tuple(args[end + 1 :])
         return rest
 

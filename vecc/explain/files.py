@@ -99,10 +99,14 @@ def explain(
     report, timed = analysed(), None
     if request.launch:
         from vecc.explain.estimates.foreign import offset_facts, with_launch
+        from vecc.explain.foreign.triton.beside import read_metadata
 
-        if facts := offset_facts(report, request.launch):
+        launch = request.launch
+        if not launch.shared_bytes and any(each.origin == "triton" for each in report.kernels):
+            launch = replace(launch, shared_bytes=read_metadata(source.file).shared_bytes)
+        if facts := offset_facts(report, launch):
             report = analysed(*facts)
-        report, timed = with_launch(report, request.launch, request.gpu, options.assume)
+        report, timed = with_launch(report, launch, request.gpu, options.assume)
     elif request.gpu:
         report = report.without_estimate("give the kernel's launch, with --launch GRID BLOCK")
     return with_extras(report, request, timed)

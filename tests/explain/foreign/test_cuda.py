@@ -153,6 +153,15 @@ def test_flags_and_neighbouring_headers_reach_nvcc(tmp_path):
     assert "vecc-" not in report.assembly.replace("vecc-input", "")
 
 
+def test_a_neighbouring_header_hides_the_toolkits_only_in_quotes(tmp_path):
+    (tmp_path / "cuda.h").write_text("typedef double Real;\n")
+    (tmp_path / "own.h").write_text("#define ONE 1\n")
+    text = '#include "cuda.h"\n__global__ void k(Real *out) { out[0] = 1; }\n'
+    assert accesses(explain(text, str(tmp_path / "k.cu")))[0].widths == [8]
+    text = "#include <own.h>\n__global__ void k(short *out) { out[0] = ONE; }\n"
+    assert accesses(explain(text, str(tmp_path / "k.cu")))[0].widths == [2]
+
+
 def test_the_same_source_gives_the_same_report():
     text = """namespace { __global__ void k(float *out) {
       __shared__ char tile[128];

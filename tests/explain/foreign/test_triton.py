@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from tests.cli.commands import vecc
 from tests.explain.foreign.reports import FOREIGN, accesses, codes, explain, messages
 from vecc.explain.check.baseline import parse_baseline, record, render_baseline
 from vecc.explain.check.regressions import compare
@@ -63,6 +64,13 @@ def test_findings_are_in_tritons_terms():
     }
     assert "`stride` was not a multiple of 16 in this launch" in found["stride"][0].message
     assert not any(re.search(r"thread(Idx| \d)|uint\d|run-time test", x.advice) for own in found.values() for x in own)
+
+
+def test_a_launch_has_the_shared_memory_of_the_metadata(tmp_path):
+    folder = shutil.copytree(TRITON / "cache" / "mask", tmp_path / "mask")
+    [path] = folder.glob("*.ptx")
+    path.with_suffix(".json").write_text('{"shared": 1000000}')
+    assert "not 1000000" in vecc("explain", str(path), "--launch", "1", "32", "n=8", "stride=16", status=1).stderr
 
 
 def test_a_wide_kernel_has_nothing_to_say():

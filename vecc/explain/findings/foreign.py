@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from vecc.explain.findings.merge import joined_by_line
 from vecc.explain.findings.stack import stack_findings
 from vecc.explain.findings.wastes.collect import finding_of, waste_findings
 from vecc.explain.names import kernel_name
 from vecc.explain.report.model import Finding, Report
-from vecc.explain.report.phrases import listing, subject_of
 
 
 def foreign_findings(report: Report, general: Sequence[Finding], is_timed: bool) -> list[Finding]:
     """`general` has the findings that any kernel may have, which are in seconds if the call was timed."""
     if is_timed:
-        found = list(_by_line([_reworded(each, report) for each in general]))
+        found = joined_by_line([_reworded(each, report) for each in general])
     else:
         found = [*general, *(each for kernel in report.kernels for each in waste_findings(kernel))]
         found += (each for kernel in report.kernels for each in stack_findings(kernel))
@@ -33,21 +33,3 @@ def _reworded(finding: Finding, report: Report) -> Finding:
         return finding
     told = finding_of([max(wasteful, key=lambda pair: pair[1].cost)], kernel)
     return replace(finding, span=told.span, message=told.message, advice=told.advice)
-
-
-def _by_line(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """The accesses of a line that have one fault are put right together."""
-    groups: dict[Hashable, list[Finding]] = {}
-    for number, each in enumerate(findings):
-        is_joined = each.accesses and each.span and each.seconds
-        groups.setdefault((each.code, each.file, each.line) if is_joined else number, []).append(each)
-    for first, *others in groups.values():
-        if others:
-            group = (first, *others)
-            first = replace(
-                first,
-                message=f"{first.message}; likewise {listing(subject_of(each.accesses[0]) for each in others)}",
-                seconds=sum(each.seconds or 0 for each in group),
-                accesses=tuple(access for each in group for access in each.accesses),
-            )
-        yield first

@@ -9,6 +9,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from vecc.explain.report.model import Finding
+from vecc.explain.report.phrases import listing, subject_of
 
 
 def merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -22,6 +23,29 @@ def merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         key = (real_path(each.span.file), each.line) if each.span and each.seconds is None else number
         groups.setdefault(key, []).append(each)
     return tuple(sorted(map(_joined, groups.values()), key=rank))
+
+
+def joined_by_line(findings: Iterable[Finding]) -> list[Finding]:
+    """Of one call: the accesses of a line that have one fault are put right together."""
+    groups: dict[Hashable, list[Finding]] = {}
+    for number, each in enumerate(findings):
+        is_joined = each.accesses and each.span and each.seconds
+        groups.setdefault((each.code, each.file, each.line) if is_joined else number, []).append(each)
+    return sorted((_summed(*group) for group in groups.values()), key=lambda x: (rank(x)[0], -(x.seconds or 0)))
+
+
+def _summed(first: Finding, *others: Finding) -> Finding:
+    if not others:
+        return first
+    group, subject = (first, *others), subject_of(first.accesses[0])
+    subjects = listing(name for each in others if (name := subject_of(each.accesses[0])) != subject)
+    return replace(
+        first,
+        message=f"{first.message}; likewise {subjects}" if subjects else first.message,
+        seconds=sum(each.seconds or 0 for each in group),
+        cost=first.cost and min(1, sum(each.cost or 0 for each in group)),
+        accesses=tuple(access for each in group for access in each.accesses),
+    )
 
 
 def rank(finding: Finding) -> tuple[bool, float]:

@@ -25,6 +25,7 @@ from vecc.targets import Options
 _BUILT = ".fatbin"
 """The kind of every binary, and of the text that NVIDIA's tools print of one."""
 _BINARY_SUFFIXES = (".so", ".o", ".a", ".fatbin", ".cubin")
+_C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _TRITONS = re.compile(r'\bglobal_smem\b|\.file\s+1\s+"[^"]*\.py"')
 """In PTX from LLVM: Triton's name for shared memory, or a source in Python."""
 _BY_TRITON = 'producer: "triton"'
@@ -120,6 +121,9 @@ def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str
         raise Error("the file is empty", Span(file, 1))
     if suffix not in (".cu", ".ll") and is_dump(text):
         return _BUILT, text
-    if suffix not in FOREIGN_SUFFIXES:
-        suffix = next((each for each, pattern in _LOOKS_LIKE.items() if pattern.search(text)), ".ptx")
-    return suffix, text
+    if suffix in FOREIGN_SUFFIXES:
+        return suffix, text
+    found = next((each for each, pattern in _LOOKS_LIKE.items() if pattern.search(text)), None)
+    if not found and suffix in _C_SUFFIXES:
+        raise Error(f"{file} has no __global__ function", help="name a .cu file that includes it, or use -p")
+    return found or ".ptx", text

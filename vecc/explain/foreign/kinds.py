@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from vecc.explain.foreign.binary.containers import HEAD_BYTES, containers_in, is_binary
 from vecc.ir.errors import Error
 
 _TRITON_STAGES = frozenset((".source", ".ttir", ".ttgir", ".llir", ".cubin", ".sass", ".json"))
+_TRIPLE = re.compile(rb'^target triple = "([^-"]+)', re.MULTILINE)
+_IR_HEAD_BYTES = 1 << 16
+_MACHINES = {"cuda": (b"nvptx", b"spir", b"unknown"), "amdgcn": (b"amdgcn", b"nvptx", b"spir", b"unknown")}
 
 
 def is_binary_file(path: str | Path) -> bool:
@@ -31,6 +35,18 @@ def has_device_code(path: str | Path) -> bool:
             return next(containers_in(stream, str(path)), None) is not None
     except (OSError, Error):
         return True
+
+
+def is_for_another_machine(path: str, target: str) -> bool:
+    """Whether it is LLVM IR, as text, for a host or for a GPU whose IR `target` cannot take."""
+    if not path.lower().endswith(".ll"):
+        return False
+    try:
+        with open(path, "rb") as stream:
+            triple = _TRIPLE.search(stream.read(_IR_HEAD_BYTES))
+    except OSError:
+        return False
+    return triple is not None and not triple[1].startswith(_MACHINES[target])
 
 
 def is_by_product(path: str | Path) -> bool:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from vecc.analysis.stages.dependence import independent_variables
 from vecc.explain.estimates.pipeline import PlannedCall
 from vecc.explain.estimates.timed import TimedCall
+from vecc.explain.findings.merge import joined_by_line
 from vecc.explain.findings.traffic import WITH_GAPS
 from vecc.explain.pipelines.schedules import better_schedules
 from vecc.explain.report.model import Finding, Report
@@ -50,7 +51,7 @@ def with_advice(report: Report, planned: PlannedCall, timed: TimedCall) -> Repor
         findings.append(each)
     for position, advice in better_schedules(findings, planned, timed).items():
         findings[position] = replace(findings[position], advice=advice)
-    return replace(report, findings=tuple(findings))
+    return replace(report, findings=tuple(joined_by_line(findings)))
 
 
 def _few_threads(finding: Finding, stages: Sequence[Stage], is_atomic: bool) -> Finding:

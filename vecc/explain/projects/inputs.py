@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from vecc.explain.files import Source, explain
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
-from vecc.explain.foreign.kinds import is_by_product
+from vecc.explain.foreign.kinds import is_by_product, is_for_another_machine
 from vecc.explain.projects.archs import named_archs, pick_arch, split_arch_flags
 from vecc.explain.report.model import Report
 from vecc.explain.report.phrases import listing
@@ -123,9 +123,9 @@ def _from_folder(folder: str, selection: Selection) -> Iterator[Input]:
     from vecc.explain.projects.folders import binaries_among, parts_of_others, walk
 
     files, unreadable = walk(folder)
-    suffixes = _SUFFIXES_BY_TARGET[selection.options.target.name]
-    taken = [file for file in files if file.lower().endswith(suffixes)]
-    taken += binaries_among(files, folder) if selection.options.target.name == "cuda" else ()
+    suffixes = _SUFFIXES_BY_TARGET[target := selection.options.target.name]
+    taken = [file for file in files if file.lower().endswith(suffixes) and not is_for_another_machine(file, target)]
+    taken += binaries_among(files, folder) if target == "cuda" else ()
     if not taken and not unreadable:
         has_database = os.path.exists(os.path.join(folder, DATABASE_NAME))
         looked_for = f"a folder gives its {', '.join(suffixes)} files, and for cuda its binaries with device code"

@@ -99,7 +99,8 @@ class _Writer(Lines):
     def write_remarks(self) -> None:
         """What may be a fault, though it costs no time. The facts that wide accesses rely on share a line."""
         noted = [each for kernel in self.report.kernels for each in kernel.accesses if each.notes]
-        relying = [each for each in noted if each.requires]
+        # A plain element of a pitched row needs its alignment too, which no one need be told.
+        relying = [x for x in noted if x.requires and (x.widths[0] != x.access.declared_bytes or x.widths[0] > 8)]
         remarks = [f"{phrases.place_of(each, self.report)}: {each.notes[0]}" for each in noted if not each.requires]
         if relying:
             facts = listing((fact for each in relying for fact in each.requires), _NAMES_IN_A_LINE)

@@ -29,6 +29,8 @@ class Usage(Struct, frozen=True):
     """The most alignment that constant strides leave it, such as 2 in an array of 18-byte records."""
     moves_along_rows: bool = True
     """Whether some index moves it by less than a run-time stride. If none does, it is one column of a matrix."""
+    has_changing_stride: bool = False
+    """Whether a loop changes the distance between threads, as the levels of a tree do."""
     is_same_in_all_blocks: bool = False
     """Like a table of weights, which stays in the caches."""
     is_in_library: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,6 +24,11 @@ _MOST_TRIED = 16
 """Of an array's accesses, the costliest so many are worked out again for each padding."""
 _OFFSETS = 1 << 32
 """An array's typical address is a multiple of this."""
+_BLOCK_EXTENT = re.compile(r"(?<=threadIdx\.x\*)blockDim\.[xyz]$")
+_TREE_LEVELS = 3
+_FOR_A_TREE = (
+    "if this is a reduction, let thread t combine {name}[t] and {name}[t + k], with k halving from half the block"
+)
 
 
 class _Padding(NamedTuple):
@@ -51,17 +57,36 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
     passes, least = each.passes
     if passes < NOTABLE_EXCESS * least:
         return None
-    padding = _best_padding(each, _array(kernel, each.access.buffer))
+    array = _array(kernel, each.access.buffer)
+    padding = _best_padding(each, array)
     after, least_after = bank_passes(padding.moved(each)) if padding else (least, least)
     taken = f"{plural(passes, 'pass', 'passes')} where {least} would do"
     cause = f"{culprit(step)} puts threads of a warp on the same bank ({passes / least:.0f}-way), so it takes {taken}"
-    advice = f"let neighbouring threads use neighbouring elements of {each.name}, or swizzle its index by XOR"
-    if padding:
-        left = "no conflict" if after == least_after else plural(after, "pass", "passes")
-        advice = f"{_in_words(padding, each)}; worked out again, that leaves {left}"
+    advice = _advice(each, padding, "no conflict" if after == least_after else plural(after, "pass", "passes"))
+    if each.usage.has_changing_stride:
+        cause += " on the loop's first turn, and more as the stride grows"
+    if each.usage.has_changing_stride or array.is_an_unrolled_tree(each):
+        advice = f"{_FOR_A_TREE.format(name=each.access.buffer)}; otherwise {advice}"
     cost = kernel.share_of(each.usage.runs * (passes - after))
-    is_easy = padding is not None and passes >= _MANY_WAYS * least
+    is_easy = each.usage.has_changing_stride or (padding is not None and passes >= _MANY_WAYS * least)
     return Waste("bank-conflicts", cause, advice, cost, _LEAST_COST_IF_EASY if is_easy else _LEAST_COST)
+
+
+def _advice(each: Priced, padding: _Padding | None, left: str) -> str:
+    """Passes that were worked out for one turn of a loop, or for a guess at the block, promise nothing of others."""
+    step, name = each.report.step, each.access.buffer
+    if each.usage.has_changing_stride:
+        return f"use {name}[i + i / {BANKS}] in place of {name}[i], in an array that is larger by as much"
+    if step and (extent := _BLOCK_EXTENT.search(step.terms)):
+        return f"make the rows of {each.name} {extent[0]} + 1 elements long, in its indices and in its size"
+    if padding is None:
+        return f"let neighbouring threads use neighbouring elements of {each.name}, or swizzle its index by XOR"
+    told = _in_words(padding, each)
+    return told if _rests_on_a_guess(each) else f"{told}; worked out again, that leaves {left}"
+
+
+def _rests_on_a_guess(each: Priced) -> bool:
+    return each.report.step is not None and each.report.step.certainty == "guessed-block"
 
 
 class _Array:
@@ -73,6 +98,12 @@ class _Array:
         self.cycles = sum(each.cycles for each in self._tried)
         self.ideal_cycles = sum(each.usage.runs * each.passes[1] for each in self._tried)
         self._padded: dict[_Padding, float] = {}
+        self._steps = {(x.report.line, x.report.step.bytes) for x in accesses if x.report.step}
+
+    def is_an_unrolled_tree(self, each: Priced) -> bool:
+        """Whether copies of its line put the threads 2, 4 and 8 elements apart."""
+        size = max(each.report.widths)
+        return all((each.report.line, size << level) in self._steps for level in range(1, _TREE_LEVELS + 1))
 
     def cycles_with(self, padding: _Padding) -> float:
         if padding not in self._padded:
@@ -94,6 +125,8 @@ def _best_padding(each: Priced, array: _Array) -> _Padding | None:
         cycles = array.cycles_with(padding)
         if cycles < limit_cycles and NOTABLE_EXCESS * bank_passes(padding.moved(each))[0] <= each.passes[0]:
             best, limit_cycles = padding, _CLEARLY_LESS * cycles
+            if _rests_on_a_guess(each):  # More padding may suit this shape better, and the other one worse.
+                break
     return best
 
 

@@ -22,7 +22,7 @@ _FINDERS = (indexed_at_run_time, conflicting, scattered, narrow)
 """An access has the waste that the first of these finds."""
 _LEAST_OF_A_LINE = 0.03
 _MOST_ENTRIES = 3
-"""For one code in one kernel. More would repeat the same advice."""
+"""For one code in one kernel."""
 _ONLY_WIDENS = "`vecc explain --diff` prints a verified patch that does part of this: it only widens accesses"
 _MOST_COST = 0.99
 
@@ -48,14 +48,23 @@ def _waste(each: Priced, kernel: PricedKernel) -> Waste | None:
 
 
 def waste_findings(kernel: KernelReport) -> Iterator[Finding]:
-    """One for each line that costs enough by itself. The other lines with the same fault join the costliest."""
-    by_code: defaultdict[str, list[list[_Wasteful]]] = defaultdict(list)
+    """One for each cure that saves enough by itself. The other lines with the same fault join the costliest."""
+    by_code: defaultdict[str, defaultdict[str, list[_Wasteful]]] = defaultdict(lambda: defaultdict(list))
     for line in _lines(kernel):
-        by_code[line[0][1].code].append(line)
-    for first, *others in by_code.values():
+        by_code[line[0][1].code][_cure(*line[0])] += line
+    for first, *others in map(dict.values, by_code.values()):
         apart = [x for x in others if x[0][0].access.span and _is_worth_telling(x)][: _MOST_ENTRIES - 1]
-        joined = [*first, *(pair for line in others if not any(line is x for x in apart) for pair in line)]
+        joined = [*first, *(pair for group in others if not any(group is x for x in apart) for pair in group)]
         yield from (finding_of(group, kernel) for group in (joined, *apart) if _is_worth_telling(group))
+
+
+def _cure(each: AccessReport, waste: Waste) -> str:
+    """Lines with one fault and the same of this are put right together. A kernel is widened as a whole."""
+    if waste.code == "local-memory":  # The PTX has one name for all of a thread's arrays.
+        return waste.advice
+    if waste.code == "uncoalesced" and each.step and each.step.run_time:  # One new order of the threads does for all.
+        return " ".join(each.step.run_time)
+    return each.access.buffer if waste.code in ("uncoalesced", "bank-conflicts") else ""
 
 
 def _lines(kernel: KernelReport) -> list[list[_Wasteful]]:

@@ -108,6 +108,8 @@ def _remedy(each: Priced, fix: Fix) -> str:
     vector = _vector(report, width)
     facts = " and ".join(dict.fromkeys(_in_words(fact, report) for fact in fix.assume))
     wide = f"where a run-time test shows that {facts}, {access.kind} {width} bytes of {each.name} as one {vector}"
+    if any(blocker.code == "aliasing" for blocker in report.costly_blockers):
+        wide += ", with all loads before all stores if the buffers are the same or apart"
     # A wide type says by itself that nothing comes between its elements, and that their indices do not wrap.
     others = _cures(report, but=("aliasing", "index-wrap"))
     return "\n".join(filter(None, [f"{wide}; keep this code for other arguments", others]))
@@ -135,9 +137,10 @@ def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
     record = access.element_type if access.declared_bytes == report.step.bytes else None
     advice = f"pad each {record or 'record'} of {each.name} to {whole_bytes // size} elements"
     advice += f", align it to {whole_bytes} bytes and {access.kind} it as one {_vector(each.report, whole_bytes)}"
-    if report.step.bytes == record_bytes:
-        wide = _vector(each.report, min(4 * size, WIDEST_BYTES))
-        advice += f"; or give each thread 4 records, as {4 * record_bytes // min(4 * size, WIDEST_BYTES)} x {wide}"
+    if report.step.bytes == record_bytes:  # This comes first, since an image's layout is seldom the kernel's to choose.
+        wide_bytes = min(4 * size, WIDEST_BYTES)
+        words = f"{4 * record_bytes // wide_bytes} x {_vector(each.report, wide_bytes)}"
+        advice = f"give each thread 4 neighbouring records, as {words} where they are aligned; or {advice}"
     cause = f"{phrases.tally(report.instructions)} for {record_bytes} bytes: {_causes(report)}"
     cost = kernel.share_of(each.saved_by_widening(record_bytes / whole_bytes))
     return Waste(_chief(report).code, cause, advice, cost, _LEAST_COST_OF_RECORDS)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from vecc.cost.resources import LINE_BYTES
 from vecc.explain.findings.wastes.prices import Priced, PricedKernel
 from vecc.explain.findings.wastes.wording import culprit
@@ -13,6 +15,8 @@ from vecc.ir.wording import plural
 _LEAST_COST = 0.2
 _MANY_LINES = 4
 """Up to this many times the lines that it needs, an access whose sectors are all used costs only its requests."""
+_NAMES_A_SHARE = re.compile(r"gridDim|%nctaid|chunk|(?:^|_)per(?:$|_?thread)|(?-i:PerThread)", re.IGNORECASE)
+"""Of the work, which a thread takes in one stretch. Any other run-time stride is a row's length."""
 
 
 def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
@@ -40,14 +44,19 @@ def is_scattered(each: Priced) -> bool:
 def _cause(each: Priced, step: ThreadStep) -> str:
     cost, count = each.report.coalescing, each.count
     assert cost
-    distance = "a row" if step.bytes is None else f"{abs(step.bytes):,} bytes"
+    unit, units = ("stretch", "stretches") if _is_a_share(step) else ("row", "rows")
+    distance = f"a {unit}" if step.bytes is None else f"{abs(step.bytes):,} bytes"
     threads = "groups of threads" if each.are_adjacent else "neighbouring threads"
-    so = "so with long rows" if step.bytes is None else "so"
+    so = f"so with long {units}" if step.bytes is None else "so"
     if each.used_at_once < 1 / NOTABLE_EXCESS:
         touched, least = plural(round(cost.cost / count), "sector"), round(cost.least / count)
     else:
         touched, least = plural(round(each.lines / count), "cache line"), round(each.least_lines / count)
     return f"{culprit(step)} puts {threads} {distance} apart, {so} a request touches {touched} where {least} would do"
+
+
+def _is_a_share(step: ThreadStep) -> bool:
+    return "/ blockDim" in step.terms or any(map(_NAMES_A_SHARE.search, step.run_time))
 
 
 def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
@@ -73,9 +82,15 @@ def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
             f"transpose a tile in shared memory ({access.element_type or 'T'} tile[32][33]), "
             f"so that {thread} can run along both"
         )
-    if step.bytes is None:
+    if step.bytes is None and rival and rival.access.buffer != access.buffer:
         return (
-            f"let {thread} run along the rows of {name}: reorder the threads, store {name} transposed, "
+            f"{thread} runs along {rival.name} but across the rows of {name}: transpose a tile in shared memory "
+            f"({access.element_type or 'T'} tile[32][33]), so that it can run along both, or store {name} transposed"
+        )
+    if step.bytes is None:
+        how = "take the column from the remainder of the flat index" if " % " in step.terms else "reorder the threads"
+        return (
+            f"let {thread} run along the rows of {name}: {how}, store {name} transposed, "
             "or transpose a tile of it in shared memory"
         )
     return (
@@ -86,13 +101,14 @@ def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
 
 def _for_a_stretch_each(each: Priced, step: ThreadStep) -> str:
     name = each.name
-    if step.bytes is None:
+    if step.bytes is None and not _is_a_share(step):
         return (
             f"each thread walks its own row of {name}. Give a row to a warp, with neighbouring threads on neighbouring "
-            "elements (start at the lane, step by 32), and combine with shuffles; if the walk must keep its order, "
-            f"store {name} transposed or pass tiles of it through shared memory"
+            "elements (start at the lane, step by 32), and add up any sums with shuffles; if the walk must keep its "
+            f"order, store {name} transposed or pass tiles of it through shared memory"
         )
     return (
         f"each thread has its own stretch of {name}. Give neighbouring threads neighbouring elements, and step by the "
-        f"number of threads; if a thread needs the whole stretch, pass {name} through shared memory"
+        f"number of threads, as in a grid-stride loop; if a thread needs the whole stretch, pass {name} through "
+        "shared memory"
     )

@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.files import printable, shortest_path
 from vecc.ir.errors import Error, Span
@@ -50,10 +52,23 @@ def run_nvcc(text: str, file: str, arch: str, compilation: Compilation = PLAIN) 
 
     The PTX names each header by a path that opens from the current folder.
     """
+    beside = Path(file).parent.resolve()
+    try:
+        return _run(text, file, beside, arch, compilation)
+    except Error as error:
+        # `#include <x.h>` looks there too, but only if it must: a project's own `cuda.h` would hide the toolkit's.
+        missing = _MISSING.match(error.message.removeprefix("nvcc: "))
+        if not missing or not os.path.isfile(beside / (missing[1] or missing[2] or "")):
+            raise
+    flags = (*compilation.preprocessor_flags, f"-I{beside}")
+    return _run(text, file, beside, arch, replace(compilation, preprocessor_flags=flags))
+
+
+def _run(text: str, file: str, beside: Path, arch: str, compilation: Compilation) -> Outputs:
     try:
         with tempfile.TemporaryDirectory(prefix="vecc-") as name:
             # nvcc hands its arguments to a shell, so it only ever sees names of ours. `#line` has the user's.
-            folder, beside = Path(name), Path(file).parent.resolve()
+            folder = Path(name)
             # As deep as the real one, so that `#include "../x.h"` cannot find a stray file in /tmp.
             source, output = folder.joinpath(*"d" * len(beside.parts), "source.cu"), folder / "source.ptx"
             source.parent.mkdir(parents=True)
@@ -103,7 +118,7 @@ def _without_hash(text: str) -> str:
 
 def _preprocessing(compilation: Compilation, beside: Path, folder: Path) -> list[str]:
     """Writes the user's paths and macros to files in `folder`, and gives the flags that name those."""
-    words = ["-iquote", str(beside), *compilation.preprocessor_flags, "-idirafter", str(beside)]
+    words = ["-iquote", str(beside), *compilation.preprocessor_flags]
     options, header = folder / "preprocessor.rsp", folder / "first.h"
     options.write_bytes(os.fsencode("\n".join(re.sub(r"""[\s\\'"]""", r"\\\g<0>", word) for word in words)))
     header.write_bytes(os.fsencode("".join(f'#include "{path}"\n' for path in compilation.first_headers)))

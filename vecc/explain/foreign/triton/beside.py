@@ -26,6 +26,7 @@ class _Target(Struct):
 class Metadata(Struct):
     num_warps: int | None = None
     target: _Target | None = None
+    shared_bytes: int = msgspec.field(default=0, name="shared")
 
 
 class Beside(Struct, frozen=True):
@@ -36,11 +37,14 @@ class Beside(Struct, frozen=True):
 def read_beside(file: str) -> Beside | None:
     if not has_ttir(file):
         return None
-    stem, metadata = os.path.splitext(file)[0], Metadata()
-    if os.path.isfile(f"{stem}.json"):
+    return Beside(ttir.parse(read_text(f"{os.path.splitext(file)[0]}.ttir")), read_metadata(file))
+
+
+def read_metadata(file: str) -> Metadata:
+    if os.path.isfile(path := f"{os.path.splitext(file)[0]}.json"):
         with suppress(msgspec.DecodeError):  # The PTX has the number of threads too.
-            metadata = msgspec.json.decode(read_text(f"{stem}.json"), type=Metadata)
-    return Beside(ttir.parse(read_text(f"{stem}.ttir")), metadata)
+            return msgspec.json.decode(read_text(path), type=Metadata)
+    return Metadata()
 
 
 def is_inductors(symbol: str) -> bool:

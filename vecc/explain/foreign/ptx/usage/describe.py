@@ -77,6 +77,7 @@ class _Describer:
                 _WIDEST_BYTES, *(abs(step) for _, step in lane.written.linear_terms() if abs(step) > lane.width)
             ),
             moves_along_rows=any(self._is_along_a_row(monomial, lane.written) for monomial, _ in lane.written.terms),
+            has_changing_stride=any(self._scales_threads_by_turn(monomial) for monomial, _ in lane.written.terms),
             is_same_in_all_blocks=self._has_grid and not is_placed,
             is_in_library=self._is_in_library(lane) or (finding.access.element_type or "").startswith("curandState"),
             local_index=self._local_index(lane) if finding.access.space == "local" else None,
@@ -87,10 +88,23 @@ class _Describer:
         """An index with no run-time stride for a factor, or an argument that picks the column."""
         if len(monomial) == 1 and monomial[0].op is Op.VAR and monomial[0].symbol.role is Role.PARAMETER:
             return address.atoms().count(monomial[0]) == 1
+        if any(set(monomial) < set(other) and self._is_a_stride_more(monomial, other) for other, _ in address.terms):
+            return False  # A diagonal.
         if any(atom.op in (Op.SELECT, Op.CAST) and _has_a_stride(atom) for atom in monomial):
             return False
         roles = [{each.symbol.role for each in variables(atom)} - {Role.BLOCK_SHAPE} for atom in monomial]
         return any(roles) and not any(each and each <= {Role.PARAMETER, Role.ADDRESS} for each in roles)
+
+    def _is_a_stride_more(self, index: Monomial, product: Monomial) -> bool:
+        extra = variables(*(atom for atom in product if atom not in index))
+        return all(each.symbol.role is Role.PARAMETER for each in extra)
+
+    def _scales_threads_by_turn(self, monomial: Monomial) -> bool:
+        """Like `threadIdx.x * k` where `k` doubles, or `threadIdx.x << turn`."""
+        shifts = [atom.args for atom in monomial if atom.op is Op.SHL]
+        factors = [*monomial, *(side for sides in shifts for side in sides)]
+        has_thread = any(x.op is Op.VAR and x.symbol.role is Role.THREAD for x in factors)
+        return has_thread and any(self._is_counter(x) and (shifts or self._is_irregular(x)) for x in factors)
 
     def _is_irregular(self, variable: Expr) -> bool:
         return variable in self._evaluator.unknowns and variable not in self._evaluator.turns
