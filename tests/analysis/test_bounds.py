@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,18 @@ def test_sample_programs_pass_at_every_size_that_their_facts_allow(path):
 def test_valid_reads_pass(body):
     pipeline, bounds = analysed(HEADER + f"out[x] = {body}")
     assert [faults(pipeline, bounds, size) for size in SIZES] == [[]] * len(SIZES)
+
+
+@pytest.mark.parametrize("test", ["x % 2 == 0", "x & 1 != 0", "(x + 1) % 3 < 2", "x % 6 >= 4", "x // 2 % 3 == 1"])
+def test_a_test_of_a_remainder_allows_just_the_reads_that_stay_inside(test):
+    for spare, offset in product(range(3), range(-5, 6)):
+        text = f"a: In[i32, 6 * N + {spare}]\nout: Out[i32, 6 * N + {spare}]\nout[x] = a[x + {offset}] if {test} else 0"
+        stays_inside = all(0 <= x + offset < 12 + spare for x in range(12 + spare) if eval(test))
+        try:
+            is_allowed = not faults(*analysed(text), 2)
+        except Error:
+            is_allowed = False
+        assert is_allowed == stays_inside, text
 
 
 @pytest.mark.parametrize(

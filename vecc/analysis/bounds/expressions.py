@@ -15,12 +15,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from vecc.analysis.bounds import exact, floats, intervals, operations
+from vecc.analysis.bounds import exact, floats, intervals, operations, remainders
 from vecc.analysis.bounds.branches import AnyInterval, Branch, Forks, alternatives, float_limits
 from vecc.analysis.bounds.conditions import When, either, unproved
 from vecc.analysis.bounds.floats import FloatInterval
 from vecc.analysis.bounds.intervals import Interval
-from vecc.analysis.bounds.relations import Relations
+from vecc.analysis.bounds.relations import Relation, Relations
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.ir import build
@@ -206,7 +206,18 @@ class Ranges(ABC):
         else:
             sides = (left, a, a.up_to(b.shifted(-gap))), (right, b, a.shifted(gap).up_to(b))
         limits = [(node, intervals.meet(known, own, limit)) for node, own, limit in sides if not self.fixed_range(node)]
+        for node, limit in limits:
+            if parts := remainders.as_remainder(node):
+                relations += yield from self._of_dividend(*parts, limit, branch)
         return branch.child(when, limits, relations)
+
+    def _of_dividend(self, dividend: Expr, divisor: int, remainder: Interval, branch: Branch) -> Work[list[Relation]]:
+        """What the range of a remainder says of its dividend."""
+        values: Interval = yield self.range(dividend, branch)
+        low, high = remainders.narrowed_ends(branch.known, values, divisor, remainder.constant_range(branch.known))
+        if dividend.op is Op.FLOORDIV and dividend.args[1].op is Op.CONST and (run := dividend.args[1].integer) > 0:
+            dividend, low, high = dividend.args[0], low and low.scaled(run), high and high.scaled(run).shifted(run - 1)
+        return (yield from self.relations.between(dividend, low, high))
 
 
 def _may_be(truth: Interval, holds: bool) -> Poly:

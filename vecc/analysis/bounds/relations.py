@@ -95,6 +95,12 @@ class Relations:
                         found.append(Relation(replaced, (*when, *operand.when)))
         return [relation for relation in found if self._varying(relation.poly)]
 
+    def between(self, node: Expr, low: Poly | None, high: Poly | None) -> Work[list[Relation]]:
+        """That it is within whichever of these fixed ends are given."""
+        form: Form = yield self._form(node)
+        gaps = [*([form.poly.minus(low)] if low else []), *([high.minus(form.poly)] if high else [])]
+        return [Relation(gap, form.when) for gap in gaps if self._varying(gap)]
+
     def _definition(self, node: Expr) -> Work[list[Relation]]:
         """What holds of an atom by its own nature."""
         found: list[Relation] = []
