@@ -14,6 +14,7 @@ from vecc.analysis.bounds.float_indices import stages_with_float_indices
 from vecc.analysis.bounds.inference import infer_bounds
 from vecc.analysis.index.facts import checks_of, facts_of, knowledge_of
 from vecc.analysis.stages.extents import extent_setters, merged_sizes
+from vecc.ir.errors import Error
 from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
 from vecc.ir.on_demand import on_demand
@@ -247,13 +248,16 @@ class Program:
         self._verifier = _verifier_for(pipeline, options)
         bounds = infer_bounds(pipeline)
         self._recipe = RECIPES[options.target.name]
-        schedule = Schedule(pipeline, options, self._recipe.rules)
-        self._staged = dict(self._rewrite(stages_of(pipeline, bounds, _named_stages(pipeline)), schedule))
-        *_, staged = self._staged.values()
-        self._scheduler = schedule.scheduler(staged)
-        self._sources: dict[str, _Source] = {}
         self._kernels: dict[tuple[str, Variant], Kernel] = {}
-        steps = tuple(map(self._step, staged.kernels))
+        staged = stages_of(pipeline, bounds, _named_stages(pipeline))
+        try:
+            steps = self._scheduled_steps(staged, Schedule(pipeline, options, self._recipe.rules))
+        except Error:
+            # Tiles are planned before their loops are checked, and must not refuse a program that runs without them.
+            # Tests should still see a plan that is refused.
+            if self._verifier:
+                raise
+            steps = self._scheduled_steps(staged, Schedule(pipeline, options, self._recipe.rules, may_tile=False))
 
         # A written schedule is checked now, and may add facts of its own.
         buffers = self.pipeline.buffers
@@ -266,6 +270,13 @@ class Program:
         self.plan = replace(Plan.declared(self.pipeline, tuple(checks)), scratch=scratch, steps=steps, traces=traces)
         if self._verifier:
             self._verifier.check_plan(self.plan)
+
+    def _scheduled_steps(self, program: StagedProgram, schedule: Schedule) -> tuple[Step, ...]:
+        self._staged = dict(self._rewrite(program, schedule))
+        *_, staged = self._staged.values()
+        self._scheduler = schedule.scheduler(staged)
+        self._sources: dict[str, _Source] = {}
+        return tuple(map(self._step, staged.kernels))
 
     def _rewrite(self, program: StagedProgram, schedule: Schedule) -> Iterator[tuple[str, StagedProgram]]:
         """The program as it comes, and after each rewrite."""

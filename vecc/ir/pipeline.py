@@ -216,12 +216,27 @@ def generator_nest(node: Expr) -> list[Loop | Guard]:
 class StageName(NamedTuple):
     """What a directive applies to or refers to: `f`, `f.update(n)` or `f.reduction(n)`.
 
-    `func` is a `Func.name`, or `a@g` for the copy that `a.stage_at(g, v)` makes. Generators count in source order.
+    `func` is a `Func.name`, or a name that one of the methods here gives. Generators count in source order.
     """
 
     func: str
     update: int | None = None
     reduction: int | None = None
+
+    @property
+    def _stem(self) -> str:
+        return self.func if self.update is None else f"{self.func}.update{self.update}"
+
+    def helper(self, role: str) -> str:
+        """The name of an array that a rewrite adds for this stage: `f.bins`, or `f.update0.bins`.
+
+        Scratch memory and directives go by name, so two stages of one function must not give the same one.
+        """
+        return f"{self._stem.replace('#', '_')}.{role}"
+
+    def copy_of(self, source: str) -> str:
+        """The name of the copy that `source.stage_at(g, v)` or `pad_at` makes, if this is `g`."""
+        return f"{source}@{self._stem}"
 
 
 class Directive(Struct, frozen=True):

@@ -65,7 +65,7 @@ class StagedProgram(Struct, frozen=True):
     patches: Mapping[StageName, Patches] = field(default_factory=dict)
     """For the functions that the compiler put in a GPU's shared memory, and for their hosts."""
     left_open: frozenset[str] = frozenset()
-    """Those whose directives are not printed, since they rest on a function that no directive can name."""
+    """Those whose directives are not printed, since they rest on a function that the compiler made."""
 
     @property
     def roots(self) -> list[Stage]:

@@ -11,8 +11,10 @@ from vecc.targets import Options
 
 
 class Schedule(ScheduleInputs):
-    def __init__(self, pipeline: Pipeline, options: Options, rules: Rules) -> None:
+    def __init__(self, pipeline: Pipeline, options: Options, rules: Rules, may_tile: bool = True) -> None:
         super().__init__(pipeline, options, rules)
+        self.may_tile = may_tile
+        """Whether the compiler may compute functions inside the tiles of others."""
         self._tried: Candidates = {}
 
     def scheduler(self, program: StagedProgram) -> Scheduler:

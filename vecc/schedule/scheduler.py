@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from vecc.analysis.stages.reads import row_axis
 from vecc.ir.errors import Error
-from vecc.ir.pipeline import Directive
+from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.plan import Variant
 from vecc.ir.stage import Nest, Stage
 from vecc.ir.staged import Roots, StagedProgram
@@ -60,9 +60,27 @@ class Scheduler:
 
     def chosen_directives(self, variant: Variant) -> list[Directive]:
         """All that the program did not say itself."""
-        choices = {choice.stage: choice for root in self.program.roots for choice in self._best(root, variant).choices}
-        found = [*self.program.chosen, *(directive for choice in choices.values() for directive in choice.directives)]
-        return [each for each in found if each.stage.func not in self.program.left_open]
+        by_root = [self._best(root, variant).choices for root in self.program.roots]
+        choices = {choice.stage: choice for own in by_root for choice in own}
+        # A generator that is inlined into two kernels has one name, so no directive can give it different loops.
+        disputed = {each.stage for own in by_root for each in own if each.directives != choices[each.stage].directives}
+        unsaid = {each.stage for own in by_root if any(each.stage in disputed for each in own) for each in own}
+        found = [each for each in self.program.chosen if each.name != "partials" or each.stage not in unsaid]
+        found += [each for name, choice in choices.items() if name not in unsaid for each in choice.directives]
+        left_open = self._left_open()
+        return [each for each in found if left_open.isdisjoint(_functions_named(each))]
+
+    def _left_open(self) -> set[str]:
+        """With all that shares a kernel with one of them, since part of a kernel's schedule would mean another."""
+        found, program = set(self.program.left_open), self.program
+        kernels = [
+            {name for root in kernel for stage in program.stages_with(root) for name in _functions_of(stage)}
+            for kernel in (program.kernels if found else ())
+        ]
+        kernels += [set(_functions_named(each)) for each in program.chosen if each.name == "compute_with"]
+        while more := [names for names in kernels if names & found and names - found]:
+            found.update(*more)
+        return found
 
     def _best(self, stage: Stage, variant: Variant) -> ScheduledRoot:
         stages = self.program.stages_with(stage)
@@ -126,6 +144,14 @@ class Scheduler:
             with suppress(Error):
                 found[candidate.label] = schedule_root(stage, candidate, situation, inputs)
         return found or {"": schedule_root(stage, Candidate(""), situation, inputs)}
+
+
+def _functions_of(stage: Stage) -> list[str]:
+    return [stage.name.func, *(each.target.func.name for each in stage.assignments)]
+
+
+def _functions_named(directive: Directive) -> list[str]:
+    return [each.func for each in (directive.stage, *directive.arguments) if isinstance(each, StageName)]
 
 
 def _with_peel(directive: Directive) -> Directive:

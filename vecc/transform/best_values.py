@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import running_reads, without_spans
+from vecc.analysis.stages.generators import with_new_variables
 from vecc.ir.build import add, binary, eq, le, mul, select, sub
 from vecc.ir.expr import FALSE, TRUE, ZERO, Expr, Op, make, substitute
 from vecc.ir.pipeline import Guard, Loop
@@ -105,7 +106,9 @@ def as_search(best: BestValue, runs: Expr) -> list[Stage]:
     for depth in reversed(range(len(loops))):
         variable, name = loops[depth].variable, stage.name._replace(func=f"{stage.name.func}.update", reduction=depth)
         reduction = Reduction(best.extreme, True, (variable,), (1,), stage.span, name)
-        position = make(Op.REDUCTION, variable.type, (TRUE, term, ZERO, counts[variable], found), reduction)
+        # The position goes into the update's own generators, of which it has copies.
+        operands = (TRUE, with_new_variables(term), ZERO, counts[variable], with_new_variables(found))
+        position = make(Op.REDUCTION, variable.type, operands, reduction)
         if depth:
             axes = {each: stage.array.region[axis] for each, axis in stage.pure}
             axes |= {loop.variable: (ZERO, counts[loop.variable]) for loop in loops[:depth]}

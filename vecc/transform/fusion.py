@@ -58,7 +58,8 @@ class _Fusion:
 
     def _loop_directives(self, name: StageName) -> Sequence[Directive]:
         """A loop that something is computed in counts as scheduled."""
-        hosted = [each.directive for each in self._attachments if each.host.func == name.func]
+        own = (each for each in self._attachments if each.host.func == name.func)
+        hosted = [each.directive for each in own if each.host.update in (None, name.update)]
         return self._written.get(name) or [replace(directive, stage=name) for directive in hosted]
 
     def _leader(self, name: StageName) -> StageName:

@@ -19,7 +19,7 @@ _FURTHEST = 2**52
 
 
 def with_padded_copy(
-    source: str, host: str, stages: Sequence[Stage], schedule: Schedule
+    source: str, host: StageName, stages: Sequence[Stage], schedule: Schedule
 ) -> tuple[list[Stage], Stage] | None:
     """The stages, with the one that makes the copy before the first function that reads it; and that one.
 
@@ -29,7 +29,7 @@ def with_padded_copy(
     if not reads:
         return None
     first, reads = reads[0], [each for each in reads if each.padding == reads[0].padding]
-    unbounded = Array(f"{source}@{host}", (first.node.type,), first.ref.span, None)
+    unbounded = Array(host.copy_of(source), (first.node.type,), first.ref.span, None)
     region = _region_read(unbounded, _reading(unbounded, reads, stages), schedule.declared)
     if region is None:
         return None

@@ -16,6 +16,7 @@ from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.stage import RUNNING, Array, Stage
 from vecc.ir.staged import Attachment, StagedProgram
 from vecc.schedule.directives.loop_order import LOOP_DIRECTIVES
+from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
 from vecc.transform.joined_tiles import tile_joins, with_tiles_joined
@@ -47,6 +48,7 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
     settled, stages = _placements(program, schedule), program.roots
     directives = (*schedule.directives, *program.chosen)
     attached = {name: directive for name, directive in settled.items() if directive.name == "compute_at"}
+    _check_copies(schedule.directives)
     for directive in tile_joins(directives):
         stages = with_tiles_joined(directive, stages, schedule.traced)
     for directive in (each for each in schedule.directives if each.name == "stage_at"):
@@ -148,13 +150,25 @@ def _check_placement(array: Array, directive: Directive, is_stored: bool, stages
         )
 
 
+def _check_copies(directives: Sequence[Directive]) -> None:
+    """A copy is named for its source and its host, so there can be only one."""
+    names: set[str] = set()
+    for directive in (each for each in directives if each.name in ("stage_at", "pad_at")):
+        host, source = directive.arguments[0], directive.stage.func
+        assert isinstance(host, StageName)
+        if (name := host.copy_of(source)) in names:
+            message = f"{show_stage(host._replace(reduction=None))} already has a copy of {source}"
+            raise Error(message, directive.span, "remove one of them")
+        names.add(name)
+
+
 def _with_staged_copy(
     directive: Directive, stages: list[Stage], sharers: Container[str] = ()
 ) -> tuple[list[Stage], str]:
     """For a `stage_at`: the stages with a new one that copies the array, which the host reads instead; and its name."""
     host = directive.arguments[0]
     assert isinstance(host, StageName)
-    name = f"{directive.stage.func}@{host.func}"
+    name = host.copy_of(directive.stage.func)
     users = [
         s
         for s in stages
@@ -178,7 +192,7 @@ def _is_whole_tile(directive: Directive, schedule: Schedule) -> bool:
     """Lowering gives a whole tile its edges, and more cheaply, so a plain copy is enough."""
     host = directive.arguments[0]
     assert isinstance(host, StageName)
-    loops = schedule.written.get(StageName(f"{directive.stage.func}@{host.func}"), ())
+    loops = schedule.written.get(StageName(host.copy_of(directive.stage.func)), ())
     is_rounded = directive not in schedule.directives or any(("tail", "round_up") in each.options for each in loops)
     return schedule.target.has_threads and is_rounded
 
@@ -201,7 +215,7 @@ def _with_padded_copy(
 
     from vecc.transform.padded_copies import with_padded_copy
 
-    if (found := with_padded_copy(source, host.func, users, schedule)) is None:
+    if (found := with_padded_copy(source, host, users, schedule)) is None:
         return _with_staged_copy(directive, stages)
     changed, copier = found
     first = users[changed.index(copier)]

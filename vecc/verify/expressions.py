@@ -39,6 +39,8 @@ class Expressions:
         self._given_roles = given_roles
         """Variables with these roles are in scope everywhere."""
         self._needs: dict[Expr, Needs] = {}
+        self._bound: dict[Expr, Needs] = {}
+        """The variables of the reductions in each expression."""
         self._bits: dict[Hashable, Needs] = {}
 
     def bit(self, thing: Hashable) -> Needs:
@@ -55,9 +57,11 @@ class Expressions:
         for root in roots:
             if root not in known:
                 for node in walk((root,), known.__contains__):
-                    needs = _other_forms(check_node(node))
+                    needs, bound = _other_forms(check_node(node)), 0
                     for arg in node.args:
                         needs |= known[arg]
+                        bound |= self._bound[arg]
+                    self._bound[node] = bound
                     known[node] = needs if node.attr is None else self._with_attribute(node, needs)
             total |= known[root]
         return total
@@ -82,6 +86,10 @@ class Expressions:
         """Each variable is in scope in its own condition, in the loops inside its own, and in the term."""
         first = int(node.op is Op.REDUCTION)  # which starts with a predicate
         term, *levels = (self._needs[arg] for arg in node.args[first:])
+        # Substitution knows nothing of scopes, so it would change the uses of an inner variable of the same name too.
+        own = self.bits(variables)
+        require(not own & self._bound[node.args[first]], BOUND_ANEW, node)
+        self._bound[node] |= own
         needs = term
         for n, variable in reversed(list(enumerate(variables))):
             start, stop, condition = levels[3 * n : 3 * n + 3]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from vecc.analysis.stages.dependence import without_spans
 from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
-from vecc.ir.expr import DATA_LEVEL, Expr, Op, Phase, make, substitute, var, walk
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, Phase, make, rewrite, substitute, var, walk
 
 MOST_SIBLINGS = 8
 """The most reductions that share their loops, since each takes registers."""
@@ -37,6 +37,21 @@ def with_variables(node: Expr, variables: Sequence[Expr]) -> Expr:
     """The same reduction, over these variables."""
     args = substitute(node, dict(zip(node.reduction.variables, variables, strict=True))).args
     return make(node.op, node.type, args, node.reduction._replace(variables=tuple(variables)))
+
+
+def with_new_variables(expr: Expr) -> Expr:
+    """With other variables for each reduction in it, so that it can stand inside the originals."""
+    old = dict.fromkeys(each for node in reductions_in(expr) for each in node.reduction.variables)
+    first = max((each.symbol.serial for each in old), default=0) + 1
+    new = {each: var(each.symbol.name, serial=first + n, phase=Phase.SCHEDULING) for n, each in enumerate(old)}
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        if node.op is not Op.REDUCTION:
+            return node.with_args(args)
+        variables = tuple(new[each] for each in node.reduction.variables)
+        return make(node.op, node.type, args, node.reduction._replace(variables=variables))
+
+    return rewrite(expr, rule, dict(new))
 
 
 def with_standard_variables(node: Expr, exprs: Sequence[Expr]) -> tuple[Expr, ...]:

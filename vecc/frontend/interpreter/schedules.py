@@ -51,7 +51,7 @@ def call(evaluator: SyntaxEvaluator, owner: Value, method: str, node: ast.Call, 
         return stage
     if not arguments or not isinstance(consumer := arguments[0], StageName):
         raise Error(f"`{method}` needs a function and one of its loops", span, f"write `a.{method}(g, v)`")
-    return StageName(f"{stage.func}@{consumer.func}")
+    return StageName(consumer.copy_of(stage.func))
 
 
 def local(evaluator: SyntaxEvaluator, name: str, node: ast.Call, scope: NameScope) -> Handle:

@@ -27,7 +27,7 @@ def show_directives(directives: Iterable[Directive], functions: Container[str]) 
             stage = directive.stage
             # The call gives the copy, whose own directives follow it.
             if directive.name in ("stage_at", "pad_at") and isinstance(host := directive.arguments[0], StageName):
-                stage = StageName(f"{stage.func}@{host.func}")
+                stage = StageName(host.copy_of(stage.func))
             line = lines.get(stage, show_stage(directive.stage))
             lines[stage] = f"{line}.{directive.name}({', '.join(arguments)})"
     return "".join(line + "\n" for line in lines.values())

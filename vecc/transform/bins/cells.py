@@ -37,7 +37,8 @@ def keep_cells_in_blocks(folding: Folding, schedule: Schedule) -> list[Attachmen
             "in memory": StagedProgram(()).with_roots(stages),
             "in shared memory": StagedProgram(((host,),), (attachment,)),
         }
-        if schedule.search.cheapest(f"the updates of {array.name}", options, schedule.seconds).attachments:
+        if (chosen := schedule.search.cheapest(f"the updates of {array.name}", options, schedule.seconds)).attachments:
+            folding.note_hosts(chosen)
             folding.stages = [
                 host if stage is stages[-1] else stage for stage in folding.stages if stage not in stages[:-1]
             ]
@@ -59,8 +60,7 @@ def _has_small_cells(stages: Sequence[Stage], schedule: Schedule) -> bool:
 def _can_run_together(stages: Sequence[Stage], folding: Folding) -> bool:
     """Nothing else may need the array before its last update, and each stage must read only its own cell."""
     array, last = stages[0].array, stages[-1].assignments[0].target.version
-    reads = (call.ref for stage in folding.stages for call in stage.calls())
-    if any(ref.func is array and 0 <= ref.version < last for ref in reads):
+    if any(folding.is_read(array, version) for version in range(last)):
         return False
     between = folding.stages[folding.stages.index(stages[0]) : folding.stages.index(stages[-1])]
     inputs = {call.ref.func for stage in stages for call in stage.calls()} - {array}

@@ -58,7 +58,7 @@ def count_in_one_pass(stage: Stage, schedule: Schedule) -> list[Stage]:
         extents = {variable: schedule.sizes.shape(stage.array)[axis] for variable, axis in stage.pure}
         is_named = node.reduction.name in schedule.partials or node.reduction.name in schedule.written
         if matches and not is_named and _has_enough_bins(node, matches[0].variable, extents, schedule):
-            stages, call = _as_scatter(node, matches[0], stage, f"{stage.name.func}.bins{len(before) // 2}")
+            stages, call = _as_scatter(node, matches[0], stage, stage.name.helper(f"bins{len(before) // 2}"))
             before += stages
             stage = stage.map(partial(substitute, replacements={node: call}))
     return [*before, stage]

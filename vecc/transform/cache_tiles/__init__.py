@@ -7,7 +7,7 @@ then both compute the margins that they share, which is the price.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ _MOST_REPEATED = (1.2, 1.6, 3)
 
 
 def fuse_into_tiles(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    if schedule.traced:
+    if schedule.traced or not schedule.may_tile:
         return program
     grouper, options = Grouper(program, schedule), {"none": program}
     chosen: dict[tuple[Stage, ...], tuple[TileGroup, TileSize | None]] = {}
@@ -36,7 +36,20 @@ def fuse_into_tiles(program: StagedProgram, schedule: Schedule) -> StagedProgram
         label = "; ".join(group.label for _, group, _ in groups) or "none"
         if label not in options:
             options[label] = _with_groups(program, groups)
-    return schedule.search.cheapest("the functions in tiles", options, schedule.seconds)
+    best = schedule.search.cheapest("the functions in tiles", options, schedule.seconds)
+    return replace(best, left_open=best.left_open.union(_unprintable(best, schedule)))
+
+
+def _unprintable(program: StagedProgram, schedule: Schedule) -> Iterator[str]:
+    """Each host that the compiler made, or whose group reads such an array from outside its tiles.
+
+    Written tiles would keep the earlier rewrites from making it.
+    """
+    for host in program.tiles:
+        names = {stage.name.func for stage in program.stages_with(host)}
+        sources = {call.ref.func.name for call in program.reads_of(host)} - names
+        if not schedule.functions.issuperset([host.name.func, *sources]):
+            yield host.name.func
 
 
 def _cheapest_tiles(group: TileGroup, program: StagedProgram, schedule: Schedule) -> tuple[TileGroup, TileSize | None]:

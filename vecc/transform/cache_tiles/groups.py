@@ -41,7 +41,7 @@ class TileGroup(Struct):
     boxes: dict[Stage, Box]
     """The host first, and each stage before those that it reads."""
     may_pad: bool
-    """A copy is named for its host's function, so of each function's stages only the last may have copies."""
+    """`pad_at` on a definition serves its updates too, so of each function's stages only the last may have copies."""
 
     @property
     def host(self) -> Stage:
@@ -104,9 +104,7 @@ class TileGroup(Struct):
         group, written = self, {stage.array for stage in self.boxes if stage.name.update is not None}
         for array in dict.fromkeys(each for stage in reversed(self.boxes) for each in arrays_with_edges(stage)):
             stages = list(reversed(group.boxes))
-            if array in written or not (
-                found := with_padded_copy(array.name, self.host.name.func, stages, self.schedule)
-            ):
+            if array in written or not (found := with_padded_copy(array.name, self.host.name, stages, self.schedule)):
                 continue
             stages, copier = found
             boxes = dict(

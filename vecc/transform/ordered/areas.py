@@ -38,6 +38,7 @@ def split_areas(folding: Folding) -> None:
     for stage in list(folding.stages):
         if len(stage.loops) > 1 and folding.is_free(stage) and (area := _Area.of(stage)):
             folding.replace(stage.name, area.stages(folding))
+            folding.left_open.add(stage.name.func)
 
 
 class _Area:

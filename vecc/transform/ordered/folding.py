@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vecc.ir.pipeline import StageName
-from vecc.ir.stage import Array, Stage
+from vecc.ir.stage import Array, Ref, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.common import Refusal, can_be_folded
@@ -25,17 +25,29 @@ class Folding:
             if each.name in ("compute_at", "stage_at", "pad_at", "compute_with"):
                 parts = [each.stage] * (each.name not in ("stage_at", "pad_at")) + [*each.arguments]
                 names = [name._replace(reduction=None) for name in parts if isinstance(name, StageName)]
-                self.fixed.update(name.func for name in names if name.update is None)
+                # Sharing a kernel with a definition leaves its updates free.
+                if each.name != "compute_with" or len(each.arguments) > 1:
+                    self.fixed.update(name.func for name in names if name.update is None)
                 self._joined.update(names)
-        hosts = [stage for stage in self.stages if program.inside(stage)] if program.attachments else []
-        self._inner_reads = [call.ref for host in hosts for call in program.reads_of(host)]
-        """With those of the stages that an earlier rewrite has put inside them."""
+        self.left_open: set[str] = set()
+        """The functions that were rewritten in a way that a schedule for them would prevent."""
+        self._inner_reads: list[Ref] = []
+        """Of the stages that have others inside them, and of those others."""
+        self.note_hosts(program)
+
+    def note_hosts(self, program: StagedProgram) -> None:
+        """Takes in what its attachments read, which `stages` does not show."""
+        hosts = [stage for stage in program.roots if program.inside(stage)] if program.attachments else []
+        self._inner_reads += [call.ref for host in hosts for call in program.reads_of(host)]
         self._joined.update(host.name for host in hosts)
 
     def is_free(self, stage: Stage) -> bool:
         """Whether the compiler may change its form."""
-        is_named = any(name._replace(reduction=None) == stage.name for name in (*self._written, *self._joined))
-        return not is_named and stage.array.name not in self.fixed and not stage.independent
+        return self.is_alone(stage) and not any(name._replace(reduction=None) == stage.name for name in self._written)
+
+    def is_alone(self, stage: Stage) -> bool:
+        """Whether no other stage or trace relies on its form. Its own loops may be written."""
+        return stage.name not in self._joined and stage.array.name not in self.fixed and not stage.independent
 
     def require_free(self, stage: Stage, may_share: bool = False) -> None:
         """For a stage that a directive asks to have rewritten, in a form that `may_share` its kernel or not."""
@@ -48,7 +60,7 @@ class Folding:
         position = [stage.name for stage in self.stages].index(name)
         self.stages[position : position + 1] = stages
 
-    def _is_read(self, array: Array, version: int) -> bool:
+    def is_read(self, array: Array, version: int) -> bool:
         refs = [*self._inner_reads, *(call.ref for stage in self.stages for call in stage.calls())]
         return any(ref.func is array and ref.version == version for ref in refs)
 
@@ -63,7 +75,7 @@ class Folding:
         before = self.stages[: self.stages.index(update)]
         found = [stage for stage in before if any(each.target.func is update.array for each in stage.assignments)]
         is_defined = found and found[0].name.update is None and not found[0].nest
-        is_hidden = not any(self._is_read(update.array, stage.assignments[0].target.version) for stage in found)
+        is_hidden = not any(self.is_read(update.array, stage.assignments[0].target.version) for stage in found)
         return found if is_defined and is_hidden and all(self.is_free(s) and can_be_folded(s) for s in found) else []
 
     def take_definition(self, update: Stage) -> list[Stage]:
@@ -84,7 +96,7 @@ class Folding:
         self.stages[position:] = [scan, *passed]
         is_updated = any(each.target.func is own.func for stage in passed for each in stage.assignments)
         has_others = any(each.target.func is not own.func for each in scan.assignments)
-        is_needed = own.func.buffer or is_updated or self._is_read(own.func, own.version)
+        is_needed = own.func.buffer or is_updated or self.is_read(own.func, own.version)
         if has_others and not is_needed:
             self.stages[position] = without_stores_to(scan, own.func)
         return self.stages[position]

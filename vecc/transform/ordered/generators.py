@@ -109,6 +109,7 @@ def store_terms(folding: Folding, schedule: Schedule) -> None:
                 rest = stage.map(partial(substitute, replacements=reads))
                 if Walk(rest, schedule.sizes).along is not None:
                     folding.replace(stage.name, [*stored.values(), rest])
+                    folding.left_open.add(stage.name.func)
 
 
 def _stored(node: Expr, stage: Stage, number: int) -> Stage:

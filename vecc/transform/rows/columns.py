@@ -52,7 +52,7 @@ def with_stored_terms(stage: Stage, nodes: Sequence[Expr], leader: Stage) -> tup
     terms, totals = [], {}
     for node in nodes:
         reduction, point = node.reduction, (*node.reduction.variables, *point_of(stage))
-        name = f"{reduction.name.func}.columns{reduction.name.update or ''}_{reduction.name.reduction}"
+        name = reduction.name.helper(f"columns_{reduction.name.reduction}")
         target = Ref(Array(name, (node.type,), reduction.span, region_of(leader)), 0, 1, reduction.span)
         nothing = identity(reduction.combine, node.type)
         term = reduce(lambda inner, condition: select(condition, inner, nothing), node.args[:3:-3], node.args[1])

@@ -17,7 +17,7 @@ from vecc.transform.windows.storage import align_storage
 
 
 def plan_stencils(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    if not _has_stencil(program):
+    if not schedule.may_tile or not _has_stencil(program):
         return program
     from vecc.transform.stencils.plan import with_plan  # Most programs need none of it.
 

@@ -138,7 +138,7 @@ def _patches(group: Group, groups: Groups) -> Iterator[tuple[StageName, Patches]
     yield host.stage.name, Patches(layout.patch, layout.threads)
     for (unit, arrays, _), patch in layout.tiles:
         is_copy = unit.root not in group.tiles
-        yield StageName(f"{arrays[0].name}@{host.array.name}") if is_copy else unit.root.stage.name, Patches(patch)
+        yield StageName(host.stage.name.copy_of(arrays[0].name)) if is_copy else unit.root.stage.name, Patches(patch)
 
 
 def _directives(group: Group, groups: Groups, unplaced: set[Function]) -> Iterator[Directive]:

@@ -195,11 +195,6 @@ class _Factors:
                 changed[node] = self._factored(safe, pure)
         return stage.map(lambda expr: rewrite(expr, Expr.with_args, changed))
 
-    def _next_name(self) -> str:
-        name = self._stage.name
-        update = "" if name.update is None else f".update{name.update}"
-        return f"{name.func.replace('#', '_')}{update}.window#{len(self.stages)}"
-
     def _factored(self, window: Expr, loops: Sequence[Loop]) -> Expr:
         by_variable = {loop.variable: loop for loop in loops}
         sides = window_axes(window, self._stage)
@@ -251,7 +246,7 @@ class _Factors:
         region = tuple(
             (loops[v].start, simplify(sub(loops[v].stop, loops[v].start), self._functions.known)) for v in point
         )
-        span, name = self._stage.span, self._next_name()
+        span, name = self._stage.span, self._stage.name.helper(f"window#{len(self.stages)}")
         target = Ref(Array(name, (value.type,), span, region), 0, 1, span)
         axes = as_pure(point)
         self.stages.append(Stage(StageName(name), axes, (), (Assignment(target, point, value),)))

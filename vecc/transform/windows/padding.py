@@ -34,7 +34,7 @@ def with_padded_reads(
             loops = {k.variable: k for k in (*stage.pure_loops(stage.array.region or ()), *reduction_loops(node))}
             reads: dict[Expr, Expr] = {}
             for read in _reads_in(node.args[1]) if covers_a_box(node) else ():
-                name = f"{stage.array.name.replace('#', '_')}.padded{len(copies)}"
+                name = stage.name.helper(f"padded{len(copies)}")
                 if found := _copy_of(read, points, loops, spare, name):
                     (own,), position = found[0].assignments, found[1]
                     copy = copies.setdefault((without_spans(own.value), found[0].array.region), found[0])

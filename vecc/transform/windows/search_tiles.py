@@ -57,7 +57,7 @@ _MOST_FLOAT_TERMS = 64
 def with_hosts_of_tiles(program: StagedProgram, functions: Functions) -> tuple[StagedProgram, set[StageName]]:
     """The program as `tile_searches` wants it, and the stages that it is to put in tiles."""
     schedule = functions.schedule
-    if not schedule.target.has_threads or has_written_tiles(schedule):
+    if not (schedule.target.has_threads and schedule.may_tile) or has_written_tiles(schedule):
         return program, set()
     hosts = {stage: host for stage in program.roots if (host := _for_tiles(stage, functions))}
     return program.map_roots(lambda stage: hosts.get(stage, stage)), {stage.name for stage in hosts}
@@ -209,7 +209,7 @@ class _Search:
         self._host, self._searches = host, searches
         self._point = tuple(variable for variable, _ in host.pure)
         types = tuple(each.type for node in searches for each in _start(node))
-        self._best = Array(f"{host.name.func.replace('#', '_')}.best", types, host.span, region)
+        self._best = Array(host.name.helper("best"), types, host.span, region)
         self._at_once = at_once
 
     def _assignments(self, version: int, values: Sequence[Expr]) -> tuple[Assignment, ...]:

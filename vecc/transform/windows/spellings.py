@@ -12,7 +12,7 @@ Only if the order cannot matter: a sum of floats that is written in either way k
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import count, product
 
@@ -48,6 +48,8 @@ def find_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     read = {(call.ref.func, call.ref.version) for stage in program.roots for call in stage.calls()}
     searched = _searched_arrays(program)
     stages: list[Stage] = []
+    # One stage may be inlined into another's window, so no two may give a counter the same serial.
+    serials = count()
     for stage in program.roots:
         before = stages[-1] if stages and stages[-1].array is stage.array else None
         is_free = stage.name not in named and stage.array.name not in schedule.traced
@@ -55,7 +57,8 @@ def find_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
         if before and is_free and is_hidden and (merged := _with_update(before, stage)):
             stages[-1] = merged
         else:
-            stages.append(_Chains(stage, _LEAST_SEARCHED if stage.array in searched else LEAST_LONG).rewritten())
+            least = _LEAST_SEARCHED if stage.array in searched else LEAST_LONG
+            stages.append(_Chains(stage, least, serials).rewritten())
     return program.with_roots(stages)
 
 
@@ -92,9 +95,9 @@ def _with_update(definition: Stage, update: Stage) -> Stage | None:
 
 
 class _Chains:
-    def __init__(self, stage: Stage, least: int) -> None:
+    def __init__(self, stage: Stage, least: int, serials: Iterator[int]) -> None:
         """A window needs a side of `least` terms."""
-        self._least = least
+        self._least, self._serials = least, serials
         self._stage, self._known, self._numbers = stage, Knowledge(), count()
         self._points = [*(variable for variable, _ in stage.pure), *(loop.variable for loop in stage.loops)]
 
@@ -131,8 +134,7 @@ class _Chains:
         return reduce(lambda a, b: binary(combine, a, b), parts) if len(parts) < len(terms) else None
 
     def _counter(self) -> Expr:
-        """Its line tells it from those of other stages, which may be inlined into this one."""
-        return var(f"k{self._stage.span.line}", serial=next(self._numbers), phase=Phase.SCHEDULING)
+        return var("tap", serial=next(self._serials), phase=Phase.SCHEDULING)
 
     def _pattern(self, term: Expr, counters: dict[Expr, Expr]) -> tuple[Expr, dict[Expr, int]]:
         """`a[y, x + 2]` is `a[y + j, x + k]`, with 0 for `j` and 2 for `k`."""

@@ -16,6 +16,7 @@ from vecc.analysis.stages.dependence import (
 )
 from vecc.cost.resources import WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL, Expr, variables
+from vecc.ir.names import unused_name
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import Candidate, ChosenLoops, vector_bytes, why_scalar
 from vecc.schedule.auto.common import needs_atomics, private_element_bytes
@@ -27,7 +28,7 @@ from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 _PRIVATE_BYTES = 48 << 10
-_BLOCK, _SHORTEST_TURN_BYTES = "block", 1024
+_SHORTEST_TURN_BYTES = 1024
 _FEWEST_SHARED_OUT = 64
 """Iterations. Fewer cost a thread less than atomics would."""
 
@@ -63,6 +64,8 @@ def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
 class _Update:
     def __init__(self, stage: Stage, layout: Layout, walks: Sequence[Walk], situation: Situation) -> None:
         self.stage, self.layout, self.situation = stage, layout, situation
+        self.block = unused_name("block", [each.name for each in layout.walks])
+        """The name of the loop whose iterations have a copy each."""
         self.channel = walks[0] if walks[0].is_channel and len(walks) > 1 else None
         self.along, *others = (each for each in walks if each is not self.channel)
         # A variable with elements of its own, such as a tile's number, would make a block's copy larger.
@@ -113,7 +116,7 @@ class _Update:
             return None
         threads = min(threads, max(WARP_THREADS, power_of_two_above(points / self.lanes / 2)))
         extents = self._cut(choice, counts, parts, threads)
-        outer = [*(each.name for each in outside), _BLOCK]
+        outer = [*(each.name for each in outside), self.block]
         for name in outer[1:-2]:
             choice.add("fuse", outer[0], name, outer[0])
         choice.add("gpu_blocks", *dict.fromkeys([outer[0], *outer[-2:]]))
@@ -125,7 +128,10 @@ class _Update:
         options = {"replicas": replicas} if replicas >= WARP_THREADS // 2 else {}
         # Sizes may grow past the typical ones, but room that is seldom needed would keep other blocks off the SM.
         choice.add(
-            "privatize", _BLOCK, elements=min(room // options.get("replicas", 1), max(2 * elements, 1024)), **options
+            "privatize",
+            self.block,
+            elements=min(room // options.get("replicas", 1), max(2 * elements, 1024)),
+            **options,
         )
         return choice
 
@@ -153,7 +159,7 @@ class _Update:
         *inner, last = counts
         extents = {each.name: -(-n // self.lanes) if each.name == self.along.name else n for each, n in counts.items()}
         if last.loop.variable in variables(*self._plain_indices()):
-            choice.add("split", last.name, _BLOCK, last.name, counts[last])
+            choice.add("split", last.name, self.block, last.name, counts[last])
             return extents
         row_bytes = self.layout.element_bytes * prod(each.extent for each in inner)
         turn = power_of_two_above(_SHORTEST_TURN_BYTES / row_bytes) if inner else threads * self.lanes
@@ -161,8 +167,8 @@ class _Update:
         if turn > 1:
             choice.add("split", last.name, turns, last.name, turn)
             extents[last.name] = turn if inner else threads
-        choice.add("split", turns, turns, _BLOCK, parts)
-        choice.add("reorder", _BLOCK, turns)
+        choice.add("split", turns, turns, self.block, parts)
+        choice.add("reorder", self.block, turns)
         return extents | {turns: -(-counts[last] // turn)}
 
     def _plain_indices(self) -> list[Expr]:
