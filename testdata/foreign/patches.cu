@@ -52,10 +52,16 @@ KERNEL halves(__half *__restrict__ out, const __half *__restrict__ in, int n) {
 }
 KERNEL guarded(__half *out, const __half *in, int n) {
   const int first = 4 * threadIdx.x - 4;
-  for (int k = 0; k < 4; k++) {
+  int k;
+  for (k = 0; k < 4; k++) {
     if (first + k >= (unsigned)(2 * n)) continue;
     out[first + k] = k + 1.0f + n;
   }
+}
+
+KERNEL may_wrap(float *out, const float *in, int n) {
+#pragma unroll
+  for (unsigned k = 0; k < 4 && k < n; k++) out[threadIdx.x * (n & 15) + k] = k + 1;
 }
 
 // Neighbours in straight code.
@@ -72,6 +78,19 @@ KERNEL pairs(__half2 *__restrict__ out, const __half2 *__restrict__ in, int n) {
   out[i + 1] = __hadd2(in[i + 1], in[i + 1]);
 }
 
+KERNEL interleaved(float *out, const float *in, int n) {
+  int i = 64 * threadIdx.x;
+  out[i] = in[i] + n;
+  out[i + 1] = in[i + 1] * 2;
+}
+KERNEL guessed(__half *out, const __half *in, int n) {
+  int first, second;
+  first = 16 * threadIdx.x, second = first + 1;
+  float a = in[first], b = in[second];
+  out[first] = a * n;
+  out[second] = b + n;
+}
+
 // No patch.
 
 KERNEL no_carried(__half *out, const __half *in, int n) {
@@ -85,6 +104,20 @@ KERNEL no_shuffle(__half *out, const __half *in, int n) {
   for (int j = 0; j < 4; j++) out[4 * threadIdx.x + j] = __shfl_xor_sync(255, (float)(j * n + threadIdx.x), 1);
 }
 #define NOTE(j) out[(j) * n] = 0.0f
+#define SKIP(j) if (j == n) continue
+KERNEL no_hidden_exit(__half *out, const __half *in, int n) {
+#pragma unroll
+  for (int j = 0; j < 4; j++) {
+    SKIP(j);
+    if (j > n) break;
+    out[4 * threadIdx.x + j] = (float)n * j;
+  }
+}
+KERNEL no_hidden_overlap(__half *out, const __half *in, int n) {
+  out[2 * threadIdx.x] = (float)n;
+  NOTE(1);
+  out[2 * threadIdx.x + 1] = n + 1.0f;
+}
 KERNEL no_hidden_store(__half *out, const __half *in, int n) {
   float sum = 0;
   for (int j = 0; j < 4; j++) {

@@ -63,7 +63,9 @@ def test_an_index_steps_by_one_only_if_all_else_in_it_is_fixed(body, steps):
     assert loop.steps_by_one(loop.code.inside(loop.code.words.index("["))) == steps
 
 
-@pytest.mark.parametrize("head", ["int j = 0; j < n; j += 2", "n = 0; n < 4; n++", "int j = 0; j < x[0]; j++", ";;"])
+@pytest.mark.parametrize(
+    "head", ["int j = 0; j < n; j += 2", "n = n + 1; n < 4; n++", "int j = 0; j < x[0]; j++", ";;"]
+)
 def test_other_loops_are_left_alone(head):
     assert loop_around(function(f"for ({head}) x[0] = 0;"), 2) is None
 

@@ -22,8 +22,9 @@ from vecc.runtime.emulator import AddressSpace, launch
 
 SOURCE = (FOREIGN / "patches.cu").read_text()
 ELEMENT_BYTES = {
-    **dict.fromkeys(("row_sum", "one_line", "through_tile", "may_overlap", "pairs", "_Z7genericIfLi4EEvPT_PKS0_i"), 4),
-    **dict.fromkeys(("halves", "guarded", "rotate", "_Z7genericIsLi2EEvPT_PKS0_i"), 2),
+    **dict.fromkeys(("row_sum", "one_line", "through_tile", "_Z7genericIfLi4EEvPT_PKS0_i"), 4),
+    **dict.fromkeys(("may_overlap", "may_wrap", "pairs", "interleaved"), 4),
+    **dict.fromkeys(("halves", "guessed", "guarded", "rotate", "_Z7genericIsLi2EEvPT_PKS0_i"), 2),
 }
 OUT, IN = 1 << 13, 3 << 13
 
@@ -75,7 +76,7 @@ def test_results_are_the_same_whether_the_test_passes_or_fails(name, size):
     assert wide and wide <= run(after, name, OUT, IN, 8)[1]
     assert not wide <= run(after, name, OUT + size, IN + size, 8)[1]
     calls = [(OUT, IN, n) for n in (8, 9, 10, -8)] + [(OUT + size, IN, 8), (OUT, IN + size, 8)]
-    calls += [(OUT, OUT + shift, 8) for shift in (0, -16, -4, 16)] * (name == "may_overlap")
+    calls += [(OUT, OUT + shift, 8) for shift in (0, -16, -4, 16)] * (name in ("may_overlap", "interleaved"))
     calls += [(OUT, None, 8)] * ("generic" in name)
     for call in calls:
         assert run(after, name, *call)[0] == run(before, name, *call)[0]
@@ -84,7 +85,7 @@ def test_results_are_the_same_whether_the_test_passes_or_fails(name, size):
 def test_what_a_copy_would_get_wrong_has_no_patch():
     before, _ = before_and_after()
     unsafe = [each.name for each in before.kernels if each.name.startswith("no_")]
-    assert len(unsafe) == 4 and all(any(each.is_narrow for each in accesses(before, name)) for name in unsafe)
+    assert len(unsafe) == 6 and all(any(each.is_narrow for each in accesses(before, name)) for name in unsafe)
     assert [name for name in unsafe if patches_in(before, name)] == []
 
 

@@ -53,6 +53,11 @@ def rank(finding: Finding) -> tuple[bool, float]:
     return finding.code != "misaligned", -(finding.cost or 0)
 
 
+def _has_one_cure(one: Finding, other: Finding) -> bool:
+    """The first line of advice says what to do, and any more how a trial of it went."""
+    return one.advice.partition("\n")[0] == other.advice.partition("\n")[0]
+
+
 def _joined(group: list[Finding]) -> Finding:
     """Of the kernel that it describes, it also tells one more fault that the line has."""
     first = group[0]
@@ -61,7 +66,7 @@ def _joined(group: list[Finding]) -> Finding:
         first = replace(
             first,
             message=f"{first.message}. Also {other.code}, {other.message}",
-            advice=f"{first.advice}\n{other.advice}",
+            advice=first.advice if _has_one_cure(first, other) else f"{first.advice}\n{other.advice}",
             cost=min(1, first.cost + (other.cost or 0)),
         )
     kernels = dict.fromkeys(name for each in group for name in each.kernels or (each.kernel,))

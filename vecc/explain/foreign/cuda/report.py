@@ -29,8 +29,8 @@ def narrow_accesses(report: Report) -> Collection[Access]:
 
 
 def explain_cuda(source: str, compilation: Compilation, job: Job, worth_patching: WorthPatching) -> Report:
-    assembly, *kept = run_nvcc(source, job.file, job.target.arch, compilation)
-    unit = Unit(*kept)
+    compiled = run_nvcc(source, job.file, job.target.arch, compilation)
+    assembly, unit = compiled.assembly, Unit(compiled.lowered, compiled.preprocessed)
     module = ptx.parse(assembly, f"the PTX of {job.file}")
     sources = Sources(module, {SOURCE_NAME: (job.file, printable(source))}, shows_ptx=False)
     context = replace(context_for(module, sources, job), cuda_words=True, declarations=unit)
@@ -48,5 +48,5 @@ def explain_cuda(source: str, compilation: Compilation, job: Job, worth_patching
     from vecc.explain.foreign.cuda.patches.search import Search
     from vecc.explain.foreign.cuda.patches.subject import Subject
 
-    search = Search(Subject(job.file, source, module, sources, analysed), assembly, job.target.arch, compilation)
+    search = Search(Subject(job.file, source, compiled, context, analysed), job.target.arch, compilation)
     return replace(report, kernels=tuple(search.patched(functions, wanted)))

@@ -129,7 +129,9 @@ def _alignment_tests(narrow: Lane, wide: Lane, evaluator: Evaluator) -> Iterator
             behind = graph.flow.dominator[behind]
             continue
         block = graph.flow.dominator[block]
-        condition = evaluator.condition(graph.branches[block]) if block in graph.branches else None
-        for node in walk([condition] if condition else []):
+        # A chain of `&&` may end in one branch, on a predicate that each of its parts leads to.
+        parts = graph.branches[block].value.sources if block in graph.branches else []
+        tests = (graph.branches[each] for each in (block, *parts) if each in graph.branches)
+        for node in walk([evaluator.condition(test) for test in tests]):
             if node.op in (Op.MOD, Op.AND) and node.type.bits > 1:
                 yield list(variables(node))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import re
+import textwrap
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -110,8 +112,29 @@ def below(code: Code, at: int, margin: str, lines: Iterable[str | Line]) -> list
     return pieces if is_last else [*pieces, Piece(end, f"\n{margin}", removed=len(rest) - len(rest.lstrip(" \t")))]
 
 
+def as_else(code: Code, run: range, lines: Iterable[str | Line], margin: str, indent: str) -> list[Piece]:
+    """Puts the lines of an `if` before some statements, and indents those as its `else`."""
+    moved = [at for at in run if code.starts_its_line(at) and (code.margin(at) or code.words[at][0] != "#")]
+    return [
+        *above(code, run.start, margin + indent, [*lines, f"{margin}}} else {{"]),
+        *(Piece(code.line_start(at), indent) for at in moved),
+        *below(code, run.stop - 1, code.margin(run.start), [f"{margin}}}"]),
+    ]
+
+
+def copied_lines(code: Code, run: range, replaced: Mapping[range, str]) -> list[str]:
+    """Without their common indentation, and without those that are empty."""
+    margin = code.margin(run.start)
+    text = re.sub(r"(?m)^(?=#)", margin, margin + code.spelled(run, replaced))
+    return [line.rstrip() for line in textwrap.dedent(text).split("\n") if line.strip()]
+
+
 def with_commas(items: list[str]) -> list[str]:
     return [*(f"{item}," for item in items[:-1]), items[-1]]
+
+
+def with_ands(tests: list[str]) -> list[str]:
+    return [*(f"{test} &&" for test in tests[:-1]), tests[-1]]
 
 
 def wrapped(start: str, parts: list[str], end: str, margin: str, limit: int = 120) -> list[str]:
@@ -126,4 +149,4 @@ def wrapped(start: str, parts: list[str], end: str, margin: str, limit: int = 12
 
 
 def if_lines(tests: list[str], margin: str) -> list[str]:
-    return wrapped(f"{margin}if (", [*(f"{test} &&" for test in tests[:-1]), tests[-1]], ") {", f"{margin}    ")
+    return wrapped(f"{margin}if (", with_ands(tests), ") {", f"{margin}    ")

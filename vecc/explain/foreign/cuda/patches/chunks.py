@@ -12,17 +12,13 @@ from math import gcd
 
 from msgspec import Struct
 
-from vecc.explain.foreign.cuda.patches.evidence import Evidence
+from vecc.explain.foreign.cuda.patches.evidence import Evidence, is_masked, may_wrap
+from vecc.explain.foreign.cuda.patches.packs import MAX_OVERLAP_TESTS
 from vecc.explain.foreign.cuda.source.functions import ASSIGNMENTS
 from vecc.explain.foreign.cuda.source.loops import Loop
 from vecc.explain.foreign.cuda.source.references import Hidden, Reference, never_overlap, references_in, takes_a_load
 from vecc.explain.foreign.cuda.source.sums import split_constant, terms_of
 from vecc.ir.access import Access
-
-_MAX_OVERLAP_TESTS = 8
-"""More would be too much to read."""
-_MAX_LINES = 40
-"""A longer loop makes a patch that is too much to review."""
 
 
 class Stream(Struct, eq=False):
@@ -63,17 +59,20 @@ def chunks_of(loop: Loop, evidence: Evidence) -> Chunks | None:
         return None
     streams = _streams(loop, references)
     narrow = {each: evidence.narrow(each.references, lanes, references) for each in streams if _can_be_wide(loop, each)}
-    return _plan(loop, streams, lanes, {each: own for each, own in narrow.items() if own}, evidence.may_alias)
+    wide = {each: own for each, own in narrow.items() if own and (loop.guards or not is_masked(own))}
+    for each in streams:  # Only a wide one gets a test that its index does not wrap.
+        each.has_known_extent &= each in wide or each.subscript is None or not evidence.may_wrap
+    return _plan(loop, streams, lanes, wide, evidence.may_alias)
 
 
 def _can_be_copied(loop: Loop) -> bool:
     """The copy's counter is constant, so nvcc refuses one that a call would change."""
-    code, text = loop.code, loop.code.spelled(loop.whole)
-    if len(loop.lines) > _MAX_LINES or "\\\n" in text or 'R"' in text:
+    code = loop.code
+    if not loop.can_be_copied():
         return False
     uses = loop.function.uses(loop.counter, loop.body)
     is_stepped = any(code.words[at - 1] in ("++", "--") or code.words[at + 1] in ASSIGNMENTS for at in uses)
-    return not is_stepped and loop.is_plain(run for run, _ in loop.guards)
+    return not is_stepped and loop.is_plain(each.run for each in loop.guards)
 
 
 def _streams(loop: Loop, references: Sequence[Reference]) -> list[Stream]:
@@ -121,10 +120,11 @@ def _plan(
             if (a in wide or b in wide) and (a.is_written or b.is_written)
             if not _never_meet(loop, a, b, lanes if a in wide and b in wide else None, may_alias)
         ]
-        untestable = [pair for pair in pairs if not _can_be_tested(*pair)] or pairs[_MAX_OVERLAP_TESTS:]
+        untestable = [pair for pair in pairs if not _can_be_tested(*pair)] or pairs[MAX_OVERLAP_TESTS:]
         if not untestable:
             return Chunks(lanes, wide, pairs)
-        wide = {each: own for each, own in wide.items() if each not in untestable[0]}
+        for each in untestable[0]:
+            each.has_known_extent &= not may_wrap(wide.pop(each, ()))
     return None
 
 

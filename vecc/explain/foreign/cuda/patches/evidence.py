@@ -1,20 +1,23 @@
 """What the compiled code shows of some statements, in every function that has them.
 
-Their text does not show what a macro or a call does, nor whether an index wraps. A copy is made only if both agree.
+Their text does not show what a call does, nor whether an index wraps. A copy is made only if both agree.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from math import prod
 
 from vecc.explain.foreign.cuda.patches.subject import Subject
+from vecc.explain.foreign.cuda.source.macros import is_as_written
 from vecc.explain.foreign.cuda.source.references import Reference, element_type, root_of
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.ptx.finding import Finding
+from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.sources import Statement, statement_of
-from vecc.ir.access import Access, Blocker
+from vecc.ir.access import Access, Blocker, BlockerCode
 from vecc.ir.expr import Role, variables
 
 _TOGETHER = frozenset(
@@ -22,7 +25,7 @@ _TOGETHER = frozenset(
     atom red cp mma wmma wgmma ldmatrix stmatrix movmatrix tcgen05 sust suld""".split()  # noqa: SIM905
 )
 """Instructions that threads must reach together, or that no access may pass."""
-_CURED_BY_A_COPY = ("aliasing", "backend", "masked")
+_CURED_BY_A_COPY = ("aliasing", "backend", "masked", "index-wrap")
 _WIDEST_BYTES = 16
 
 
@@ -32,7 +35,7 @@ def lanes_if_aligned(finding: Finding) -> int:
     blockers = finding.access.blockers
     if len(finding.lanes) < 2 or len(widths) > 1 or finding.access.space == "local" or not blockers:
         return 0
-    if any(each.code in ("index-wrap", "volatile", "atomic", "misaligned") for each in blockers):
+    if any(each.code in ("volatile", "atomic", "misaligned") for each in blockers):
         return 0
     if remedy:
         sizes = {each.size_bytes for each in remedy.transfers}
@@ -52,15 +55,35 @@ def _may_be_tested(blocker: Blocker) -> bool:
     return all(each.symbol.role in (Role.PARAMETER, Role.BLOCK_SHAPE) for each in variables(blocker.culprit))
 
 
+def may_wrap(accesses: Iterable[Access]) -> bool:
+    """Whether neighbouring indices need not be neighbouring addresses."""
+    return _has_blocker(accesses, "index-wrap")
+
+
+def is_masked(accesses: Iterable[Access]) -> bool:
+    """Whether some elements may be skipped."""
+    return _has_blocker(accesses, "masked")
+
+
+def _has_blocker(accesses: Iterable[Access], code: BlockerCode) -> bool:
+    return any(blocker.code == code for each in accesses for blocker in each.blockers)
+
+
 class Evidence:
     def __init__(self, subject: Subject, file: str, region: Region, wanted: Collection[Access]) -> None:
         self._subject, self._file, self._wanted = subject, file, wanted
-        self._function, self._lines = region.function, region.lines
+        self._region, self._function, self._lines = region, region.function, region.lines
         self._names = list(subject.functions_with(file, self._lines))
 
     def _line(self, statement: Statement) -> int | None:
         places = self._subject.places(statement)
         return next((line for file, line in places if file == self._file and line in self._lines), None)
+
+    def _is_in_a_call(self, lane: Lane) -> bool:
+        """Of one of the user's functions. A library's only copies a value, as `__half`'s assignment does."""
+        places = self._subject.places(lane.statement)
+        inner = list(takewhile(lambda place: place[0] != self._file or place[1] not in self._lines, places))
+        return len(inner) < len(places) and any(self._subject.is_users(file) for file, _ in inner)
 
     @cached_property
     def _by_function(self) -> list[list[Finding]]:
@@ -86,12 +109,19 @@ class Evidence:
 
     @property
     def may_alias(self) -> bool:
-        return any(blocker.code == "aliasing" for each in self._findings for blocker in each.access.blockers)
+        return _has_blocker((each.access for each in self._findings), "aliasing")
+
+    @property
+    def may_wrap(self) -> bool:
+        return may_wrap(each.access for each in self._findings)
 
     def is_spelled_out(self, references: Sequence[Reference]) -> bool:
         """Whether the statements only compute, and touch no more buffers than their text names."""
         subject = self._subject
-        if any(subject.is_patched(name) for name in self._names):
+        if any(map(subject.is_patched, self._names)) or not is_as_written(self._region, subject.expanded(self._file)):
+            return False
+        called = {each.access.kind for each in self._findings for lane in each.lanes if self._is_in_a_call(lane)}
+        if "store" in called or (called and any(each.is_written for each in references)):
             return False
         instructions = (each for name in self._names for each in subject.module.functions[name].instructions)
         if any(self._line(statement_of(each)) for each in instructions if each.opcode in _TOGETHER):
@@ -111,14 +141,13 @@ class Evidence:
 
         `every` has all the references of the statements.
         """
-        found = []
+        found, wraps = [], False
         for own in self._by_function:
             runs = list(filter(_is_run, self._matches(own, references, every)))
-            if any(blocker.code == "index-wrap" for each in runs for blocker in each.access.blockers):
-                return []
+            wraps = wraps or may_wrap(each.access for each in runs)
             if all(lanes_if_aligned(each) >= min(lanes, _WIDEST_BYTES // each.lanes[0].width) > 0 for each in runs):
                 found += [each.access for each in runs]
-        return found
+        return found if may_wrap(found) == wraps else []
 
     def _matches(
         self, findings: list[Finding], references: Sequence[Reference], every: Sequence[Reference]

@@ -10,6 +10,8 @@ from vecc.explain.foreign.cuda.source.functions import Function
 from vecc.explain.foreign.cuda.source.references import Reference, element_type
 from vecc.ir.access import Access
 
+MAX_OVERLAP_TESTS = 8
+"""More would be too much to read."""
 _BYTES = {
     **dict.fromkeys(("char", "signed char", "unsigned char", "int8_t", "uint8_t"), 1),
     **dict.fromkeys(("short", "unsigned short", "int16_t", "uint16_t", "half", "__half", "__nv_bfloat16"), 2),
@@ -53,6 +55,11 @@ class Pack(NamedTuple):
         if self.held_type:
             return f"(({'const ' * is_constant}{self.held_type} *)&{self.name})[{lane}]"
         return f"{self.name}.at[{lane}]"
+
+
+def apart_test(one: tuple[str, str], other: tuple[str, str]) -> str:
+    """From where each of two stretches of memory starts and ends."""
+    return f"((const void *){one[1]} <= {other[0]} || (const void *){other[1]} <= {one[0]})"
 
 
 def are_pairs(accesses: Iterable[Access]) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.patches.changes import Change
 from vecc.explain.foreign.cuda.patches.chunks import chunks_of
+from vecc.explain.foreign.cuda.patches.clusters import clusters_in
 from vecc.explain.foreign.cuda.patches.dispatch import Fact, dispatch, parameter_of
 from vecc.explain.foreign.cuda.patches.evidence import Evidence, lanes_if_aligned
-from vecc.explain.foreign.cuda.patches.neighbours import clusters_in
 from vecc.explain.foreign.cuda.patches.packs import Packs
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.patches.wide_loop import wide_loop
@@ -115,8 +116,10 @@ class Proposals:
                 continue
             if loop := loop_around(function, line):
                 yield from self._copies_of_loop(file, self._loops.setdefault((file, loop.keyword), loop))
-            for block in function.blocks_on(line):
-                yield from self._packed(file, function, block, lanes_if_aligned(finding))
+            # A loop that was unrolled has more neighbours than its text.
+            counts = [count for count in (16, 8, 4, 2) if count <= lanes_if_aligned(finding)]
+            for block, lanes in product(function.blocks_on(line), counts):
+                yield from self._packed(file, function, block, lanes)
 
     def _try_packs(self, file: str, function: Function, block: int, lanes: int) -> list[_Forms]:
         clusters = clusters_in(self._subject, file, function, block, lanes, self._wanted)

@@ -37,8 +37,8 @@ class _Passed(NamedTuple):
 
 
 class Search:
-    def __init__(self, subject: Subject, assembly: str, arch: str, compilation: Compilation) -> None:
-        self._subject, self._assembly, self._arch, self._compilation = subject, assembly, arch, compilation
+    def __init__(self, subject: Subject, arch: str, compilation: Compilation) -> None:
+        self._subject, self._arch, self._compilation = subject, arch, compilation
         self._refused: set[Change] = set()
         self._unhelped: set[Access] = set()
         self._split: set[Access] = set()
@@ -84,9 +84,7 @@ class Search:
         for name, changes in pending.items():
             if outcome := trial.outcome(name, changes):
                 outcomes[name] = outcome
-                missed = {each.access for each in subject.analysed(name).findings}.difference(outcome.widened)
-                for change in changes:
-                    (self._unhelped if change.wraps_body else self._split).update(missed & change.aims & set(wanted))
+                self._note_misses(name, changes, outcome, wanted)
             else:
                 self._blame(changes)
         known = [*outcomes.values(), *(each.outcome for name, each in self._passed.items() if name not in pending)]
@@ -94,7 +92,7 @@ class Search:
         self._refused |= {change for changes in pending.values() for change in changes} - helpful
         names = [name for name in outcomes if self._refused.isdisjoint(pending[name])]
         kernels = [name for name in names if subject.module.functions[name].is_kernel]
-        too_large = overgrown(subject.module, self._assembly, trial.assembly, kernels) if kernels else None
+        too_large = overgrown(subject.module, subject.assembly, trial.assembly, kernels) if kernels else None
         for name in names:
             checks: list[Check] = (
                 ["compiled", "assembled"] if too_large is not None and name in kernels else ["compiled"]
@@ -103,6 +101,15 @@ class Search:
                 self._blame(pending[name])
             else:
                 self._passed[name] = _Passed(pending[name], outcomes[name], tuple(checks))
+
+    def _note_misses(self, name: str, changes: Iterable[Change], outcome: Outcome, wanted: Collection[Access]) -> None:
+        own = {each.access for each in self._subject.analysed(name).findings}.intersection(wanted)
+        widths = {access: {each.width_bytes for each in after} for access, (_, after) in outcome.widened.items()}
+        for change in changes:
+            if change.wraps_body:
+                self._unhelped |= (own & change.aims).difference(widths)
+            else:
+                self._split |= {each for each in own & change.aims if len(widths.get(each, ())) != 1}
 
     def _blame(self, changes: frozenset[Change]) -> None:
         """A promise changes the whole kernel, so it is the likeliest."""

@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from vecc import ptx
+from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, Outputs
 from vecc.explain.foreign.cuda.patches.changes import MARK, Change
 from vecc.explain.foreign.cuda.source.functions import Function, function_around
+from vecc.explain.foreign.cuda.source.macros import expanded_lines
 from vecc.explain.foreign.cuda.source.tokens import Code
+from vecc.explain.foreign.ptx.diagnose import Context
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.report import Analysed
-from vecc.explain.foreign.ptx.sources import Sources, Statement, read_source, statement_of
+from vecc.explain.foreign.ptx.sources import Statement, read_source, statement_of
 
 Place = tuple[str, int]
 """A file and a line."""
@@ -25,10 +27,12 @@ _LINE_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?:line\b|\d)", re.MULTILINE)
 
 class Subject:
     def __init__(
-        self, file: str, source: str, module: ptx.Module, sources: Sources, analysed: Callable[[str], Analysed]
+        self, file: str, source: str, compiled: Outputs, context: Context, analysed: Callable[[str], Analysed]
     ) -> None:
         """`analysed` gives any function of the module, by its name."""
-        self.file, self.source, self.module, self.sources, self.analysed = file, source, module, sources, analysed
+        self.file, self.source, self.assembly, self.analysed = file, source, compiled.assembly, analysed
+        self.module, self.sources = context.module, context.sources
+        self.expanded = cache(lambda name: expanded_lines(compiled.preprocessed, self._is_path_of(name)))
         self.code, self.lines_of, self.function_at = cache(self._code), cache(self._lines_of), cache(self._function_at)
         self._functions: dict[tuple[str, range], Function] = {}
 
@@ -38,13 +42,18 @@ class Subject:
             (self.sources.file(frame.file)[0], frame.line) for frame in statement if frame.file in self.module.files
         ]
 
+    def _is_path_of(self, file: str) -> Callable[[str], bool]:
+        real = SOURCE_NAME if file == self.file else os.path.realpath(file)
+        return lambda path: os.path.realpath(path) == real
+
+    def is_users(self, file: str) -> bool:
+        """Not a header of the toolkit, or of an installed package."""
+        return file == self.file or not _is_installed(os.path.realpath(file))
+
     def _code(self, file: str) -> Code | None:
         """None for a file that is not the user's to change, or whose lines are not those that nvcc names."""
-        text = self.source if file == self.file else read_source(file)
-        is_installed = file != self.file and _INSTALLED.search(os.path.realpath(file))
-        if not text or is_installed or _LINE_DIRECTIVE.search(text) or _is_of_toolkit(file):
-            return None
-        return Code(text)
+        text = self.source if file == self.file else read_source(file) if self.is_users(file) else ""
+        return Code(text) if text and not _LINE_DIRECTIVE.search(text) else None
 
     def _function_at(self, place: Place) -> Function | None:
         code = self.code(place[0])
@@ -77,7 +86,7 @@ class Subject:
         return any(each and MARK in each.code.spelled(each.whole) for each in functions)
 
 
-def _is_of_toolkit(file: str) -> bool:
-    return any(
-        (folder / "cuda_runtime.h").exists() for folder in Path(file).resolve().parents if folder.name == "include"
-    )
+@cache
+def _is_installed(path: str) -> bool:
+    includes = (folder for folder in Path(path).parents if folder.name == "include")
+    return bool(_INSTALLED.search(path)) or any((folder / "cuda_runtime.h").exists() for folder in includes)

@@ -20,12 +20,12 @@ It serves where a promise does not: nvcc merges nothing across inline assembly b
 from __future__ import annotations
 
 import re
-import textwrap
 from collections.abc import Iterable, Iterator
 
-from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, Piece, above, below, if_lines, indented
+from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, as_else, copied_lines, if_lines, indented
 from vecc.explain.foreign.cuda.patches.chunks import Chunks, Stream
-from vecc.explain.foreign.cuda.patches.packs import Packs, are_pairs
+from vecc.explain.foreign.cuda.patches.evidence import may_wrap
+from vecc.explain.foreign.cuda.patches.packs import Packs, apart_test, are_pairs
 from vecc.explain.foreign.cuda.source.loops import Loop
 from vecc.explain.foreign.cuda.source.references import takes_a_load, through_subscript
 from vecc.explain.report.phrases import listing
@@ -38,12 +38,8 @@ def wide_loop(file: str, loop: Loop, chunks: Chunks, is_opaque: bool) -> Change:
     margin = code.margin(loop.keyword) + ("" if code.starts_its_line(loop.keyword) else indent)
     lines: list[str | Line] = [f"{margin}{MARK} {chunks.lanes} elements at a time, where the addresses allow it."]
     lines += if_lines(list(dict.fromkeys(writer.tests())), margin)
-    lines += [*indented(writer.copy(), margin + indent), f"{margin}}} else {{"]
-    first, last = loop.whole.start, loop.whole.stop - 1
-    moved = [at for at in loop.whole if code.starts_its_line(at) and (code.margin(at) or code.words[at][0] != "#")]
-    pieces = above(code, first, margin + indent, lines)
-    pieces += [Piece(code.line_start(at), indent) for at in moved]
-    pieces += below(code, last, code.margin(loop.keyword), [f"{margin}}}"])
+    lines += [*indented(writer.copy(), margin + indent)]
+    pieces = as_else(code, loop.whole, lines, margin, indent)
     names = listing(code.words[each.references[0].run.start] for each in chunks.wide)
     description = (
         f"where a run-time test of the addresses allows it, let the loop on line {code.line(loop.keyword)} "
@@ -75,20 +71,23 @@ class _Writer:
             tested = [*self._of, *(each for pair in self._chunks.to_test for each in pair)]
             if any(takes_a_load(code, each.references[0]) for each in tested):
                 yield f"{loop.trips_text()} > 0"
-        for run, condition in loop.guards:
+        for guard in loop.guards:
             for counter in (self._first, loop.value_text(loop.limit, loop.is_inclusive - 1)):
-                text = _PLUS_ZERO.sub("", loop.text_at(condition, counter))
-                yield text if code.words[run.stop - 1] == ")" else f"!({text})"
+                text = _PLUS_ZERO.sub("", loop.text_at(guard.condition, counter))
+                yield f"!({text})" if guard.is_exit else text
         for stream, pack in self._of.items():
             yield pack.test(self._element(stream, self._first))
+            if may_wrap(self._chunks.wide[stream]):
+                last = self._element(stream, loop.value_text(loop.limit, loop.is_inclusive - 1))
+                yield f"&{last} + 1 == {self._extent(stream)[1]}"
         for a, b in self._chunks.to_test:
-            (a_start, a_end), (b_start, b_end) = self._extent(a), self._extent(b)
-            yield f"((const void *){a_end} <= {b_start} || (const void *){b_end} <= {a_start})"
+            yield apart_test(self._extent(a), self._extent(b))
 
     def _extent(self, stream: Stream) -> tuple[str, str]:
         start = f"&{self._element(stream, self._first)}"
-        end = self._loop.value_text(self._loop.limit, self._loop.is_inclusive)
-        return start, f"({start} + 1)" if stream.subscript is None else f"&{self._element(stream, end)}"
+        if stream.subscript is None:
+            return start, f"({start} + 1)"
+        return start, f"({start} + {self._loop.constant_trips or self._loop.trips_text()})"
 
     def copy(self) -> list[str | Line]:
         loop, code, lanes, indent = self._loop, self._code, self._chunks.lanes, self._loop.function.indent
@@ -119,16 +118,14 @@ class _Writer:
 
     def _body(self, type: str, chunk: str) -> list[str]:
         loop, code = self._loop, self._code
-        replaced = {run: "" for run, _ in loop.guards}
+        replaced = {each.run: "" for each in loop.guards if each.run}
         for stream, pack in self._of.items():
             replaced |= dict.fromkeys(
                 (through_subscript(code, each) for each in stream.references),
                 pack.element(self._lane, not stream.is_written),
             )
         replaced |= dict.fromkeys(self._unused_definitions(replaced), "")
-        text = code.margin(loop.body.start) + code.spelled(loop.body, replaced)
-        text = re.sub(r"(?m)^(?=#)", code.margin(loop.body.start), text)
-        lines = [line.rstrip() for line in textwrap.dedent(text).split("\n") if line.strip()]
+        lines = copied_lines(code, loop.body, replaced)
         if self._are_left(loop.function.uses(loop.counter, loop.body), replaced):
             value = self._lane if chunk == "0" else f"{chunk} + {self._lane}"
             lines.insert(0, f"const {type} {loop.counter.name} = {value};")

@@ -18,41 +18,71 @@ from vecc.explain.foreign.cuda.patches.changes import (
     Line,
     Piece,
     above,
+    as_else,
     below,
+    copied_lines,
+    if_lines,
     indented,
+    with_ands,
     with_commas,
     wrapped,
 )
-from vecc.explain.foreign.cuda.patches.neighbours import Cluster, Neighbours
-from vecc.explain.foreign.cuda.patches.packs import Pack, Packs
+from vecc.explain.foreign.cuda.patches.clusters import Cluster, Stretch
+from vecc.explain.foreign.cuda.patches.neighbours import Neighbours
+from vecc.explain.foreign.cuda.patches.packs import Pack, Packs, apart_test
 from vecc.explain.foreign.cuda.source.references import through_subscript
+from vecc.explain.foreign.cuda.source.tokens import Code
 from vecc.explain.report.phrases import listing
-from vecc.ir.access import Access
+
+_Packs = dict[Neighbours, Pack]
 
 
 def packed(file: str, cluster: Cluster, packs: Packs) -> Change:
-    first = next(iter(cluster))
-    code, start, lanes = first.region.code, first.region.body.start, len(first.by_lane)
-    margin = code.margin(start) + ("" if code.starts_its_line(start) else first.region.function.indent)
-    named = {each: packs.add(each.by_lane[0][0], _elements(each)[0]) for each in cluster}
-    before, after = defaultdict[int, list[str | Line]](list), defaultdict[int, list[str | Line]](list)
-    before[start] = [f"{MARK} {lanes} elements at a time, where the address allows it.", *packs.definitions()]
-    for group, pack in named.items():
-        before[group.region.body.start] += _load(group, pack, cluster[group])
-        if group.is_written:
-            after[group.region.body.stop - 1] += _store(group, pack, cluster[group])
-    pieces = [piece for at, lines in after.items() for piece in below(code, at, margin, indented(lines, margin))]
-    pieces += [piece for at, lines in before.items() for piece in above(code, at, margin, indented(lines, margin))]
-    pieces += [piece for group, pack in named.items() for piece in _replacements(group, pack)]
-    arrays = listing(code.words[each.references[0].run.start] for each in cluster)
+    region, groups = cluster.region, cluster.groups
+    code, lanes = region.code, len(next(iter(groups)).by_lane)
+    margin = code.margin(region.body.start) + region.function.indent * (not code.starts_its_line(region.body.start))
+    named = {each: packs.add(each.by_lane[0][0], _elements(each)[0]) for each in groups}
+    comment = f"{MARK} {lanes} elements at a time, where the addresses allow it."
+    write = _as_a_copy if cluster.to_test else _in_place
+    arrays = listing(code.words[each.references[0].run.start] for each in groups)
     return Change(
         file,
         code,
-        range(first.region.lines.start, max(each.region.lines.stop for each in cluster)),
-        tuple(pieces),
-        f"where a run-time test of the address allows it, take {lanes} elements of {arrays} at a time",
-        frozenset().union(*cluster.values()),
+        region.lines,
+        tuple(write(cluster, named, comment, packs.definitions(), margin)),
+        f"where a run-time test of the addresses allows it, take {lanes} elements of {arrays} at a time",
+        frozenset().union(*groups.values()),
     )
+
+
+def _in_place(cluster: Cluster, packs: _Packs, comment: str, types: list[str], margin: str) -> Iterator[Piece]:
+    code = cluster.region.code
+    before, after = defaultdict[int, list[str | Line]](list), defaultdict[int, list[str | Line]](list)
+    before[cluster.region.body.start] = [comment, *types]
+    for group, pack in packs.items():
+        before[group.region.body.start] += _load(cluster, group, pack) if group.is_read else [pack.declaration()]
+        if group.is_written:
+            after[group.region.body.stop - 1] += _store(cluster, group, pack)
+    for place, by_token in ((below, after), (above, before)):
+        yield from (
+            piece for at, lines in by_token.items() for piece in place(code, at, margin, indented(lines, margin))
+        )
+    for run, text in _replacements(packs).items():
+        yield Piece(code.starts[run.start], text, removed=code.end(run[-1]) - code.starts[run.start])
+
+
+def _as_a_copy(cluster: Cluster, packs: _Packs, comment: str, types: list[str], margin: str) -> list[Piece]:
+    region, code, indent = cluster.region, cluster.region.code, cluster.region.function.indent
+    tests = [test for group, pack in packs.items() for test in _tests(cluster, group, pack)]
+    tests += [apart_test(_extent(code, a), _extent(code, b)) for a, b in cluster.to_test]
+    copy: list[str | Line] = [*types]
+    for group, pack in packs.items():
+        load = f"{_declared(group, pack)} = {pack.loaded(_elements(group)[0])};"
+        copy.append(Line(load, cluster.groups[group]) if group.is_read else pack.declaration())
+    copy += copied_lines(code, region.body, _replacements(packs))
+    copy += [Line(pack.store(_elements(x)[0]), cluster.groups[x]) for x, pack in packs.items() if x.is_written]
+    lines = [margin + comment, *if_lines(list(dict.fromkeys(tests)), margin)]
+    return as_else(code, region.body, [*lines, *indented(copy, margin + indent)], margin, indent)
 
 
 def _elements(group: Neighbours) -> list[str]:
@@ -60,33 +90,49 @@ def _elements(group: Neighbours) -> list[str]:
     return [code.on_one_line(through_subscript(code, lane[0])) for lane in group.by_lane]
 
 
-def _load(group: Neighbours, pack: Pack, accesses: list[Access]) -> list[str | Line]:
-    if not any(each.is_read for each in group.references):
-        return [pack.declaration()]
+def _extent(code: Code, stretch: Stretch) -> tuple[str, str]:
+    elements = _elements(stretch) if isinstance(stretch, Neighbours) else [code.on_one_line(stretch.run)]
+    return f"&{elements[0]}", f"(&{elements[-1]} + 1)"
+
+
+def _tests(cluster: Cluster, group: Neighbours, pack: Pack) -> list[str]:
+    first, *others = _elements(group)
+    distances = [f"&{each} == &{first} + {lane}" for lane, each in enumerate(others, 1)]
+    return [pack.test(first), *distances * cluster.needs_distances(group)]
+
+
+def _declared(group: Neighbours, pack: Pack) -> str:
+    return f"{'const ' * (not group.is_written)}{pack.type} {pack.name}"
+
+
+def _load(cluster: Cluster, group: Neighbours, pack: Pack) -> list[str | Line]:
     elements, hanging = _elements(group), 2 * group.region.function.indent
     each_alone = [f"*(const unsigned *)&{each}" for each in elements] if pack.held_type else elements
     opening, closing = ("{", "};") if pack.held_type else ("{{", "}};")
+    test = wrapped(f"{_declared(group, pack)} = ", with_ands(_tests(cluster, group, pack)), "", 2 * hanging, limit=100)
     return [
-        Line(f"{'const ' * (not group.is_written)}{pack.type} {pack.name} = {pack.test(elements[0])}", accesses),
-        Line(f"{hanging}? {pack.loaded(elements[0])}", accesses),
+        *(Line(each, cluster.groups[group]) for each in (*test, f"{hanging}? {pack.loaded(elements[0])}")),
         *wrapped(f"{hanging}: {pack.type}{opening}", with_commas(each_alone), closing, 2 * hanging, limit=100),
     ]
 
 
-def _store(group: Neighbours, pack: Pack, accesses: list[Access]) -> list[str | Line]:
+def _store(cluster: Cluster, group: Neighbours, pack: Pack) -> list[str | Line]:
+    """Elements that may be one and the same must be stored in their order."""
     elements, indent = _elements(group), group.region.function.indent
+    alone = [f"{indent}{each} = {pack.element(lane)};" for lane, each in enumerate(elements)]
     return [
-        f"if ({pack.test(elements[0])}) {{",
-        Line(indent + pack.store(elements[0]), accesses),
-        "} else {  // In this order, nvcc keeps the two sides apart.",
-        *(f"{indent}{elements[lane]} = {pack.element(lane)};" for lane in reversed(range(len(elements)))),
+        *if_lines(_tests(cluster, group, pack), ""),
+        Line(indent + pack.store(elements[0]), cluster.groups[group]),
+        "} else {" + "  // In this order, nvcc keeps the two sides apart." * (not group.is_guessed),
+        *(alone if group.is_guessed else alone[::-1]),
         "}",
     ]
 
 
-def _replacements(group: Neighbours, pack: Pack) -> Iterator[Piece]:
-    code = group.region.code
-    for lane, references in enumerate(group.by_lane):
-        for run in (through_subscript(code, each) for each in references):
-            start = code.starts[run.start]
-            yield Piece(start, pack.element(lane, not group.is_written), removed=code.end(run.stop - 1) - start)
+def _replacements(packs: _Packs) -> dict[range, str]:
+    return {
+        through_subscript(group.region.code, each): pack.element(lane, not group.is_written)
+        for group, pack in packs.items()
+        for lane, references in enumerate(group.by_lane)
+        for each in references
+    }

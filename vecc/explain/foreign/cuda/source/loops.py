@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import cached_property
+from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.source.functions import Function, Variable
 from vecc.explain.foreign.cuda.source.regions import DEEPEST_DEFINITION, Region
@@ -13,13 +14,26 @@ from vecc.explain.foreign.cuda.source.tokens import directive_kind
 _EXITS = ("break", "continue", "return")
 
 
+class Guard(NamedTuple):
+    """A test that keeps the body inside a bound, such as `if (i + j < n)` or `if (i + j >= n) break;`.
+
+    One that passes the first turn and the last passes all.
+    """
+
+    run: range
+    """The tokens of the body that do nothing where it passes."""
+    condition: range
+    is_exit: bool = False
+
+
 class Loop(Region):
-    """`for (int j = first; j < limit; j++) body`, or with `<=`."""
+    """`for (int j = first; j < limit && more; j++) body`. It may have `<=`, and need not declare its counter."""
 
     def __init__(self, function: Function, keyword: int, counter: Variable, first: range, test: range) -> None:
         code = function.code
         self.keyword, self.counter, self.first = keyword, counter, first
-        self.is_inclusive, self.limit = code.words[test.start + 1] == "<=", test[2:]
+        bound, *self._more_tests = code.split(test, "&&")
+        self.is_inclusive, self.limit = code.words[bound.start + 1] == "<=", bound[2:]
         statement, start = code.statement_at(code.after(keyword + 1)), keyword
         while directive_kind(code.word(start - 1)) == "pragma":
             start -= 1
@@ -93,23 +107,23 @@ class Loop(Region):
         )
 
     @cached_property
-    def guards(self) -> list[tuple[range, range]]:
-        """Each test that keeps the body inside a bound, such as `if (i + j < n)`: its tokens, and its condition.
-
-        The tokens of `if (i + j >= n) break;` are the whole statement. One that passes the first turn and the last
-        passes all.
-        """
-        code, found = self.code, []
+    def guards(self) -> list[Guard]:
+        code, found = self.code, [Guard(range(0), each) for each in self._more_tests]
         statements = code.statements(self.body)
         for statement in (each for each in statements if code.words_of(each)[:2] == ["if", "("]):
             condition, rest = code.inside(statement.start + 1), range(code.after(statement.start + 1), statement.stop)
             words = [word for word in code.words_of(rest) if word not in "{}"]
             if len(words) == 2 and words[0] in _EXITS and self._is_bound(condition, "||"):
-                found.append((statement, condition))
+                found.append(Guard(statement, condition, is_exit=True))
             elif statement is statements[-1] and code.statement_at(rest.start) == rest:
                 if self._is_bound(condition, "&&"):
-                    found.append((range(statement.start, rest.start), condition))
+                    found.append(Guard(range(statement.start, rest.start), condition))
         return found
+
+    def has_plain_head(self) -> bool:
+        are_fixed = bool(self.limit) and self.is_fixed(self.limit) and self.is_fixed(self.first)
+        are_bounds = all(self._is_bound(each, "&&") for each in self._more_tests)
+        return are_fixed and are_bounds and not binds_loosely(self.code, self.limit)
 
     def _is_bound(self, condition: range, joiner: str) -> bool:
         code = self.code
@@ -133,7 +147,7 @@ class Loop(Region):
 
     @cached_property
     def _certain(self) -> list[range]:
-        return list(self.certain_parts(self.body, {run.start: run.stop for run, _ in self.guards}))
+        return list(self.certain_parts(self.body, {each.run.start: each.run.stop for each in self.guards}))
 
 
 def loop_around(function: Function, line: int) -> Loop | None:
@@ -145,14 +159,27 @@ def loop_around(function: Function, line: int) -> Loop | None:
         return None
     start, test, step = parts
     counter = function.variable(test.start)
-    if not counter or counter.at not in start or counter.declarator or not counter.initializer:
+    if not counter or counter.declarator or code.word(test.start + 1) not in ("<", "<="):
         return None
-    name = counter.name
-    if counter.initializer.stop != start.stop or counter.type.stop != counter.at:
+    name, first = counter.name, _first_value(function, counter, start)
+    if not first or code.words_of(step) not in ([name, "++"], ["++", name], [name, "+=", "1"]):
         return None
-    if code.words_of(step) not in ([name, "++"], ["++", name], [name, "+=", "1"]):
+    loop = Loop(function, keyword, counter, first, test)
+    return loop if loop.body and loop.has_plain_head() else None
+
+
+def _first_value(function: Function, counter: Variable, start: range) -> range | None:
+    """None if the loop's head sets more than its counter, or if anything may read the counter after the loop."""
+    code = function.code
+    if len(code.split(start, ",")) > 1:
         return None
-    if len(test) < 3 or code.words[test.start + 1] not in ("<", "<=") or binds_loosely(code, test[2:]):
-        return None
-    loop = Loop(function, keyword, counter, counter.initializer, test)
-    return loop if loop.body and loop.is_fixed(loop.limit) and loop.is_fixed(loop.first) else None
+    if counter.at in start:
+        return counter.initializer
+    uses = function.uses(counter, function.body)
+    loops = [code.statement_at(at - 2) for at in uses if code.words[at - 2 : at + 2] == ["for", "(", counter.name, "="]]
+    around = [each for each in loops if start.start in each]
+    is_only_counter = all(any(at in each for each in loops) for at in uses) and len(around) == 1
+    is_set_afresh = all(
+        len(function.uses(counter, code.split(code.inside(each.start + 1), ";")[0])) == 1 for each in loops
+    )
+    return start[2:] if is_only_counter and is_set_afresh and around[0].start + 2 == start.start else None

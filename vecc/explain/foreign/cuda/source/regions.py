@@ -8,8 +8,9 @@ from vecc.explain.foreign.cuda.source.functions import ASSIGNMENTS, Function, is
 from vecc.explain.foreign.cuda.source.tokens import directive_kind
 
 DEEPEST_DEFINITION = 6
+_MAX_COPIED_LINES = 40
 _PURE_CALLS = ("static_cast", "int", "unsigned", "size_t", "int64_t", "long", "__umul24", "__mul24")
-_JUMPS = frozenset(("break", "continue", "return", "goto", "while", "do", "switch", "case", "default"))
+JUMPS = frozenset(("break", "continue", "return", "goto", "while", "do", "switch", "case", "default"))
 _NOT_TO_MOVE = frozenset(("asm", "__asm__", "static", "__shared__", "volatile"))
 
 
@@ -28,7 +29,12 @@ class Region:
         words = [self.code.words[at] for at in self.whole if at not in skipped]
         if "__host__" in self.function.head or any(directive_kind(word) not in (None, "pragma") for word in words):
             return False
-        return _JUMPS.isdisjoint(words) and _NOT_TO_MOVE.isdisjoint(words)
+        return JUMPS.isdisjoint(words) and _NOT_TO_MOVE.isdisjoint(words)
+
+    def can_be_copied(self) -> bool:
+        """Whether it is short enough to review twice, and may be indented."""
+        text = self.code.spelled(self.whole)
+        return len(self.lines) <= _MAX_COPIED_LINES and "\\\n" not in text and 'R"' not in text
 
     def definition(self, at: int) -> range | None:
         """For a name that the statements declare and never change, the expression that it stands for."""
@@ -51,7 +57,7 @@ class Region:
             definition = self.definition(at)
             return definition is not None and self.is_fixed(definition, depth - 1)
         is_in_memory = self.function.says(variable, "&", "__shared__", "volatile") and not variable.dimensions
-        return not is_in_memory and not self.function.may_change(variable, self.body)
+        return not is_in_memory and not self.function.may_change(variable, self.whole)
 
     def _is_assigned(self, at: int) -> bool:
         return self.code.word(at + 1) in ASSIGNMENTS or self.code.word(at - 1) in ("++", "--")
@@ -69,5 +75,9 @@ class Region:
                 yield from self.certain_parts(code.inside(statement.start), guarded)
             elif word != "for" and directive_kind(word) is None:
                 stop = code.after(statement.start + 1) if word == "if" else statement.stop
-                choices = (at for at in range(statement.start, stop) if code.words[at] in ("?", "&&", "||"))
+                choices = (
+                    at
+                    for at in range(statement.start, stop)
+                    if code.words[at] in ("?", "&&", "||") or code.is_block(at)
+                )
                 yield range(statement.start, next(choices, stop))
