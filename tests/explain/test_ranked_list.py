@@ -17,6 +17,7 @@ from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
 from vecc.explain.report.lines import Layout
 from vecc.explain.report.model import Finding, KernelReport, Report
+from vecc.explain.report.phrases import strongest
 from vecc.explain.report.vector_types import wide_type
 from vecc.explain.request import Request
 from vecc.ir.errors import Span
@@ -105,6 +106,10 @@ def test_a_header_that_two_files_include_has_one_entry():
     first, second = long_finding(1, "a/../k.cuh"), replace(long_finding(1, "k.cuh"), cost=0.7, kernel="other")
     (found,) = merged([first, second])
     assert (found.cost, found.kernels) == (0.7, ("other", "k"))
+
+
+def test_a_fact_that_another_implies_is_not_told():
+    assert strongest(["pitch % 2 == 0", "n % 4 == 0", "pitch % 8 == 0"]) == ["n % 4 == 0", "pitch % 8 == 0"]
 
 
 def test_names():

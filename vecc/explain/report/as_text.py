@@ -103,7 +103,7 @@ class _Writer(Lines):
         relying = [x for x in noted if x.requires and (x.widths[0] != x.access.declared_bytes or x.widths[0] > 8)]
         remarks = [f"{phrases.place_of(each, self.report)}: {each.notes[0]}" for each in noted if not each.requires]
         if relying:
-            facts = listing((fact for each in relying for fact in each.requires), _NAMES_IN_A_LINE)
+            facts = listing(phrases.strongest(fact for each in relying for fact in each.requires), _NAMES_IN_A_LINE)
             remarks.insert(
                 0, f"wide accesses such as the {phrases.place_of(relying[0], self.report)} fault unless {facts}"
             )

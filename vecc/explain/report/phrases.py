@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -194,3 +195,15 @@ def paths_of(kernel: KernelReport) -> str | None:
     if (edge := kernel.edge_share) is None or not any(each.share for each in kernel.accesses):
         return None
     return f"{share_text(1 - edge)} of the work on the main path" + (f", {share_text(edge)} on edges" if edge else "")
+
+
+def strongest(facts: Iterable[str]) -> list[str]:
+    """Shortest first, and without an `n % 2 == 0` that an `n % 8 == 0` implies. Every factor is a power of two."""
+    factors: dict[str, int] = {}
+    others = []
+    for fact in facts:
+        if multiple := re.fullmatch(r"(.*) % (\d+) == 0", fact):
+            factors[multiple[1]] = max(int(multiple[2]), factors.get(multiple[1], 1))
+        else:
+            others.append(fact)
+    return sorted([*(f"{subject} % {factor} == 0" for subject, factor in factors.items()), *others], key=len)

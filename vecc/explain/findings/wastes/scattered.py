@@ -15,6 +15,7 @@ from vecc.ir.wording import plural
 _LEAST_COST = 0.2
 _MANY_LINES = 4
 """Up to this many times the lines that it needs, an access whose sectors are all used costs only its requests."""
+_REMAINDER_BY_A_SIZE = re.compile(r" % \D")
 _NAMES_A_SHARE = re.compile(r"gridDim|%nctaid|chunk|(?:^|_)per(?:$|_?thread)|(?-i:PerThread)", re.IGNORECASE)
 """Of the work, which a thread takes in one stretch. Any other run-time stride is a row's length."""
 
@@ -88,7 +89,8 @@ def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
             f"({access.element_type or 'T'} tile[32][33]), so that it can run along both, or store {name} transposed"
         )
     if step.bytes is None:
-        how = "take the column from the remainder of the flat index" if " % " in step.terms else "reorder the threads"
+        is_flat = _REMAINDER_BY_A_SIZE.search(step.terms)
+        how = "take the column from the remainder of the flat index" if is_flat else "reorder the threads"
         return (
             f"let {thread} run along the rows of {name}: {how}, store {name} transposed, "
             "or transpose a tile of it in shared memory"
