@@ -264,7 +264,9 @@ class _Parser:
     def _operand(self, text: str) -> Operand:
         operand = self.scope.operands.get(text)
         if operand is None:
-            operand = self.scope.operands[text] = parse_operand(text, self._resolve)
+            is_register = text[:1] == "%" and text.isascii() and text[1:].isalnum()  # As most new operands are.
+            operand = self._resolve(text) if is_register else parse_operand(text, self._resolve)
+            self.scope.operands[text] = operand
         return operand
 
     def _resolve(self, name: str) -> Register | Identifier:

@@ -167,3 +167,33 @@ def test_literals_of_newer_llvms_keep_their_bits(type, literal, older):
     text += f"define {type} @f({type} %inf) {{\n  %y = fmul {type} %inf, {literal}\n"
     printed = str(llvm.parse_assembly(with_older_literals(text + f"  ret {type} %y\n}}")))
     assert f"%inf, {older}\n" in printed and 'c"f0x12 +inf"' in printed
+
+
+def test_a_wrap_that_the_address_hides_is_said():
+    text = """define ptx_kernel void @k(ptr %p, i32 %u) {
+      %next = add i32 %u, 1
+      %wide = zext i32 %next to i64
+      %i = add i64 %wide, -1
+      %q = getelementptr float, ptr %p, i64 %i
+      store float 1.0, ptr %q, align 4
+      ret void
+    }"""
+    (store,) = accesses(explain(text, "k.ll", try_fixes=False))
+    assert store.notes[0].startswith("u + 1 is an unsigned 32-bit sum that may wrap")
+
+
+def test_amds_merged_load_keeps_its_buffer_and_line():
+    text = """define amdgpu_kernel void @k(ptr addrspace(1) noalias align 8 %p, ptr %a, ptr %b) {
+      %t = call i32 @llvm.amdgcn.workitem.id.x()
+      %q = getelementptr inbounds i64, ptr addrspace(1) %p, i32 %t
+      %r = getelementptr inbounds i8, ptr addrspace(1) %q, i64 4
+      %x = load i32, ptr addrspace(1) %q, align 8
+      %y = load <2 x half>, ptr addrspace(1) %r, align 4
+      %z = fadd <2 x half> %y, %y
+      store i32 %x, ptr %a, align 4
+      store <2 x half> %z, ptr %b, align 4
+      ret void
+    }
+    declare i32 @llvm.amdgcn.workitem.id.x()"""
+    (load,) = accesses(explain(text, "k.ll", target="amdgcn"), kind="load")
+    assert (load.access.buffer, load.line, load.widths) == ("p", 5, [8])

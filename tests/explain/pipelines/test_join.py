@@ -133,3 +133,10 @@ def test_a_cpu_access_without_a_move_of_its_own_is_marked():
     report = report_of(*copy(), target="cpu", tamper=without_locations)
     assert [each.instructions[0].name for each in report.kernels[0].accesses] == ["load f32x4", "store f32x4"]
     assert "no move of its own" in report.notes[0]
+
+
+@pytest.mark.parametrize(("arch", "is_limited"), [("sm_80", True), ("sm_100", False)])
+def test_the_limit_of_the_arch_is_said_where_it_splits_an_access(arch, is_limited):
+    report = report_of(*copy(lanes=8, align_bytes=32, step_bytes=32), arch=arch)
+    assert [each.is_at_width_limit for each in report.kernels[0].accesses] == [is_limited] * 2
+    assert not any(each.is_at_width_limit for each in report_of(*copy(), arch=arch).kernels[0].accesses)

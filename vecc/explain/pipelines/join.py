@@ -144,7 +144,10 @@ def _report_access(access: Access, parts: list[_Planned], target: Target) -> Acc
         space = "generic"
     instructions = sorted((e.instruction for part in parts for e in part.emitted), key=lambda each: each.line)
     requests = [request for part in parts for request in _as_emitted(part)]
-    return AccessReport.of(replace(access, space=space, blockers=blockers), instructions, requests)
+    report = AccessReport.of(replace(access, space=space, blockers=blockers), instructions, requests)
+    is_limited = (target.name, target.vector_bytes, space) == ("cuda", 16, "global")
+    starts = {each.addresses[0] for each in requests if is_limited and each and each.width_bytes == 16}
+    return replace(report, is_at_width_limit=any(at is not None and at + 16 in starts for at in starts))
 
 
 def _backend_blockers(parts: list[_Planned], space: AddressSpace, target: Target) -> list[Blocker]:

@@ -98,6 +98,8 @@ class AccessReport(Struct, frozen=True):
     """Of the bytes of global memory that its kernel moves. None unless that was estimated."""
     lost_seconds: float = 0
     """What an estimate says that it costs to be narrow, if that is enough to matter."""
+    is_at_width_limit: bool = False
+    """Whether a pipeline's access has neighbouring instructions that only the arch keeps apart."""
     step: ThreadStep | None = None
     """Only in other compilers' kernels, and not where the address comes from data."""
     usage: Usage | None = None

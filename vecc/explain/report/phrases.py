@@ -11,6 +11,7 @@ from vecc.explain.report.units import share_text, time_text
 from vecc.ir.access import Edit
 from vecc.ir.wording import plural
 
+WIDTH_LIMIT = "no instruction moves more than 16 bytes on this arch; from sm_100 on, one moves 32 of global memory"
 _VERBS = {"load": "load from", "store": "store to", "atomic": "atomic on"}
 _GPU_FORMS = {"vector": "is narrow", **dict.fromkeys(("scalar", "masked", "gathered"), "stays scalar")}
 _CPU_FORMS = {**_GPU_FORMS, "masked": "is masked lane by lane", "gathered": "is gathered lane by lane"}
@@ -113,7 +114,7 @@ def coded_causes(each: AccessReport) -> list[tuple[str, str]]:
 def details(each: AccessReport) -> list[tuple[str, str]]:
     """Labels and sentences: the address, every blocker, then whatever else is known."""
     rows = [("address", each.access.address)] if each.access.address else []
-    rows += coded_causes(each)
+    rows += coded_causes(each) + [("limit", WIDTH_LIMIT)] * each.is_at_width_limit
     if cost := warp_cost(each):
         rows.append(cost)
     if each.sass is not None:

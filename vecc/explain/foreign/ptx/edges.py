@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -33,6 +34,7 @@ _LEFT_OVER = Blocker("tail", "it takes the turns that are left over from the unr
 def with_edges(findings: list[Finding], evaluator: Evaluator, scenarios: Scenarios) -> list[Finding]:
     """Marks elements that each have a guard, the copy of a statement for unaligned arguments, and rare paths."""
     flow, paths = evaluator.graph.flow, Paths(evaluator)
+    tests_in = cache(partial(_low_bit_tests, evaluator))
     unrolled = {_statement_key(each) for each in findings if _is_unrolled(each)}
     wide: defaultdict[Hashable, list[Lane]] = defaultdict(list)
     for each in sorted(findings, key=lambda each: -_widest(each).width):
@@ -53,7 +55,7 @@ def with_edges(findings: list[Finding], evaluator: Evaluator, scenarios: Scenari
         others = [
             x for x in rivals if (x.width > width or x.site.operation.lanes > 1) and _are_exclusive(first, x, flow)
         ]
-        if any(_is_for_unaligned(first, x, evaluator) for x in others if x.width > width):
+        if any(_is_for_unaligned(first, x, evaluator, tests_in) for x in others if x.width > width):
             return replace(edge, remedy=None)  # The fix is there already.
         is_masked = any(blocker.code == "masked" for blocker in access.blockers)
         return edge if is_masked and any(x.site.operation.lanes > 1 for x in others) else finding
@@ -106,14 +108,17 @@ def _widest(finding: Finding) -> Lane:
     return max(finding.lanes, key=lambda lane: lane.width)
 
 
-def _is_for_unaligned(narrow: Lane, wide: Lane, evaluator: Evaluator) -> bool:
+def _is_for_unaligned(
+    narrow: Lane, wide: Lane, evaluator: Evaluator, tests_in: Callable[[int], list[list[Expr]]]
+) -> bool:
     """Whether they part on an address's low bits, or are copies of one statement that part on those of arguments."""
     places = [[(each.file, each.line) for each in lane.statement[:1]] for lane in (narrow, wide)]
     are_copies = bool(narrow.statement) and places[0] == places[1]
     return any(
         any(is_pointer(each) or each is wide.pointer for each in tested)
         or (are_copies and all(each in evaluator.signature.arguments for each in tested))
-        for tested in _alignment_tests(narrow, wide, evaluator)
+        for block in _forks(narrow, wide, evaluator.graph.flow)
+        for tested in tests_in(block)
     )
 
 
@@ -121,17 +126,20 @@ def _are_exclusive(one: Lane, other: Lane, flow: Flow) -> bool:
     return not flow.leads_to(*sorted((one.site.block, other.site.block)))
 
 
-def _alignment_tests(narrow: Lane, wide: Lane, evaluator: Evaluator) -> Iterator[list[Expr]]:
-    """For each test of low bits on the way to the wide one, since the two parted, the values that it is of."""
-    graph, block, behind = evaluator.graph, wide.site.block, narrow.site.block
+def _forks(narrow: Lane, wide: Lane, flow: Flow) -> Iterator[int]:
+    """The blocks on the way to the wide one, since the two parted."""
+    block, behind = wide.site.block, narrow.site.block
     while block != behind:
         if block < behind:
-            behind = graph.flow.dominator[behind]
-            continue
-        block = graph.flow.dominator[block]
-        # A chain of `&&` may end in one branch, on a predicate that each of its parts leads to.
-        parts = graph.branches[block].value.sources if block in graph.branches else []
-        tests = (graph.branches[each] for each in (block, *parts) if each in graph.branches)
-        for node in walk([evaluator.condition(test) for test in tests]):
-            if node.op in (Op.MOD, Op.AND) and node.type.bits > 1:
-                yield list(variables(node))
+            behind = flow.dominator[behind]
+        else:
+            yield (block := flow.dominator[block])
+
+
+def _low_bit_tests(evaluator: Evaluator, block: int) -> list[list[Expr]]:
+    """For each test of low bits in the block's branch, the values that it is of."""
+    branches = evaluator.graph.branches
+    # A chain of `&&` may end in one branch, on a predicate that each of its parts leads to.
+    parts = branches[block].value.sources if block in branches else []
+    nodes = walk([evaluator.condition(branches[each]) for each in (block, *parts) if each in branches])
+    return [variables(node) for node in nodes if node.op in (Op.MOD, Op.AND) and node.type.bits > 1]

@@ -34,6 +34,11 @@ _EDITS: dict[BlockerCode, Edit] = {
     ),
 }
 """Each names the test that keeps the results as they are."""
+_TOGETHER = Edit(
+    "access all the elements at once, before or after the other part of the buffer, "
+    "only where a run-time test shows that the two parts do not overlap"
+)
+"""`__restrict__` says nothing of two accesses through one pointer."""
 _WIDER_COPY = Edit(
     "give each asynchronous copy a size of 16 bytes, only where a run-time test shows that both addresses are aligned"
 )
@@ -183,7 +188,13 @@ class Run:
             "masked": self._masked,
             "backend": self._inline,
         }
-        return found + [replace(describe[code](), edit=_edit(code, self.lanes[0])) for code in self._separations]
+        return found + [replace(describe[code](), edit=self._edit(code)) for code in self._separations]
+
+    def _edit(self, code: BlockerCode) -> Edit:
+        first = self.lanes[0]
+        if code == "aliasing" and first.pointer and all(x.pointer is first.pointer for x in self._obstacles if x):
+            return _TOGETHER
+        return _WIDER_COPY if code == "backend" and _is_copy(first) else _EDITS[code]
 
     def _name(self, lane: Lane) -> str:
         return show_index(lane.pointer) if lane.pointer else "memory"
@@ -191,7 +202,8 @@ class Run:
     def _aliasing(self) -> Blocker:
         rival = next(each for each in self._obstacles if each)
         action = {"load": "load from", "store": "store to", "atomic": "atomic on"}[rival.site.operation.kind]
-        where = f"line {rival.statement[-1].line}" if rival.statement else f"PTX line {rival.site.instruction.line}"
+        own = (place.line for place in rival.statement if place.file == rival.statement[-1].file)
+        where = f"line {next(own)}" if rival.statement else f"PTX line {rival.site.instruction.line}"
         return Blocker("aliasing", f"the {action} {self._name(rival)} ({where}) comes in between and may overlap it")
 
     def _index_wrap(self) -> Blocker:
@@ -244,7 +256,7 @@ class Run:
         facts = tuple(each.multiple(needed[each.variable]) for each in in_order if each.variable in needed)
         declarations = tuple(demand for demand in demands if demand[0] not in arguments)
         transfers = self._transfers(demands, edits)
-        words = joined([*map(declaration_edit, declarations), *(_edit(code, self.lanes[0]) for code in edits)])
+        words = joined([*map(declaration_edit, declarations), *(self._edit(code) for code in edits)])
         return Remedy(facts, tuple(edits), declarations, tuple(transfers), len(transfers) > self.fewest, words)
 
 
@@ -253,10 +265,6 @@ def wrapping_index(plain: Poly, other: Poly) -> str:
     index = max(other.atoms() + plain.atoms(), key=lambda atom: (atom.op is Op.CAST, atom not in plain.atoms()))
     text = show_index(index.args[0] if index.op is Op.CAST else index)
     return f"{text} is {'a signed' if index.type.is_signed else 'an unsigned'} 32-bit sum that may wrap"
-
-
-def _edit(code: BlockerCode, lane: Lane) -> Edit:
-    return _WIDER_COPY if code == "backend" and _is_copy(lane) else _EDITS[code]
 
 
 def _is_copy(lane: Lane) -> bool:

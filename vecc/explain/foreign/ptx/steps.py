@@ -27,12 +27,14 @@ from vecc.explain.foreign.ptx.values.remainders import as_written
 from vecc.explain.report.model import ThreadStep
 from vecc.ir.access import AddressSpace
 from vecc.ir.build import cast
-from vecc.ir.expr import Expr, substitute, variables
+from vecc.ir.expr import Expr, substitute, variables, walk
 from vecc.ir.types import BOOL
 
 _NOTABLE_EXCESS = 1.3
 """A warp that only starts off a boundary touches 5 sectors for 4, in a block of any shape."""
-_DEEPEST_ATOM = 12
+_DEEPEST_ATOM, _MAX_SUBSTITUTIONS, _MAX_SHOWN_NODES = 12, 2, 40
+_MAX_COPIES = 4
+"""How many of an access's unrolled copies are asked for their step."""
 
 Pairs = tuple[tuple[int, int], ...]
 """Lanes that take part, each with the next one that does."""
@@ -87,7 +89,7 @@ class Steps:
         if cost.excess == 1 or not far:
             first = cost.requests[0]
             return Spread(requests, self._step(lanes[0].written.terms, first, _neighbours(first), False)), cost.excess
-        steps = [self._step(*each, True) for each in far]
+        steps = [self._step(*each, True) for each in far[:_MAX_COPIES]]
         # Whether rows of shared memory start in the same bank depends on their exact length.
         if unsure := [x for x in steps if x.certainty == "may-be-one" or (x.run_time and space == "shared")]:
             return Spread((), unsure[0]), 1
@@ -113,10 +115,10 @@ class Steps:
     def _on_the_first_turn(self, address: Poly) -> Poly:
         """With what each register that is not followed starts as, since its name would tell a reader nothing."""
         unknowns, turns = self._evaluator.unknowns, self._evaluator.turns
-        for _ in range(_DEEPEST_ATOM):
+        for _ in range(_MAX_SUBSTITUTIONS):
             used = (x for x in variables(*address.atoms()) if x in unknowns and x not in turns)
             starts = {x: like for x in used if unknowns[x].cause == "changing" and (like := unknowns[x].like)}
-            if not starts:
+            if not starts or len(walk(x for start in starts.values() for x in start.atoms())) > _MAX_SHOWN_NODES:
                 break
             values = {variable: cast(start.expr(), variable.type) for variable, start in starts.items()}
             first = simplify(substitute(address.expr(), values), self._known)
