@@ -36,7 +36,7 @@ template __global__ void generic<short, 2>(short *, const short *, int);
 // Copies of a loop.
 
 KERNEL may_overlap(float *out, const float *in, int n) {
-  const float *row = in + (int)threadIdx.x * 64;
+  auto *row = in + (int)threadIdx.x * 64;
   for (int j = 0; j < n; j++) {
     int at = threadIdx.x * 64 + j;
     out[at] = 2 * row[j];

@@ -16,7 +16,7 @@ HEADER = (
     b"template <class T> __global__ void fill(T *out)\r\n{\r\n"
     b"\tfor (int k = 0; k < 4; k++) out[4 * threadIdx.x + k] = k; // \xb2\xe2\xca\xd4\r\n}"
 )
-APPLIERS = [["git", "apply", "-"], ["patch", "--silent", "--binary", "-p1"]]
+APPLIERS = [["git", "apply", "-"], ["patch", "--silent", "-p1"]]
 
 
 def test_a_header_is_patched_once_from_a_folder_of_a_repository(monkeypatch):

@@ -59,6 +59,8 @@ def dispatch(
     code, indent = kernel.code, kernel.indent
     if not _OWN_NAMES.isdisjoint(code.words_of(kernel.body)) or not code.is_whole(kernel.body):
         return None
+    if any(word[0] == "#" for word in code.words[kernel.whole.start : kernel.body.start]):
+        return None
     promised = {parameter_of(kernel, fact.subject) for fact in facts}
     passed = [each for each in kernel.parameters if each in promised or kernel.is_restricted(each)]
     body, flag = (code.unused_name(name, kernel.whole) for name in ("body", "aligned"))

@@ -12,7 +12,7 @@ from math import prod
 
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.source.macros import is_as_written
-from vecc.explain.foreign.cuda.source.references import Reference, element_type, root_of
+from vecc.explain.foreign.cuda.source.references import Reference, array_of, element_type, root_of
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
@@ -128,8 +128,7 @@ class Evidence:
             return False
         if any(lane.site.operation.volatile for each in self._findings for lane in each.lanes):
             return False
-        arrays = (range(x.run.start, max(x.subscripts, default=x.run.stop)) for x in references if x.is_written)
-        written = set(map(self._function.code.on_one_line, arrays))
+        written = {array_of(self._function.code, each) for each in references if each.is_written}
         for own in self._by_function:
             stored = {each.access.buffer for each in own if each.access.kind == "store"}
             if len(stored) > len(written) or (stored and len({x.access.buffer for x in own}) > len(references)):
@@ -155,7 +154,7 @@ class Evidence:
         """By the buffer's name. In a function that a kernel calls it has another, so there only the line tells."""
         function, code, first = self._function, self._function.code, references[0]
         kinds, lines = _kinds(references), {code.line(each.run.start) for each in references}
-        root, array = root_of(function, first.variable), code.on_one_line(range(first.run.start, first.subscripts[-1]))
+        root, array = root_of(function, first.variable), array_of(code, first)
         findings = [each for each in findings if each.access.kind in kinds]
         named = [each for each in findings if each.access.buffer in (array, root and root.name)]
         on_lines = [each for each in named or findings if not lines.isdisjoint(self._lines_of(each))]

@@ -9,10 +9,13 @@ from contextlib import suppress
 from msgspec import Struct
 
 from vecc.explain.foreign.cuda.source.functions import Function
-from vecc.explain.foreign.cuda.source.references import Hidden, Reference, references_in, through_subscript
+from vecc.explain.foreign.cuda.source.references import Hidden, Reference, array_of, references_in, through_subscript
 from vecc.explain.foreign.cuda.source.regions import DEEPEST_DEFINITION, Region
 from vecc.explain.foreign.cuda.source.sums import Term, split_constant, terms_of
 from vecc.explain.foreign.cuda.source.tokens import Code
+
+_MAX_STATEMENTS = 150
+"""A longer block was generated, and its patch would be too much to review."""
 
 
 class Neighbours(Struct, frozen=True, eq=False):
@@ -38,7 +41,8 @@ class Neighbours(Struct, frozen=True, eq=False):
 def neighbours_in(function: Function, block: int, lanes: int) -> Iterator[Neighbours]:
     """Each run of that many elements, among the block's own statements."""
     code, statement_of = function.code, dict[Reference, range]()
-    for statement in code.statements(code.inside(block)):
+    statements = code.statements(code.inside(block))
+    for statement in statements if len(statements) <= _MAX_STATEMENTS else ():
         with suppress(Hidden):
             references = references_in(function, statement) if code.words[statement.start] != "for" else ()
             statement_of |= {x: statement for x in references if x.subscripts and _is_directly_in(function, x, block)}
@@ -68,8 +72,7 @@ def _in_order_of_use(code: Code, references: list[Reference], lanes: int) -> Ite
     """Loads of one array, or stores to it. Two may be the same element, so a group never has both."""
     by_array = defaultdict[tuple[str, bool], defaultdict[str, list[Reference]]](lambda: defaultdict(list))
     for each in (each for each in references if each.is_read != each.is_written):
-        array = code.on_one_line(range(each.run.start, each.subscripts[-1]))
-        by_array[array, each.is_written][code.on_one_line(through_subscript(code, each))].append(each)
+        by_array[array_of(code, each), each.is_written][code.on_one_line(through_subscript(code, each))].append(each)
     for (_, is_written), by_text in by_array.items():
         if len(by_text) == lanes and not (is_written and any(len(each) > 1 for each in by_text.values())):
             yield list(by_text.values())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.source.functions import Function
 from vecc.explain.foreign.cuda.source.references import Reference, element_type
+from vecc.explain.foreign.cuda.source.tokens import Code
 from vecc.ir.access import Access
 
 MAX_OVERLAP_TESTS = 8
@@ -73,11 +74,12 @@ class Packs:
     def __init__(self, function: Function, lanes: int, names: set[str], is_opaque: bool) -> None:
         """It avoids `names`, and adds its own."""
         self._function, self._lanes, self._names, self._is_opaque = function, lanes, names, is_opaque
-        self._types: dict[str, tuple[str, str]] = {}
+        self._types: dict[str, str] = {}
+        self.definitions: list[str] = []
+        """The lines that declare their types."""
 
     def new_name(self, wanted: str) -> str:
-        while (name := self._function.code.unused_name(wanted, self._function.whole)) in self._names:
-            wanted = f"{name}_"
+        name = self._function.code.unused_name(wanted, self._function.whole, self._names)
         self._names.add(name)
         return name
 
@@ -86,29 +88,35 @@ class Packs:
         code, subscript = self._function.code, reference.subscripts[-1]
         array = next(word for word in reversed(code.words[reference.run.start : subscript]) if word.isidentifier())
         written = element_type(self._function, reference, subscript)
-        element = written or f"typename std::decay<decltype({first})>::type"
-        if self._lanes in (2, 4) and (_PAIR.search(element) or may_be_words):
-            return Pack(
-                self.new_name(self._with_lanes(array)),
-                f"uint{self._lanes}",
-                str(4 * self._lanes),
-                self._is_opaque,
-                element,
-            )
+        spelled = Code(first)
+        any_element = first[: spelled.starts[spelled.partner[len(spelled.words) - 1]]] + "[0]"
+        element = written or f"typename std::decay<decltype({any_element})>::type"
+        name, lanes = self.new_name(self._with_lanes(array)), self._lanes
+        if lanes in (2, 4) and (_PAIR.search(element) or may_be_words):
+            return Pack(name, f"uint{lanes}", str(4 * lanes), self._is_opaque, element)
         if element not in self._types:
-            # Not from `sizeof`, since in another instance of a template that need not be a power of two.
-            size_bytes = _BYTES.get(element)
-            alignment = str(self._lanes * size_bytes) if size_bytes else f"{self._lanes} * alignof({element})"
-            words = re.findall(r"[A-Za-z0-9]+", (written or array).removesuffix("_t"))
-            title = "".join(word[0].upper() + word[1:] for word in words[-2:])
-            self._types[element] = self.new_name(self._with_lanes(title)), alignment
-        return Pack(self.new_name(self._with_lanes(array)), *self._types[element], self._is_opaque)
+            self._types[element] = self._define(element, _title(written or array), is_long=not written)
+        alignment = _alignment(written, lanes) if written else f"{lanes} * sizeof({any_element})"
+        return Pack(name, self._types[element], alignment, self._is_opaque)
+
+    def _define(self, element: str, title: str, is_long: bool) -> str:
+        if is_long:
+            short = self.new_name(f"{title}Element")
+            self.definitions.append(f"typedef {element} {short};")
+            element = short
+        name, alignment = self.new_name(self._with_lanes(title)), _alignment(element, self._lanes)
+        self.definitions.append(f"struct alignas({alignment}) {name} {{ {element} at[{self._lanes}]; }};")
+        return name
 
     def _with_lanes(self, name: str) -> str:
         return f"{name}{'x' * name[-1:].isdigit()}{self._lanes}"
 
-    def definitions(self) -> list[str]:
-        return [
-            f"struct alignas({alignment}) {name} {{ {element} at[{self._lanes}]; }};"
-            for element, (name, alignment) in self._types.items()
-        ]
+
+def _alignment(element: str, lanes: int) -> str:
+    """Not from `sizeof`, since in another instance of a template that need not be a power of two."""
+    return str(lanes * _BYTES[element]) if element in _BYTES else f"{lanes} * alignof({element})"
+
+
+def _title(name: str) -> str:
+    """`Uint8` for `uint8_t`."""
+    return "".join(word[0].upper() + word[1:] for word in re.findall(r"[A-Za-z0-9]+", name.removesuffix("_t"))[-2:])

@@ -27,7 +27,7 @@ from vecc.explain.foreign.cuda.patches.chunks import Chunks, Stream
 from vecc.explain.foreign.cuda.patches.evidence import may_wrap
 from vecc.explain.foreign.cuda.patches.packs import Packs, apart_test, are_pairs
 from vecc.explain.foreign.cuda.source.loops import Loop
-from vecc.explain.foreign.cuda.source.references import takes_a_load, through_subscript
+from vecc.explain.foreign.cuda.source.references import array_of, takes_a_load, through_subscript
 from vecc.explain.report.phrases import listing
 
 _PLUS_ZERO = re.compile(r"(?<=\[)0 ?\+ ?| ?\+ ?0(?=\s*[-+\])<>])")
@@ -40,7 +40,7 @@ def wide_loop(file: str, loop: Loop, chunks: Chunks, is_opaque: bool) -> Change:
     lines += if_lines(list(dict.fromkeys(writer.tests())), margin)
     lines += [*indented(writer.copy(), margin + indent)]
     pieces = as_else(code, loop.whole, lines, margin, indent)
-    names = listing(code.words[each.references[0].run.start] for each in chunks.wide)
+    names = listing(array_of(code, each.references[0]) for each in chunks.wide)
     description = (
         f"where a run-time test of the addresses allows it, let the loop on line {code.line(loop.keyword)} "
         f"take {chunks.lanes} elements of {names} at a time"
@@ -104,7 +104,7 @@ class _Writer:
             head = f"for ({type} {chunk} = {code.on_one_line(loop.first)}; {test}; {chunk} += {lanes}) {{"
             pragmas = [word for word in code.words[loop.whole.start : loop.keyword] if word.split()[-1] == "unroll"]
             lines = [*pragmas, head, *indented(lines, indent), "}"]
-        return [*self._packs.definitions(), *lines]
+        return [*self._packs.definitions, *lines]
 
     def _declaration(self, stream: Stream, chunk: str) -> str:
         """An element that each turn sets before anything reads it need not be loaded."""

@@ -30,7 +30,7 @@ from vecc.explain.foreign.cuda.patches.changes import (
 from vecc.explain.foreign.cuda.patches.clusters import Cluster, Stretch
 from vecc.explain.foreign.cuda.patches.neighbours import Neighbours
 from vecc.explain.foreign.cuda.patches.packs import Pack, Packs, apart_test
-from vecc.explain.foreign.cuda.source.references import through_subscript
+from vecc.explain.foreign.cuda.source.references import array_of, through_subscript
 from vecc.explain.foreign.cuda.source.tokens import Code
 from vecc.explain.report.phrases import listing
 
@@ -44,12 +44,12 @@ def packed(file: str, cluster: Cluster, packs: Packs) -> Change:
     named = {each: packs.add(each.by_lane[0][0], _elements(each)[0]) for each in groups}
     comment = f"{MARK} {lanes} elements at a time, where the addresses allow it."
     write = _as_a_copy if cluster.to_test else _in_place
-    arrays = listing(code.words[each.references[0].run.start] for each in groups)
+    arrays = listing(array_of(code, each.references[0]) for each in groups)
     return Change(
         file,
         code,
         region.lines,
-        tuple(write(cluster, named, comment, packs.definitions(), margin)),
+        tuple(write(cluster, named, comment, packs.definitions, margin)),
         f"where a run-time test of the addresses allows it, take {lanes} elements of {arrays} at a time",
         frozenset().union(*groups.values()),
     )

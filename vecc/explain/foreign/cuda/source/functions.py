@@ -117,6 +117,10 @@ class Function:
         visible = (each for each in self._variables.get(self.code.word(at), ()) if each.at <= at and at in each.scope)
         return max(visible, key=lambda each: each.at, default=None)
 
+    def is_declared_once(self, variable: Variable) -> bool:
+        """Not so where each branch of an `#if` declares it, so that its type and its value are not sure."""
+        return sum(each.scope.stop == variable.scope.stop for each in self._variables[variable.name]) == 1
+
     def blocks_on(self, line: int) -> list[int]:
         """The braces of the blocks that the line's subscripts are directly in."""
         code = self.code
@@ -125,8 +129,8 @@ class Function:
         return list(dict.fromkeys(next(each, self.body.start - 1) for each in blocks))
 
     def uses(self, variable: Variable, run: range) -> list[int]:
-        named = (at for at in run if self.code.words[at] == variable.name and at != variable.at)
-        return [at for at in named if self.variable(at) is variable]
+        named = self.code.occurrences(variable.name, run)
+        return [at for at in named if at != variable.at and self.variable(at) is variable]
 
     def says(self, variable: Variable, *words: str) -> bool:
         return not set(words).isdisjoint(self.code.words_of(variable.type) + self.code.words_of(variable.declarator))
@@ -185,7 +189,11 @@ class Function:
         if variable.declarator or variable.dimensions or self.says(variable, "static", *_NO_INDICES):
             return None
         is_own = variable.initializer and self.uses(variable, variable.initializer)
-        return None if is_own or self.may_change(variable, run) else variable.initializer
+        return (
+            None
+            if is_own or not self.is_declared_once(variable) or self.may_change(variable, run)
+            else variable.initializer
+        )
 
     @cached_property
     def indent(self) -> str:

@@ -77,7 +77,9 @@ def root_of(function: Function, variable: Variable | None) -> Variable | None:
     """The parameter or the array that a pointer points into, if its definitions say so plainly."""
     code = function.code
     for _ in range(_DEEPEST_DEFINITION):
-        if not variable or any(code.word(at + 1) == "=" for at in function.uses(variable, function.body)):
+        if not variable or not function.is_declared_once(variable):
+            return None
+        if any(code.word(at + 1) == "=" for at in function.uses(variable, function.body)):
             return None
         if variable.is_parameter or variable.dimensions:
             return variable
@@ -91,6 +93,11 @@ def root_of(function: Function, variable: Variable | None) -> Variable | None:
 def through_subscript(code: Code, reference: Reference) -> range:
     """Without the members that follow its last subscript."""
     return range(reference.run.start, code.after(reference.subscripts[-1]))
+
+
+def array_of(code: Code, reference: Reference) -> str:
+    """The text before its last subscript."""
+    return code.on_one_line(range(reference.run.start, max(reference.subscripts, default=reference.run.stop)))
 
 
 def takes_a_load(code: Code, reference: Reference) -> bool:
@@ -130,6 +137,8 @@ def element_type(function: Function, reference: Reference, subscript: int) -> st
     if not variable or not {".", "->"}.isdisjoint(
         code.words[at] for at in code.outermost(reference.run) if at < subscript
     ):
+        return None
+    if not function.is_declared_once(variable):
         return None
     levels = variable.dimensions + code.words_of(variable.declarator).count("*")
     type = function.plain_type(variable)

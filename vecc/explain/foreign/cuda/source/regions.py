@@ -52,7 +52,7 @@ class Region:
         if is_call(code, at):
             return code.word(at - 1) in _PURE_CALLS or code.word(at - 4) in _PURE_CALLS
         if not (variable := self.function.variable(at)):
-            return not word.isidentifier() or not any(self._is_assigned(x) for x in self.body if code.words[x] == word)
+            return not word.isidentifier() or not any(map(self._is_assigned, code.occurrences(word, self.body)))
         if variable.at in self.whole:
             definition = self.definition(at)
             return definition is not None and self.is_fixed(definition, depth - 1)

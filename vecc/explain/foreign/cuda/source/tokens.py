@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from bisect import bisect
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from itertools import accumulate
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping
+from functools import cached_property, lru_cache
+from itertools import accumulate, count
 
 _TOKEN = re.compile(
     r"""(?P<comment> //(?:\\\n|[^\n])*+ | /\*.*?(?:\*/|\Z) | \\\n)
@@ -171,12 +172,25 @@ class Code:
             at = found[-1].stop
         return found
 
-    def unused_name(self, wanted: str, run: range) -> str:
-        """One that hides nothing in the run, and that no directive of the file can have defined."""
-        taken = {*self.words_of(run), *re.findall(r"#\s*define\s+(\w+)", self.text)}
-        while wanted in taken:
-            wanted += "_"
-        return wanted
+    def occurrences(self, word: str, run: range) -> list[int]:
+        every = self._by_word.get(word, [])
+        return every[bisect(every, run.start - 1) : bisect(every, run.stop - 1)]
+
+    @cached_property
+    def _by_word(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for at, word in enumerate(self.words):
+            found[word].append(at)
+        return found
+
+    @cached_property
+    def _macros(self) -> set[str]:
+        return set(re.findall(r"#\s*define\s+(\w+)", self.text))
+
+    def unused_name(self, wanted: str, run: range, taken: Container[str] = ()) -> str:
+        """One that hides nothing in the run, and that no directive of the file defines."""
+        names = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
+        return next(x for x in names if x not in taken and x not in self._macros and not self.occurrences(x, run))
 
 
 @lru_cache(maxsize=8)
