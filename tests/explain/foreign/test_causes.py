@@ -7,6 +7,7 @@ import pytest
 
 from tests.explain.foreign.reports import FOREIGN, accesses, codes, explain, kernel, messages
 from vecc.explain.report.phrases import tally
+from vecc.ptx.symbols import demangle
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("c++"), reason="nvcc needs a C++ compiler")
 
@@ -178,3 +179,7 @@ def test_a_fact_may_name_a_parameter_that_is_a_keyword_of_python():
     text = kernel("mad.wide.u32 %rd3, %r3, 8, %rd1; st.global.u32 [%rd3], 1; st.global.u32 [%rd3+4], 1;")
     (store,) = accesses(explain(text.replace(" a,", " in,").replace("[a]", "[in]"), "k.ptx", "in % 8 == 0"))
     assert codes(store) == {"backend"}
+
+
+def test_a_static_kernel_of_relocatable_code_has_its_name():
+    assert demangle("__nv_static_24__86deca66_4_x_cu__Z2mrPf__Z4statPfi") == "stat(float*, int)"

@@ -17,7 +17,7 @@ from vecc.explain.foreign.ptx.values.signature import Declared, Element, Partial
 from vecc.ptx import Function, Variable
 
 _VARIABLE = re.compile(r"\n(?:static|extern)? +__(?:shared|device|constant)__ ([^;=\n]*)")
-_HEAD = re.compile(r"\n(?:___device__|__global__|__launch_bounds__|__maxnreg__|__cluster_dims__|__block_size__).*")
+_HEAD = re.compile(r"\n(?: __attribute__\S+ )?(?:___device__|__global__|__launch_bounds__).*")
 _CALLED = re.compile(r"\b(\w++)\(")
 _CAST = re.compile(r"\(\(([\w ]+\*)\)[(&]*(\w+)")
 _MADE_UP_NAME = re.compile(r"__T\d+")
