@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -22,6 +23,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and DEVICE != "cuda" and not has_gpu():
             item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+
+
+def pytest_collection_finish():
+    """The tests and their libraries stay to the end, and each collection of cycles would go through them all."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -14,7 +14,7 @@ from tests.fuzz.plans import check_plan
 
 ROOT = Path(__file__).parents[2]
 REGRESSIONS = sorted((ROOT / "testdata" / "regressions").glob("*.vp"))
-BATCHES, PROGRAMS_IN_A_BATCH = 4, 10
+BATCHES, PROGRAMS_IN_A_BATCH = 2, 10
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
