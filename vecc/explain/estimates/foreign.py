@@ -58,7 +58,8 @@ def with_launch(
     aligned = {each.name for each in buffers if not each.misalignment_bytes}
     names = (_usual_name(each) for each in kernel.parameters if each.title in aligned)
     conditions = Conditions(layouts=dict.fromkeys(names, "aligned to 256 bytes"))
-    launched = replace(kernel, notes=tuple(note for note in kernel.notes if note != GUESSED_BLOCK_NOTE))
+    notes = tuple(note for note in kernel.notes if note != GUESSED_BLOCK_NOTE)
+    launched = replace(kernel, notes=notes, block=given.block, block_source="declared")
     report = replace(report, kernels=tuple(launched if each is kernel else each for each in report.kernels))
     ramps = {each.name: each.ramp for each in buffers if each.ramp}
     return with_estimate(report, timed, conditions, titles, [made_up_note(ramps)] if ramps else []), timed

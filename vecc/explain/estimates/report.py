@@ -55,9 +55,14 @@ def with_estimate(
 
 
 def _as_sampled(each: AccessReport, launch: TimedLaunch | None) -> AccessReport:
-    """Its coalescing was worked out for large strides and wide blocks, which this launch need not have."""
+    """Its coalescing was worked out for large strides and wide blocks, which this launch need not have.
+
+    A stride that may be one element left it none. The samples are of the PTX, and so miss what `ptxas` merges.
+    """
     counts = [count for count in launch.counts_of(each) if count.space == each.access.space] if launch else []
-    if each.coalescing is None or not counts or len(counts) != len(each.instructions):
+    if not (each.coalescing or each.step) or not counts or len(counts) != len(each.instructions):
+        return each
+    if each.step and each.coalescing and len(each.coalescing.requests) < len(counts):
         return each
     is_shared = each.access.space == "shared"
     cost = round(sum((count.l1_cycles if is_shared else count.sectors) / count.warp_executions for count in counts))
@@ -65,6 +70,8 @@ def _as_sampled(each: AccessReport, launch: TimedLaunch | None) -> AccessReport:
     # Threads that share an address make the bytes seem more than they are.
     least = min(cost, sum(ceil(round(count.bytes / count.warp_executions) / unit_bytes) for count in counts))
     sampled, assumed = Coalescing(cost, least, ()), each.coalescing
+    if assumed is None:
+        return replace(each, coalescing=sampled)
     is_alike = (sampled.excess >= NOTABLE_EXCESS) == (assumed.excess >= NOTABLE_EXCESS)
     return each if is_alike and cost < 2 * assumed.cost < 4 * cost else replace(each, coalescing=sampled)
 

@@ -99,13 +99,13 @@ def _chief(report: AccessReport) -> Blocker:
 
 
 def _remedy(each: Priced, fix: Fix) -> str:
-    if patch := phrases.patch_offer(fix):
-        return patch
     report, access = each.report, each.access
-    if not fix.assume or each.is_asynchronous_copy:
-        return phrases.edit_text(fix.edit) if fix.edit else _cures(report)
     width = max(instruction.width_bytes for instruction in fix.instructions)
     vector = _vector(report, width)
+    if patch := phrases.patch_offer(fix):
+        return f"{access.kind} {each.name} as {vector}: {patch}"
+    if not fix.assume or each.is_asynchronous_copy:
+        return phrases.edit_text(fix.edit) if fix.edit else _cures(report)
     facts = " and ".join(dict.fromkeys(_in_words(fact, report) for fact in fix.assume))
     wide = f"where a run-time test shows that {facts}, {access.kind} {width} bytes of {each.name} as one {vector}"
     if any(blocker.code == "aliasing" for blocker in report.costly_blockers):
