@@ -94,7 +94,7 @@ def _is_worth_telling(group: Sequence[_Wasteful]) -> bool:
 def finding_of(group: Sequence[_Wasteful], kernel: KernelReport) -> Finding:
     (chief, waste), accesses = group[0], tuple(each for each, _ in group)
     offers = (offer for each in accesses if each.fix and (offer := phrases.patch_offer(each.fix)))
-    is_untold = (offer := next(offers, None)) is not None and offer != waste.advice
+    is_untold = (offer := next(offers, None)) is not None and offer not in waste.advice
     advice = f"{waste.advice}\n{_ONLY_WIDENS}" if is_untold else waste.advice
     span, buffer = chief.access.span or kernel.span, chief.access.buffer
     return Finding(waste.code, kernel.name, span, _message(group), advice, None, buffer, accesses, _cost(group))
