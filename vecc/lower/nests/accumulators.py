@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.ir.build import all_of, any_of, binary, cast, eq, lt, ne, negate, select
+from vecc.ir.build import all_of, any_of, binary, cast, eq, le, lt, ne, negate, select
 from vecc.ir.expr import Expr, Op, Role, const, rewrite
 from vecc.ir.folds import Fold, Largest, State, part_of, tuple_of
 from vecc.ir.networks import is_below
@@ -89,16 +89,12 @@ class _Search(Accumulator):
 
     def combine(self, a: State, b: State) -> State:
         """The first extreme or NaN of the two."""
-        beats = lt(b[0], a[0]) if self._op is Op.MIN else lt(a[0], b[0])
-        ties = eq(a[0], b[0])
-        if a[0].type.is_float:
-            a_is_nan, b_is_nan = ne(a[0], a[0]), ne(b[0], b[0])
-            beats, ties = (
-                any_of([beats, all_of([b_is_nan, negate(a_is_nan)])]),
-                any_of([ties, all_of([a_is_nan, b_is_nan])]),
-            )
-        takes_b = any_of([beats, all_of([ties, lt(b[1], a[1])])])
+        takes_b = any_of([self._beats(b[0], a[0]), all_of([negate(self._beats(a[0], b[0])), lt(b[1], a[1])])])
         return [select(takes_b, new, old) for old, new in zip(a, b, strict=True)]
+
+    def _beats(self, value: Expr, other: Expr) -> Expr:
+        is_no_better = le(other, value) if self._op is Op.MIN else le(value, other)
+        return all_of([negate(is_no_better), *[eq(other, other)] * value.type.is_float])
 
     def take_in(self, term: State, context: Context) -> Block:
         """All lanes first find the extreme, and then the first that has it: far less work than comparing pairs."""
