@@ -22,7 +22,7 @@ Verdict = Literal["same", "differs", "unknown"]
 _BUFFER_BYTES, _HEADROOM_BYTES, _SHARED_BYTES = 1 << 20, 1 << 16, 32 << 10
 _MAX_STEPS = 4000
 """Instructions in one run. Each costs some tens of microseconds, whatever the number of threads."""
-_STEPS_OF_A_FILE = 40_000
+_STEPS_OF_A_FILE = 60_000
 
 
 class _Call(NamedTuple):

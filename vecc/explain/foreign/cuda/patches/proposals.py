@@ -90,7 +90,7 @@ class Proposals:
     def changes(
         self, refused: Collection[Change], unhelped: Collection[Access], split: Collection[Access]
     ) -> list[Change]:
-        """`unhelped` has the accesses that a promise was seen to leave narrow, and `split` those that a copy was."""
+        """A promise left the `unhelped` accesses narrow, and a copy the `split` ones."""
         found: list[Change] = []
         for wanted, promise in self._kernels:
             promised = promise.aims.difference(unhelped) if promise and promise not in refused else frozenset()

@@ -20,7 +20,7 @@ from vecc.explain.report.model import AccessReport, Check, Fix, KernelReport
 from vecc.ir.access import Access, Edit
 
 if TYPE_CHECKING:
-    from vecc.explain.foreign.cuda.patches.emulation import Comparer
+    from vecc.explain.foreign.cuda.patches.emulation import Comparer, Verdict
 
 _MAX_TRIALS = 4
 """Compilations of a file with changes. Most files need one."""
@@ -41,31 +41,41 @@ class Search:
         self._subject, self._arch, self._compilation = subject, arch, compilation
         self._refused: set[Change] = set()
         self._unhelped: set[Access] = set()
+        """Those that a promise left narrow."""
         self._split: set[Access] = set()
+        """Those that a copy left narrow, or in pieces."""
+        self._wrong: set[Access] = set()
+        """Those for which a change gave other results, so that no other is tried."""
         self._passed: dict[str, _Passed] = {}
         self._emulated: set[frozenset[Change]] = set()
 
     def patched(self, functions: Sequence[Analysed], wanted: Collection[Access]) -> list[KernelReport]:
-        proposals = Proposals(self._subject, functions, wanted)
-        tried: list[Change] = []
-        for _ in range(_MAX_TRIALS):
+        plan = self._plan(self._search(Proposals(self._subject, functions, wanted), wanted))
+        passed = {name: self._passed[name] for name in plan}
+        return [self._with_fixes(each, passed.get(each.kernel.name)) for each in functions]
+
+    def _search(self, proposals: Proposals, wanted: Collection[Access]) -> list[Change]:
+        def proposed() -> list[Change]:
             changes = proposals.changes(self._refused, self._unhelped, self._split)
+            return [each for each in changes if each.aims.isdisjoint(self._wrong)]
+
+        changes = proposed()
+        for trials_left in reversed(range(_MAX_TRIALS)):
             if not (pending := self._pending(changes)):
-                tried = changes
                 break
             try:
-                self._judge(Trial(self._subject, changes, self._arch, self._compilation), pending, wanted)
-                tried = changes
+                trial = Trial(self._subject, changes, self._arch, self._compilation)
             except Refused as refusal:
                 self._refused.update(refusal.changes)
-        final = [each for each in tried if each not in self._refused]
-        while pending := self._pending(final):
-            final = [each for each in final if not any(each in own for own in pending.values())]
-        plan = self._plan(final)
-        return [
-            self._with_fixes(each, self._passed[name] if (name := each.kernel.name) in plan else None)
-            for each in functions
-        ]
+            else:
+                outcomes = self._outcomes(trial, pending, wanted)
+                # The dearer checks wait for the text that will stay.
+                staying = self._plan(proposed() if trials_left else set(changes) - self._refused)
+                self._check(trial, pending, {x: own for x, own in outcomes.items() if staying[x] == pending[x]})
+            changes = proposed() if trials_left else [each for each in changes if each not in self._refused]
+        while pending := self._pending(changes):
+            changes = [each for each in changes if not any(each in own for own in pending.values())]
+        return changes
 
     def _plan(self, changes: Iterable[Change]) -> _Plan:
         plan: _Plan = defaultdict(frozenset)
@@ -79,8 +89,9 @@ class Search:
         passed = {name: each.changes for name, each in self._passed.items()}
         return {name: own for name, own in self._plan(changes).items() if passed.get(name) != own}
 
-    def _judge(self, trial: Trial, pending: _Plan, wanted: Collection[Access]) -> None:
-        subject, outcomes = self._subject, {}
+    def _outcomes(self, trial: Trial, pending: _Plan, wanted: Collection[Access]) -> dict[str, Outcome]:
+        """Refuses the changes that made something worse, and those that widened nothing that is wanted."""
+        outcomes = {}
         for name, changes in pending.items():
             if outcome := trial.outcome(name, changes):
                 outcomes[name] = outcome
@@ -90,17 +101,23 @@ class Search:
         known = [*outcomes.values(), *(each.outcome for name, each in self._passed.items() if name not in pending)]
         helpful = {change for each in known for access, (change, _) in each.widened.items() if access in wanted}
         self._refused |= {change for changes in pending.values() for change in changes} - helpful
-        names = [name for name in outcomes if self._refused.isdisjoint(pending[name])]
-        kernels = [name for name in names if subject.module.functions[name].is_kernel]
+        return outcomes
+
+    def _check(self, trial: Trial, pending: _Plan, outcomes: dict[str, Outcome]) -> None:
+        subject = self._subject
+        kernels = [name for name in outcomes if subject.module.functions[name].is_kernel]
         too_large = overgrown(subject.module, subject.assembly, trial.assembly, kernels) if kernels else None
-        for name in names:
-            checks: list[Check] = (
-                ["compiled", "assembled"] if too_large is not None and name in kernels else ["compiled"]
-            )
-            if name in (too_large or ()) or not self._is_same(name, trial, pending[name], outcomes[name], checks):
-                self._blame(pending[name])
+        for name, outcome in outcomes.items():
+            changes = pending[name]
+            if name in (too_large or ()):
+                self._blame(changes)
+            elif (verdict := self._emulate(name, trial, changes, outcome)) == "differs":
+                self._refused |= changes
+                self._wrong.update(*(each.aims for each in changes))
             else:
-                self._passed[name] = _Passed(pending[name], outcomes[name], tuple(checks))
+                is_assembled = too_large is not None and name in kernels
+                made: dict[Check, bool] = {"compiled": True, "assembled": is_assembled, "emulated": verdict == "same"}
+                self._passed[name] = _Passed(changes, outcome, tuple(check for check in made if made[check]))
 
     def _note_misses(self, name: str, changes: Iterable[Change], outcome: Outcome, wanted: Collection[Access]) -> None:
         own = {each.access for each in self._subject.analysed(name).findings}.intersection(wanted)
@@ -115,17 +132,13 @@ class Search:
         """A promise changes the whole kernel, so it is the likeliest."""
         self._refused.update([each for each in changes if each.wraps_body] or changes)
 
-    def _is_same(
-        self, name: str, trial: Trial, changes: frozenset[Change], outcome: Outcome, checks: list[Check]
-    ) -> bool:
-        """Unless the emulator shows otherwise. It runs one instance of a template, and adds to `checks`."""
+    def _emulate(self, name: str, trial: Trial, changes: frozenset[Change], outcome: Outcome) -> Verdict:
+        """Only the first instance of a template is run."""
         kernel = self._subject.analysed(name).kernel
-        if kernel.is_function or not outcome.widened or changes in self._emulated or changes & self._refused:
-            return True
+        if kernel.is_function or not outcome.widened or changes in self._emulated:
+            return "unknown"
         self._emulated.add(changes)
-        verdict = self._comparer.compare(kernel, trial.module, outcome)
-        checks += ["emulated"] if verdict == "same" else []
-        return verdict != "differs"
+        return self._comparer.compare(kernel, trial.module, outcome)
 
     @cached_property
     def _comparer(self) -> Comparer:
