@@ -27,8 +27,8 @@ def diff_of(offers: Iterable[Offer], top: int | None) -> bytes:
     places = {_place(each) for each in listed}
     diff = render_diff(patch for finding, patches in ranked if _place(finding) in places for patch in patches)
     if not diff.data:
-        advice = "; without --diff, each has advice in words" * bool(listed)
-        click.echo(f"nothing to patch for {plural(len(listed), 'finding')}{advice}", err=True)
+        reason = f"the report without --diff has advice on {plural(len(listed), 'finding')}"
+        click.echo(f"nothing to patch: {reason if listed else 'there are no findings'}", err=True)
     elif diff.folder != os.getcwd():
         click.echo(f"note: some files lie outside the current folder, so apply this diff in {diff.folder}", err=True)
     return diff.data
