@@ -105,7 +105,7 @@ def test_new_signatures_alone_pass_against_a_released_baseline():
             "for (int k = 0; k < 4; k++) out[4 * threadIdx.x + k] = n;",
             "fill(float*, long): store to out is narrower: 4 x 4 bytes, and was 1 x 16 bytes",
         ),
-        ("n, n, n);", "n, n, n);\n out[threadIdx.x * 64 + 1] = 0;", "store to out is uncoalesced"),
+        ("n, n, n);", "n, n, n);\n out[threadIdx.x * n + 1] = 0;", "if n is large, a warp touches 32 sectors"),
         ("(float4 *)out)[threadIdx.x]", "(float4 *)(out + blockIdx.x))[threadIdx.x]", "store to out is misaligned"),
     ],
     ids=["narrower", "uncoalesced", "misaligned"],

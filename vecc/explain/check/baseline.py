@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import replace
 
 from vecc.explain.report.as_json import Json, dump
 from vecc.explain.report.model import AccessReport, KernelReport, Report
@@ -66,8 +67,17 @@ def is_guarded(each: AccessReport) -> bool:
     return each.access.path == "main" and each.access.space != "local"
 
 
+def with_long_strides(kernel: KernelReport) -> KernelReport:
+    """A stride that may be 1 is no fault in itself, but a kernel that gains one has got worse for all other values."""
+    accesses = (
+        replace(each, coalescing=each.step.at_worst) if each.step and each.step.at_worst else each
+        for each in kernel.accesses
+    )
+    return replace(kernel, accesses=tuple(accesses))
+
+
 def record_kernel(kernel: KernelReport) -> KernelRecord:
-    used = kernel.resources
+    kernel, used = with_long_strides(kernel), kernel.resources
     return KernelRecord(
         kernel.name,
         kernel.step,

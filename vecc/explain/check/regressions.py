@@ -18,6 +18,7 @@ from vecc.explain.check.baseline import (
     is_guarded,
     record_access,
     record_kernel,
+    with_long_strides,
 )
 from vecc.explain.check.matching import Name, Pair, paired_kernels
 from vecc.explain.report import phrases
@@ -58,7 +59,7 @@ def compare(report: Report, file: str, baseline: Sequence[FileRecord]) -> Compar
     recorded = before.kernels if before else ()
     pairs = paired_kernels(recorded, report.kernels)
     for old, new in pairs:
-        _compare_kernels(old, new, result)
+        _compare_kernels(old, with_long_strides(new), result)
     old_names, new_names = {old.name for old, _ in pairs}, {new.name for _, new in pairs}
     result.notes += [f"the kernel {_title(old)} is gone" for old in recorded if old.name not in old_names]
     for new in (each for each in report.kernels if each.name not in new_names):
@@ -176,10 +177,14 @@ def _newly_uncoalesced(
             allowed.pop()
             continue
         what = "has bank conflicts" if each.access.space == "shared" else "is uncoalesced"
-        _, sentence = phrases.warp_cost(each) or ("", "")
-        reason = f"{sentence}; the baseline has no such access"
+        reason = f"{_warp_cost(each)}; the baseline has no such access"
         found.append(Regression(f"{kernel}: {phrases.subject_of(each)} {what}", each.access.span, (reason,)))
     return found
+
+
+def _warp_cost(each: AccessReport) -> str:
+    _, sentence = phrases.warp_cost(each) or ("", "")
+    return f"if {' * '.join(each.step.run_time)} is large, {sentence}" if each.step and each.step.at_worst else sentence
 
 
 def _figures(each: AccessRecord) -> AccessRecord:
@@ -234,11 +239,10 @@ def _access_regressions(kernel: str, before: list[AccessRecord], now: list[Acces
         _, culprit = max(worse, key=lambda pair: pair[0] not in before)
         cost, least = next(each.coalescing for each in before if each.coalescing and _efficiency(each) == level)
         what = "has more bank conflicts" if culprit.access.space == "shared" else "is less well coalesced"
-        _, sentence = phrases.warp_cost(culprit) or ("", "")
         yield Regression(
             f"{kernel}: {phrases.subject_of(culprit)} {what}",
             culprit.access.span,
-            (f"{sentence}; the baseline has {cost} against {least}",),
+            (f"{_warp_cost(culprit)}; the baseline has {cost} against {least}",),
         )
 
 

@@ -142,7 +142,7 @@ def _access(each: AccessReport, fixes_tried: bool) -> Json:
     if access.element_type:
         fields["element_type"] = access.element_type
     if each.step:
-        fields["step"] = to_builtins(each.step)
+        fields["step"] = {name: getattr(each.step, name) for name in ("terms", "bytes", "run_time", "certainty")}
     if fixes_tried or each.fix:
         fields["fix"] = _fix(each.fix) if each.fix else None
     if each.share is not None:

@@ -80,6 +80,8 @@ class ThreadStep(Struct, frozen=True):
     """`row-stride`: the kernel's own code shows that the run-time distance is a whole row.
     `may-be-one`: it may well be one element, so there is no coalescing figure.
     `guessed-block`: the cost depends on the block's shape, and the figure is for the best of the likely ones."""
+    at_worst: Coalescing | None = None
+    """For `may-be-one` in global memory, the figure if the distance is long."""
 
 
 class AccessReport(Struct, frozen=True):

@@ -92,7 +92,7 @@ class Steps:
         steps = [self._step(*each, True) for each in far[:_MAX_COPIES]]
         # Whether rows of shared memory start in the same bank depends on their exact length.
         if unsure := [x for x in steps if x.certainty == "may-be-one" or (x.run_time and space == "shared")]:
-            return Spread((), unsure[0]), 1
+            return Spread((), replace(unsure[0], at_worst=None if space == "shared" else cost)), 1
         return Spread(requests, steps[0]), cost.excess
 
     def _step(self, terms: Terms, request: Request, pairs: Pairs, is_far: bool) -> ThreadStep:
