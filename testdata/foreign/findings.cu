@@ -86,6 +86,16 @@ __global__ void odd_rows(const float *a, float4 *out) {
 __global__ void shares(float *y, int perThread) {
   for (int k = 0; k < perThread; k++) y[I * perThread + k] = k;  // finds uncoalesced; a stretch apart; grid-stride
 }
+__global__ void even_shares(float *y, int n) {
+  int each = n / (gridDim.x * blockDim.x);
+  for (int k = 0; k < each; k++) y[I * each + k] = k;  // finds uncoalesced; (n / (blockDim.x * gridDim.x)); grid-stride
+}
+__global__ void flat_tile(float *out, int n) {
+  __shared__ float t[32 * 32];
+  t[threadIdx.x * 32 + threadIdx.y] = n;  // finds bank-conflicts; 32-way; rows of 33
+  __syncthreads();
+  out[(blockIdx.x * 32 + threadIdx.y) * n + blockIdx.y * 32 + threadIdx.x] = t[threadIdx.y * 32 + threadIdx.x];
+}
 __global__ void one_cure(const float *in, float *out) {
   __shared__ float tile[32][32];
   tile[threadIdx.x][threadIdx.y] = in[32 * threadIdx.y + threadIdx.x];
@@ -154,5 +164,9 @@ template __global__ void with_fallback<1>(const __half *, __half *);
 template __global__ void with_fallback<8>(const __half *, __half *);
 __global__ void border(float *a, int pitch) { a[I * pitch] = 0; }
 __global__ void diagonal(float *a, int n) { if (I < n) a[I * n + I] += 1; }
+__global__ void pixels(unsigned char *image, int pitch, int c) {
+  for (int k = 0; k < c; k++) image[(blockIdx.y * blockDim.y + threadIdx.y) * pitch + I * c + k] = k;
+}
+__global__ void flat_pixels(float *image, int w, int sx, int sy) { image[I / w * sy + I % w * sx + blockIdx.y] = 0; }
 struct Quantized { short scale; unsigned char codes[16]; };
 __global__ void odd_records(const Quantized *in, float *out) { out[I] = in[I / 16].codes[I % 16]; }

@@ -22,7 +22,8 @@ class Widest:
                     self._bytes[key] = max(width, self._bytes.get(key, 0))
 
     def is_fallback(self, kernel: KernelReport, each: AccessReport) -> bool:
-        return self._bytes.get(self._key(kernel, each), 0) > max(each.widths) == each.access.declared_bytes
+        is_plain = max(each.widths) == each.access.declared_bytes or len(each.widths) == 1
+        return is_plain and self._bytes.get(self._key(kernel, each), 0) > max(each.widths)
 
     def _key(self, kernel: KernelReport, each: AccessReport) -> Hashable:
         return self._names[kernel.name], each.access.kind, each.access.buffer, each.access.scalar_type

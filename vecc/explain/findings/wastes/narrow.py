@@ -32,7 +32,7 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
     if each.are_adjacent:
         can_widen = not is_fine_as_it_is(each) and each.boundary_bytes >= _WORD_BYTES
         return _one_small_element(each, kernel) if can_widen else None
-    if _overlaps_its_neighbour(report):
+    if _overlaps_its_neighbour(report) or _may_walk_a_few_elements(each):
         return None
     if report.fix:
         return _with_a_fix(each, report.fix, kernel)
@@ -66,6 +66,12 @@ def _vector(report: AccessReport, width_bytes: int) -> str:
 def _overlaps_its_neighbour(report: AccessReport) -> bool:
     """As a stencil's taps do. No alignment suits every thread, and L1 has the sectors after the first tap."""
     return report.step is not None and 0 < abs(report.step.bytes or 0) < sum(report.widths) <= 2 * WIDEST_BYTES
+
+
+def _may_walk_a_few_elements(each: Priced) -> bool:
+    """As a loop over a pixel's channels does. Its unrolled turns, which could be wide, may then never run."""
+    step = each.report.step
+    return step is not None and step.certainty == "may-be-one" and each.usage.turn_bytes == sum(each.report.widths)
 
 
 def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:

@@ -8,6 +8,12 @@ from vecc.explain.report.model import ThreadStep
 
 _LONGEST_TERMS = 80
 _REGISTER = re.compile(r"%[a-z]+\d|steps_of_|from_block|reset\d")
+_CAST = re.compile(r"\b[ui](?:32|64)\((?:([\w.]+)\))?")
+
+
+def _as_in_c(terms: str) -> str:
+    """Without the casts that the compiler added, which say nothing of why threads are apart."""
+    return _CAST.sub(lambda cast: cast[1] or "(", terms).replace(" // ", " / ")
 
 
 def is_readable(terms: str, longest: int = _LONGEST_TERMS) -> bool:
@@ -17,7 +23,7 @@ def is_readable(terms: str, longest: int = _LONGEST_TERMS) -> bool:
 
 def culprit(step: ThreadStep) -> str:
     """What moves the address from thread to thread. The access's `address` always has it in full."""
-    if is_readable(step.terms):
-        return f"the term {step.terms}"
+    if is_readable(terms := _as_in_c(step.terms)):
+        return f"the term {terms}"
     strides = [name for name in step.run_time if is_readable(name)]
     return f"the index, with its factor {' * '.join(strides)}," if 0 < len(strides) <= 3 else "the index"

@@ -62,7 +62,7 @@ def _implied_width(evaluator: Evaluator, addresses: Mapping[Site, Poly], has_row
     So does `tile[threadIdx.y][threadIdx.x]`, with rows of 16 or, padded, of 17.
     """
     special = evaluator.signature.special
-    outer = [special["%ctaid.x"], *[special["%tid.y"]] * has_rows]
+    outer = [special["%ctaid.x"], *[special["%tid.y"], special["%ctaid.y"]] * has_rows]
     stored = {
         address.terms: None
         for site, address in addresses.items()

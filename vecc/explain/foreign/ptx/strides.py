@@ -18,7 +18,8 @@ from vecc.ir.types import BOOL
 _AXIS = "(?:row|batch|token|seq|head)"
 _NAMES_A_ROW = re.compile(rf"(?i)pitch|width|cols|{_AXIS}_?(?:stride|size|len)|stride_?{_AXIS}|(?:^|\.)ld_?\w?$")
 _NAMES_A_STEP = re.compile(
-    r"(?i:stride|step|inc|dilat|scale|factor|sampl|skip|channels?$|comp|bpp|(?:^|[._])(?:up|down|cn)(?:$|_))"
+    r"(?i:stride|step|inc|dilat|scale|factor|sampl|skip|comp|bpp|(?:^|[._])(?:up|down|cn|n?ch)(?:$|_))"
+    r"|(?i:channels?(?:_?count|_?num)?$|(?:^|[._])k(?:ernel)?_?size$)"
     r"|(?:^|\.)(?:s_?[whdxyzt\d]?|d_?[WHTwh\d])$"
 )
 _HAS_NO_NAME = re.compile(r"_param_\d|^%")
@@ -38,6 +39,8 @@ class Strides:
         """Whether the product of these run-time values is one."""
         if any(map(self._says_so, factors)):
             return True
+        if frozenset(factors) in self._of_pixels:
+            return False
         named = [each for each in factors if not _NAMES_A_STEP.search(each.symbol.name)]
         for stride, is_beside_a_thread in self._beside_an_index:
             is_telling = any(each in stride and not _HAS_NO_NAME.search(each.symbol.name) for each in named)
@@ -64,6 +67,25 @@ class Strides:
             return any(each.source_name == following for each in self._evaluator.signature.arguments.values())
         is_of_grid = variable.symbol.role is Role.INDEX and variable not in self._evaluator.unknowns
         return is_of_grid or bool(_NAMES_A_ROW.search(name))
+
+    @cached_property
+    def _of_pixels(self) -> set[frozenset[Expr]]:
+        """Like the `c` of `y * pitch + x * c + k`: `threadIdx.y` picks the row, so `threadIdx.x` moves within one.
+
+        It does not if its stride has all the factors of the other's, as in `(x * h + y) * d`.
+        """
+        special, found = self._evaluator.signature.special, set()
+        for terms in self._addresses:
+            of_x, of_y = (self._strides_of(special[name], terms) for name in ("%tid.x", "%tid.y"))
+            found.update(x for x in of_x if any(not y <= x for y in of_y))
+            # A flat index that is taken apart, with a stride of its own for each axis.
+            found.update(x for x in of_x if len(of_x) > 1 and all(y and y.isdisjoint(x) for y in of_x - {x}))
+        return found
+
+    def _strides_of(self, index: Expr, terms: Terms) -> set[frozenset[Expr]]:
+        """Of the terms that have a thread's index."""
+        own = (monomial for monomial, _ in terms if index in variables(*monomial))
+        return {frozenset(x for atom in each if not self._is_index(atom) for x in self.values_in(atom)) for each in own}
 
     @cached_property
     def _beside_an_index(self) -> set[tuple[frozenset[Expr], bool]]:

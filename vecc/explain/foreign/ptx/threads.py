@@ -86,7 +86,19 @@ class Threads:
                 right = const(_TYPICAL_SHIFT, right.type)
             elif op in (Op.FLOORDIV, Op.MOD) and values[0] <= 0:
                 right = const(right.type.max, right.type)
+            elif op is Op.FLOORDIV and self._is_a_share_of_the_grid(left, right):
+                right = const(1, right.type)
         return make(op, node.type, (left, right))
+
+    def _is_a_share_of_the_grid(self, size: Expr, threads: Expr) -> bool:
+        """Like `n / (gridDim.x * blockDim.x)`, where a typical `n` would leave each thread nothing."""
+        special = self._evaluator.signature.special
+        if not {special["%nctaid.x"], special["%ntid.x"]} <= set(variables(threads)):
+            return False
+        terms = self._evaluator.known.poly(size).terms
+        roles = [{each.symbol.role for each in variables(*monomial)} for monomial, _ in terms]
+        sized = [Role.PARAMETER in each for each in roles]
+        return any(sized) and all(is_sized or Role.THREAD not in x for is_sized, x in zip(sized, roles, strict=True))
 
     def _describe_unknown(self, node: Expr, unknown: Unknown, inherited: frozenset[str]) -> frozenset[str]:
         if unknown.like is None or (Origin.THREAD in unknown.origin and inherited <= {"launch"}):
