@@ -169,4 +169,7 @@ __global__ void pixels(unsigned char *image, int pitch, int c) {
 }
 __global__ void flat_pixels(float *image, int w, int sx, int sy) { image[I / w * sy + I % w * sx + blockIdx.y] = 0; }
 struct Quantized { short scale; unsigned char codes[16]; };
+__global__ void strided_records(char *out, size_t step) {
+  for (int k = 0; k < 18; k++) out[I * step + k] = k;
+}
 __global__ void odd_records(const Quantized *in, float *out) { out[I] = in[I / 16].codes[I % 16]; }

@@ -35,7 +35,7 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
     if _overlaps_its_neighbour(report) or _may_walk_a_few_elements(each):
         return None
     if report.fix:
-        return _with_a_fix(each, report.fix, kernel)
+        return None if _may_be_an_odd_record(report, report.fix) else _with_a_fix(each, report.fix, kernel)
     return _small_record(each, kernel) or _with_a_cure(each, kernel)
 
 
@@ -72,6 +72,12 @@ def _may_walk_a_few_elements(each: Priced) -> bool:
     """As a loop over a pixel's channels does. Its unrolled turns, which could be wide, may then never run."""
     step = each.report.step
     return step is not None and step.certainty == "may-be-one" and each.usage.turn_bytes == sum(each.report.widths)
+
+
+def _may_be_an_odd_record(report: AccessReport, fix: Fix) -> bool:
+    """A run-time stride between records of 18 bytes is most likely 18, which no test of alignment would pass."""
+    widest_bytes = max(instruction.width_bytes for instruction in fix.instructions)
+    return report.step is not None and report.step.certainty == "may-be-one" and sum(report.widths) % widest_bytes > 0
 
 
 def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
