@@ -74,7 +74,7 @@ class Strides:
 
         It does not if its stride has all the factors of the other's, as in `(x * h + y) * d`.
         """
-        special, found = self._evaluator.signature.special, set()
+        special, found = self._evaluator.signature.special, set[frozenset[Expr]]()
         for terms in self._addresses:
             of_x, of_y = (self._strides_of(special[name], terms) for name in ("%tid.x", "%tid.y"))
             found.update(x for x in of_x if any(not y <= x for y in of_y))
