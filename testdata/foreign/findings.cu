@@ -96,6 +96,10 @@ __global__ void flat_tile(float *out, int n) {
   __syncthreads();
   out[(blockIdx.x * 32 + threadIdx.y) * n + blockIdx.y * 32 + threadIdx.x] = t[threadIdx.y * 32 + threadIdx.x];
 }
+__global__ void channels_last(float *out, const float *in, int area, int depth) {
+  int i = I, at = i % area, plane = i / area % depth, image = i / area / depth;
+  out[(image * area + at) * depth + plane] = in[(image * depth + plane) * area + at];  // finds uncoalesced; depth
+}
 __global__ void one_cure(const float *in, float *out) {
   __shared__ float tile[32][32];
   tile[threadIdx.x][threadIdx.y] = in[32 * threadIdx.y + threadIdx.x];

@@ -96,8 +96,9 @@ class _Describer:
         return any(roles) and not any(each and each <= {Role.PARAMETER, Role.ADDRESS} for each in roles)
 
     def _is_a_stride_more(self, index: Monomial, product: Monomial) -> bool:
+        """Only of a plain index: a quotient may be in both terms only because a remainder was simplified."""
         extra = variables(*(atom for atom in product if atom not in index))
-        return all(each.symbol.role is Role.PARAMETER for each in extra)
+        return all(atom.op is Op.VAR for atom in index) and all(each.symbol.role is Role.PARAMETER for each in extra)
 
     def _scales_threads_by_turn(self, monomial: Monomial) -> bool:
         """Like `threadIdx.x * k` where `k` doubles, or `threadIdx.x << turn`."""
