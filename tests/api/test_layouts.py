@@ -75,3 +75,19 @@ def test_a_true_fact_does_no_harm(text, facts):
     sizes = {"H": 15, "W": 1157}
     before, after = profile_of(text, sizes, "dense"), checked_profile(f"{text}assume({facts})\n", sizes, "dense")
     assert after.sectors <= 1.05 * before.sectors and after.global_stores <= 1.05 * before.global_stores
+
+
+PLANES = "a: In[f16, N, C, H, W]\no: Out[f16, N, C, H, W]\no[n, c, y, x] = 2 * a[n, c, y, x]\n"
+
+
+@pytest.mark.parametrize(("channels", "side"), [(32, 7), (3, 16)])
+def test_channels_last_is_read_in_vectors_into_planes_of_any_size(channels, side):
+    pipeline, values = vecc.loads(PLANES), np.random.default_rng(0).random((4, side, side, channels)).astype(np.float16)
+    view = aligned_copy(values).transpose(0, 3, 1, 2)
+    assert pipeline.profile(a=view).global_loads <= values.size / 2
+    assert np.array_equal(pipeline(a=view, device="emulator"), 2 * view)
+
+
+def test_dense_planes_of_an_odd_size_are_not_taken_for_one_row():
+    text = "a: In[f32, 3, H, W]\no: Out[f32, 3, H, W]\no[c, y, x] = 2 * a[c, y, x]\n"
+    assert checked_profile(text, {"H": 21, "W": 31}, "dense").variants == ["unaligned"]

@@ -194,6 +194,23 @@ def test_columns_are_reduced_in_the_kernel_of_the_rows(text):
     )
 
 
+@pytest.mark.parametrize("text", [COLUMNS.format(**FLAT, value="top[y]"), COLUMNS.format(**NESTED, value="top[z, y]")])
+def test_the_totals_of_very_many_chunks_are_combined_in_a_few_runs(text):
+    typical = (("B", 2), ("H", 1 << 21), ("W", 32))
+    chosen = scheduled_for(text, typical)
+    assert [step.name for step in chosen.plan.steps] == ["b_update0", "total_partial", "total", "low_partial", "low"]
+    assert aligned_kernels(scheduled_for(text + chosen.schedule_text(), typical)) == aligned_kernels(chosen)
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=typical))
+    for height in (0, 3, 2203):
+        assert_agrees(pipeline, {"B": 2, "H": height, "W": 5}, "aligned")
+
+
+def test_the_totals_of_chunks_are_not_cut_into_many_runs():
+    schedule = "total.reduction(0).compute_with(b.update(0), x, rows=4).partials(r, 17)\n"
+    with pytest.raises(vecc.Error, match="at most 16 partials"):
+        vecc.loads(COLUMNS.format(**FLAT, value="top[y]") + schedule)
+
+
 def test_a_chunk_stores_its_totals_once():
     text = (Path(PIPELINES).parent / "goldens" / "totals.vp").read_text()
     pipeline = vecc.loads(text)

@@ -13,9 +13,10 @@ from vecc.ir.arguments import scratch_checks
 from vecc.ir.arithmetic import Scalar, evaluate
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
+from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.plan import ExtentSetter, Interface
 from vecc.runtime.arguments.binding import BoundArguments, make_checks
-from vecc.runtime.layouts import layouts_of_call
+from vecc.runtime.layouts import layouts_of_call, orders_differ
 from vecc.runtime.planning import LoweredPipeline, plan_launches
 from vecc.targets import Options
 
@@ -56,8 +57,12 @@ def options_for_call(options: Options, interface: Interface, bound: BoundArgumen
         return replace(
             options, sizes=_by_name({size: _rounded_up(size, n, _LEAST_TINY_SIZE) for size, n in sizes.items()})
         )
-    layouts = layouts_of_call(interface, bound, _exact(interface.extents, bound.values), options.target)
-    return replace(options_for_sizes(options, interface.extents, bound.values), layouts=layouts)
+    extents = interface.extents
+    if orders_differ(interface, bound):
+        # A size that would have been merged may then count channels.
+        extents = tuple(replace(each, most_exact=max(each.most_exact, MAX_CHANNELS)) for each in extents)
+    layouts = layouts_of_call(interface, bound, _exact(extents, bound.values), options.target)
+    return replace(options_for_sizes(options, extents, bound.values), layouts=layouts)
 
 
 def options_for_sizes(options: Options, extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> Options:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 from math import gcd, prod
+from typing import NamedTuple
 
 from vecc.ir.expr import Expr, variables
 from vecc.ir.layout import MAX_CHANNELS, SMALL_SIZE
@@ -19,38 +20,61 @@ _LONGEST_STEP = 8
 _WORD_BYTES = 4
 
 
+class _Array(NamedTuple):
+    buffer: Buffer
+    layout: Layout
+    order: Sequence[int]
+    """Its axes as the kernels will have them."""
+
+
 def layouts_of_call(
     interface: Interface, bound: BoundArguments, constants: Collection[Expr], target: Target
 ) -> tuple[CallLayout, ...]:
     """Nothing if all are as the `aligned` variant likes them. Nearby sizes must not differ here, so it is coarse."""
-    padded = {fact.owns_padding for fact in interface.facts}
-    arrays = [each for each in zip(interface.plan.buffers, bound.layouts, strict=True) if each[0].shape]
-    if any(layout.is_empty for _, layout in arrays):
+    arrays = _arrays(interface, bound)
+    if any(each.layout.is_empty for each in arrays):
         return ()
-    orders = [
-        _memory_order(layout) if interface.may_reorder and buffer.name not in padded else range(len(layout.shape))
-        for buffer, layout in arrays
-    ]
-    is_one_row = interface.merges_rows and all(_is_dense(a[1], order) for a, order in zip(arrays, orders, strict=True))
-    found = [
-        _describe(buffer, layout, order, bound.values[buffer.address], constants, is_one_row, target)
-        for (buffer, layout), order in zip(arrays, orders, strict=True)
-    ]
+    is_one_row = interface.merges_rows and _merge_alike(arrays) and all(map(_is_dense, arrays))
+    found = [_describe(*each, bound.values[each.buffer.address], constants, is_one_row, target) for each in arrays]
     return () if all(_is_usual(each, target) for each in found) else tuple(found)
 
 
-def _memory_order(layout: Layout) -> Sequence[int]:
+def orders_differ(interface: Interface, bound: BoundArguments) -> bool:
+    """Whether the arrays' orders in memory keep the launcher from making one row of all, as it otherwise could."""
+    return interface.merges_rows and not _merge_alike(_arrays(interface, bound))
+
+
+def _arrays(interface: Interface, bound: BoundArguments) -> list[_Array]:
+    fixed = {fact.owns_padding for fact in interface.facts}
+    return [
+        _Array(buffer, layout, _memory_order(layout, interface.may_reorder and buffer.name not in fixed))
+        for buffer, layout in zip(interface.plan.buffers, bound.layouts, strict=True)
+        if buffer.shape
+    ]
+
+
+def _memory_order(layout: Layout, may_reorder: bool) -> Sequence[int]:
     """The declared order, unless rows or channels run along other axes in memory. One that stands still goes first."""
     axes = range(len(layout.shape))
     moving = [axis for axis in axes if layout.shape[axis] > 1 and layout.strides[axis]]
     by_stride = sorted(moving, key=lambda axis: -abs(layout.strides[axis]))
     inner = 2 if moving and layout.shape[moving[-1]] <= MAX_CHANNELS else 1
-    if by_stride[-inner:] == moving[-inner:]:
+    if not may_reorder or by_stride[-inner:] == moving[-inner:]:
         return axes
     return [*(axis for axis in axes if axis not in moving), *by_stride]
 
 
-def _is_dense(layout: Layout, order: Sequence[int]) -> bool:
+def _merge_alike(arrays: Sequence[_Array]) -> bool:
+    """Whether all have their sizes in one order, with no axis of constant size between those."""
+    runs = set()
+    for buffer, _, order in arrays:
+        places = [n for n, axis in enumerate(order) if buffer.shape[axis].level]
+        runs.add(tuple(buffer.shape[axis] for axis in order[places[0] : places[-1] + 1]) if places else ())
+    return len(runs - {()}) <= 1 and all(size.level for run in runs for size in run)
+
+
+def _is_dense(array: _Array) -> bool:
+    _, layout, order = array
     moving = [(layout.shape[axis], abs(layout.strides[axis])) for axis in order if layout.shape[axis] > 1]
     no_gaps = all(pitch == extent * step for (_, pitch), (extent, step) in pairwise(moving))
     return no_gaps and prod(layout.shape) <= SMALL_SIZE and min(layout.strides) >= 0
@@ -76,11 +100,13 @@ def _describe(
     lead_bytes = size * (max(-steps[0], 0) + (min(steps[-1], 0) * (packed[0] - 1) if has_channels else 0))
     has_gaps = tuple(map(abs, steps)) != packed
     is_short = all(abs(step) <= _LONGEST_STEP for step in steps)
-    has_odd_pitch = any(layout.strides[axis] * size % target.vector_bytes for axis in outer if layout.shape[axis] > 1)
+    odd = [axis for axis in outer if layout.shape[axis] > 1 and layout.strides[axis] * size % target.vector_bytes]
+    # No merge takes in an axis of constant size, such as the planes of an image.
+    has_odd_pitch, merge_away = bool(odd), is_one_row and all(buffer.shape[axis].level for axis in odd)
     align_bytes = gcd(address + lead_bytes, target.vector_bytes)
     if target.alignment_rule == "none" or not is_short:
         lead_bytes, align_bytes, has_odd_pitch = 0, target.vector_bytes, False
-    elif align_bytes < _WORD_BYTES or (has_odd_pitch and not is_one_row):
+    elif align_bytes < _WORD_BYTES or (has_odd_pitch and not merge_away):
         align_bytes, has_odd_pitch = size, False
     known = tuple(step if abs(step) <= _LONGEST_STEP else None for step in steps)
     return CallLayout(buffer.name, tuple(order), known, has_gaps, lead_bytes, align_bytes, has_odd_pitch)

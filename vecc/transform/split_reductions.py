@@ -42,7 +42,7 @@ from vecc.ir.stage import Stage, iteration_count, outermost_reductions, reductio
 from vecc.ir.staged import StagedProgram
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.directives.legality import reduction_order
-from vecc.schedule.directives.partials import Cut, as_directives, cuts_of, is_folded
+from vecc.schedule.directives.partials import MOST_FOLDED, Cut, are_few, as_directives, cuts_of, is_folded
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.two_passes import Axes, over_blocks, stored, with_partials
@@ -88,7 +88,7 @@ def split_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgra
 def _check_partials(program: StagedProgram, schedule: Schedule, splitter: _Splitter) -> None:
     stages = [each for root in program.roots for each in program.stages_with(root)] if schedule.partials else []
     left = {
-        node.reduction.name
+        node.reduction.name: node
         for stage in stages
         if stage not in splitter.first_passes
         for node in reductions_in(*stage.expressions())
@@ -96,6 +96,9 @@ def _check_partials(program: StagedProgram, schedule: Schedule, splitter: _Split
     for name, (directive, *_) in schedule.partials.items():
         if name.reduction is None:
             raise Error("only a generator has partials", directive.span, f"write {show_stage(name)}.reduction(0)")
+        if name in left and left[name].reduction.is_second_pass:
+            message = f"{show_stage(name)} shares the kernel of the rows, so it takes at most {MOST_FOLDED} partials"
+            raise Error(message, directive.span, f"write partials(k, {MOST_FOLDED})")
         if name in left:
             message = (
                 f"{show_stage(name)} cannot have partials here: it must run at every point of a kernel's own stage"
@@ -207,9 +210,10 @@ class _Splitter:
     def _in_passes(self, stage: Stage, cutter: _Cutter) -> _Split:
         """Those reductions first that need no other's result."""
         stages, chosen, settled = list[Stage](), list[Directive](), set[Expr]()
-        while nodes := [n for n in _certain_reductions(stage) if n not in settled and not n.reduction.is_second_pass]:
+        while nodes := [n for n in _certain_reductions(stage) if n not in settled and self._may_cut(n)]:
             node = generations(nodes)[0][0]
-            if cuts := cutter(node, stage):
+            cuts = cutter(node, stage)
+            if cuts and (not node.reduction.is_second_pass or are_few(cuts)):
                 siblings = _siblings_of(node, stage, partial(self._is_cut_alike, node))
                 chosen += [
                     d
@@ -223,6 +227,13 @@ class _Splitter:
                 settled.add(node)
             stages += new
         return _Split([*stages, stage], chosen)
+
+    def _may_cut(self, node: Expr) -> bool:
+        """The totals that a row stage leaves for its columns can be very many, and still have their generator's name.
+
+        They are cut into only a few runs, since a third long run of additions could break the bound on a sum's error.
+        """
+        return not node.reduction.is_second_pass or node.reduction.name.func in self._schedule.functions
 
     def _written_cuts(self, node: Expr) -> tuple[Cut, ...]:
         return cuts_of(node, self._schedule.partials.get(node.reduction.name, ()))

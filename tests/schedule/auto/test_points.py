@@ -1,5 +1,6 @@
 """What one thread of a GPU computes, where a stage's points are independent."""
 
+import numpy as np
 import pytest
 
 import vecc
@@ -24,6 +25,11 @@ out[y, x, c] = clamp_edges(a)[i32(f32(y) * 0.7), i32(f32(x) * 1.3), c]
 a: In[i16, N, H, 2, W]
 out: Out[i16, 2, W, N, H]
 out[k, x, n, y] = a[n, y, k, x]
+""",
+    "pooling into planes": """
+a: In[i64, 2 * W, H]
+out: Out[i64, H, W]
+out[c, x] = argmax(a[2 * x + k, c] for k in range(2))
 """,
     "planes that share a sum": """
 a: In[i32, 5, H, W]
@@ -123,3 +129,9 @@ def test_only_long_misaligned_rows_are_peeled(width, is_peeled):
     text = "a: In[u8, H, W]\nout: Out[u8, H, W]\nout[y, x] = a[y, W - 1 - x]\n"
     (labels,) = rankings(text, "unaligned", sizes=(("H", 1 << 16), ("W", width))).values()
     assert ("peeled" in labels[0]) == is_peeled
+
+
+def test_short_rows_are_not_realigned_since_most_of_each_would_be_edges():
+    text = "a: In[u8, H, W]\nout: Out[f16, H, 2 * W]\nout[y, x] = f16(a[y, x // 2])\n"
+    estimate = vecc.loads(text).estimate(gpu="H100", H=1 << 18, W=57, out=np.empty((1 << 18, 128), np.float16)[:, :114])
+    assert "edge path" not in str(estimate)

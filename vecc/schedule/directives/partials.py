@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from vecc.analysis.stages.dependence import is_formula_loop
@@ -30,6 +31,11 @@ class Cut(NamedTuple):
 def is_folded(node: Expr) -> bool:
     """Whether it is a second pass that is short enough for that."""
     return node.reduction.is_second_pass and 0 < (unrolled_trips(node) or 0) <= MOST_FOLDED
+
+
+def are_few(cuts: Sequence[Cut]) -> bool:
+    """Whether the second pass that they leave is."""
+    return 0 < prod(cut.runs for cut in cuts) <= MOST_FOLDED
 
 
 def loop_names(node: Expr) -> list[str]:

@@ -26,7 +26,7 @@ from vecc.schedule.auto.choice import Candidate, ChosenLoops
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.points.axes import PointAxes
 from vecc.schedule.auto.gpu.points.rows import along_rows
-from vecc.schedule.auto.gpu.points.transposes import across_rows
+from vecc.schedule.auto.gpu.points.transposes import across_rows, with_a_sector_each
 from vecc.schedule.auto.rules import Situation
 
 _MOST_UNROLLED_TAPS = 16
@@ -45,7 +45,9 @@ def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate
     generators = [] if stage.loops else list(map(_generator_loops, outermost_reductions(stage.expressions())))
     tiles = list(across_rows(axes))
     # Where a tile serves a transposed read, shares of rows only stand in for it on very short axes.
-    shares = along_rows(axes)[: 2 if tiles else None]
+    shares = dict.fromkeys(
+        [*along_rows(axes)[: 2 if tiles and not axes.has_loops else None], *with_a_sector_each(axes)]
+    )
     for label, loops in (*tiles, *((work.label, work.loops(axes)) for work in shares)):
         yield Candidate(label, (loops, *generators))
 

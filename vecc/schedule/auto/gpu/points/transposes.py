@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from math import gcd
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.stages.reads import channels_of, reads_along
+from vecc.analysis.stages.reads import channels_of, reads_along, unrolled_trips
+from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, variables
 from vecc.ir.pipeline import StageName
 from vecc.schedule.auto.choice import COALESCED, USUAL_VECTOR_BYTES, ChosenLoops, part_of
 from vecc.schedule.auto.gpu.points.axes import PointAxes, is_stream
 from vecc.schedule.auto.gpu.points.rows import fits
+from vecc.schedule.auto.gpu.points.work import Copies, ThreadWork
 from vecc.schedule.auto.sizes import power_of_two_above
 
 _BLOCK_THREADS, _SIDE, _ROWS_OF_THREADS = 128, 32, 4
@@ -19,19 +21,39 @@ _MOST_STAGED = 3
 
 
 def across_rows(axes: PointAxes) -> Iterator[tuple[str, ChosenLoops]]:
-    y, variant = axes.across, axes.situation.variant
-    if y is None or not axes.is_along_rows or axes.has_loops or variant == "strided":
+    if (y := _transposed(axes)) is None or axes.situation.variant == "strided":
         return
-    if variant != "unaligned":
+    if axes.situation.variant != "unaligned":
         yield from _in_registers(axes, y)
-    elif staged := _worth_staging(axes, y):
+    elif not axes.has_loops and (staged := _worth_staging(axes, y)):
         yield "a tile in shared memory", _through_shared_memory(axes, y, staged)
+
+
+def _transposed(axes: PointAxes) -> Expr | None:
+    """The variable that the reads run along, if a thread's code is straight."""
+    if axes.across is None or not axes.is_along_rows:
+        return None
+    are_short = not axes.stage.loops and all(unrolled_trips(n) for n in axes.nodes if n.op is Op.REDUCTION)
+    return axes.across if are_short or not axes.has_loops else None
+
+
+def _pixel_bytes(axes: PointAxes, y: Expr) -> int:
+    """The least among the reads that run along `y`."""
+    return min(each.type.bytes * (channels_of(each.array) or 1) for each in axes.gathers if is_stream(each, y))
+
+
+def with_a_sector_each(axes: PointAxes) -> list[ThreadWork]:
+    """A thread loads a sector across the rows, and a warp's scalar stores are neighbours, however odd those rows."""
+    if (y := _transposed(axes)) is None or axes.situation.variant != "unaligned":
+        return []
+    sector = SECTOR_BYTES // _pixel_bytes(axes, y)
+    counts = dict.fromkeys(min(count, axes.extents[y]) for count in (sector, sector // 2))
+    return [ThreadWork(copies=Copies(y, rows)) for rows in counts if rows > 1 and fits(axes, {y: rows})]
 
 
 def _in_registers(axes: PointAxes, y: Expr) -> Iterator[tuple[str, ChosenLoops]]:
     """A thread loads vectors along `y`, and stores vectors along `x`."""
-    x, reads = axes.x, [each for each in axes.gathers if is_stream(each, y)]
-    pixel_bytes = min(each.type.bytes * (channels_of(each.array) or 1) for each in reads)
+    x, pixel_bytes = axes.x, _pixel_bytes(axes, y)
     rows, lanes = max(USUAL_VECTOR_BYTES // gcd(USUAL_VECTOR_BYTES, pixel_bytes), 2), axes.vector_lanes(axes.channels)
     rows, lanes = (min(count, axes.constants.get(v) or count) for v, count in ((y, rows), (x, lanes)))
     while rows > 1 and not fits(axes, {y: rows, x: lanes}):

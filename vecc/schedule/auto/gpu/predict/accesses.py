@@ -6,10 +6,11 @@ from math import ceil, gcd, prod
 
 from msgspec import Struct
 
+from vecc.analysis.stages.reads import row_axis
 from vecc.cost.machines import Machine
 from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS
 from vecc.ir.stage import Split
-from vecc.schedule.auto.choice import WORD_BYTES
+from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES, WORD_BYTES
 from vecc.schedule.auto.features.bodies import Access
 from vecc.schedule.auto.features.footprints import Run, byte_runs, stretches, units_touched
 from vecc.schedule.auto.gpu.predict.launch import Share
@@ -38,6 +39,8 @@ class Instructions(Struct, frozen=True):
     """Of a warp, for each instruction."""
     lines: float
     l1_cycles: float
+    margins: float
+    """The share of each row that is too near an end to be realigned."""
 
 
 def instructions_for(access: Access, share: Share, is_shared: bool, situation: Situation, gpu: Machine) -> Instructions:
@@ -64,7 +67,10 @@ def instructions_for(access: Access, share: Share, is_shared: bool, situation: S
     if width == _SHARED_VECTOR_BYTES and length == 3 * width and not is_shared and _is_traded(access, share, situation):
         sectors, shifts = sectors / 2, shifts + _TRADING * rows
     cycles = max(_bank_turns(access, across_warp, width, is_shared), 0 if is_shared else lines / gpu.l1_lines_per_cycle)
-    return Instructions(count, words, shifts, rows, sectors, lines, cycles)
+    margins = 0.0
+    if is_realigned and not access.is_write:
+        margins = min(1, 2 * USUAL_VECTOR_BYTES / size / prod(access.shape[row_axis(access.array) :]))
+    return Instructions(count, words, shifts, rows, sectors, lines, cycles, margins)
 
 
 def _is_traded(access: Access, share: Share, situation: Situation) -> bool:

@@ -37,10 +37,13 @@ from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price, price_o
 from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
 from vecc.schedule.auto.gpu.predict.traffic import Moved, left_in_l2, moved_bytes
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.merges import possible_merges
 
 # These were fitted, roughly, to the code that ptxas makes of the sample pipelines.
 _PROLOGUE, _LOOP_STEP, _ROW_ADDRESS = 16, 4, 2.5
 """Instructions that start a thread, go round a loop, and find one row of an access."""
+_EDGE_ELEMENT = 50
+"""Instructions for an element outside the vectors, with its tests, and with the path that its warp's vectors take."""
 _CYCLES_AN_INSTRUCTION = 2.2
 """Of a warp that runs alone."""
 _BASE_REGISTERS, _MOST_REGISTERS = 18, 255
@@ -125,6 +128,7 @@ class Tally:
 
         fresh = [each for each in body.accesses if each.is_write or not (share.is_kept and each.array in self._kept)]
         words = sum(self._add_access(access, share) for access in fresh)
+        self._add_margins(share)
         if share.is_kept:
             self._kept.update(each.array for each in fresh if not each.is_write)
             self._kept.update(each for work in body.work for each in work.operations if each.op is Op.MATH)
@@ -140,6 +144,15 @@ class Tally:
             self._add_insertions(share, prod(tile.values()), prod(tile.get(v, 1) for v in body.free))
         if not body.reductions and share.placed.nest.stage.array in self._shared:
             self._counts["barriers"] += share.trips / share.own_trips
+
+    def _add_margins(self, share: Share) -> None:
+        """Where a row is too near its end to be realigned, each element gets a thread. That is most of a short row."""
+        body, stage = share.placed.body, share.placed.nest.stage
+        margins = max((code.margins for _, own, code in self._global if own is share), default=0)
+        if margins and not body.reductions and not possible_merges(stage):
+            elements = margins * prod(each.values for each in share.lanes) * share.warp_runs
+            others = _EDGE_ELEMENT + (1 + _ROW_ADDRESS) * sum(len(each.points) for each in body.accesses)
+            self._add_instructions(body_price(body, {}), elements, 0, others)
 
     def _add_insertions(self, share: Share, terms: float, lists: float) -> None:
         """With a long list of its own, some thread of a warp inserts nearly every term. Several lists are in memory."""
