@@ -58,6 +58,7 @@ _UPDATES = {
         ("k in range(1, W)", "{f}[y, k] += {f}[y, k - 1] + {a}[y, k]"),
         ("k in range(H - 2, -1, -1)", "{f}[k, x] = max({f}[k + 1, x], {f}[k, x]) - {r}[k]"),
         ("k in range(1, H)", "{f}[k, x] = {f}[k - 1, x] + sum({a}[k, j] for j in range(W))"),
+        ("k in range(H, 0, -1)", "{f}[y, x] = {f}[y, x] * 3 + k"),
         ("k in range(-4, 5)", "{f}[y, x] += {a}[y, x + k]"),
         ("k in range(W)", "{f}[y, {a}[y, k] % W] = {b}[y, k]"),
         ("k in range(H)", "{f}[{r}[k] % H, x] = {f}[{r}[k] % H, x] * 3 + {a}[k, x]"),
@@ -174,7 +175,7 @@ def check_idioms(seed):
     sizes = {"H": dice.choice((1, 3, 9)), "W": dice.choice((1, 7, 37, 70)), "R": dice.choice((-1, 2, 40))}
     try:
         pipeline = vecc.Pipeline(TextSource("idioms.vp", text), options)
-        assert_agrees(pipeline, sizes, "aligned", device="cpu" if on_cpu else "emulator")
+        assert_agrees(pipeline, sizes, dice.choice(("aligned", "dense")), device="cpu" if on_cpu else "emulator")
     except Exception as error:
         error.add_note(f"seed {seed}, {target.name}, {typical}, picks {options.random_picks}, {sizes}:\n{text}")
         raise

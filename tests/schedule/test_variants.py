@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import built, check_everywhere
+import vecc
+from tests.support import assert_agrees, built, check_everywhere
 
 IMAGE = "src: In[i32, H, W]\nout: Out[i32, H, W]\n"
 
@@ -26,3 +27,16 @@ def test_only_axes_that_are_used_pointwise_are_merged(program, merges):
     (step,) = built(program + "\n").program.plan.steps
     assert len(step.merges) == merges
     check_everywhere(program + "\n", [{"D": 2, "H": 3, "W": 5}], ["dense"])
+
+
+@pytest.mark.parametrize(
+    "loops",
+    [
+        "for k in range(H, 0, -1):",
+        "for k in range(x, 8):",
+        "for k in range(1, W):\n for y in range(H):\n  for x in range(W):",
+    ],
+)
+def test_an_axis_that_bounds_another_loop_is_not_merged(loops):
+    pipeline = vecc.loads(f"a: InOut[f32, H, W]\n{loops}\n   a[y, x] = a[y, x] / 2 + k\n")
+    assert_agrees(pipeline, {"H": 3, "W": 10}, "dense", device="cpu")

@@ -70,6 +70,9 @@ class _PointwiseAxes:
         self._accesses = [(call.ref.func, call.args) for call in stage.calls()]
         self._accesses += [(each.target.func, each.indices) for each in stage.assignments]
         self._as_values = _used_as_values(stage)
+        others = (loop for loop in loops if not self.sizes.get(loop.variable))
+        self._as_values.update(variables(*(bound for loop in others for bound in (loop.start, loop.stop))))
+        self._as_values.update(variables(*(start for array, _ in self._accesses for start, _ in array.region or ())))
 
     def in_buffers(self, variable: Expr) -> dict[Buffer, int] | None:
         """The axis that the variable runs over in each buffer that has it; None if it or its size has another use."""
