@@ -13,6 +13,7 @@ HEAD = "a: In[f32, W]\nout: Out[f32, W]\nf[x] = a[x] / 3\nf.compute_root()\ne = 
         ("f[x] * f[x] + e[x + 1]", []),
         ("f[x] + e[i32(a[x])]", []),
         ("f[x] + e[i32(x / 3)]", ["out"]),
+        ("f[x] + (1.5, 2, 3, 4, 5, 9)[u8(a[x] * 3) % 6]", ["out"]),
         ("e[i32(f[x])] * 2", ["f"]),
         ("f[x] + sum(e[k] for k in range(clamp(i32(a[x] * 3), 0, 9)))", ["out"]),
     ],

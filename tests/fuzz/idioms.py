@@ -114,7 +114,19 @@ class _Program:
                 if not self.readable[kind]:
                     self._keep(self._declare("In", kind), kind)
                 names[key] = self.dice.choice([*self.readable[kind], self.readable[kind][-1]])
-        return template.format(**names)
+        return re.sub(
+            r"(\w) in range\((?:(-\d+), )?(\w+)\)", lambda loop: self._respelled(loop, template), template
+        ).format(**names)
+
+    def _respelled(self, loop, template):
+        """Sometimes backwards, in longer steps or from another start, unless it walks along what is written."""
+        variable, start, stop = loop.groups("0")
+        if self.dice.random() < 0.6 or f"{{f}}[{variable}" in template or f"{{f}}[y, {variable}" in template:
+            return loop[0]
+        bounds = self.dice.choice(
+            ("{1} - 1, {0} - 1, -1", "{1}, {0}, -1", "{0}, {1}, 2", "{0} + 1, {1}", "{0}, R", "{1}, {0}, -3")
+        )
+        return f"{variable} in range({bounds.format(start, stop)})"
 
     def _assign(self, name, kind, operator, value):
         self.lines.append(self._filled(f"{{f}}[{_POINTS[kind]}] {operator} {self.type}({value})", name))

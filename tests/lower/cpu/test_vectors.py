@@ -149,3 +149,10 @@ def test_narrow_partial_sums_are_carried_before_they_overflow(type, value):
 @needs_x86
 def test_both_sides_of_a_seam_are_vectors():
     assert {each.partition("x")[2] for each in main_path(ENDS["joined"], Load)} == {"16"}
+
+
+def test_fast_math_leaves_integer_division_exact():
+    text = "a: In[i16, N]\nd: i16\nout: Out[i16, N]\nout[x] = a[x] // d + a[x] % d\n"
+    pipeline, multiples = vecc.loads(text, fast_math=True), np.arange(-20000, 20000, dtype=np.int16)
+    for divisor in (41, -47, 0):
+        assert_agrees(pipeline, {"N": multiples.size, "d": divisor}, device="cpu", given={"a": multiples})

@@ -30,12 +30,16 @@ def stages_with_float_indices(stages: Sequence[Stage]) -> set[Stage]:
 
 
 def _positions(stage: Stage) -> list[Expr]:
-    """Its indices, and the bounds of its loops and generators."""
+    """Its indices into arrays and tables, the bounds of its loops and generators, and what a scan carries to those."""
     roots = [index for each in stage.assignments for index in each.indices]
     roots += [expr for level in stage.nest if not isinstance(level, Guard) for expr in level_expressions(level)]
     for node in walk(stage.expressions()):
-        if node.op is Op.REF:
+        if node.op in (Op.REF, Op.LOOKUP):
             roots += node.args
+        elif node.op is Op.TABLE:
+            roots.append(node.args[0])
         elif node.op is Op.REDUCTION:
             roots += [*node.args[2::3], *node.args[3::3]]
+    if stage.recurrence and not {each.variable for each in stage.recurrence.carries}.isdisjoint(walk(roots)):
+        roots += stage.recurrence.expressions()
     return roots

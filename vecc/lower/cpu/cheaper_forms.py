@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.ir.build import add, binary, cast, eq, maximum, minimum, mul, select, sub
-from vecc.ir.expr import Expr, Op, make
+from vecc.ir.build import add, binary, cast, eq, lt, maximum, minimum, mul, select, sub
+from vecc.ir.expr import Expr, Op, const, make
 from vecc.ir.types import F32, F64, I32, Type
 
 _EXTREMES = (Op.MIN, Op.MAX)
 _ROUNDED_FROM_F32 = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, *_EXTREMES)
+_SPARE_BITS = 5
+"""That a dividend leaves of the mantissa, so that a half is more than a division's error under fast math."""
 
 
-def cheaper_form(node: Expr, element: Type, known: Knowledge) -> Expr | None:
+def cheaper_form(node: Expr, element: Type, known: Knowledge, fast_math: bool) -> Expr | None:
     """For one lane whose value is wanted as an `element`; None if it has no better form."""
     if node.op in (Op.FLOORDIV, Op.MOD) and node.type.is_int and node.args[1].op is not Op.CONST:
-        return _divided_as_floats(node, known)
+        return _divided_as_floats(node, known, fast_math)
     source = node.args[0]
     if node.op is Op.CAST and node.type is F32 and source.op in _EXTREMES and source.type.is_narrow_float:
         return _unrounded(source)
@@ -28,14 +30,21 @@ def cheaper_form(node: Expr, element: Type, known: Knowledge) -> Expr | None:
     return None
 
 
-def _divided_as_floats(node: Expr, known: Knowledge) -> Expr | None:
-    """No vector unit divides integers. The floor of a float quotient is exact if the operands fit its mantissa."""
+def _divided_as_floats(node: Expr, known: Knowledge, fast_math: bool) -> Expr | None:
+    """No vector unit divides integers. The floor of a float quotient is exact if the operands fit its mantissa.
+
+    With fast math the quotient may be a few ulp off, and 41 / 41 just below 1. So the dividend moves by a half, which
+    keeps each quotient clear of the whole numbers.
+    """
     a, b = node.args
     largest = max(abs(end) for arg in node.args for end in known.range(arg))
     if largest > I32.max:
         return None
-    type = F32 if largest < 2**F32.format.mantissa_bits else F64
-    ratio = binary(Op.DIV, *(cast(cast(arg, I32), type) for arg in node.args))
+    type = F32 if largest < 2 ** (F32.format.mantissa_bits - _SPARE_BITS * fast_math) else F64
+    dividend, divisor = (cast(cast(arg, I32), type) for arg in node.args)
+    if fast_math:
+        dividend = add(dividend, select(lt(b, 0), const(-0.5, type), const(0.5, type)))
+    ratio = binary(Op.DIV, dividend, divisor)
     quotient = cast(cast(make(Op.FLOOR, type, (ratio,)), I32), node.type)
     return select(eq(b, 0), 0, quotient if node.op is Op.FLOORDIV else sub(a, mul(quotient, b)))
 

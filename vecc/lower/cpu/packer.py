@@ -43,6 +43,7 @@ class VectorPacker:
 
     def __init__(self, known: Knowledge, loads: LoadIndex, names: Mapping[Expr, Expr], context: Context) -> None:
         self._known, self._loads, self._names = known, loads, names
+        self._fast_math = context.options.fast_math
         self.gatherer = Gatherer(known, context, self.pack)
         self._packed: dict[Request, Expr] = {}
         self._shapes: dict[Expr, int] = {}
@@ -158,7 +159,7 @@ class VectorPacker:
         first, operands = lanes[0], list(zip(*(lane.args for lane in lanes), strict=True))
         if first.op is Op.LIKELY or (first.op is Op.CAST and first.type.is_int and first.args[0].type.is_int):
             return (yield operands[0], element)
-        forms = tuple(takewhile(bool, (cheaper_form(lane, element, self._known) for lane in lanes)))
+        forms = tuple(takewhile(bool, (cheaper_form(lane, element, self._known, self._fast_math) for lane in lanes)))
         if len(forms) == len(lanes):
             return (yield tuple(filter(None, forms)), element)
         result, types = self._types(lanes, operands, element)
