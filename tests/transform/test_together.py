@@ -27,6 +27,23 @@ a.stage_at(out.update(1), xo).vectorize(_1, 2)
 PROGRAMS = {
     "two counts by bin": f"out: Out[i64, 256]\nout[i] = {COUNT.format(1)}\nout[i] -= {COUNT.format('k')}",
     "two copies": TWO_TILED_UPDATES,
+    "a copy for one update of a guest": """
+other: InOut[u8, H, W]
+out: Out[u8, H, W]
+other[y, x] += e[y, x - 2]
+out[y, x] = e[y, x - 1]
+other[y, x] *= e[y + 1, x + 3]
+out.gpu_tile(y, x, yo, xo, yi, xi, 8, 32)
+other.update(0).compute_with(out)
+a.pad_at(out, xo)
+""",
+    "a copy of a cheap function": """
+out: Out[u8, H, W]
+f[y, x] = a[y, x] * 3
+out[y, x] = clamp_edges(f, shape=(H, W))[y - 1, x - 1]
+out.gpu_tile(y, x, yo, xo, yi, xi, 8, 32)
+f.pad_at(out, xo)
+""",
     "a helper's chain inside itself": f"""
 out: Out[u8, H, W]
 def box(f):

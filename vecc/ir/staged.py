@@ -41,8 +41,8 @@ class Attachment(Struct, frozen=True):
     directive: Directive
     is_chosen: bool = False
     """The compiler put it there, and so also chooses its loops and its host's."""
-    guests: frozenset[str] = frozenset()
-    """The functions that `compute_with` joins to the host, and that may so read the array too."""
+    guests: frozenset[StageName] = frozenset()
+    """The stages that `compute_with` joins to the host, and that may so read the array too."""
 
     @property
     def array(self) -> Array:
@@ -91,7 +91,7 @@ class StagedProgram(Struct, frozen=True):
         """What is computed in the stage's own loops, or in those of its generators."""
         names = {stage.name.func, *(each.target.func.name for each in stage.assignments)}
         hosted = [a for a in self.attachments if a.host.func in names and a.host.update in (None, stage.name.update)]
-        hosted += [a for a in self.attachments if stage.name.func in a.guests]
+        hosted += [a for a in self.attachments if stage.name in a.guests]
         needed = {call.ref.func for call in stage.calls()}
         found: list[Attachment] = []
         for attachment in reversed(self.attachments if hosted else ()):

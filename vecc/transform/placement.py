@@ -84,8 +84,8 @@ def _attachment(
     return Attachment(own, host, loop, directive, is_chosen, _guests(host, others))
 
 
-def _guests(host: StageName, directives: Sequence[Directive]) -> frozenset[str]:
-    return frozenset(each.stage.func for each in directives if (each.name, each.arguments) == ("compute_with", (host,)))
+def _guests(host: StageName, directives: Sequence[Directive]) -> frozenset[StageName]:
+    return frozenset(each.stage for each in directives if (each.name, each.arguments) == ("compute_with", (host,)))
 
 
 def _placements(program: StagedProgram, schedule: Schedule) -> dict[str, Directive]:
@@ -101,7 +101,7 @@ def _placements(program: StagedProgram, schedule: Schedule) -> dict[str, Directi
 def _with_loops(schedule: Sequence[Directive]) -> set[str]:
     """The functions whose loops or storage the schedule refers to."""
     hosts = [each for directive in schedule for each in directive.arguments if isinstance(each, StageName)]
-    kinds = (*LOOP_DIRECTIVES, "compute_with", "stage_at", "by_rows", "store_order")
+    kinds = (*LOOP_DIRECTIVES, "compute_with", "stage_at", "pad_at", "by_rows", "store_order")
     scheduled = [each.stage for each in schedule if each.name in kinds and each.stage.reduction is None]
     return {name.func for name in (*hosts, *scheduled)}
 
@@ -162,18 +162,23 @@ def _check_copies(directives: Sequence[Directive]) -> None:
         names.add(name)
 
 
+def _users(host: StageName, stages: Sequence[Stage], sharers: Container[StageName]) -> list[Stage]:
+    """The stages that a copy serves. A host that names no update stands for all of its function's."""
+    return [
+        stage
+        for stage in stages
+        if stage.name in sharers or (stage.name.func == host.func and host.update in (None, stage.name.update))
+    ]
+
+
 def _with_staged_copy(
-    directive: Directive, stages: list[Stage], sharers: Container[str] = ()
+    directive: Directive, stages: list[Stage], sharers: Container[StageName] = ()
 ) -> tuple[list[Stage], str]:
     """For a `stage_at`: the stages with a new one that copies the array, which the host reads instead; and its name."""
     host = directive.arguments[0]
     assert isinstance(host, StageName)
     name = host.copy_of(directive.stage.func)
-    users = [
-        s
-        for s in stages
-        if s.name.func in sharers or (s.name.func == host.func and host.update in (None, s.name.update))
-    ]
+    users = _users(host, stages, sharers)
     reads = [
         c for s in users for c in s.calls() if c.ref.func.name == directive.stage.func and c.ref.version != RUNNING
     ]
@@ -204,14 +209,10 @@ def _with_padded_copy(
     (host, _), source = directive.arguments, directive.stage.func
     assert isinstance(host, StageName)
     inside = {each.stage.func for each in others if (each.name, each.arguments) == ("compute_at", directive.arguments)}
-    inside |= _guests(host, others)
+    sharers = _guests(host, others).union(stage.name for stage in stages if stage.name.func in inside)
     if _is_whole_tile(directive, schedule):
-        return _with_staged_copy(directive, stages, inside)
-    users = [
-        s
-        for s in stages
-        if s.name.func in inside or (s.name.func == host.func and host.update in (None, s.name.update))
-    ]
+        return _with_staged_copy(directive, stages, sharers)
+    users = _users(host, stages, sharers)
 
     from vecc.transform.padded_copies import with_padded_copy
 
