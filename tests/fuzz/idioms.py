@@ -79,6 +79,7 @@ _UPDATES = {
         ("j in range(H)", "k in range(W)", "{f}[u8({a}[j, k])] += 1"),
         ("k in range(W)", "{f}[u8({c}[k])] = {f}[u8({c}[k])] * 3 + k"),
         ("k in range(W)", "{f}[u8({c}[k])] = {h}[k]"),
+        ("j in range(H)", "d in range(2)", "k in range(W)", "{f}[0] = {f}[0] * 3 + shape[j, k] + d"),
         ("k in range(1, 256)", "{f}[k] += {f}[k - 1]"),
     ),
 }

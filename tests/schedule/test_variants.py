@@ -40,3 +40,12 @@ def test_only_axes_that_are_used_pointwise_are_merged(program, merges):
 def test_an_axis_that_bounds_another_loop_is_not_merged(loops):
     pipeline = vecc.loads(f"a: InOut[f32, H, W]\n{loops}\n   a[y, x] = a[y, x] / 2 + k\n")
     assert_agrees(pipeline, {"H": 3, "W": 10}, "dense", device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("between", "update"),
+    [("for c in range(3):", "t[0] = t[0] / 2 + a[y, x] * c"), ("if t[0] < 3:", "t[0] += a[y, x] + 1")],
+)
+def test_loops_with_something_between_them_are_not_merged(between, update):
+    loops = f"for y in range(H):\n {between}\n  for x in range(W):\n   {update}\n"
+    assert_agrees(vecc.loads(f"a: In[f32, H, W]\nt: InOut[f32, 2]\n{loops}"), {"H": 3, "W": 10}, device="cpu")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
+from vecc.analysis.stages.dependence import is_order_free
 from vecc.ir.build import all_of, any_of, eq, le, mul, refold
 from vecc.ir.expr import ONE, ZERO, Expr, Op, Role, rewrite, variables, walk
 from vecc.ir.layout import SMALL_SIZE, as_checked
-from vecc.ir.pipeline import Buffer, Pipeline
+from vecc.ir.pipeline import Buffer, Loop, Pipeline
 from vecc.ir.plan import Merge
 from vecc.ir.stage import Stage, level_expressions
 
@@ -29,11 +30,19 @@ def possible_merges(stage: Stage) -> dict[Expr, Merge]:
     merges = {}
     for distance, variable in enumerate(order[-2::-1], 1):
         rows, expected = axes.sizes.get(variable), {buffer: axis - distance for buffer, axis in inner.items()}
-        if not rows or axes.in_buffers(variable) != expected:
+        if not rows or axes.in_buffers(variable) != expected or not _keeps_order(stage, order[-distance - 1 :]):
             break
         strides = [(buffer.strides[axis - distance], buffer.strides[axis]) for buffer, axis in inner.items()]
         merges[variable] = _merge(rows, length, strides, [axes.sizes[each] or ONE for each in order[-distance:-1]])
     return merges
+
+
+def _keeps_order(stage: Stage, merged: Sequence[Expr]) -> bool:
+    """Whether one loop can stand for these. What stands between two of them would no longer run once for each row."""
+    positions = [n for n, level in enumerate(stage.nest) if isinstance(level, Loop) and level.variable in merged]
+    has_own_elements = all(set(merged).issubset(each.indices) for each in stage.assignments)
+    is_adjacent = len(positions) == len(merged) and positions[-1] - positions[0] < len(merged)
+    return has_own_elements or is_adjacent or is_order_free(stage)
 
 
 def _merge(rows: Expr, length: Expr, strides: Sequence[tuple[Expr, Expr]], sizes_between: Sequence[Expr]) -> Merge:
