@@ -143,7 +143,7 @@ class ReductionLayout(Layout, frozen=True):
 
 def in_flight(layouts: Sequence[Layout], lanes: int, steps: int) -> int:
     """How many of its steps a thread should take at once, as far as the code's size allows."""
-    room = _NODE_BUDGET // (lanes * sum(each.nodes for each in layouts))
+    room = _NODE_BUDGET // (lanes * max(1, sum(each.nodes for each in layouts)))
     return power_of_two_below(min(IN_FLIGHT * (2 if lanes == 1 else 1), steps, room))
 
 
