@@ -120,9 +120,10 @@ class _Program:
         ).format(**names)
 
     def _respelled(self, loop, template):
-        """Sometimes backwards, in longer steps or from another start, unless it walks along what is written."""
+        """Sometimes backwards, in longer steps or from another start, unless it indexes an array with no edges."""
         variable, start, stop = loop.groups("0")
-        if self.dice.random() < 0.6 or f"{{f}}[{variable}" in template or f"{{f}}[y, {variable}" in template:
+        is_bounded = any(each in template for each in (f"{{f}}[{variable}", f"{{f}}[y, {variable}", "shape["))
+        if self.dice.random() < 0.6 or is_bounded:
             return loop[0]
         bounds = self.dice.choice(
             ("{1} - 1, {0} - 1, -1", "{1}, {0}, -1", "{0}, {1}, 2", "{0} + 1, {1}", "{0}, R", "{1}, {0}, -3")
