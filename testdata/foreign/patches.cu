@@ -64,6 +64,24 @@ KERNEL may_wrap(float *out, const float *in, int n) {
   for (unsigned k = 0; k < 4 && k < n; k++) out[threadIdx.x * (n & 15) + k] = k + 1;
 }
 
+KERNEL wrapped_guard(float *out, const float *in, int n) {
+  const unsigned first = n == 8 ? 1 : n - 11;
+  for (int j = 0; j < 4; j++)
+    if (first + j > 0) out[4 * threadIdx.x + j] = j + n;
+}
+KERNEL through_reference(float *out, float *in, int n) {
+  if (threadIdx.x) return;
+  auto &&gain = in[0];
+  for (int j = 0; j < n; j++) out[j] += gain;
+}
+__constant__ int lane = 5;
+#define GAIN lane
+#define UNROLL _Pragma("unroll")
+KERNEL hidden_name(float *out, const float *in, int n) {
+  UNROLL
+  for (int j = 0; j < 4; j++) out[64 * threadIdx.x + j] = in[64 * threadIdx.x + j] * (n == 9 ? GAIN : 2);
+}
+
 // Neighbours in straight code.
 
 KERNEL rotate(__half *out, const __half *in, int n) {
@@ -118,6 +136,15 @@ KERNEL no_hidden_overlap(__half *out, const __half *in, int n) {
   NOTE(1);
   out[2 * threadIdx.x + 1] = n + 1.0f;
 }
+__device__ float gain;
+KERNEL no_bare_load(float *out, const float *in, int n) {
+  for (int j = 0; j < 4; j++) out[j] = in[j] * in[j] * gain;
+}
+#define HOST_DEVICE __host__ __device__
+HOST_DEVICE void copy(float *out, const float *in) {
+  for (int j = 0; j < 4; j++) out[j] = in[j];
+}
+KERNEL no_host_side(float *out, const float *in, int n) { copy(out, in); }
 KERNEL no_hidden_store(__half *out, const __half *in, int n) {
   float sum = 0;
   for (int j = 0; j < 4; j++) {

@@ -24,6 +24,7 @@ SOURCE = (FOREIGN / "patches.cu").read_text()
 ELEMENT_BYTES = {
     **dict.fromkeys(("row_sum", "one_line", "through_tile", "_Z7genericIfLi4EEvPT_PKS0_i"), 4),
     **dict.fromkeys(("may_overlap", "may_wrap", "pairs", "interleaved"), 4),
+    **dict.fromkeys(("wrapped_guard", "through_reference", "hidden_name"), 4),
     **dict.fromkeys(("halves", "guessed", "guarded", "rotate", "_Z7genericIsLi2EEvPT_PKS0_i"), 2),
 }
 OUT, IN = 1 << 13, 3 << 13
@@ -75,8 +76,10 @@ def test_results_are_the_same_whether_the_test_passes_or_fails(name, size):
     wide = {instruction.name for fix in patches_in(before, name) for instruction in fix.instructions}
     assert wide and wide <= run(after, name, OUT, IN, 8)[1]
     assert not wide <= run(after, name, OUT + size, IN + size, 8)[1]
-    calls = [(OUT, IN, n) for n in (8, 9, 10, -8)] + [(OUT + size, IN, 8), (OUT, IN + size, 8)]
-    calls += [(OUT, OUT + shift, 8) for shift in (0, -16, -4, 16)] * (name in ("may_overlap", "interleaved"))
+    calls = [(OUT, IN, n) for n in (7, 8, 9, 10, -8)] + [(OUT + size, IN, 8), (OUT, IN + size, 8)]
+    calls += [(OUT, OUT + shift, 8) for shift in (0, -16, -4, 16)] * (
+        name in ("may_overlap", "interleaved", "through_reference")
+    )
     calls += [(OUT, None, 8)] * ("generic" in name)
     for call in calls:
         assert run(after, name, *call)[0] == run(before, name, *call)[0]
@@ -85,7 +88,7 @@ def test_results_are_the_same_whether_the_test_passes_or_fails(name, size):
 def test_what_a_copy_would_get_wrong_has_no_patch():
     before, _ = before_and_after()
     unsafe = [each.name for each in before.kernels if each.name.startswith("no_")]
-    assert len(unsafe) == 6 and all(any(each.is_narrow for each in accesses(before, name)) for name in unsafe)
+    assert len(unsafe) == 8 and all(any(each.is_narrow for each in accesses(before, name)) for name in unsafe)
     assert [name for name in unsafe if patches_in(before, name)] == []
 
 
@@ -113,11 +116,12 @@ def test_a_kernel_that_cannot_take_a_patch_costs_the_others_nothing():
             ("enumerated", "float *out, Pitch pitch", "out", "pitch", 1),
             ("fields", "const Image image", "image.data", "image.pitch", 1),
             ("own_name", "float *out, int pitch", "out", "pitch", "sizeof __func__"),
+            ("own_register", "float *out, int pitch", "out", "pitch", '1; asm volatile(".reg .u32 mine;")'),
         )
     )
     report = patched(text)
     is_promised = [["promised" in fix.edit.description for fix in patches_in(report, x.name)] for x in report.kernels]
-    assert is_promised == [[False], [True], [False]]
+    assert is_promised == [[False], [True], [False], [False]]
 
 
 def test_the_emulator_tells_a_wrong_patch():

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from vecc.explain.foreign.cuda.patches.evidence import Evidence, is_masked, may_wrap
 from vecc.explain.foreign.cuda.patches.packs import MAX_OVERLAP_TESTS
-from vecc.explain.foreign.cuda.source.functions import ASSIGNMENTS
 from vecc.explain.foreign.cuda.source.loops import Loop
-from vecc.explain.foreign.cuda.source.references import Hidden, Reference, never_overlap, references_in, takes_a_load
+from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS
+from vecc.explain.foreign.cuda.source.references import Hidden, Reference, is_rerouted, references_in, takes_a_load
 from vecc.explain.foreign.cuda.source.sums import split_constant, terms_of
 from vecc.ir.access import Access
 
@@ -62,7 +62,7 @@ def chunks_of(loop: Loop, evidence: Evidence) -> Chunks | None:
     wide = {each: own for each, own in narrow.items() if own and (loop.guards or not is_masked(own))}
     for each in streams:  # Only a wide one gets a test that its index does not wrap.
         each.has_known_extent &= each in wide or each.subscript is None or not evidence.may_wrap
-    return _plan(loop, streams, lanes, wide, evidence.may_alias)
+    return _plan(loop, streams, lanes, wide, evidence)
 
 
 def _can_be_copied(loop: Loop) -> bool:
@@ -78,7 +78,7 @@ def _can_be_copied(loop: Loop) -> bool:
 def _streams(loop: Loop, references: Sequence[Reference]) -> list[Stream]:
     streams: dict[Hashable, Stream] = {}
     for each in references:
-        stream = _stream(loop, each)
+        stream = Stream([], None, False) if is_rerouted(loop.code, each, references) else _stream(loop, each)
         streams.setdefault((stream.family, stream.offset) if stream.family else each, stream).references.append(each)
     return list(streams.values())
 
@@ -110,15 +110,14 @@ def _can_be_wide(loop: Loop, stream: Stream) -> bool:
 
 
 def _plan(
-    loop: Loop, streams: Sequence[Stream], lanes: int, wide: dict[Stream, list[Access]], may_alias: bool
+    loop: Loop, streams: Sequence[Stream], lanes: int, wide: dict[Stream, list[Access]], evidence: Evidence
 ) -> Chunks | None:
-    """`may_alias` is whether the compiled code has any access that a possible overlap keeps narrow."""
     while wide:
         pairs = [
             (a, b)
             for a, b in combinations(streams, 2)
             if (a in wide or b in wide) and (a.is_written or b.is_written)
-            if not _never_meet(loop, a, b, lanes if a in wide and b in wide else None, may_alias)
+            if not _never_meet(loop, a, b, lanes if a in wide and b in wide else None, evidence)
         ]
         untestable = [pair for pair in pairs if not _can_be_tested(*pair)] or pairs[MAX_OVERLAP_TESTS:]
         if not untestable:
@@ -133,9 +132,9 @@ def _can_be_tested(a: Stream, b: Stream) -> bool:
     return a.has_known_extent and b.has_known_extent and (a.family is None or a.family != b.family)
 
 
-def _never_meet(loop: Loop, a: Stream, b: Stream, lanes: int | None, may_alias: bool) -> bool:
+def _never_meet(loop: Loop, a: Stream, b: Stream, lanes: int | None, evidence: Evidence) -> bool:
     """Within one chunk. `lanes` is None unless both are wide."""
     if a.family and a.family == b.family:
         distance = abs(a.offset - b.offset)
         return distance >= (loop.constant_trips or distance + 1) or (lanes is not None and distance % lanes == 0)
-    return not may_alias and never_overlap(loop.function, a.references[0], b.references[0])
+    return evidence.never_overlap(a.references[0], b.references[0])

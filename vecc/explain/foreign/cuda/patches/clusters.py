@@ -16,7 +16,7 @@ from vecc.explain.foreign.cuda.patches.neighbours import Neighbours, neighbours_
 from vecc.explain.foreign.cuda.patches.packs import MAX_OVERLAP_TESTS
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.source.functions import Function
-from vecc.explain.foreign.cuda.source.references import Hidden, Reference, never_overlap, references_in, takes_a_load
+from vecc.explain.foreign.cuda.source.references import Hidden, Reference, is_rerouted, references_in, takes_a_load
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.ir.access import Access
 
@@ -34,7 +34,8 @@ class Cluster(Struct, frozen=True):
 
     def needs_distances(self, group: Neighbours) -> bool:
         """Whether its elements must be found to be neighbours."""
-        return group.is_guessed or may_wrap(self.groups[group])
+        is_generic = any(self.region.function.depends_on_type_argument(each.run) for each in group.references)
+        return group.is_guessed or is_generic or may_wrap(self.groups[group])
 
 
 def clusters_in(
@@ -48,7 +49,10 @@ def clusters_in(
             references = references_in(function, region.body)
         except Hidden:
             return None
-        return (evidence, references) if region.is_plain() and evidence.is_spelled_out(references) else None
+        is_steady = not any(is_rerouted(function.code, each, references) for each in references)
+        return (
+            (evidence, references) if is_steady and region.is_plain() and evidence.is_spelled_out(references) else None
+        )
 
     narrow, free = {}, set()
     for group in neighbours_in(function, block, lanes):
@@ -56,10 +60,10 @@ def clusters_in(
             evidence, references = found
             if (accesses := evidence.narrow(group.references, lanes, references)) and not is_masked(accesses):
                 narrow[group] = accesses
-                free |= {group} if _passes_nothing(group, references, evidence.may_alias) else set()
+                free |= {group} if _passes_nothing(group, references, evidence) else set()
     for cluster in _clustered(narrow):
         if not free.issuperset(cluster.groups) and (found := seen(cluster.region)):
-            if tested := _with_tests(cluster, found[1], found[0].may_alias):
+            if tested := _with_tests(cluster, found[1], found[0]):
                 yield from _if_wanted([tested], wanted)
                 continue
         yield from _if_wanted(_clustered({each: own for each, own in cluster.groups.items() if each in free}), wanted)
@@ -103,10 +107,10 @@ def _is_same_throughout(region: Region, reference: Reference) -> bool:
     return not is_moved and all(region.is_fixed(code.inside(at)) for at in reference.subscripts)
 
 
-def _passes_nothing(group: Neighbours, references: Sequence[Reference], may_alias: bool) -> bool:
+def _passes_nothing(group: Neighbours, references: Sequence[Reference], evidence: Evidence) -> bool:
     own = {each.run for each in group.references}
     rivals = (each for each in references if each.run not in own and _is_passed(group, each))
-    return all(_are_apart(group, each, may_alias) for each in rivals)
+    return all(_are_apart(group, each, evidence) for each in rivals)
 
 
 def _is_passed(group: Neighbours, other: Reference) -> bool:
@@ -115,19 +119,21 @@ def _is_passed(group: Neighbours, other: Reference) -> bool:
     statements = code.statements(group.region.body)
     first, last = statements[0], statements[-1]
     is_stored_last = other.run.start == last.start and len(code.split(last, ",")) == 1
-    is_loaded_first = other.run.start in first and not other.is_written and len(code.split(first, ",")) == 1
+    stores = [each.run for each in group.references if each.is_written and each.run.start in first]
+    is_one_store = all(each.start == first.start for each in stores) and len(code.split(first, ",")) == 1
+    is_loaded_first = other.run.start in first and not other.is_written and is_one_store
     return (group.is_read and other.is_written and not is_stored_last) or (group.is_written and not is_loaded_first)
 
 
-def _are_apart(group: Neighbours, other: Reference, may_alias: bool) -> bool:
+def _are_apart(group: Neighbours, other: Reference, evidence: Evidence) -> bool:
     function, first = group.region.function, group.by_lane[0][0]
     family, start = position_of(function, first)
     if other.subscripts and not group.is_guessed and (position := position_of(function, other))[0] == family:
         return not 0 <= position[1] - start < len(group.by_lane)
-    return not may_alias and never_overlap(function, first, other)
+    return evidence.never_overlap(first, other)
 
 
-def _with_tests(cluster: Cluster, references: Sequence[Reference], may_alias: bool) -> Cluster | None:
+def _with_tests(cluster: Cluster, references: Sequence[Reference], evidence: Evidence) -> Cluster | None:
     """None unless the statements can go in an `else`, and every address can be worked out before them."""
     region, function, code = cluster.region, cluster.region.function, cluster.region.code
     later = range(region.body.stop, function.body.stop)
@@ -135,13 +141,14 @@ def _with_tests(cluster: Cluster, references: Sequence[Reference], may_alias: bo
     if not region.can_be_copied() or any(function.uses(each, later) for each in declared):
         return None
     grouped = {each.run for group in cluster.groups for each in group.references}
-    others = list({(code.on_one_line(x.run), x.is_written): x for x in references if x.run not in grouped}.values())
+    ungrouped = (each for each in references if each.run not in grouped)
+    others = {(code.on_one_line(x.run), x.is_written, *map(function.variable, x.run)): x for x in ungrouped}.values()
     pairs: list[tuple[Neighbours, Stretch]] = [*combinations(cluster.groups, 2)]
     pairs += [(group, other) for group in cluster.groups for other in others]
     pairs = [
         (a, b)
         for a, b in pairs
-        if (a.is_written or b.is_written) and not all(_are_apart(a, each, may_alias) for each in _references(b))
+        if (a.is_written or b.is_written) and not all(_are_apart(a, each, evidence) for each in _references(b))
     ]
     tested = [each for stretch in (*cluster.groups, *(b for _, b in pairs)) for each in _references(stretch)]
     are_known = all(_is_same_throughout(region, each) and not takes_a_load(code, each) for each in tested)

@@ -30,7 +30,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, above, below, if_lines, with_commas, wrapped
-from vecc.explain.foreign.cuda.source.functions import Function, Variable
+from vecc.explain.foreign.cuda.source.declarations import Variable
+from vecc.explain.foreign.cuda.source.functions import Function
 from vecc.ir.access import Access
 
 _OWN_NAMES = frozenset(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"))

@@ -12,17 +12,20 @@ from math import prod
 
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.source.macros import is_as_written
-from vecc.explain.foreign.cuda.source.references import Reference, array_of, element_type, root_of
+from vecc.explain.foreign.cuda.source.overlap import never_overlap, root_of
+from vecc.explain.foreign.cuda.source.references import Reference, array_of, element_type
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.sources import Statement, statement_of
+from vecc.explain.names import short_name
 from vecc.ir.access import Access, Blocker, BlockerCode
 from vecc.ir.expr import Role, variables
 
 _TOGETHER = frozenset(
     """bar barrier mbarrier membar fence shfl vote match redux activemask elect call
-    atom red cp mma wmma wgmma ldmatrix stmatrix movmatrix tcgen05 sust suld""".split()  # noqa: SIM905
+    atom red cp mma wmma wgmma ldmatrix stmatrix movmatrix tcgen05 sust suld
+    multimem griddepcontrol exit trap""".split()  # noqa: SIM905
 )
 """Instructions that threads must reach together, or that no access may pass."""
 _CURED_BY_A_COPY = ("aliasing", "backend", "masked", "index-wrap")
@@ -107,9 +110,21 @@ class Evidence:
                 by_buffer[key] = min(own, by_buffer.get(key, own))
         return max(by_buffer.values(), key=lambda each: (prod(each), -each[0]), default=(0, 0))[0]
 
-    @property
-    def may_alias(self) -> bool:
+    def never_overlap(self, one: Reference, other: Reference) -> bool:
+        """The compiled code and the declarations must agree."""
+        return not self._may_alias and never_overlap(self._function, one, other, self._tables)
+
+    @cached_property
+    def _may_alias(self) -> bool:
         return _has_blocker((each.access for each in self._findings), "aliasing")
+
+    @cached_property
+    def _tables(self) -> set[str]:
+        """The variables at file scope that are in constant memory, or that nvcc knows nothing here changes."""
+        spaces = {short_name(name).split("::")[-1]: x.space for name, x in self._subject.module.variables.items()}
+        lanes = [(each.access.buffer, lane.site.instruction) for each in self._findings for lane in each.lanes]
+        cached = {buffer for buffer, _ in lanes} - {buffer for buffer, each in lanes if "nc" not in each.modifiers}
+        return {name for name, space in spaces.items() if space == "const" or name in cached}
 
     @property
     def may_wrap(self) -> bool:
@@ -118,7 +133,7 @@ class Evidence:
     def is_spelled_out(self, references: Sequence[Reference]) -> bool:
         """Whether the statements only compute, and touch no more buffers than their text names."""
         subject = self._subject
-        if any(map(subject.is_patched, self._names)) or not is_as_written(self._region, subject.expanded(self._file)):
+        if any(map(subject.is_patched, self._names)) or not is_as_written(self._region):
             return False
         called = {each.access.kind for each in self._findings for lane in each.lanes if self._is_in_a_call(lane)}
         if "store" in called or (called and any(each.is_written for each in references)):
@@ -128,12 +143,20 @@ class Evidence:
             return False
         if any(lane.site.operation.volatile for each in self._findings for lane in each.lanes):
             return False
-        written = {array_of(self._function.code, each) for each in references if each.is_written}
-        for own in self._by_function:
-            stored = {each.access.buffer for each in own if each.access.kind == "store"}
-            if len(stored) > len(written) or (stored and len({x.access.buffer for x in own}) > len(references)):
-                return False
-        return True
+        return not any(self._has_unnamed_buffer(own, references) for own in self._by_function)
+
+    def _has_unnamed_buffer(self, findings: list[Finding], references: Sequence[Reference]) -> bool:
+        """Such as a `__device__` variable or a member, whose bare name is a load that a store may overlap."""
+        code = self._function.code
+        stored = {each.access.buffer for each in findings if each.access.kind == "store"}
+        if len(stored) > len({array_of(code, each) for each in references if each.is_written}):
+            return True
+        buffers = {each.access.buffer for each in findings} - self._tables
+        named = [each for each in references if each.variable or code.words[each.run.start] not in self._tables]
+        bare = {code.words[at] for at in self._region.whole if not self._function.variable(at)}
+        bare -= {code.words[at] for each in named for at in code.outermost(each.run)}
+        is_more = len(buffers) > len({array_of(code, each) for each in named})
+        return bool(stored) and (is_more or not bare.isdisjoint(buffers))
 
     def narrow(self, references: Sequence[Reference], lanes: int, every: Sequence[Reference]) -> list[Access]:
         """What these references to one array became, in the functions where all could have that many lanes.
@@ -158,7 +181,7 @@ class Evidence:
         findings = [each for each in findings if each.access.kind in kinds]
         named = [each for each in findings if each.access.buffer in (array, root and root.name)]
         on_lines = [each for each in named or findings if not lines.isdisjoint(self._lines_of(each))]
-        if named or element_type(function, first, first.subscripts[-1]):
+        if named or element_type(function, first):
             return on_lines or named
         # This may be an object whose `operator[]` skips, so the line must have no other access that it could be.
         runs = {each.run for each in references}

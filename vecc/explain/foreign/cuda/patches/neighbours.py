@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, Function
 from vecc.explain.foreign.cuda.source.references import Hidden, Reference, array_of, references_in, through_subscript
-from vecc.explain.foreign.cuda.source.regions import DEEPEST_DEFINITION, Region
+from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.cuda.source.sums import Term, split_constant, terms_of
 from vecc.explain.foreign.cuda.source.tokens import Code
 

@@ -34,7 +34,7 @@ class Pack(NamedTuple):
     """If the pack is plain words such as a `uint2`, the type that each is to be seen as."""
 
     def test(self, first: str) -> str:
-        is_sure = not self.held_type or _PAIR.search(self.held_type)
+        is_sure = not self.held_type or self.held_type.lstrip("_") in ("half2", "nv_bfloat162")
         alignment = self.alignment if self.alignment.isdigit() else f"({self.alignment})"
         return f"sizeof({self.held_type}) == 4 && " * (not is_sure) + f"(size_t)&{first} % {alignment} == 0"
 
@@ -87,7 +87,7 @@ class Packs:
         """`first` is the text of an element. `may_be_words` is for one that is used only where its test passes."""
         code, subscript = self._function.code, reference.subscripts[-1]
         array = next(word for word in reversed(code.words[reference.run.start : subscript]) if word.isidentifier())
-        written = element_type(self._function, reference, subscript)
+        written = element_type(self._function, reference)
         spelled = Code(first)
         any_element = first[: spelled.starts[spelled.partner[len(spelled.words) - 1]]] + "[0]"
         element = written or f"typename std::decay<decltype({any_element})>::type"

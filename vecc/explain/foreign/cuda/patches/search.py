@@ -18,6 +18,7 @@ from vecc.explain.foreign.cuda.patches.trial import Outcome, Refused, Trial
 from vecc.explain.foreign.ptx.report import PARTIAL_NOTE, Analysed
 from vecc.explain.report.model import AccessReport, Check, Fix, KernelReport
 from vecc.ir.access import Access, Edit
+from vecc.ir.errors import Error
 
 if TYPE_CHECKING:
     from vecc.explain.foreign.cuda.patches.emulation import Comparer, Verdict
@@ -106,7 +107,12 @@ class Search:
     def _check(self, trial: Trial, pending: _Plan, outcomes: dict[str, Outcome]) -> None:
         subject = self._subject
         kernels = [name for name in outcomes if subject.module.functions[name].is_kernel]
-        too_large = overgrown(subject.module, subject.assembly, trial.assembly, kernels) if kernels else None
+        try:
+            too_large = overgrown(subject.module, subject.assembly, trial.assembly, kernels) if kernels else None
+        except Error as error:  # Inline assembly that names a register or a label cannot be there twice.
+            name = trial.function_on(error.span.line if error.span else 0)
+            self._blame(pending.get(name) or frozenset().union(*pending.values()))
+            return
         for name, outcome in outcomes.items():
             changes = pending[name]
             if name in (too_large or ()):

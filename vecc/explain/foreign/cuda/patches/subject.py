@@ -32,7 +32,7 @@ class Subject:
         """`analysed` gives any function of the module, by its name."""
         self.file, self.source, self.assembly, self.analysed = file, source, compiled.assembly, analysed
         self.module, self.sources = context.module, context.sources
-        self.expanded = cache(lambda name: expanded_lines(compiled.preprocessed, self._is_path_of(name)))
+        self._expanded = cache(lambda name: expanded_lines(compiled.preprocessed, self._is_path_of(name)))
         self.code, self.lines_of, self.function_at = cache(self._code), cache(self._lines_of), cache(self._function_at)
         self._functions: dict[tuple[str, range], Function] = {}
 
@@ -53,7 +53,7 @@ class Subject:
     def _code(self, file: str) -> Code | None:
         """None for a file that is not the user's to change, or whose lines are not those that nvcc names."""
         text = self.source if file == self.file else read_source(file) if self.is_users(file) else ""
-        return Code(text) if text and not _LINE_DIRECTIVE.search(text) else None
+        return Code(text, lambda: self._expanded(file)) if text and not _LINE_DIRECTIVE.search(text) else None
 
     def _function_at(self, place: Place) -> Function | None:
         code = self.code(place[0])

@@ -94,6 +94,11 @@ class Trial:
             raise Refused([min(own, key=lambda each: len(each.lines))] if own else self._changes) from None
         self._names = {number: named(name) for number, name in self.module.files.items()}
 
+    def function_on(self, line: int) -> str:
+        """The name of the one that has this line of the PTX, if any has."""
+        earlier = [(each.line, name) for name, each in self.module.functions.items() if each.line <= line]
+        return max(earlier, default=(0, ""))[1]
+
     def _origin(self, file: str, line: int) -> Origin:
         origins = self._files[file].origins if file in self._files else ()
         return origins[line - 1] if 0 < line <= len(origins) else Origin(line)

@@ -26,8 +26,15 @@ from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, as_els
 from vecc.explain.foreign.cuda.patches.chunks import Chunks, Stream
 from vecc.explain.foreign.cuda.patches.evidence import may_wrap
 from vecc.explain.foreign.cuda.patches.packs import Packs, apart_test, are_pairs
+from vecc.explain.foreign.cuda.patches.turns import constant_trips_tests, entry_test, guard_tests
 from vecc.explain.foreign.cuda.source.loops import Loop
-from vecc.explain.foreign.cuda.source.references import array_of, takes_a_load, through_subscript
+from vecc.explain.foreign.cuda.source.references import (
+    Reference,
+    array_of,
+    is_plain_array,
+    takes_a_load,
+    through_subscript,
+)
 from vecc.explain.report.phrases import listing
 
 _PLUS_ZERO = re.compile(r"(?<=\[)0 ?\+ ?| ?\+ ?0(?=\s*[-+\])<>])")
@@ -65,23 +72,34 @@ class _Writer:
         return _PLUS_ZERO.sub("", self._loop.text_at(run, counter))
 
     def tests(self) -> Iterator[str]:
-        loop, code, lanes = self._loop, self._code, self._chunks.lanes
+        """The counts come first, since an address may take a load that is safe only if the loop goes round."""
+        loop, chunks = self._loop, self._chunks
+        tested = [*self._of, *(each for pair in chunks.to_test for each in pair)]
         if loop.constant_trips is None:
-            yield f"{loop.trips_text()} % {lanes} == 0"
-            tested = [*self._of, *(each for pair in self._chunks.to_test for each in pair)]
-            if any(takes_a_load(code, each.references[0]) for each in tested):
-                yield f"{loop.trips_text()} > 0"
-        for guard in loop.guards:
-            for counter in (self._first, loop.value_text(loop.limit, loop.is_inclusive - 1)):
-                text = _PLUS_ZERO.sub("", loop.text_at(guard.condition, counter))
-                yield f"!({text})" if guard.is_exit else text
-        for stream, pack in self._of.items():
-            yield pack.test(self._element(stream, self._first))
-            if may_wrap(self._chunks.wide[stream]):
-                last = self._element(stream, loop.value_text(loop.limit, loop.is_inclusive - 1))
-                yield f"&{last} + 1 == {self._extent(stream)[1]}"
-        for a, b in self._chunks.to_test:
-            yield apart_test(self._extent(a), self._extent(b))
+            yield f"{loop.trips_text()} % {chunks.lanes} == 0"
+            if any(self._may_load_its_address(each.references[0]) for each in tested):
+                yield entry_test(loop)
+        else:
+            yield from constant_trips_tests(loop)
+        yield from (_PLUS_ZERO.sub("", test) for guard in loop.guards for test in guard_tests(loop, guard))
+        yield from (pack.test(self._element(stream, self._first)) for stream, pack in self._of.items())
+        for stream in filter(self._may_skip, tested):
+            last = self._element(stream, loop.value_text(loop.limit, loop.is_inclusive - 1))
+            yield f"&{last} + 1 == {self._extent(stream)[1]}"
+        yield from (apart_test(self._extent(a), self._extent(b)) for a, b in chunks.to_test)
+
+    def _may_load_its_address(self, reference: Reference) -> bool:
+        is_plain = not reference.subscripts or is_plain_array(self._loop.function, reference)
+        return takes_a_load(self._code, reference) or not is_plain
+
+    def _may_skip(self, stream: Stream) -> bool:
+        """Whether its elements need not lie side by side. The compiled code shows that only of a wide one."""
+        function, reference = self._loop.function, stream.references[0]
+        if stream.subscript is None:
+            return False
+        if function.depends_on_type_argument(reference.run):
+            return True
+        return may_wrap(self._chunks.wide[stream]) if stream in self._of else not is_plain_array(function, reference)
 
     def _extent(self, stream: Stream) -> tuple[str, str]:
         start = f"&{self._element(stream, self._first)}"
@@ -91,7 +109,7 @@ class _Writer:
 
     def copy(self) -> list[str | Line]:
         loop, code, lanes, indent = self._loop, self._code, self._chunks.lanes, self._loop.function.indent
-        type, is_one_chunk = loop.function.plain_type(loop.counter), loop.constant_trips == lanes
+        type, is_one_chunk = loop.counter_type, loop.constant_trips == lanes
         chunk, accesses = self._first if is_one_chunk else self._chunk, self._chunks.wide
         lines: list[str | Line] = [Line(self._declaration(stream, chunk), accesses[stream]) for stream in self._of]
         lines += ["#pragma unroll", f"for (int {self._lane} = 0; {self._lane} < {lanes}; {self._lane}++) {{"]

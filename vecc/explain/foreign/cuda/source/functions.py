@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import pairwise
 
-from msgspec import Struct
+from msgspec.structs import replace
 
+from vecc.explain.foreign.cuda.source.declarations import (
+    ATTRIBUTES,
+    QUALIFIERS,
+    Variable,
+    declared_at,
+    parameters_in,
+    past_type_arguments,
+)
+from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS, is_argument, is_prefix
 from vecc.explain.foreign.cuda.source.tokens import Code, directive_kind
 
-ASSIGNMENTS = frozenset(("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"))
-_NO_DECLARATION = frozenset(("return", "else", "goto", "case", "do", "delete", "using", "typedef", "asm", "if"))
-_ATTRIBUTES = frozenset(("__align__", "alignas", "__attribute__", "__launch_bounds__", "__maxnreg__", "noexcept"))
-_QUALIFIERS = frozenset(("const", "constexpr", "static", "extern", "register", "__shared__", "__grid_constant__"))
+DEEPEST_DEFINITION = 6
+_LAMBDA_STARTS = ("{", "->", "mutable", "noexcept", "__attribute__")
 _NO_INDICES = (
     "float",
     "double",
@@ -28,20 +35,6 @@ _NO_INDICES = (
     "ushort",
 )
 """Types that would round a sum, or wrap it early."""
-_DECLARATORS = ("*", "&", "&&")
-
-
-class Variable(Struct, frozen=True):
-    name: str
-    at: int
-    type: range
-    """The tokens before the first name of its declaration, less any `*` and `&`."""
-    declarator: range
-    """Those between the type, or a comma, and its name."""
-    dimensions: int
-    initializer: range | None
-    scope: range
-    is_parameter: bool = False
 
 
 class Function:
@@ -49,26 +42,31 @@ class Function:
         """From the brackets that open its parameters and its body."""
         self.code, self._parameters, self.body = code, parameters, code.inside(body)
         self.whole = range(parameters, self.body.stop + 1)
+        self.has_alias = cache(self._has_alias)
 
     @cached_property
-    def head(self) -> list[str]:
-        """What comes before its parameters."""
+    def _head(self) -> range:
         start = self._parameters
         while self.code.word(start - 1) not in (";", "{", "}", ""):
             start -= 1
-        return self.code.words[start : self._parameters]
+        return range(start, self._parameters)
+
+    @property
+    def head(self) -> list[str]:
+        """What comes before its parameters."""
+        return self.code.words_of(self._head)
+
+    @cached_property
+    def is_device_only(self) -> bool:
+        """Not `__host__` too, by whatever macro, nor a host function around a lambda, nor `constexpr`."""
+        own = range(self._head.start, self._parameters + 1)
+        words = {*self.head, *self.code.expanded(self.code.lines_of(own)).words}
+        is_marked = not words.isdisjoint(("__global__", "__device__", "global", "device"))
+        return is_marked and words.isdisjoint(("__host__", "host", "constexpr"))
 
     @cached_property
     def parameters(self) -> list[Variable]:
-        """Those that have a name."""
-        code, inside = self.code, self.code.inside(self._parameters)
-        found, at = list[Variable](), inside.start
-        while at < inside.stop:
-            found += self._declared(at, self.body, is_parameter=True)
-            while at < inside.stop and code.words[at] != ",":
-                at = _past_type_arguments(code, at) or code.after(at)
-            at += 1
-        return found
+        return list(parameters_in(self.code, self._parameters, self.body))
 
     @cached_property
     def _variables(self) -> dict[str, list[Variable]]:
@@ -77,38 +75,15 @@ class Function:
         for at in self.body:
             before, block = code.words[at - 1], code.parent[at]
             if before == "(" and code.word(at - 2) == "for":
-                found += self._declared(at, range(at, code.statement_at(at - 2).stop))
+                found += declared_at(code, at, range(at, code.statement_at(at - 2).stop))
+            elif before == "]" and code.words[at] == "(" and code.word(code.after(at)) in _LAMBDA_STARTS:
+                brace = next((x for x in code.outermost(range(at, self.body.stop)) if code.words[x] == "{"), at)
+                found += (replace(x, is_parameter=False) for x in parameters_in(code, at, code.inside(brace)))
             elif code.word(block) == "{" and (before in (";", "{", "}") or directive_kind(before) is not None):
-                found += self._declared(at, range(at, code.inside(block).stop))
+                found += declared_at(code, at, range(at, code.inside(block).stop))
         for each in found:
             by_name[each.name].append(each)
         return by_name
-
-    def _declared(self, start: int, scope: range, is_parameter: bool = False) -> Iterator[Variable]:
-        code, at = self.code, _past_names(self.code, start)
-        if at == start or code.words[start] in _NO_DECLARATION:
-            return
-        type = range(start, at - (code.word(at) not in _DECLARATORS))
-        at = type.stop
-        while set(code.words_of(type)) - _QUALIFIERS and code.word(type.stop - 1) != "::":
-            first = at
-            while code.word(at) in _DECLARATORS or (code.word(at).isidentifier() and _goes_on(code, at + 1)):
-                at += 1
-            if not code.word(at).isidentifier():
-                return
-            name, dimensions, at = at, 0, at + 1
-            while code.word(at) == "[":
-                dimensions, at = dimensions + 1, code.after(at)
-            value = at + 1 if code.word(at) == "=" else None
-            while code.word(at) not in (",", ";", ")", "}", ""):
-                at = code.after(at)
-            initializer = range(value, at) if value and not is_parameter else None
-            yield Variable(
-                code.words[name], name, type, range(first, name), dimensions, initializer, scope, is_parameter
-            )
-            if is_parameter or code.word(at) != ",":
-                return
-            at += 1
 
     def variable(self, at: int) -> Variable | None:
         """What a name means there. None for a member, and for what is declared outside the function."""
@@ -138,6 +113,26 @@ class Function:
     def is_pointer(self, variable: Variable) -> bool:
         return self.says(variable, "*") or (variable.is_parameter and variable.dimensions > 0)
 
+    def is_reference(self, variable: Variable) -> bool:
+        return self.says(variable, "&", "&&")
+
+    def is_in_memory(self, variable: Variable) -> bool:
+        """Whether a store through a pointer may change it."""
+        is_static = self.says(variable, "static", "extern") and not self.own_consts(variable)
+        return is_static or self.is_reference(variable) or self.says(variable, "__shared__", "volatile")
+
+    def depends_on_type_argument(self, run: range, depth: int = DEEPEST_DEFINITION) -> bool:
+        """Whether another instance of the template may have an index that wraps, or an `operator[]` that skips."""
+        types = [name for kind, name in pairwise(self.head) if kind in ("class", "typename")]
+        for variable in filter(None, map(self.variable, run if types else ())):
+            if self.is_pointer(variable) or variable.dimensions:
+                continue
+            if not depth or self.says(variable, *types):
+                return True
+            if self.depends_on_type_argument(variable.initializer or range(0), depth - 1):
+                return True
+        return False
+
     def is_restricted(self, variable: Variable) -> bool:
         """Projects often have a macro of their own for the keyword."""
         return any("restrict" in word.lower() for word in self.code.words_of(variable.declarator))
@@ -153,14 +148,14 @@ class Function:
         code, kept, at = self.code, [], variable.type.start
         while at < variable.type.stop:
             word = code.words[at]
-            stop = code.after(at + 1) if word in _ATTRIBUTES else _past_type_arguments(code, at + 1) or at + 1
-            if word not in _QUALIFIERS and word not in _ATTRIBUTES:
+            stop = code.after(at + 1) if word in ATTRIBUTES else past_type_arguments(code, at + 1) or at + 1
+            if word not in QUALIFIERS and word not in ATTRIBUTES:
                 kept.append(code.on_one_line(range(at, stop)))
             at = stop
         return " ".join(kept).replace(" :: ", "::")
 
     def may_change(self, variable: Variable, run: range) -> bool:
-        """Whether the run assigns to it or to a member, takes its address, or may pass it by reference."""
+        """Whether the run may assign to it or to a member, by its name, through another, or in a call."""
         if self.own_consts(variable):
             return False
         code = self.code
@@ -169,9 +164,19 @@ class Function:
             while code.word(stop) == ".":
                 stop += 2
             before, after = code.word(at - 1), code.word(stop)
-            is_argument = before in ("(", ",") and after in (")", ",") and is_call(code, code.parent[at])
-            has_address = before == "&" and is_prefix(code, at - 1) and after not in ("[", "->")
-            if after in ASSIGNMENTS or before in ("++", "--") or has_address or is_argument:
+            if after in ASSIGNMENTS or before in ("++", "--") or is_argument(code, range(at, stop)):
+                return True
+        return self.has_alias(variable)
+
+    def _has_alias(self, variable: Variable) -> bool:
+        """Whether the function takes its address or binds a reference to it, so that any line may change it."""
+        code = self.code
+        references = (x for own in self._variables.values() for x in own if self.is_reference(x))
+        bound = [range(each.at, code.statement_at(each.at).stop) for each in references if not each.is_parameter]
+        for at in self.uses(variable, self.body):
+            has_address = code.word(at - 1) == "&" and is_prefix(code, at - 1)
+            is_bound = any(at in each for each in bound) and code.word(code.parent[at]) != "["
+            if (has_address or is_bound) and code.word(at + 1) not in ("[", "->"):
                 return True
         return False
 
@@ -182,7 +187,9 @@ class Function:
             is_stepped = code.word(at - 1) in ("++", "--") and code.word(at + 1) not in ("[", "->", ".")
             if is_stepped or code.word(at + 1) in ASSIGNMENTS:
                 return True
-        return not self.is_pointer(variable) and not variable.dimensions and self.may_change(variable, run)
+        if self.is_pointer(variable):
+            return not self.own_consts(variable) and self.has_alias(variable)
+        return not variable.dimensions and self.may_change(variable, run)
 
     def definition(self, variable: Variable, run: range) -> range | None:
         """The expression that an integer stands for, if the run never changes it."""
@@ -226,45 +233,6 @@ def function_named_on(code: Code, line: int) -> Function | None:
 
 def _parameters_before(code: Code, brace: int) -> int | None:
     at = brace - 1
-    while code.word(at) in ("const", "noexcept") or code.word(code.partner.get(at, 0) - 1) in _ATTRIBUTES:
+    while code.word(at) in ("const", "noexcept") or code.word(code.partner.get(at, 0) - 1) in ATTRIBUTES:
         at = code.partner.get(at, at + 1) - 2
     return code.partner.get(at) if code.word(at) == ")" else None
-
-
-def _past_names(code: Code, at: int) -> int:
-    """Past the words of a type, and past the declared name too if no `*` or `&` comes first."""
-    while (word := code.word(at)).isidentifier() or word == "::":
-        if word in _ATTRIBUTES or word == "decltype":
-            at = code.after(at + 1)
-        else:
-            at = _past_type_arguments(code, at + 1) or at + 1
-    return at
-
-
-def _goes_on(code: Code, at: int) -> bool:
-    return code.word(at).isidentifier() or code.word(at) in _DECLARATORS
-
-
-def _past_type_arguments(code: Code, at: int) -> int | None:
-    """None unless a `<` is here, and is closed as a template's would be."""
-    depth = 0
-    while code.word(at) not in (";", ")", "]", "{", "}", "&&", "||", "?", "") and (depth or code.word(at) == "<"):
-        depth += {"<": 1, ">": -1, ">>": -2}.get(code.words[at], 0)
-        at = code.after(at)
-        if depth <= 0:
-            return at
-    return None
-
-
-def is_call(code: Code, opening: int) -> bool:
-    before = code.word(opening - 1)
-    is_name = before.isidentifier() and before not in ("if", "for", "while", "return", "sizeof", "min", "max")
-    return code.word(opening) == "(" and (is_name or before in (">", ">>"))
-
-
-def is_prefix(code: Code, at: int) -> bool:
-    """Whether an operator such as `*` or `-` has nothing on its left. After a cast to a pointer it has not."""
-    before = code.word(at - 1)
-    if before == ")":
-        return code.word(at - 2) == "*" or code.word(code.partner.get(at - 1, 0) - 1) in ("if", "for", "while")
-    return before in ("else", "return") or not (before[-1:].isalnum() or before[-1:] in ("_", "]", ".", "'"))

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
-from vecc.explain.foreign.cuda.source.functions import Function, Variable
-from vecc.explain.foreign.cuda.source.regions import DEEPEST_DEFINITION, Region
-from vecc.explain.foreign.cuda.source.sums import Term, as_operand, binds_loosely, integer, split_constant, terms_of
-from vecc.explain.foreign.cuda.source.tokens import directive_kind
+from vecc.explain.foreign.cuda.source.declarations import Variable
+from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, Function
+from vecc.explain.foreign.cuda.source.macros import is_used_by_a_macro
+from vecc.explain.foreign.cuda.source.regions import Region
+from vecc.explain.foreign.cuda.source.sums import (
+    Term,
+    as_operand,
+    binds_loosely,
+    integer,
+    split_constant,
+    terms_of,
+)
+from vecc.explain.foreign.cuda.source.tokens import Code, directive_kind
 
+_PRAGMA = re.compile("pragma|unroll", re.IGNORECASE)
 _EXITS = ("break", "continue", "return")
 
 
 class Guard(NamedTuple):
     """A test that keeps the body inside a bound, such as `if (i + j < n)` or `if (i + j >= n) break;`.
 
-    One that passes the first turn and the last passes all.
+    One that passes the first turn and the last passes all, unless its sum wraps.
     """
 
     run: range
@@ -34,11 +45,9 @@ class Loop(Region):
         self.keyword, self.counter, self.first = keyword, counter, first
         bound, *self._more_tests = code.split(test, "&&")
         self.is_inclusive, self.limit = code.words[bound.start + 1] == "<=", bound[2:]
-        statement, start = code.statement_at(code.after(keyword + 1)), keyword
-        while directive_kind(code.word(start - 1)) == "pragma":
-            start -= 1
+        statement = code.statement_at(code.after(keyword + 1))
         body = code.inside(statement.start) if code.word(statement.start) == "{" else statement
-        super().__init__(function, body, range(start, statement.stop))
+        super().__init__(function, body, range(_start_of_pragmas(code, keyword), statement.stop))
 
     @cached_property
     def _trips(self) -> tuple[list[Term], int]:
@@ -47,9 +56,14 @@ class Loop(Region):
         terms = [*terms_of(code, self.limit), *terms_of(code, self.first, -1)]
         names, constant = split_constant(code, terms)
         counts = Counter(names)
-        left = [term for term in terms if integer(code, term.run) is None]
-        left = [term for term in left if not counts[-term.sign, " ".join(code.words_of(term.run))]]
+        others = ((term, " ".join(code.words_of(term.run))) for term in terms if integer(code, term.run) is None)
+        left = [term for term, text in others if counts[1, text] != counts[-1, text]]
         return left, constant + self.is_inclusive
+
+    @property
+    def counter_type(self) -> str:
+        """An `auto` counter is taken only if it starts from a plain number."""
+        return "int" if (type := self.function.plain_type(self.counter)) == "auto" else type
 
     @property
     def constant_trips(self) -> int | None:
@@ -57,8 +71,8 @@ class Loop(Region):
 
     def trips_text(self) -> str:
         """Ready to be the left side of `%`."""
-        limit, first = as_operand(self.code, self.limit), as_operand(self.code, self.first)
-        rest = " + 1" * self.is_inclusive + f" - {first}" * (first != "0")
+        limit, first = as_operand(self.function, self.limit), self.value_text(self.first)
+        rest = " + 1" * self.is_inclusive + f" - {first}" * (integer(self.code, self.first) != 0)
         return f"({limit}{rest})" if rest else limit
 
     def trips_differ_between_threads(self) -> bool:
@@ -93,18 +107,16 @@ class Loop(Region):
                 replaced[at] = f"({text})" if type == "auto" else f"({type})({text})"
         return code.on_one_line(run, replaced)
 
-    def value_text(self, run: range, more: int = 0) -> str:
+    def value_text(self, run: range, more: int = 0, is_compared: bool = False) -> str:
         """The first value or the limit, plus a number, as the counter would hold it."""
-        code, type = self.code, self.function.plain_type(self.counter)
+        code, type = self.code, self.counter_type
         if (number := integer(code, run)) is not None:
-            is_safe = type in ("int", "auto") or "-" not in code.words_of(self.body)
+            is_safe = type == "int" or not (is_compared or "-" in code.words_of(self.body))
             return str(number + more) if is_safe else f"({type}){number + more}"
         variable = self.function.variable(run.start) if len(run) == 1 else None
-        text = as_operand(code, run)
+        text = as_operand(self.function, run)
         text = f"({text} {'+' if more > 0 else '-'} {abs(more)})" if more else text
-        return (
-            text if type == "auto" or (variable and self.function.plain_type(variable) == type) else f"({type}){text}"
-        )
+        return text if variable and self.function.plain_type(variable) == type else f"({type}){text}"
 
     @cached_property
     def guards(self) -> list[Guard]:
@@ -122,6 +134,7 @@ class Loop(Region):
 
     def has_plain_head(self) -> bool:
         are_fixed = bool(self.limit) and self.is_fixed(self.limit) and self.is_fixed(self.first)
+        are_fixed &= "auto" not in self.code.words_of(self.counter.type) or self.code.spelled(self.first).isdigit()
         are_bounds = all(self._is_bound(each, "&&") for each in self._more_tests)
         return are_fixed and are_bounds and not binds_loosely(self.code, self.limit)
 
@@ -132,14 +145,15 @@ class Loop(Region):
         ):
             return False
         moving = [part for part in code.split(condition, joiner) if not self.is_fixed(part)]
-        return bool(moving) and all(map(self._compares_the_counter, moving))
+        return bool(moving) and all(map(self.compared, moving))
 
-    def _compares_the_counter(self, part: range) -> bool:
+    def compared(self, part: range) -> tuple[range, range] | None:
+        """The side that steps with the counter, and the one that is fixed."""
         splits = (self.code.split(part, word) for word in ("<", "<=", ">", ">="))
         sides = next((each for each in splits if len(each) == 2), None)
         if not sides or any(binds_loosely(self.code, side) for side in sides):
-            return False
-        return any(self.steps_by_one(one) and self.is_fixed(other) for one, other in (sides, sides[::-1]))
+            return None
+        return next(((a, b) for a, b in (sides, sides[::-1]) if self.steps_by_one(a) and self.is_fixed(b)), None)
 
     def is_certain(self, at: int) -> bool:
         """Whether every turn gets to a token, given that the guards pass."""
@@ -165,7 +179,20 @@ def loop_around(function: Function, line: int) -> Loop | None:
     if not first or code.words_of(step) not in ([name, "++"], ["++", name], [name, "+=", "1"]):
         return None
     loop = Loop(function, keyword, counter, first, test)
-    return loop if loop.body and loop.has_plain_head() else None
+    before = code.word(loop.whole.start - 1)  # A macro, or a pragma under an `#if`, may need a loop to follow it.
+    is_free = not before.isidentifier() or before == "else"
+    is_free &= (directive_kind(before), directive_kind(code.word(loop.whole.start - 2))) != ("endif", "pragma")
+    return loop if is_free and loop.body and loop.has_plain_head() else None
+
+
+def _start_of_pragmas(code: Code, at: int) -> int:
+    """Of those before a loop, whether they are directives, `_Pragma`, or macros such as `PRAGMA_UNROLL`."""
+    while True:
+        start = code.partner.get(at - 1, at) - 1 if code.word(at - 1) == ")" else at - 1
+        word = code.word(start)
+        if directive_kind(word) != "pragma" and not (word.isidentifier() and _PRAGMA.search(word)):
+            return at
+        at = start
 
 
 def _first_value(function: Function, counter: Variable, start: range) -> range | None:
@@ -175,6 +202,8 @@ def _first_value(function: Function, counter: Variable, start: range) -> range |
         return None
     if counter.at in start:
         return counter.initializer
+    if function.is_in_memory(counter) or is_used_by_a_macro(code, counter.name, function.body):
+        return None
     uses = function.uses(counter, function.body)
     loops = [code.statement_at(at - 2) for at in uses if code.words[at - 2 : at + 2] == ["for", "(", counter.name, "="]]
     around = [each for each in loops if start.start in each]

@@ -7,13 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from vecc.explain.foreign.cuda.source.functions import ASSIGNMENTS, is_prefix
+from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS, is_call, is_prefix
 from vecc.explain.foreign.cuda.source.regions import JUMPS, Region
 from vecc.explain.foreign.cuda.source.tokens import Code
 from vecc.ptx.parser import unquote
 
 _MARKER = re.compile(r'^# (\d+) ("(?:[^"\\\n]|\\.)*").*\n', re.MULTILINE)
-_TELLING = frozenset(("[", "->", "?", "&&", "||", "if", "for", "asm", *ASSIGNMENTS, *JUMPS))
+_TELLING = frozenset(
+    ("[", "->", "?", "&&", "||", "and", "or", "if", "for", "asm", "__asm", "__asm__", *ASSIGNMENTS, *JUMPS)
+)
 
 
 def expanded_lines(preprocessed: str, is_wanted: Callable[[str], bool]) -> Mapping[int, str]:
@@ -27,8 +29,8 @@ def expanded_lines(preprocessed: str, is_wanted: Callable[[str], bool]) -> Mappi
     return lines
 
 
-def is_as_written(region: Region, expanded: Mapping[int, str]) -> bool:
-    """Whether its macros add no access, branch or assignment, and no use of a value that changes in it."""
+def is_as_written(region: Region) -> bool:
+    """Whether its macros add no access, branch, call or assignment, and no use of a value that changes in it."""
     code, lines = region.code, region.lines
     written = range(code.on_line(lines[0]).start, code.on_line(lines[-1]).stop)
     names = (at for at in region.whole if code.words[at].isidentifier())
@@ -38,5 +40,17 @@ def is_as_written(region: Region, expanded: Mapping[int, str]) -> bool:
         words = ((at, code.words[at]) for at in run)
         return Counter(x for at, x in words if x in _TELLING or x in changing or (x in "*&" and is_prefix(code, at)))
 
-    after = Code("\n".join(expanded.get(line, "") for line in lines))
-    return telling(code, written) == telling(after, range(len(after.words)))
+    def calls(code: Code, run: range) -> int:
+        """Not those of the compiler's own functions, which `INFINITY` and the like stand for."""
+        return sum(is_call(code, at) and not code.word(at - 1).startswith(("_", ">")) for at in run)
+
+    after = code.expanded(lines)
+    expanded = range(len(after.words))
+    return telling(code, written) == telling(after, expanded) and calls(after, expanded) <= calls(code, written)
+
+
+def is_used_by_a_macro(code: Code, name: str, run: range) -> bool:
+    def count(line: int) -> int:
+        return code.expanded(range(line, line + 1)).words.count(name)
+
+    return any(count(line) > len(code.occurrences(name, code.on_line(line))) for line in code.lines_of(run))

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from vecc.explain.foreign.cuda.source.functions import ASSIGNMENTS, Function, is_call, is_prefix
+from vecc.explain.foreign.cuda.source.effects import is_jumped_into, may_have_other_effects
+from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, Function
+from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS, is_call, is_prefix
 from vecc.explain.foreign.cuda.source.tokens import directive_kind
 
-DEEPEST_DEFINITION = 6
 _MAX_COPIED_LINES = 40
-_PURE_CALLS = ("static_cast", "int", "unsigned", "size_t", "int64_t", "long", "__umul24", "__mul24")
+_CHOICES = ("?", "&&", "||", "and", "or", "if", "for")
+_PURE_CALLS = ("int", "unsigned", "size_t", "int64_t", "long", "__umul24", "__mul24")
 JUMPS = frozenset(("break", "continue", "return", "goto", "while", "do", "switch", "case", "default"))
-_NOT_TO_MOVE = frozenset(("asm", "__asm__", "static", "__shared__", "volatile"))
+_NOT_TO_MOVE = frozenset(("asm", "__asm", "__asm__", "static", "__shared__", "volatile"))
 
 
 class Region:
@@ -21,13 +23,15 @@ class Region:
 
     @property
     def lines(self) -> range:
-        return range(self.code.line(self.whole.start), self.code.line(self.whole.stop - 1) + 1)
+        return self.code.lines_of(self.whole)
 
     def is_plain(self, ignored: Iterable[range] = ()) -> bool:
         """Whether it runs to its end, is the same under any macros, and is only for the device."""
         skipped = {at for run in ignored for at in run}
         words = [self.code.words[at] for at in self.whole if at not in skipped]
-        if "__host__" in self.function.head or any(directive_kind(word) not in (None, "pragma") for word in words):
+        if not self.function.is_device_only or any(directive_kind(word) not in (None, "pragma") for word in words):
+            return False
+        if may_have_other_effects(self.function, self.body) or is_jumped_into(self.function, self.whole):
             return False
         return JUMPS.isdisjoint(words) and _NOT_TO_MOVE.isdisjoint(words)
 
@@ -50,13 +54,13 @@ class Region:
         if word in ASSIGNMENTS or word in ("[", "->") or (word in ("*", "&") and is_prefix(code, at)):
             return False
         if is_call(code, at):
-            return code.word(at - 1) in _PURE_CALLS or code.word(at - 4) in _PURE_CALLS
+            return code.word(at - 1) in _PURE_CALLS or (code.word(at - 4), code.word(at - 1)) == ("static_cast", ">")
         if not (variable := self.function.variable(at)):
             return not word.isidentifier() or not any(map(self._is_assigned, code.occurrences(word, self.body)))
         if variable.at in self.whole:
             definition = self.definition(at)
             return definition is not None and self.is_fixed(definition, depth - 1)
-        is_in_memory = self.function.says(variable, "&", "__shared__", "volatile") and not variable.dimensions
+        is_in_memory = self.function.is_in_memory(variable) and not variable.dimensions
         return not is_in_memory and not self.function.may_change(variable, self.whole)
 
     def _is_assigned(self, at: int) -> bool:
@@ -75,9 +79,6 @@ class Region:
                 yield from self.certain_parts(code.inside(statement.start), guarded)
             elif word != "for" and directive_kind(word) is None:
                 stop = code.after(statement.start + 1) if word == "if" else statement.stop
-                choices = (
-                    at
-                    for at in range(statement.start, stop)
-                    if code.words[at] in ("?", "&&", "||") or code.is_block(at)
-                )
+                later = range(statement.start + 1, stop)
+                choices = (at for at in later if code.words[at] in _CHOICES or code.is_block(at))
                 yield range(statement.start, next(choices, stop))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from vecc.explain.foreign.cuda.source.functions import is_prefix
+from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.operators import is_prefix
 from vecc.explain.foreign.cuda.source.tokens import Code
 
 _LOOSER_THAN_PLUS = frozenset(("<<", ">>", "<", ">", "<=", ">=", "==", "!=", "&", "^", "|", "&&", "||", "?", ",", "="))
+_SIGNED = frozenset(("int", "long", "long long", "int32_t", "int64_t", "ptrdiff_t"))
 _INTEGER = re.compile(r"(0|[1-9]\d{0,8})[uUlL]*")
 
 
@@ -48,8 +50,20 @@ def split_constant(code: Code, terms: list[Term]) -> tuple[tuple[tuple[int, str]
     return tuple(sorted((term.sign, " ".join(code.words_of(term.run))) for term in others)), constant
 
 
-def as_operand(code: Code, run: range, text: str | None = None) -> str:
-    """Its text, or `text` in its place, in brackets unless it is one value already."""
-    text = code.on_one_line(run) if text is None else text
+def as_operand(function: Function, run: range) -> str:
+    """Its text, in brackets unless it is one value already. A name from elsewhere may be a macro for a sum."""
+    code, text = function.code, function.code.on_one_line(run)
+    is_known = function.variable(run.start) or code.word(run.start) in function.head or not text[0].isidentifier()
     words = (code.words[at] for at in code.outermost(run))
-    return text if all(word[0].isalnum() or word[0] in "_(.:" for word in words) else f"({text})"
+    return text if is_known and all(word[0].isalnum() or word[0] in "_(.:" for word in words) else f"({text})"
+
+
+def is_signed(function: Function, run: range) -> bool:
+    """Whether it plainly has a signed type, in which no sum wraps."""
+    code = function.code
+    for at in run:
+        word, variable = code.words[at], function.variable(at)
+        type = function.plain_type(variable) if variable and not variable.declarator else word
+        if (word[0].isalnum() or word[0] == "_") and not word.isdigit() and type not in _SIGNED:
+            return False
+    return True

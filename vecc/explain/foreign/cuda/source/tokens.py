@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate, count
 
 _TOKEN = re.compile(
@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _DIRECTIVE = re.compile(r"#\s*(if|el|endif|pragma|)")
+_DEFINITION = re.compile(r"#\s*define\b")
 _OPENERS = {")": "(", "]": "[", "}": "{"}
 OUTSIDE = -1
 
@@ -26,8 +27,11 @@ OUTSIDE = -1
 class Code:
     """A token is named by its number, and a run of them by a `range`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, expanded_lines: Callable[[], Mapping[int, str]] = dict) -> None:
+        """`expanded_lines` gives each line after the preprocessor, by its number."""
         self.text = text
+        self.expanded = cache(lambda lines: Code("\n".join(expanded_lines().get(line, "") for line in lines)))
+        """Some lines, with their macros expanded."""
         found = [each for each in _TOKEN.finditer(text) if not each["comment"]]
         self.words = [each[0] for each in found]
         self.starts = [each.start() for each in found]
@@ -70,6 +74,9 @@ class Code:
 
     def line(self, at: int) -> int:
         return self.place(self.starts[at])[0]
+
+    def lines_of(self, run: range) -> range:
+        return range(self.line(run.start), self.line(run.stop - 1) + 1)
 
     def line_start(self, at: int) -> int:
         return self._line_starts[self.line(at) - 1]
@@ -184,13 +191,14 @@ class Code:
         return found
 
     @cached_property
-    def _macros(self) -> set[str]:
-        return set(re.findall(r"#\s*define\s+(\w+)", self.text))
+    def _words_of_macros(self) -> set[str]:
+        return {name for word in self.words if _DEFINITION.match(word) for name in re.findall(r"\w+", word)}
 
     def unused_name(self, wanted: str, run: range, taken: Container[str] = ()) -> str:
-        """One that hides nothing in the run, and that no directive of the file defines."""
+        """One that hides nothing in the run, nor in its macros, and that no macro of the file has."""
+        used = {*self.words_of(run), *self.expanded(self.lines_of(run)).words, *self._words_of_macros}
         names = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
-        return next(x for x in names if x not in taken and x not in self._macros and not self.occurrences(x, run))
+        return next(x for x in names if x not in taken and x not in used)
 
 
 @lru_cache(maxsize=8)
