@@ -64,6 +64,19 @@ KERNEL may_wrap(float *out, const float *in, int n) {
   for (unsigned k = 0; k < 4 && k < n; k++) out[threadIdx.x * (n & 15) + k] = k + 1;
 }
 
+KERNEL rolled(short *out, const short *in, int n) {
+  int x = 4 * threadIdx.x;
+#pragma unroll 1
+  for (int k = 0; k < 4; k++) {
+    if (x + k >= 3 * n) break;
+    out[x + k] = in[x + k] / 3;
+  }
+}
+KERNEL with_remainder(float *out, const float *in, int n) {
+  for (int i = 4 * threadIdx.x; i < 5 * n; i += 4 * blockDim.x) {
+    for (int k = 0; k < 4 && i + k < 5 * n; k++) out[i + k] = 2 * in[i + k];
+  }
+}
 KERNEL wrapped_guard(float *out, const float *in, int n) {
   const unsigned first = n == 8 ? 1 : n - 11;
   for (int j = 0; j < 4; j++)
@@ -135,6 +148,10 @@ KERNEL no_hidden_overlap(__half *out, const __half *in, int n) {
   out[2 * threadIdx.x] = (float)n;
   NOTE(1);
   out[2 * threadIdx.x + 1] = n + 1.0f;
+}
+KERNEL no_warning(float *out, const float *in, unsigned n) {
+  for (int j = 0; j < 4; j++)
+    if (j <= n) out[j] = in[j];
 }
 __device__ float gain;
 KERNEL no_bare_load(float *out, const float *in, int n) {

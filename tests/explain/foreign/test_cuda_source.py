@@ -9,7 +9,7 @@ from vecc.explain.foreign.cuda.source.functions import function_around, function
 from vecc.explain.foreign.cuda.source.loops import loop_around
 from vecc.explain.foreign.cuda.source.macros import is_as_written
 from vecc.explain.foreign.cuda.source.overlap import never_overlap
-from vecc.explain.foreign.cuda.source.references import Hidden, is_rerouted, references_in
+from vecc.explain.foreign.cuda.source.references import Hidden, is_read_back, is_rerouted, references_in
 from vecc.explain.foreign.cuda.source.tokens import Code
 
 
@@ -193,3 +193,25 @@ def test_a_pointer_in_memory_may_be_moved():
     found = function("p->row[0] = 1; p->row += 4;", "Cursor *p")
     every = references_in(found, found.body)
     assert [is_rerouted(found.code, each, every) for each in every] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [("x[0] *= 3; x[0] += 1;", True), ("x[0] = 3, x[n] = 1, n = x[0];", True), ("x[0] = x[0] * 3; n += x[0];", False)],
+)
+def test_a_value_that_is_read_back_past_a_store_is_noticed(body, expected):
+    found = function(body)
+    assert is_read_back(found.code, references_in(found, found.body)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("struct A : B { void f() { g(); } };", True),
+        ("void A::f() { g(); }", True),
+        ("namespace a { void f() { g(); } }", False),
+    ],
+)
+def test_a_method_is_told_from_a_function(text, expected):
+    code = Code(text.replace("g();", "\ng();\n"))
+    assert function_around(code, 2).is_method == expected

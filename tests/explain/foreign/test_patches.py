@@ -24,8 +24,8 @@ SOURCE = (FOREIGN / "patches.cu").read_text()
 ELEMENT_BYTES = {
     **dict.fromkeys(("row_sum", "one_line", "through_tile", "_Z7genericIfLi4EEvPT_PKS0_i"), 4),
     **dict.fromkeys(("may_overlap", "may_wrap", "pairs", "interleaved"), 4),
-    **dict.fromkeys(("wrapped_guard", "through_reference", "hidden_name"), 4),
-    **dict.fromkeys(("halves", "guessed", "guarded", "rotate", "_Z7genericIsLi2EEvPT_PKS0_i"), 2),
+    **dict.fromkeys(("wrapped_guard", "through_reference", "hidden_name", "with_remainder"), 4),
+    **dict.fromkeys(("halves", "guessed", "guarded", "rotate", "rolled", "_Z7genericIsLi2EEvPT_PKS0_i"), 2),
 }
 OUT, IN = 1 << 13, 3 << 13
 
@@ -88,7 +88,7 @@ def test_results_are_the_same_whether_the_test_passes_or_fails(name, size):
 def test_what_a_copy_would_get_wrong_has_no_patch():
     before, _ = before_and_after()
     unsafe = [each.name for each in before.kernels if each.name.startswith("no_")]
-    assert len(unsafe) == 8 and all(any(each.is_narrow for each in accesses(before, name)) for name in unsafe)
+    assert len(unsafe) == 9 and all(any(each.is_narrow for each in accesses(before, name)) for name in unsafe)
     assert [name for name in unsafe if patches_in(before, name)] == []
 
 

@@ -23,6 +23,7 @@ _FAULT = re.compile(
     r"^(?P<file>.+?)(?:\((?P<line>\d+)\)|:(?P<row>\d+):\d+): (?:fatal |catastrophic )?error[^:\n]*: (?P<message>.*)",
     re.MULTILINE,
 )
+_WARNING = re.compile(r"^(.+?)\((\d+)\): warning[^:\n]*: (.*)", re.MULTILINE)
 _NO_HOST_COMPILER = re.compile(r"(?:gcc|g\+\+|c\+\+|clang\+*): No such file|Failed to preprocess host compiler|cc1plus")
 _MISSING = re.compile(r"(.*): No such file|'(.*)' file not found")
 _LIBRARY_HEADER = re.compile(
@@ -41,6 +42,7 @@ class Outputs(NamedTuple):
     lowered: str
     """The device code as plain C. Empty, like the next, if this nvcc left no such file."""
     preprocessed: str
+    warnings: tuple[tuple[Span, str], ...] = ()
 
 
 def compile_cuda(text: str, file: str, arch: str, compilation: Compilation = PLAIN) -> str:
@@ -85,7 +87,8 @@ def _run(text: str, file: str, beside: Path, arch: str, compilation: Compilation
             if result.returncode or not output.exists():
                 raise _rejection(result.stderr + result.stdout, printable(text), file)
             assembly, lowered = (_without_hash(_read(each)) for each in (output, folder / "source.cudafe1.gpu"))
-            return Outputs(_FILE.sub(_renamed, assembly), lowered, _read(folder / "source.cpp1.ii"))
+            warnings = tuple((Span(file, int(line)), text) for file, line, text in _WARNING.findall(result.stderr))
+            return Outputs(_FILE.sub(_renamed, assembly), lowered, _read(folder / "source.cpp1.ii"), warnings)
     except OSError as fault:
         raise Error(f"cannot run nvcc: {fault.strerror}") from None
 

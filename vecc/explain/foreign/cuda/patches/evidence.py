@@ -5,18 +5,18 @@ Their text does not show what a call does, nor whether an index wraps. A copy is
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
-from math import prod
+from math import gcd, prod
 
+from vecc import ptx
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.source.macros import is_as_written
 from vecc.explain.foreign.cuda.source.overlap import never_overlap, root_of
-from vecc.explain.foreign.cuda.source.references import Reference, array_of, element_type
+from vecc.explain.foreign.cuda.source.references import Reference, array_of, element_type, is_read_back
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.ptx.finding import Finding
-from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.sources import Statement, statement_of
 from vecc.explain.names import short_name
 from vecc.ir.access import Access, Blocker, BlockerCode
@@ -36,6 +36,10 @@ def lanes_if_aligned(finding: Finding) -> int:
     """How many of its instructions could be one, in every thread, for suitable arguments. 0 if that is not so."""
     widths, remedy = {lane.width for lane in finding.lanes}, finding.remedy
     blockers = finding.access.blockers
+    if _is_rolled(finding.access) and finding.access.space != "local":
+        apart_bytes = abs(finding.step.bytes or 0) if finding.step else 0
+        lanes = gcd(apart_bytes, _WIDEST_BYTES) // max(widths)
+        return lanes if lanes > 1 else 0
     if len(finding.lanes) < 2 or len(widths) > 1 or finding.access.space == "local" or not blockers:
         return 0
     if any(each.code in ("volatile", "atomic", "misaligned") for each in blockers):
@@ -49,6 +53,11 @@ def lanes_if_aligned(finding: Finding) -> int:
     return lanes if lanes > 1 else 0
 
 
+def _is_rolled(access: Access) -> bool:
+    """Whether it takes the next element on each turn of a loop that nvcc did not unroll."""
+    return access.path == "main" and any(each.code == "not-vectorized" and each.edit for each in access.blockers)
+
+
 def _may_be_tested(blocker: Blocker) -> bool:
     """A pointer that was loaded may well be aligned, and so may a quotient of arguments. A thread's index is not."""
     if blocker.code == "base-alignment" or blocker.code in _CURED_BY_A_COPY or blocker.assume:
@@ -59,8 +68,8 @@ def _may_be_tested(blocker: Blocker) -> bool:
 
 
 def may_wrap(accesses: Iterable[Access]) -> bool:
-    """Whether neighbouring indices need not be neighbouring addresses."""
-    return _has_blocker(accesses, "index-wrap")
+    """Whether neighbouring indices need not be neighbouring addresses. One turn of a loop cannot show that."""
+    return any(_is_rolled(each) or _has_blocker([each], "index-wrap") for each in accesses)
 
 
 def is_masked(accesses: Iterable[Access]) -> bool:
@@ -82,9 +91,9 @@ class Evidence:
         places = self._subject.places(statement)
         return next((line for file, line in places if file == self._file and line in self._lines), None)
 
-    def _is_in_a_call(self, lane: Lane) -> bool:
+    def _is_in_a_call(self, statement: Statement) -> bool:
         """Of one of the user's functions. A library's only copies a value, as `__half`'s assignment does."""
-        places = self._subject.places(lane.statement)
+        places = self._subject.places(statement)
         inner = list(takewhile(lambda place: place[0] != self._file or place[1] not in self._lines, places))
         return len(inner) < len(places) and any(self._subject.is_users(file) for file, _ in inner)
 
@@ -132,18 +141,27 @@ class Evidence:
 
     def is_spelled_out(self, references: Sequence[Reference]) -> bool:
         """Whether the statements only compute, and touch no more buffers than their text names."""
-        subject = self._subject
-        if any(map(subject.is_patched, self._names)) or not is_as_written(self._region):
+        if any(map(self._subject.is_patched, self._names)) or not is_as_written(self._region):
             return False
-        called = {each.access.kind for each in self._findings for lane in each.lanes if self._is_in_a_call(lane)}
-        if "store" in called or (called and any(each.is_written for each in references)):
+        if self._has_call_with_effects(references) or self._has(lambda each: each.opcode in _TOGETHER):
             return False
-        instructions = (each for name in self._names for each in subject.module.functions[name].instructions)
-        if any(self._line(statement_of(each)) for each in instructions if each.opcode in _TOGETHER):
+        # A copy keeps such an element in a register, where a product and a later sum may fuse and round otherwise.
+        if is_read_back(self._function.code, references) and self._has(_is_fusable_product):
             return False
         if any(lane.site.operation.volatile for each in self._findings for lane in each.lanes):
             return False
         return not any(self._has_unnamed_buffer(own, references) for own in self._by_function)
+
+    def _has_call_with_effects(self, references: Sequence[Reference]) -> bool:
+        """One that stores, loads what may have been stored, or may change a member that an index or a bound names."""
+        called = {x.access.kind for x in self._findings for lane in x.lanes if self._is_in_a_call(lane.statement)}
+        if "store" in called or (called and any(each.is_written for each in references)):
+            return True
+        return self._function.is_method and self._has(lambda each: self._is_in_a_call(statement_of(each)))
+
+    def _has(self, is_wanted: Callable[[ptx.Instruction], bool]) -> bool:
+        functions = (self._subject.module.functions[name] for name in self._names)
+        return any(self._line(statement_of(x)) for each in functions for x in filter(is_wanted, each.instructions))
 
     def _has_unnamed_buffer(self, findings: list[Finding], references: Sequence[Reference]) -> bool:
         """Such as a `__device__` variable or a member, whose bare name is a load that a store may overlap."""
@@ -165,8 +183,10 @@ class Evidence:
         """
         found, wraps = [], False
         for own in self._by_function:
-            runs = list(filter(_is_run, self._matches(own, references, every)))
+            matches = self._matches(own, references, every)
+            runs = list(filter(_is_run, matches)) or [each for each in matches if _is_rolled(each.access)]
             wraps = wraps or may_wrap(each.access for each in runs)
+            runs = _without_remainders(runs, lanes)
             if all(lanes_if_aligned(each) >= min(lanes, _WIDEST_BYTES // each.lanes[0].width) > 0 for each in runs):
                 found += [each.access for each in runs]
         return found if may_wrap(found) == wraps else []
@@ -189,9 +209,20 @@ class Evidence:
         return on_lines if kinds.isdisjoint(_kinds(others)) else []
 
 
+def _is_fusable_product(instruction: ptx.Instruction) -> bool:
+    is_float = any(each.startswith(("f", "bf")) for each in instruction.modifiers)
+    return instruction.opcode == "mul" and is_float and "rn" not in instruction.modifiers
+
+
 def _kinds(references: Iterable[Reference]) -> set[str]:
     pairs = (zip(("load", "store"), (each.is_read, each.is_written), strict=True) for each in references)
     return {kind for pair in pairs for kind, is_so in pair if is_so}
+
+
+def _without_remainders(runs: list[Finding], lanes: int) -> list[Finding]:
+    """nvcc may write out the last few turns of a loop as well as a whole chunk."""
+    whole = [each for each in runs if len(each.lanes) >= lanes]
+    return whole if whole and all(is_masked([each.access]) for each in runs if each not in whole) else runs
 
 
 def _is_run(finding: Finding) -> bool:

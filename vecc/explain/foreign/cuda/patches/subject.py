@@ -32,6 +32,7 @@ class Subject:
         """`analysed` gives any function of the module, by its name."""
         self.file, self.source, self.assembly, self.analysed = file, source, compiled.assembly, analysed
         self.module, self.sources = context.module, context.sources
+        self.warnings = {text for _, text in compiled.warnings}
         self._expanded = cache(lambda name: expanded_lines(compiled.preprocessed, self._is_path_of(name)))
         self.code, self.lines_of, self.function_at = cache(self._code), cache(self._lines_of), cache(self._function_at)
         self._functions: dict[tuple[str, range], Function] = {}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vecc import ptx
 from vecc.explain.foreign.cuda.compilation import Compilation
-from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, compile_cuda
+from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, run_nvcc
 from vecc.explain.foreign.cuda.patches.changes import Change, Origin, PatchedFile
 from vecc.explain.foreign.cuda.patches.overlay import Mirror
 from vecc.explain.foreign.cuda.patches.subject import Place, Subject
@@ -19,7 +19,7 @@ from vecc.explain.foreign.ptx.values.ssa import Graph, Site
 from vecc.explain.names import short_name
 from vecc.explain.report.model import Instruction
 from vecc.ir.access import Access
-from vecc.ir.errors import Error
+from vecc.ir.errors import Error, Span
 
 
 class Refused(Exception):
@@ -85,13 +85,19 @@ class Trial:
         def named(name: str) -> str:
             return subject.file if name in (SOURCE_NAME, file) else original(name)
 
+        def blamed(span: Span | None) -> list[Change]:
+            name, line = (named(span.file), span.line) if span else ("", 0)
+            own = [x for x in self._changes if x.file == name and self._origin(name, line).line in x.lines]
+            return [min(own, key=lambda each: len(each.lines))] if own else list(self._changes)
+
         try:
-            self.assembly = compile_cuda(text, file, arch, compilation)
+            compiled = run_nvcc(text, file, arch, compilation)
+            self.assembly = compiled.assembly
             self.module = ptx.parse(self.assembly, f"the PTX of {subject.file}")
         except Error as error:  # Something was not what it seemed, such as an integer that is an enum.
-            name, line = (named(error.span.file), error.span.line) if error.span else ("", 0)
-            own = [x for x in self._changes if x.file == name and self._origin(name, line).line in x.lines]
-            raise Refused([min(own, key=lambda each: len(each.lines))] if own else self._changes) from None
+            raise Refused(blamed(error.span)) from None
+        if warned := [span for span, message in compiled.warnings if message not in subject.warnings]:
+            raise Refused([change for span in warned for change in blamed(span)])  # It would break a -Werror build.
         self._names = {number: named(name) for number, name in self.module.files.items()}
 
     def function_on(self, line: int) -> str:
@@ -169,7 +175,7 @@ def _widest(uses: Iterable[_Use]) -> dict[Hashable, int]:
 
 
 def _successors(access: Access, before: Sequence[_Use], pool: Sequence[_Use], change: Change) -> list[_Use]:
-    """The instructions that now move an access's bytes, if they are fewer. A loop may have been unrolled further."""
+    """The instructions that now move an access's bytes, if they are wider. A loop may have been unrolled further."""
     places = {each.places for each in before}
     own = (x for x in pool if x.target == before[0].target)
     own = (x for x in own if any(side.widened_by is change and access in side.serves for side in x.sides))
@@ -178,4 +184,5 @@ def _successors(access: Access, before: Sequence[_Use], pool: Sequence[_Use], ch
         if left_bytes > 0 and (each.width <= left_bytes or not taken):
             taken.append(each)
             left_bytes -= each.width
-    return sorted(taken, key=lambda each: each.site.position) if left_bytes <= 0 and len(taken) < len(before) else []
+    is_wider = len(taken) < len(before) or (len(before) == 1 and left_bytes < 0)
+    return sorted(taken, key=lambda each: each.site.position) if left_bytes <= 0 and is_wider else []

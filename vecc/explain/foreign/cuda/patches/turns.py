@@ -37,6 +37,8 @@ def guard_tests(loop: Loop, guard: Guard) -> Iterator[str]:
     for moving, bound in filter(None, map(loop.compared, parts)):
         if is_signed(loop.function, bound) and is_signed(loop.function, moving):
             continue
+        if loop.code.words_of(moving) == [loop.counter.name] and integer(loop.code, loop.first) is not None:
+            continue
         # A negative index becomes a large one where it is compared with an unsigned bound.
         converts = not is_signed(loop.function, bound) and not _has_type_of(loop, moving, bound)
         zero = f" + 0 * ({loop.text_at(bound, first)})" * converts

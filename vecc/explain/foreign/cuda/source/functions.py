@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from msgspec.structs import replace
 
@@ -55,6 +55,13 @@ class Function:
     def head(self) -> list[str]:
         """What comes before its parameters."""
         return self.code.words_of(self._head)
+
+    @property
+    def is_method(self) -> bool:
+        """Whether it may be one: its name is qualified, or it is inside a class."""
+        code, brace = self.code, self.code.parent[self._parameters]
+        lead = takewhile(lambda word: word not in (";", "{", "}"), map(code.word, range(brace - 1, -1, -1)))
+        return self.head[-2:-1] == ["::"] or not {"struct", "class", "union"}.isdisjoint(lead)
 
     @cached_property
     def is_device_only(self) -> bool:

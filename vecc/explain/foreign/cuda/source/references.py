@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -102,6 +102,18 @@ def array_of(code: Code, reference: Reference) -> str:
 def takes_a_load(code: Code, reference: Reference) -> bool:
     """Whether its address may, so that it is safe to work out only where the code would have got that far."""
     return len(_steps(code, reference)) > max(1, reference.variable.dimensions if reference.variable else 0)
+
+
+def is_read_back(code: Code, references: Sequence[Reference]) -> bool:
+    """Whether an element is stored and read again, and another store starts in between."""
+    stores = [each for each in references if each.is_written]
+    for store in stores:
+        end = code.split(code.statement_at(store.run.start), ",")[0].stop
+        later = (each for each in references if each.is_read and each.run.start >= end)
+        loads = [each.run.start for each in later if code.words_of(each.run) == code.words_of(store.run)]
+        if loads and any(end <= each.run.start <= loads[-1] for each in stores):
+            return True
+    return False
 
 
 def is_plain_array(function: Function, reference: Reference) -> bool:
