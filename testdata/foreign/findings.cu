@@ -123,8 +123,38 @@ __global__ void rows_of_the_block(const float *in, float *out) {
   __syncthreads();
   out[threadIdx.x] = rows[threadIdx.x * blockDim.x + threadIdx.y];  // finds bank-conflicts; blockDim.x + 1
 }
+__global__ void digits(const int *in, int *out) {
+  const char table[] = "0123456789abcdef0123456789ABCDEF";
+  out[I] = table[in[I] & 31];  // finds local-memory; `table` is a table of constants; static const
+}
+__global__ void __launch_bounds__(256) pencils(float *a, int n) {
+  a[threadIdx.y * n + blockIdx.x * blockDim.x + threadIdx.x] = 1;  // finds uncoalesced; 2 threads wide; at least 8
+}
+void launch_pencils(float *a, int n) { pencils<<<n / 2, dim3(2, 128)>>>(a, n); }
+struct Series { float v[1024]; };
+__global__ void series(const Series *in, float *out, int n) {
+  float sum = 0;
+  for (int k = 0; k < n; k++) sum += in[I].v[k];  // finds uncoalesced; [element][thread]
+  out[I] = sum;
+}
 
 // The rest have none.
+__global__ void window(const char *text, const float *weights, float *out, int n) {
+  float sum = 0;
+  for (int k = 0; k < n; k++) sum += text[I + k] * weights[k];
+  out[I] = sum;
+}
+__global__ void fields(const double *p, double *out, int s) { out[I] = p[3 * I] + p[3 * I + s] + p[3 * I + 2 * s]; }
+__global__ void escape_time(int *out, int h, float c) {
+  int turns = 0;
+  for (float z = I * c; z < 4; z = z * z + c) z = sqrtf(z) / (z + 1) + c / z, turns++;
+  out[I * h + blockIdx.y] = turns;
+}
+__global__ void large_array(const int *keys, int *out, int n) {
+  int seen[2048];
+  for (int k = 0; k < n; k++) seen[keys[I + k * n]] = k;
+  out[I] = seen[n];
+}
 __global__ void saxpy(float a, const float *x, float *y, int n) {
   if (I < n) y[I] += a * x[I];
 }

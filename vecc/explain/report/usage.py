@@ -12,10 +12,13 @@ class LocalIndex(Struct, frozen=True):
 
     text: str
     """In elements."""
-    cause: Literal["loop", "run-time-loop", "value", "walk"]
-    """The counter of a loop of fixed or run-time length; any other value; or a cursor, such as a stack's top."""
+    cause: Literal["loop", "run-time-loop", "value", "walk", "table"]
+    """The counter of a loop of fixed or run-time length; any other value; a cursor, such as a stack's top; or any
+    index into an array that only ever holds constants."""
     parameter: str | None = None
     """The structure that was passed by value, if the array is a copy of it."""
+    frame_bytes: int = 0
+    """Of all the function's local arrays together, since the PTX does not tell them apart."""
 
 
 class Usage(Struct, frozen=True):
@@ -27,6 +30,8 @@ class Usage(Struct, frozen=True):
     """Of the indices that are the same throughout a warp, the one that moves it least, and by how many bytes."""
     boundary_bytes: int = 16
     """The most alignment that constant strides leave it, such as 2 in an array of 18-byte records."""
+    shift_bytes: int = 0
+    """What arguments alone add to it is a multiple of this, as `2 * stride` does in `p[3 * i + 2 * stride]`."""
     moves_along_rows: bool = True
     """Whether some index moves it by less than a run-time stride. If none does, it is one column of a matrix."""
     has_changing_stride: bool = False

@@ -11,14 +11,16 @@ from vecc.explain.report.usage import LocalIndex, Waste
 
 _LEAST_COST = 0.15
 _MOST_NAMES = 2
+_MOST_BYTES_IN_REGISTERS, _MOST_BYTES_IN_SHARED_MEMORY = 256, 512
+"""For each thread. More would leave an SM too few warps."""
 _SUBSCRIPTED = re.compile(r"([A-Za-z_][\w.]*)\s*\[")
 _ADVICE = {
-    "loop": "put #pragma unroll on that loop, so that each index of {name} is a constant; "
-    "if {name} is too large for registers, keep it in shared memory",
+    "loop": "put #pragma unroll on that loop, so that each index of {name} is a constant",
     "run-time-loop": "make that loop's bound a constant, such as a template parameter, and put #pragma unroll on it; "
     "or loop over all of {name}, unrolled, with the run-time bound as an `if` inside",
     "value": "index {name} only with constants, as in an unrolled loop over k that tests `if (k == index)`; "
     "or keep it in shared memory, laid out as [index][threadIdx.x]",
+    "table": "declare {name} `static const`, or as a `__device__` array outside the function, so that there is one copy",
 }
 _FOR_A_PARAMETER = (
     "declare {name} as `const __grid_constant__` and do not write to it, so that it is read in place; "
@@ -31,23 +33,43 @@ def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
     index = each.usage.local_index
     if index is None or index.cause == "walk":
         return None
+    if index.frame_bytes > _MOST_BYTES_IN_SHARED_MEMORY and not index.parameter and index.cause != "table":
+        return None
     fellows = kernel.on("local", each.access.buffer)
     indexed = [(x, x.usage.local_index.cause) for x in fellows if x.usage.local_index]
+    if index.cause != "value" and any(cause == "walk" for _, cause in indexed):
+        return None  # The loop fills or searches a stack, which stays there if it is unrolled.
     # A loop of fixed length may only fill or copy an array that something else keeps there.
     culprits = [x for x, cause in indexed if cause != "loop"] or [x for x, _ in indexed]
     if each not in culprits or (index.cause == "loop" and all(x.access.kind == "store" for x in culprits)):
         return None
     cost = kernel.share_of(sum(x.cycles for x in fellows)) * each.cycles / (sum(x.cycles for x in culprits) or 1)
     names = [index.parameter] if index.parameter else _arrays_on_the_line(each, kernel)
-    name = " or ".join(f"`{x}`" for x in names) if 0 < len(names) <= _MOST_NAMES else "the array"
-    advice = _FOR_A_PARAMETER if index.parameter else _ADVICE[index.cause]
+    name = " or ".join(f"`{x}`" for x in names) if 0 < len(names) <= _MOST_NAMES else _unnamed(each)
     return Waste(
         "local-memory",
         _cause(index, name, _indices_on_the_line(each, culprits)),
-        advice.format(name=name),
+        _advice(index).format(name=name if "`" in name else "the array"),
         cost,
         _LEAST_COST,
     )
+
+
+def _advice(index: LocalIndex) -> str:
+    if index.parameter:
+        return _FOR_A_PARAMETER
+    if index.frame_bytes > _MOST_BYTES_IN_REGISTERS and index.cause != "table":
+        return (
+            f"a thread's arrays have {index.frame_bytes} bytes, too many for registers: make {{name}} smaller, "
+            "or keep it in shared memory, laid out as [index][threadIdx.x]"
+        )
+    return _ADVICE[index.cause]
+
+
+def _unnamed(each: Priced) -> str:
+    """A line with no subscript only calls the function that has the array."""
+    is_elsewhere = each.usage.has_source_line and each.access.span and "[" not in each.access.span.text
+    return "an array in a function that this line calls" if is_elsewhere else "the array"
 
 
 def _indices_on_the_line(each: Priced, culprits: Sequence[Priced]) -> list[str]:
@@ -57,6 +79,8 @@ def _indices_on_the_line(each: Priced, culprits: Sequence[Priced]) -> list[str]:
 
 
 def _cause(index: LocalIndex, name: str, indices: Sequence[str]) -> str:
+    if index.cause == "table":
+        return f"{name} is a table of constants that is indexed at run time, so each thread writes it to local memory"
     if index.cause == "value":
         indexed = f"{name} is indexed at run time{' by ' if indices else ''}{' and by '.join(indices)}"
     else:

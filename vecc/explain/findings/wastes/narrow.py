@@ -13,7 +13,10 @@ from vecc.ir.access import Blocker
 from vecc.ir.expr import Role
 
 _LEAST_COST_OF_SMALL_ELEMENTS, _LEAST_COST, _LEAST_COST_OF_RECORDS = 0.1, 0.13, 0.16
+_LEAST_COST_OF_A_TABLE = 0.25
+"""What all blocks read stays in the caches."""
 _LONGEST_CAUSE, _MOST_CAUSES = 130, 3
+_MOST_UNROLLED = 4
 _WORD_BYTES = 4
 """From this width on, a warp's coalesced request fills a cache line, and widening it gains little."""
 _ALIGNMENT = ("base-alignment", "stride-alignment", "offset")
@@ -30,10 +33,12 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
     if any(blocker.code in ("atomic", "volatile") for blocker in report.costly_blockers):
         return None
     if each.are_adjacent:
-        can_widen = not is_fine_as_it_is(each) and each.boundary_bytes >= _WORD_BYTES
+        can_widen = not is_fine_as_it_is(each) and each.boundary_bytes >= _WORD_BYTES and not _slides(each)
         return _one_small_element(each, kernel) if can_widen else None
     if _overlaps_its_neighbour(report) or _may_walk_a_few_elements(each):
         return None
+    if each.is_gathered and any(blocker.code == "masked" for blocker in report.costly_blockers):
+        return None  # A search that reads a record's next field only if the first one fits.
     if report.fix:
         return None if _may_be_an_odd_record(report, report.fix) else _with_a_fix(each, report.fix, kernel)
     return _small_record(each, kernel) or _with_a_cure(each, kernel)
@@ -68,6 +73,11 @@ def _overlaps_its_neighbour(report: AccessReport) -> bool:
     return report.step is not None and 0 < abs(report.step.bytes or 0) < sum(report.widths) <= 2 * WIDEST_BYTES
 
 
+def _slides(each: Priced) -> bool:
+    """As a window does: the next turn reads what a neighbour just did, from L1, and at another alignment."""
+    return each.access.kind == "load" and 0 < (each.usage.turn_bytes or 0) <= _MOST_UNROLLED * max(each.report.widths)
+
+
 def _may_walk_a_few_elements(each: Priced) -> bool:
     """As a loop over a pixel's channels does. Its unrolled turns, which could be wide, may then never run."""
     step = each.report.step
@@ -95,7 +105,8 @@ def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
         "keep this code for a tail, and for rows that are not aligned"
     )
     cost = kernel.share_of(each.saved_by_widening(each.count * size / max(widths)))
-    return Waste("not-vectorized", cause, _cures(each.report) or advice, cost, _LEAST_COST_OF_SMALL_ELEMENTS)
+    least_cost = _LEAST_COST_OF_A_TABLE if each.usage.is_same_in_all_blocks else _LEAST_COST_OF_SMALL_ELEMENTS
+    return Waste("not-vectorized", cause, _cures(each.report) or advice, cost, least_cost)
 
 
 def _with_a_fix(each: Priced, fix: Fix, kernel: PricedKernel) -> Waste:

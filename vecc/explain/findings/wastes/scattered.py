@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
-from vecc.cost.resources import LINE_BYTES
+from vecc.analysis.memory.coalescing import SECTOR_BYTES
+from vecc.cost.resources import LINE_BYTES, WARP_THREADS
 from vecc.explain.findings.wastes.prices import Priced, PricedKernel
-from vecc.explain.findings.wastes.wording import culprit
+from vecc.explain.findings.wastes.wording import culprit, is_named
 from vecc.explain.report.model import ThreadStep
 from vecc.explain.report.ranking import NOTABLE_EXCESS
 from vecc.explain.report.usage import Waste
@@ -26,8 +28,17 @@ def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     if step.bytes is None and not each.usage.moves_along_rows and each.used_at_once < 1 / NOTABLE_EXCESS:
         return None  # A border or a pivot's column, which no order of the threads brings together.
+    if _may_fill_its_gaps(each, step, kernel):
+        return None
     cost = kernel.share_of(each.saved_by_coalescing())
-    return Waste("uncoalesced", _cause(each, step), _advice(each, step, kernel), cost, _LEAST_COST)
+    if width := _narrow_block(each, kernel):
+        return _of_a_narrow_block(each, step, width, cost)
+    if (advice := _advice(each, step, kernel)) is None:
+        return None
+    threads = "groups of threads" if each.are_adjacent else "neighbouring threads"
+    distance = f"a {_unit(step)}" if step.bytes is None else f"{abs(step.bytes):,} bytes"
+    cause = f"{culprit(step)} puts {threads} {distance} apart, {_consequence(each, step)}"
+    return Waste("uncoalesced", cause, advice, cost, _LEAST_COST)
 
 
 def is_scattered(each: Priced) -> bool:
@@ -42,28 +53,63 @@ def is_scattered(each: Priced) -> bool:
     return each.lines * kept > _MANY_LINES * max(each.count * kept, each.bytes / LINE_BYTES)
 
 
-def _cause(each: Priced, step: ThreadStep) -> str:
+def _may_fill_its_gaps(each: Priced, step: ThreadStep, kernel: PricedKernel) -> bool:
+    """Like `p[3 * i]`, `p[3 * i + s]` and `p[3 * i + 2 * s]`, which use every byte if `s` is 1."""
+    if not step.bytes:
+        return False
+    same = kernel.on(each.access.space, each.access.buffer)
+    fellows = [x for x in same if x.access.kind == each.access.kind and x.report.step == step]
+    is_shifted = any(x.usage.shift_bytes % step.bytes for x in fellows)
+    return is_shifted and NOTABLE_EXCESS * sum(sum(x.report.widths) for x in fellows) >= abs(step.bytes)
+
+
+def _narrow_block(each: Priced, kernel: PricedKernel) -> int | None:
+    """The block's width, if its rows of threads are each contiguous, and only too short."""
+    width = (kernel.kernel.block or (WARP_THREADS,))[0]
+    return width if 1 < width <= _first_run(each) and kernel.kernel.block_source != "guessed" else None
+
+
+def _first_run(each: Priced) -> int:
+    """How many threads at the start of a warp use neighbouring elements."""
+    request = each.requests[0]
+    gaps = (None if a is None or b is None else b - a for a, b in pairwise(request.addresses))
+    return next((count for count, gap in enumerate(gaps, 1) if gap != request.width_bytes), len(request.addresses))
+
+
+def _of_a_narrow_block(each: Priced, step: ThreadStep, width: int, cost: float) -> Waste:
+    rows = f"a block is only {width} threads wide, which spreads a warp over {-(-WARP_THREADS // width)} rows"
+    enough = max(2 * width, SECTOR_BYTES // each.requests[0].width_bytes)
+    advice = f"make blockDim.x at least {min(enough, WARP_THREADS)}, with fewer rows or with several for each thread"
+    return Waste("uncoalesced", f"{rows}, {_consequence(each, step)}", advice, cost, _LEAST_COST)
+
+
+def _unit(step: ThreadStep) -> str:
+    return "stretch" if _is_a_share(step) else "row"
+
+
+def _consequence(each: Priced, step: ThreadStep) -> str:
+    """With how long a run-time stride must be for the figure to hold."""
     cost, count = each.report.coalescing, each.count
     assert cost
-    unit, units = ("stretch", "stretches") if _is_a_share(step) else ("row", "rows")
-    distance = f"a {unit}" if step.bytes is None else f"{abs(step.bytes):,} bytes"
-    threads = "groups of threads" if each.are_adjacent else "neighbouring threads"
-    so = f"so with long {units}" if step.bytes is None else "so"
-    if each.used_at_once < 1 / NOTABLE_EXCESS:
+    if is_of_sectors := each.used_at_once < 1 / NOTABLE_EXCESS:
         touched, least = plural(round(cost.cost / count), "sector"), round(cost.least / count)
     else:
         touched, least = plural(round(each.lines / count), "cache line"), round(each.least_lines / count)
-    return f"{culprit(step)} puts {threads} {distance} apart, {so} a request touches {touched} where {least} would do"
+    premise = f"if a {_unit(step)} has {SECTOR_BYTES if is_of_sectors else LINE_BYTES} bytes or more, "
+    return f"so {premise * (step.bytes is None)}a request touches {touched} where {least} would do"
 
 
 def _is_a_share(step: ThreadStep) -> bool:
     return "/ blockDim" in step.terms or any(map(_NAMES_A_SHARE.search, step.run_time))
 
 
-def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
+def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str | None:
+    """None if it could name neither the term nor a cure."""
     access, usage, own_bytes = each.access, each.usage, sum(each.report.widths)
     name, thread = each.name, "%tid.x" if "%tid" in step.terms else "threadIdx.x"
-    if access.element_type and not access.scalar_type and access.declared_bytes == step.bytes:
+    is_a_record = access.element_type and not access.scalar_type and access.declared_bytes == step.bytes
+    has_an_array = 0 < (usage.turn_bytes or 0) < (step.bytes or 0)
+    if is_a_record and not has_an_array:
         return (
             f"keep each field of {access.element_type} in an array of its own; or let the block copy its part of "
             f"{name} through shared memory, with neighbouring threads on neighbouring words"
@@ -95,6 +141,10 @@ def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str:
             f"let {thread} run along the rows of {name}: {how}, store {name} transposed, "
             "or transpose a tile of it in shared memory"
         )
+    if (run := _first_run(each)) > 1:
+        return f"only {run} threads in a row use neighbouring elements of {name}: let a whole warp run along one row"
+    if not is_named(step):
+        return None
     return (
         f"give neighbouring threads neighbouring elements: let {thread} index the last axis of {name}, "
         "or keep the elements that are used in an array of their own"
@@ -110,7 +160,7 @@ def _for_a_stretch_each(each: Priced, step: ThreadStep) -> str:
             f"order, store {name} transposed or pass tiles of it through shared memory"
         )
     return (
-        f"each thread has its own stretch of {name}. Give neighbouring threads neighbouring elements, and step by the "
-        f"number of threads, as in a grid-stride loop; if a thread needs the whole stretch, pass {name} through "
-        "shared memory"
+        f"each thread has its own stretch of {name}. If any thread may take any element, give neighbouring threads "
+        "neighbouring elements, as in a grid-stride loop; if a thread needs the whole stretch, lay "
+        f"{name} out as [element][thread], or pass it through shared memory"
     )

@@ -21,9 +21,13 @@ def is_readable(terms: str, longest: int = _LONGEST_TERMS) -> bool:
     return len(terms) <= longest and not _REGISTER.search(terms)
 
 
+def is_named(step: ThreadStep) -> bool:
+    return is_readable(_as_in_c(step.terms))
+
+
 def culprit(step: ThreadStep) -> str:
     """What moves the address from thread to thread. The access's `address` always has it in full."""
-    if is_readable(terms := _as_in_c(step.terms)):
-        return f"the term {terms}"
+    if is_named(step):
+        return f"the term {_as_in_c(step.terms)}"
     strides = [name for name in step.run_time if is_readable(name)]
     return f"the index, with its factor {' * '.join(strides)}," if 0 < len(strides) <= 3 else "the index"

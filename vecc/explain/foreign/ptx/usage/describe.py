@@ -15,10 +15,11 @@ from vecc.explain.foreign.ptx.diagnose import Analysis, Context
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.usage.frequency import Frequency
+from vecc.explain.foreign.ptx.values.ssa import Value
 from vecc.explain.report.model import KernelReport
 from vecc.explain.report.usage import LocalIndex, Usage
 from vecc.ir.expr import Expr, Op, Role, variables, walk
-from vecc.ptx import Identifier, Instruction
+from vecc.ptx import Identifier, Instruction, Register
 
 _WIDEST_BYTES = 16
 _ISSUE_CYCLES = 0.25
@@ -56,7 +57,12 @@ class _Describer:
         self._system = {number for number, path in paths.items() if _SYSTEM_HEADER.search(path)}
         self._algorithms = {number for number, path in paths.items() if _ALGORITHM_HEADER.search(path)}
         self._has_grid = any(self._graph.reads(f"%ctaid.{axis}") for axis in "xyz")
-        self._copies = self._copied_parameters([lane for each in analysis.findings for lane in each.lanes])
+        lanes = [lane for each in analysis.findings for lane in each.lanes]
+        stores = [each for each in lanes if (each.site.operation.space, each.site.operation.kind) == ("local", "store")]
+        self._copies = self._copied_parameters(stores)
+        is_filled_once = stores and not any(each.written.without(each.pointer).terms for each in stores if each.pointer)
+        stored = set(self._graph.local_memory.inputs) - {each.site.base for each in stores}
+        self._has_only_tables = is_filled_once and all(map(_is_a_literal, stored))
 
     def arithmetic_cycles(self) -> float:
         blocks = enumerate(self._graph.flow.instructions)
@@ -67,7 +73,7 @@ class _Describer:
         used = variables(*lane.written.atoms())
         is_placed = any(each.symbol.role in (Role.BLOCK, Role.DATA) or self._is_irregular(each) for each in used)
         steps = [(atom, abs(step)) for atom, step in lane.written.linear_terms() if atom.op is Op.VAR]
-        turns = [step for atom, step in steps if self._is_counter(atom)]
+        turns = [step for atom, step in steps if self._counts_steps(atom)]
         others = [(atom.symbol.name, step) for atom, step in steps if self._is_across_warps(atom)]
         return Usage(
             runs=sum(self._frequency.of_site(each.site) for each in lanes) / len(lanes),
@@ -76,6 +82,7 @@ class _Describer:
             boundary_bytes=gcd(
                 _WIDEST_BYTES, *(abs(step) for _, step in lane.written.linear_terms() if abs(step) > lane.width)
             ),
+            shift_bytes=gcd(*(step for each in lanes for step in _shifts(each.written))),
             moves_along_rows=any(self._is_along_a_row(monomial, lane.written) for monomial, _ in lane.written.terms),
             has_changing_stride=any(self._scales_threads_by_turn(monomial) for monomial, _ in lane.written.terms),
             is_same_in_all_blocks=self._has_grid and not is_placed,
@@ -114,6 +121,11 @@ class _Describer:
         unknown = self._evaluator.unknowns.get(variable)
         return unknown is not None and unknown.cause == "changing" and variable.type.bits > 1
 
+    def _counts_steps(self, variable: Expr) -> bool:
+        """Unlike a register that only stands for a long offset, which may change by any amount."""
+        unknown = self._evaluator.unknowns.get(variable)
+        return self._is_counter(variable) and unknown is not None and unknown.loop is not None
+
     def _is_across_warps(self, variable: Expr) -> bool:
         is_index = variable.symbol.role in (Role.THREAD, Role.BLOCK)
         return is_index and self._threads.is_uniform(Poly.atom(variable))
@@ -131,15 +143,19 @@ class _Describer:
         size = lane.site.operation.element_bytes
         if all(coefficient % size == 0 for _, coefficient in index.terms):
             index = Poly(tuple((monomial, coefficient // size) for monomial, coefficient in index.terms))
-        return LocalIndex(show_address(index), self._cause(variables(*index.atoms())), self._copies.get(lane.pointer))
+        frame_bytes = sum(each.bytes for each in self._graph.function.variables.values() if each.space == "local")
+        cause = self._cause(variables(*index.atoms()))
+        return LocalIndex(show_address(index), cause, self._copies.get(lane.pointer), frame_bytes)
 
-    def _cause(self, used: list[Expr]) -> Literal["loop", "run-time-loop", "value", "walk"]:
+    def _cause(self, used: list[Expr]) -> Literal["loop", "run-time-loop", "value", "walk", "table"]:
         turns = self._evaluator.turns
+        if self._has_only_tables:
+            return "table"
         if all(each in turns for each in used):
             return "loop" if all(turns[each] in self._frequency.fixed_loops for each in used) else "run-time-loop"
         return "walk" if any(self._is_counter(each) and each not in turns for each in used) else "value"
 
-    def _copied_parameters(self, lanes: list[Lane]) -> dict[Expr | None, str]:
+    def _copied_parameters(self, stores: list[Lane]) -> dict[Expr | None, str]:
         """For each local array that a structure's fields are stored to, the name of that parameter."""
         structures = {each.name for each in self._graph.function.parameters if each.count > 1}
         fields = {}
@@ -147,13 +163,21 @@ class _Describer:
             root = load.inputs[0].root
             if root and isinstance(root.operand, Identifier) and root.operand.name in structures:
                 fields[load.operand] = self._evaluator.signature.address_of(root.operand.name).symbol.name
-        stores = (each for each in lanes if (each.site.operation.space, each.site.operation.kind) == ("local", "store"))
         return {x.pointer: fields[value] for x in stores for value in x.site.operation.values if value in fields}
 
 
 def _cycles(instruction: Instruction) -> float:
     cycles = _CYCLES.get(instruction.opcode, _ISSUE_CYCLES)
     return 4 * cycles if "f64" in instruction.modifiers else cycles
+
+
+def _shifts(address: Poly) -> list[int]:
+    return [step for atom, step in address.linear_terms() if atom.op is Op.VAR and atom.symbol.role is Role.PARAMETER]
+
+
+def _is_a_literal(value: Value) -> bool:
+    sources = value.inputs if value.opcode == "mov" else [value]
+    return all(each.kind == "operand" and not isinstance(each.operand, Register) for each in sources)
 
 
 def _has_a_stride(atom: Expr) -> bool:

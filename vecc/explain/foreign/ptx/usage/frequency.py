@@ -20,8 +20,11 @@ Chances = tuple[float, ...]
 
 _EVEN, _RARE = 0.5, 1 / 64
 """The chance of a branch that nothing decides, and that of an edge or a remainder."""
-_UNKNOWN_TURNS, _RUN_TIME_TURNS, _MOST_TURNS = 4, 32, 1024
-"""Of a loop that data ends, of one that an argument ends, and the most that a constant bound counts for."""
+_UNKNOWN_TURNS, _RUN_TIME_TURNS, _MOST_TURNS = 16, 128, 1024
+"""Of a loop that data ends, of one that an argument ends, and the most that a constant bound counts for.
+
+They lean towards long loops, so that a prologue or a last store is not taken for the kernel's work.
+"""
 _MOST_RUNS = 1e12
 _REPORTING_CALLS = ("vprintf", "__assertfail")
 
