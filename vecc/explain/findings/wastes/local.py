@@ -39,8 +39,9 @@ def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
     indexed = [(x, x.usage.local_index.cause) for x in fellows if x.usage.local_index]
     if index.cause != "value" and any(cause == "walk" for _, cause in indexed):
         return None  # The loop fills or searches a stack, which stays there if it is unrolled.
-    # A loop of fixed length may only fill or copy an array that something else keeps there.
-    culprits = [x for x, cause in indexed if cause != "loop"] or [x for x, _ in indexed]
+    # A loop may only fill or copy an array that something else keeps there.
+    by_value = [x for x, cause in indexed if not cause.endswith("loop")]
+    culprits = by_value or [x for x, cause in indexed if cause != "loop"] or [x for x, _ in indexed]
     if each not in culprits or (index.cause == "loop" and all(x.access.kind == "store" for x in culprits)):
         return None
     cost = kernel.share_of(sum(x.cycles for x in fellows)) * each.cycles / (sum(x.cycles for x in culprits) or 1)

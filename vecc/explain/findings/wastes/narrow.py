@@ -37,10 +37,10 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
         return _one_small_element(each, kernel) if can_widen else None
     if _overlaps_its_neighbour(report) or _may_walk_a_few_elements(each):
         return None
-    if each.is_gathered and any(blocker.code == "masked" for blocker in report.costly_blockers):
-        return None  # A search that reads a record's next field only if the first one fits.
-    if report.fix:
-        return None if _may_be_an_odd_record(report, report.fix) else _with_a_fix(each, report.fix, kernel)
+    if _is_steered_by_data(each):
+        return None
+    if fix := report.fix:
+        return _with_a_fix(each, fix, kernel) if _widens(report, fix) else None
     return _small_record(each, kernel) or _with_a_cure(each, kernel)
 
 
@@ -84,10 +84,20 @@ def _may_walk_a_few_elements(each: Priced) -> bool:
     return step is not None and step.certainty == "may-be-one" and each.usage.turn_bytes == sum(each.report.widths)
 
 
-def _may_be_an_odd_record(report: AccessReport, fix: Fix) -> bool:
-    """A run-time stride between records of 18 bytes is most likely 18, which no test of alignment would pass."""
+def _is_steered_by_data(each: Priced) -> bool:
+    """A list that starts anywhere, or a search that reads a record's next field only if the first one fits."""
+    codes = {blocker.code for blocker in each.report.costly_blockers}
+    return ("data-dependent" in codes and not each.report.fix) or (each.is_gathered and "masked" in codes)
+
+
+def _widens(report: AccessReport, fix: Fix) -> bool:
+    """To a word or more, and for likely arguments.
+
+    A run-time stride between records of 18 bytes is most likely 18, which no test of alignment would pass.
+    """
     widest_bytes = max(instruction.width_bytes for instruction in fix.instructions)
-    return report.step is not None and report.step.certainty == "may-be-one" and sum(report.widths) % widest_bytes > 0
+    is_odd = report.step is not None and report.step.certainty == "may-be-one" and sum(report.widths) % widest_bytes
+    return widest_bytes >= _WORD_BYTES and widest_bytes > min(report.widths) and not is_odd
 
 
 def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:

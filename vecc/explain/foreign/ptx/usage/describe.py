@@ -153,7 +153,9 @@ class _Describer:
             return "table"
         if all(each in turns for each in used):
             return "loop" if all(turns[each] in self._frequency.fixed_loops for each in used) else "run-time-loop"
-        return "walk" if any(self._is_counter(each) and each not in turns for each in used) else "value"
+        unknowns = (self._evaluator.unknowns.get(each) for each in used if each not in turns)
+        is_a_cursor = any(each and (each.loop is not None) for each in unknowns)
+        return "walk" if is_a_cursor or any(self._is_counter(x) and x not in turns for x in used) else "value"
 
     def _copied_parameters(self, stores: list[Lane]) -> dict[Expr | None, str]:
         """For each local array that a structure's fields are stored to, the name of that parameter."""
