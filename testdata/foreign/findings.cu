@@ -131,6 +131,10 @@ __global__ void __launch_bounds__(256) pencils(float *a, int n) {
   a[threadIdx.y * n + blockIdx.x * blockDim.x + threadIdx.x] = 1;  // finds uncoalesced; 2 threads wide; at least 8
 }
 void launch_pencils(float *a, int n) { pencils<<<n / 2, dim3(2, 128)>>>(a, n); }
+__global__ void columns(float *a, int n) {
+  a[(blockIdx.y * blockDim.y + threadIdx.y) * n + I] = 1;  // finds uncoalesced; 1 thread wide; at least 8
+}
+void launch_columns(float *a, int n) { columns<<<n, dim3(1, 128)>>>(a, n); }
 struct Series { float v[1024]; };
 __global__ void series(const Series *in, float *out, int n) {
   float sum = 0;
@@ -145,6 +149,11 @@ __global__ void window(const char *text, const float *weights, float *out, int n
   out[I] = sum;
 }
 __global__ void fields(const double *p, double *out, int s) { out[I] = p[3 * I] + p[3 * I + s] + p[3 * I + 2 * s]; }
+__global__ void points(const float *p, float *out, int n) {
+  float sum = p[n * I] * p[n * I + 1] * p[n * I + 2];
+  for (int k = 0; k < n; k++) sum += p[n * I + k];
+  out[I] = sum;
+}
 __global__ void escape_time(int *out, int h, float c) {
   int turns = 0;
   for (float z = I * c; z < 4; z = z * z + c) z = sqrtf(z) / (z + 1) + c / z, turns++;

@@ -20,7 +20,7 @@ _ADVICE = {
     "or loop over all of {name}, unrolled, with the run-time bound as an `if` inside",
     "value": "index {name} only with constants, as in an unrolled loop over k that tests `if (k == index)`; "
     "or keep it in shared memory, laid out as [index][threadIdx.x]",
-    "table": "declare {name} `static const`, or as a `__device__` array outside the function, so that there is one copy",
+    "table": "make {name} `static const`, or a `__device__` array outside the function, so that there is one copy",
 }
 _FOR_A_PARAMETER = (
     "declare {name} as `const __grid_constant__` and do not write to it, so that it is read in place; "

@@ -12,7 +12,7 @@ from vecc.explain.report.vector_types import wide_type
 from vecc.ir.access import Blocker
 from vecc.ir.expr import Role
 
-_LEAST_COST_OF_SMALL_ELEMENTS, _LEAST_COST, _LEAST_COST_OF_RECORDS = 0.1, 0.13, 0.16
+_LEAST_COST, _LEAST_COST_OF_RECORDS = 0.13, 0.16
 _LEAST_COST_OF_A_TABLE = 0.25
 """What all blocks read stays in the caches."""
 _LONGEST_CAUSE, _MOST_CAUSES = 130, 3
@@ -96,7 +96,7 @@ def _widens(report: AccessReport, fix: Fix) -> bool:
     A run-time stride between records of 18 bytes is most likely 18, which no test of alignment would pass.
     """
     widest_bytes = max(instruction.width_bytes for instruction in fix.instructions)
-    is_odd = report.step is not None and report.step.certainty == "may-be-one" and sum(report.widths) % widest_bytes
+    is_odd = report.step is not None and report.step.bytes is None and sum(report.widths) % widest_bytes
     return widest_bytes >= _WORD_BYTES and widest_bytes > min(report.widths) and not is_odd
 
 
@@ -115,7 +115,7 @@ def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
         "keep this code for a tail, and for rows that are not aligned"
     )
     cost = kernel.share_of(each.saved_by_widening(each.count * size / max(widths)))
-    least_cost = _LEAST_COST_OF_A_TABLE if each.usage.is_same_in_all_blocks else _LEAST_COST_OF_SMALL_ELEMENTS
+    least_cost = _LEAST_COST_OF_A_TABLE if each.usage.is_same_in_all_blocks else _LEAST_COST
     return Waste("not-vectorized", cause, _cures(each.report) or advice, cost, least_cost)
 
 
@@ -164,6 +164,8 @@ def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
     report, access, record_bytes = each.report, each.access, sum(each.report.widths)
     if not any(blocker.code in _OF_RECORDS for blocker in report.costly_blockers) or each.count == 1:
         return None
+    if any(blocker.code == "masked" for blocker in report.costly_blockers) and access.kind == "store":
+        return None  # A wide store would write the fields that the kernel leaves alone.
     if report.step is None or not record_bytes <= (report.step.bytes or 0) <= WIDEST_BYTES:
         return None
     size, whole_bytes = access.element_bytes, 1 << (record_bytes - 1).bit_length()

@@ -15,6 +15,10 @@ from vecc.explain.report.usage import Waste
 from vecc.ir.wording import plural
 
 _LEAST_COST = 0.2
+_USUAL_WIDTH = 16
+"""A block this wide only wastes sectors on single bytes, and the cure for those is to widen them."""
+_MOST_FIELDS = 4
+_FIRST_INDICES = ("threadIdx.x", "%tid.x")
 _MANY_LINES = 4
 """Up to this many times the lines that it needs, an access whose sectors are all used costs only its requests."""
 _REMAINDER_BY_A_SIZE = re.compile(r" % \D")
@@ -28,11 +32,11 @@ def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     if step.bytes is None and not each.usage.moves_along_rows and each.used_at_once < 1 / NOTABLE_EXCESS:
         return None  # A border or a pivot's column, which no order of the threads brings together.
-    if _may_fill_its_gaps(each, step, kernel):
+    if _may_fill_its_gaps(each, step, kernel) or _is_in_a_short_record(each, step, kernel):
         return None
     cost = kernel.share_of(each.saved_by_coalescing())
     if width := _narrow_block(each, kernel):
-        return _of_a_narrow_block(each, step, width, cost)
+        return _of_a_narrow_block(each, step, width, cost) if width < _USUAL_WIDTH else None
     if (advice := _advice(each, step, kernel)) is None:
         return None
     threads = "groups of threads" if each.are_adjacent else "neighbouring threads"
@@ -53,12 +57,23 @@ def is_scattered(each: Priced) -> bool:
     return each.lines * kept > _MANY_LINES * max(each.count * kept, each.bytes / LINE_BYTES)
 
 
+def _alike(each: Priced, kernel: PricedKernel) -> list[Priced]:
+    """The accesses to its buffer that put threads as far apart."""
+    return [x for x in kernel.on(each.access.space, each.access.buffer) if x.report.step == each.report.step]
+
+
+def _is_in_a_short_record(each: Priced, step: ThreadStep, kernel: PricedKernel) -> bool:
+    """Code that picks out `p[i * n]`, `p[i * n + 1]` and `p[i * n + 2]` takes `n` for a few fields, not for a row."""
+    fixed = (x for x in _alike(each, kernel) if not x.usage.moves_along_rows and x.access.path != "edge")
+    few = (x for x in fixed if 1 < x.count <= _MOST_FIELDS)
+    return step.bytes is None and any(x.used_at_once * SECTOR_BYTES >= sum(x.report.widths) for x in few)
+
+
 def _may_fill_its_gaps(each: Priced, step: ThreadStep, kernel: PricedKernel) -> bool:
     """Like `p[3 * i]`, `p[3 * i + s]` and `p[3 * i + 2 * s]`, which use every byte if `s` is 1."""
     if not step.bytes:
         return False
-    same = kernel.on(each.access.space, each.access.buffer)
-    fellows = [x for x in same if x.access.kind == each.access.kind and x.report.step == step]
+    fellows = [x for x in _alike(each, kernel) if x.access.kind == each.access.kind]
     is_shifted = any(x.usage.shift_bytes % step.bytes for x in fellows)
     return is_shifted and NOTABLE_EXCESS * sum(sum(x.report.widths) for x in fellows) >= abs(step.bytes)
 
@@ -66,7 +81,8 @@ def _may_fill_its_gaps(each: Priced, step: ThreadStep, kernel: PricedKernel) -> 
 def _narrow_block(each: Priced, kernel: PricedKernel) -> int | None:
     """The block's width, if its rows of threads are each contiguous, and only too short."""
     width = (kernel.kernel.block or (WARP_THREADS,))[0]
-    return width if 1 < width <= _first_run(each) and kernel.kernel.block_source != "guessed" else None
+    is_along_x = width <= _first_run(each) if width > 1 else (each.index_along_rows or "").endswith(_FIRST_INDICES)
+    return width if is_along_x and kernel.kernel.block_source != "guessed" else None
 
 
 def _first_run(each: Priced) -> int:
@@ -77,7 +93,8 @@ def _first_run(each: Priced) -> int:
 
 
 def _of_a_narrow_block(each: Priced, step: ThreadStep, width: int, cost: float) -> Waste:
-    rows = f"a block is only {width} threads wide, which spreads a warp over {-(-WARP_THREADS // width)} rows"
+    spread = -(-WARP_THREADS // width)
+    rows = f"a block is only {plural(width, 'thread')} wide, which spreads a warp over {spread} rows"
     enough = max(2 * width, SECTOR_BYTES // each.requests[0].width_bytes)
     advice = f"make blockDim.x at least {min(enough, WARP_THREADS)}, with fewer rows or with several for each thread"
     return Waste("uncoalesced", f"{rows}, {_consequence(each, step)}", advice, cost, _LEAST_COST)
