@@ -72,6 +72,14 @@ KERNEL rolled(short *out, const short *in, int n) {
     out[x + k] = in[x + k] / 3;
   }
 }
+KERNEL huge_limit(short *out, const short *in, int n) {
+  const int first = 64 * threadIdx.x + 16, end = first + n, limit = n == 10 ? 0x7ffffff8 : n;
+#pragma unroll 1
+  for (int j = 0; j < limit; j++) {
+    if (first + j >= end) break;
+    out[first + j] = j;
+  }
+}
 KERNEL with_remainder(float *out, const float *in, int n) {
   for (int i = 4 * threadIdx.x; i < 5 * n; i += 4 * blockDim.x) {
     for (int k = 0; k < 4 && i + k < 5 * n; k++) out[i + k] = 2 * in[i + k];

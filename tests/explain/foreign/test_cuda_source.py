@@ -215,3 +215,9 @@ def test_a_value_that_is_read_back_past_a_store_is_noticed(body, expected):
 def test_a_method_is_told_from_a_function(text, expected):
     code = Code(text.replace("g();", "\ng();\n"))
     assert function_around(code, 2).is_method == expected
+
+
+@pytest.mark.parametrize(("index", "expected"), [("n / 4 + j", False), ("4 / n + j", True), ("row + j", True)])
+def test_an_index_that_may_divide_by_zero_is_noticed(index, expected):
+    loop = loop_around(function(f"for (int j = 0; j < 4; j++) {{ int row = 8 % n; x[{index}] = 0; }}"), 2)
+    assert loop.may_divide_by_zero(loop.code.inside(loop.code.words.index("["))) == expected

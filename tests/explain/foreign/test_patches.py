@@ -25,7 +25,9 @@ ELEMENT_BYTES = {
     **dict.fromkeys(("row_sum", "one_line", "through_tile", "_Z7genericIfLi4EEvPT_PKS0_i"), 4),
     **dict.fromkeys(("may_overlap", "may_wrap", "pairs", "interleaved"), 4),
     **dict.fromkeys(("wrapped_guard", "through_reference", "hidden_name", "with_remainder"), 4),
-    **dict.fromkeys(("halves", "guessed", "guarded", "rotate", "rolled", "_Z7genericIsLi2EEvPT_PKS0_i"), 2),
+    **dict.fromkeys(
+        ("halves", "guessed", "guarded", "rotate", "rolled", "huge_limit", "_Z7genericIsLi2EEvPT_PKS0_i"), 2
+    ),
 }
 OUT, IN = 1 << 13, 3 << 13
 

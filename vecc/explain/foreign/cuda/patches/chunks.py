@@ -12,8 +12,9 @@ from math import gcd
 
 from msgspec import Struct
 
-from vecc.explain.foreign.cuda.patches.evidence import Evidence, is_masked, may_wrap
+from vecc.explain.foreign.cuda.patches.evidence import Evidence
 from vecc.explain.foreign.cuda.patches.packs import MAX_OVERLAP_TESTS
+from vecc.explain.foreign.cuda.patches.runs import is_masked, may_wrap
 from vecc.explain.foreign.cuda.source.loops import Loop
 from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS
 from vecc.explain.foreign.cuda.source.references import Hidden, Reference, is_rerouted, references_in, takes_a_load
@@ -89,7 +90,8 @@ def _stream(loop: Loop, reference: Reference) -> Stream:
     is_moved = variable and (variable.at in loop.whole or loop.function.is_repointed(variable, loop.body))
     if is_moved or (subscripts and "->" in code.words[code.after(subscripts[-1]) : reference.run.stop]):
         return Stream([], None, False)
-    is_known = not takes_a_load(code, reference) or loop.is_certain(reference.run.start)
+    may_fault = takes_a_load(code, reference) or loop.may_divide_by_zero(reference.run)
+    is_known = not may_fault or loop.is_certain(reference.run.start)
     moving = [at for at in subscripts if not loop.is_fixed(code.inside(at))]
     if not moving or moving != [subscripts[-1]] or not loop.steps_by_one(code.inside(moving[0])):
         return Stream([], None, is_known and not moving)

@@ -11,9 +11,10 @@ from itertools import combinations
 
 from msgspec import Struct
 
-from vecc.explain.foreign.cuda.patches.evidence import Evidence, is_masked, may_wrap
+from vecc.explain.foreign.cuda.patches.evidence import Evidence
 from vecc.explain.foreign.cuda.patches.neighbours import Neighbours, neighbours_in, position_of
 from vecc.explain.foreign.cuda.patches.packs import MAX_OVERLAP_TESTS
+from vecc.explain.foreign.cuda.patches.runs import is_masked, may_wrap
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.source.functions import Function
 from vecc.explain.foreign.cuda.source.references import Hidden, Reference, is_rerouted, references_in, takes_a_load
@@ -152,6 +153,7 @@ def _with_tests(cluster: Cluster, references: Sequence[Reference], evidence: Evi
     ]
     tested = [each for stretch in (*cluster.groups, *(b for _, b in pairs)) for each in _references(stretch)]
     are_known = all(_is_same_throughout(region, each) and not takes_a_load(code, each) for each in tested)
+    are_known &= not any(region.may_divide_by_zero(b.run) for _, b in pairs if isinstance(b, Reference))
     return Cluster(region, cluster.groups, pairs) if are_known and 0 < len(pairs) <= MAX_OVERLAP_TESTS else None
 
 

@@ -8,9 +8,18 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
-from math import gcd, prod
+from math import prod
 
 from vecc import ptx
+from vecc.explain.foreign.cuda.patches.runs import (
+    WIDEST_BYTES,
+    has_blocker,
+    is_rolled,
+    is_run,
+    lanes_if_aligned,
+    may_wrap,
+    without_remainders,
+)
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.source.macros import is_as_written
 from vecc.explain.foreign.cuda.source.overlap import never_overlap, root_of
@@ -19,8 +28,7 @@ from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.sources import Statement, statement_of
 from vecc.explain.names import short_name
-from vecc.ir.access import Access, Blocker, BlockerCode
-from vecc.ir.expr import Role, variables
+from vecc.ir.access import Access
 
 _TOGETHER = frozenset(
     """bar barrier mbarrier membar fence shfl vote match redux activemask elect call
@@ -28,57 +36,6 @@ _TOGETHER = frozenset(
     multimem griddepcontrol exit trap""".split()  # noqa: SIM905
 )
 """Instructions that threads must reach together, or that no access may pass."""
-_CURED_BY_A_COPY = ("aliasing", "backend", "masked", "index-wrap")
-_WIDEST_BYTES = 16
-
-
-def lanes_if_aligned(finding: Finding) -> int:
-    """How many of its instructions could be one, in every thread, for suitable arguments. 0 if that is not so."""
-    widths, remedy = {lane.width for lane in finding.lanes}, finding.remedy
-    blockers = finding.access.blockers
-    if _is_rolled(finding.access) and finding.access.space != "local":
-        apart_bytes = abs(finding.step.bytes or 0) if finding.step else 0
-        lanes = gcd(apart_bytes, _WIDEST_BYTES) // max(widths)
-        return lanes if lanes > 1 else 0
-    if len(finding.lanes) < 2 or len(widths) > 1 or finding.access.space == "local" or not blockers:
-        return 0
-    if any(each.code in ("volatile", "atomic", "misaligned") for each in blockers):
-        return 0
-    if remedy:
-        sizes = {each.size_bytes for each in remedy.transfers}
-        width_bytes = 0 if remedy.declarations or len(sizes) > 1 else max(sizes)
-    else:
-        width_bytes = finding.access.attainable_bytes if all(map(_may_be_tested, blockers)) else 0
-    lanes = min(width_bytes, _WIDEST_BYTES) // max(widths)
-    return lanes if lanes > 1 else 0
-
-
-def _is_rolled(access: Access) -> bool:
-    """Whether it takes the next element on each turn of a loop that nvcc did not unroll."""
-    return access.path == "main" and any(each.code == "not-vectorized" and each.edit for each in access.blockers)
-
-
-def _may_be_tested(blocker: Blocker) -> bool:
-    """A pointer that was loaded may well be aligned, and so may a quotient of arguments. A thread's index is not."""
-    if blocker.code == "base-alignment" or blocker.code in _CURED_BY_A_COPY or blocker.assume:
-        return True
-    if blocker.code not in ("stride-alignment", "offset") or blocker.culprit is None:
-        return False
-    return all(each.symbol.role in (Role.PARAMETER, Role.BLOCK_SHAPE) for each in variables(blocker.culprit))
-
-
-def may_wrap(accesses: Iterable[Access]) -> bool:
-    """Whether neighbouring indices need not be neighbouring addresses. One turn of a loop cannot show that."""
-    return any(_is_rolled(each) or _has_blocker([each], "index-wrap") for each in accesses)
-
-
-def is_masked(accesses: Iterable[Access]) -> bool:
-    """Whether some elements may be skipped."""
-    return _has_blocker(accesses, "masked")
-
-
-def _has_blocker(accesses: Iterable[Access], code: BlockerCode) -> bool:
-    return any(blocker.code == code for each in accesses for blocker in each.blockers)
 
 
 class Evidence:
@@ -125,7 +82,7 @@ class Evidence:
 
     @cached_property
     def _may_alias(self) -> bool:
-        return _has_blocker((each.access for each in self._findings), "aliasing")
+        return has_blocker((each.access for each in self._findings), "aliasing")
 
     @cached_property
     def _tables(self) -> set[str]:
@@ -184,10 +141,10 @@ class Evidence:
         found, wraps = [], False
         for own in self._by_function:
             matches = self._matches(own, references, every)
-            runs = list(filter(_is_run, matches)) or [each for each in matches if _is_rolled(each.access)]
+            runs = list(filter(is_run, matches)) or [each for each in matches if is_rolled(each.access)]
             wraps = wraps or may_wrap(each.access for each in runs)
-            runs = _without_remainders(runs, lanes)
-            if all(lanes_if_aligned(each) >= min(lanes, _WIDEST_BYTES // each.lanes[0].width) > 0 for each in runs):
+            runs = without_remainders(runs, lanes)
+            if all(lanes_if_aligned(each) >= min(lanes, WIDEST_BYTES // each.lanes[0].width) > 0 for each in runs):
                 found += [each.access for each in runs]
         return found if may_wrap(found) == wraps else []
 
@@ -217,15 +174,3 @@ def _is_fusable_product(instruction: ptx.Instruction) -> bool:
 def _kinds(references: Iterable[Reference]) -> set[str]:
     pairs = (zip(("load", "store"), (each.is_read, each.is_written), strict=True) for each in references)
     return {kind for pair in pairs for kind, is_so in pair if is_so}
-
-
-def _without_remainders(runs: list[Finding], lanes: int) -> list[Finding]:
-    """nvcc may write out the last few turns of a loop as well as a whole chunk."""
-    whole = [each for each in runs if len(each.lanes) >= lanes]
-    return whole if whole and all(is_masked([each.access]) for each in runs if each not in whole) else runs
-
-
-def _is_run(finding: Finding) -> bool:
-    """Not an access that is wide already, nor one that has no neighbours, as the last turns of a loop have not."""
-    codes = {blocker.code for blocker in finding.access.blockers}
-    return len(finding.lanes) > 1 and bool(codes - {"not-vectorized", "uniform", "not-contiguous"})

@@ -12,8 +12,9 @@ from vecc.explain.foreign.cuda.patches.changes import Change
 from vecc.explain.foreign.cuda.patches.chunks import chunks_of
 from vecc.explain.foreign.cuda.patches.clusters import clusters_in
 from vecc.explain.foreign.cuda.patches.dispatch import Fact, dispatch, parameter_of
-from vecc.explain.foreign.cuda.patches.evidence import Evidence, lanes_if_aligned
+from vecc.explain.foreign.cuda.patches.evidence import Evidence
 from vecc.explain.foreign.cuda.patches.packs import Packs
+from vecc.explain.foreign.cuda.patches.runs import lanes_if_aligned
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.patches.wide_loop import wide_loop
 from vecc.explain.foreign.cuda.patches.wide_statements import packed

@@ -28,21 +28,38 @@ def constant_trips_tests(loop: Loop) -> list[str]:
 
 def guard_tests(loop: Loop, guard: Guard) -> Iterator[str]:
     """That it passes on the first turn and on the last, and that nothing in it wraps between them."""
-    first = loop.value_text(loop.first, is_compared=True)
-    last = loop.value_text(loop.limit, loop.is_inclusive - 1, is_compared=True)
-    for counter in (first, last):
-        text = loop.text_at(guard.condition, counter)
+    joiner = "||" if guard.is_exit else "&&"
+    parts, first = loop.code.split(guard.condition, joiner), loop.value_text(loop.first, is_compared=True)
+    lasts = [_last_value(loop, guard, part) for part in parts]
+    for counters in ([first] * len(parts), lasts):
+        text = f" {joiner} ".join(map(loop.text_at, parts, counters))
         yield f"!({text})" if guard.is_exit else text
-    parts = loop.code.split(guard.condition, "||" if guard.is_exit else "&&")
-    for moving, bound in filter(None, map(loop.compared, parts)):
-        if is_signed(loop.function, bound) and is_signed(loop.function, moving):
-            continue
-        if loop.code.words_of(moving) == [loop.counter.name] and integer(loop.code, loop.first) is not None:
-            continue
-        # A negative index becomes a large one where it is compared with an unsigned bound.
-        converts = not is_signed(loop.function, bound) and not _has_type_of(loop, moving, bound)
-        zero = f" + 0 * ({loop.text_at(bound, first)})" * converts
-        yield f"{loop.text_at(moving, first)}{zero} <= {loop.text_at(moving, last)}"
+    for part, last in zip(parts, lasts, strict=True):
+        if (sides := loop.compared(part)) and _may_wrap(loop, guard, *sides):
+            moving, bound = sides
+            # A negative index becomes a large one where it is compared with an unsigned bound.
+            converts = not is_signed(loop.function, bound) and not _has_type_of(loop, moving, bound)
+            zero = f" + 0 * ({loop.text_at(bound, first)})" * converts
+            yield f"{loop.text_at(moving, first)}{zero} <= {loop.text_at(moving, last)}"
+
+
+def _last_value(loop: Loop, guard: Guard, part: range) -> str:
+    """A loop that the guard ends may never get that far, so a signed sum with it must not overflow."""
+    last = loop.value_text(loop.limit, loop.is_inclusive - 1, is_compared=True)
+    if not _ends_loop(loop, guard) or not is_signed(loop.function, part):
+        return last
+    return f"{last}LL" if last.isdigit() else f"(long long){last}"
+
+
+def _ends_loop(loop: Loop, guard: Guard) -> bool:
+    return not guard.run or (guard.is_exit and "continue" not in loop.code.words_of(guard.run))
+
+
+def _may_wrap(loop: Loop, guard: Guard, moving: range, bound: range) -> bool:
+    if loop.code.words_of(moving) == [loop.counter.name] and integer(loop.code, loop.first) is not None:
+        return False
+    is_narrowed = _ends_loop(loop, guard) and any(map(loop.definition, moving))
+    return is_narrowed or not (is_signed(loop.function, bound) and is_signed(loop.function, moving))
 
 
 def _has_type_of(loop: Loop, total: range, other: range) -> bool:

@@ -24,12 +24,11 @@ from collections.abc import Iterable, Iterator
 
 from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, as_else, copied_lines, if_lines, indented
 from vecc.explain.foreign.cuda.patches.chunks import Chunks, Stream
-from vecc.explain.foreign.cuda.patches.evidence import may_wrap
 from vecc.explain.foreign.cuda.patches.packs import Packs, apart_test, are_pairs
+from vecc.explain.foreign.cuda.patches.runs import may_wrap
 from vecc.explain.foreign.cuda.patches.turns import constant_trips_tests, entry_test, guard_tests
 from vecc.explain.foreign.cuda.source.loops import Loop
 from vecc.explain.foreign.cuda.source.references import (
-    Reference,
     array_of,
     is_plain_array,
     takes_a_load,
@@ -77,7 +76,7 @@ class _Writer:
         tested = [*self._of, *(each for pair in chunks.to_test for each in pair)]
         if loop.constant_trips is None:
             yield f"{loop.trips_text()} % {chunks.lanes} == 0"
-            if any(self._may_load_its_address(each.references[0]) for each in tested):
+            if loop.guards or any(map(self._needs_a_turn, tested)):
                 yield entry_test(loop)
         else:
             yield from constant_trips_tests(loop)
@@ -88,9 +87,12 @@ class _Writer:
             yield f"&{last} + 1 == {self._extent(stream)[1]}"
         yield from (apart_test(self._extent(a), self._extent(b)) for a, b in chunks.to_test)
 
-    def _may_load_its_address(self, reference: Reference) -> bool:
+    def _needs_a_turn(self, stream: Stream) -> bool:
+        """Whether its tests may load, divide or overflow where the loop does not go round."""
+        reference = stream.references[0]
         is_plain = not reference.subscripts or is_plain_array(self._loop.function, reference)
-        return takes_a_load(self._code, reference) or not is_plain
+        may_fault = takes_a_load(self._code, reference) or self._loop.may_divide_by_zero(reference.run)
+        return may_fault or not is_plain or self._may_skip(stream)
 
     def _may_skip(self, stream: Stream) -> bool:
         """Whether its elements need not lie side by side. The compiled code shows that only of a wide one."""

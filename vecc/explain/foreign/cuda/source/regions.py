@@ -45,6 +45,14 @@ class Region:
         variable = self.function.variable(at)
         return self.function.definition(variable, self.body) if variable and variable.at in self.body else None
 
+    def may_divide_by_zero(self, run: range, depth: int = DEEPEST_DEFINITION) -> bool:
+        """If so, it is safe to work out only where the code would have got that far."""
+        definitions = filter(None, map(self.definition, run))
+        is_inherited = not depth or any(self.may_divide_by_zero(each, depth - 1) for each in definitions)
+        return is_inherited or any(
+            self.code.words[at] in ("/", "%") and not self.code.word(at + 1).isdigit() for at in run
+        )
+
     def is_fixed(self, run: range, depth: int = DEEPEST_DEFINITION) -> bool:
         """Whether it is arithmetic on values that stay the same throughout, and reads no memory."""
         return bool(depth) and all(self._is_fixed_token(at, depth) for at in run)
