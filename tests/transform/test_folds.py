@@ -100,6 +100,18 @@ def test_a_schedule_cannot_interleave_such_a_helper(schedule):
         vecc.loads(f"{HASH}out.reduction(0).{schedule}")
 
 
+@pytest.mark.parametrize(
+    "term",
+    [
+        "reduce(affine, ((u32(31), src[r, k]) for k in range(W)), (1, 7))[1]",
+        "topk((src[r, k] for k in range(W)), 3)[0][r % 3]",
+    ],
+)
+def test_each_step_of_a_scan_can_have_a_fold(term):
+    scan = f"for r in range(1, H):\n    out[r] = out[r - 1] + {term}\n"
+    assert_agrees(vecc.loads(HASH.partition("out[y] =")[0] + "out[y] = 0\n" + scan), {"H": 5, "W": 70})
+
+
 def test_an_ordered_row_is_read_in_whole_vectors():
     assert widths(built(HASH + "assume(aligned(src, 16))", specialize=False), "src", "load", "static") == [16] * 4
 
@@ -216,7 +228,19 @@ def test_it_means_what_python_does(device):
         ("v, v", "return max(a0, b0), max(min(a0, b0), a1, b1)", True),
         ("v, v", "return a0 * b0 - a1 * b1, a0 * b1 + a1 * b0", True),
         ("v > 0, k", "return a0 or b0, a1 ^ b1", True),
+        (
+            "v, 1.0",
+            "m = max(a0, b0); return m, (a1 if m - a0 < gain else 0) + (b1 if m - b0 < gain else 0)",
+            True,
+        ),
         ("v, k", "return a if a0 >= b0 else b", False),
+        ("k, k", "return a0 + b0, a1 if f32(a1) >= f32(b1) else b1", False),
+        ("v, v", "return max(a0, b0), a1 if f16(a1) == max(f16(a1), f16(b1)) else b1", False),
+        (
+            "v, k",
+            "return a if a0 > b0 else b if a0 < b0 else (a0, min(a1, b1)) if a0 == b0 else a if isnan(a0) else b",
+            False,
+        ),
         ("v, k", "return a if isnan(a0) else b if isnan(b0) else (max(a0, b0), min(a1, b1))", False),
         ("v, v", "n = a0 + b0; return n, a1 + (b1 - a1) * (0 if n == 0 else b0 / n)", False),
         ("v, v", "return a0 * b0, a1 * b0 + b1", False),

@@ -59,13 +59,16 @@ def commutes(combiner: Combiner, term: Expr) -> bool:
     bounds = _bounds_of_states(combiner, combiner.state_of(term)[1:])
     a, b = ([_Number(_arbitrary(side, n), least) for n, least in enumerate(bounds)] for side in "ab")
     variables, steps = (*combiner.first, *combiner.second), 0
+    # A helper that asks for NaN may treat it in any way. One that does not is taken to have no NaNs.
+    may_have_nans = any(node.op in COMPARISONS and node.args[0] is node.args[1] for node in walk(combiner.combined))
     for result in combiner.combined:
         waiting, size = [_Case(frozenset(), frozenset(), {})], len(walk([result]))
         while waiting:
             if (steps := steps + size) > _MOST_STEPS:
                 return False
             case = waiting.pop()
-            sides = (_Evaluator(dict(zip(variables, each, strict=True)), case) for each in ([*a, *b], [*b, *a]))
+            orders = (dict(zip(variables, each, strict=True)) for each in ([*a, *b], [*b, *a]))
+            sides = (_Evaluator(each, case, may_have_nans) for each in orders)
             try:
                 if len({finish(side.value(result)).residue for side in sides}) > 1:
                     return False
@@ -111,6 +114,11 @@ def _keeps_value(cast: Expr) -> bool:
     return source is BOOL or (cast.type.is_float and (source.is_float or source.bits >= _COUNT_BITS))
 
 
+def _rounds(node: Expr) -> bool:
+    is_to_float = node.op is Op.CAST and node.type.is_float
+    return is_to_float and node.args[0].type.bits >= node.type.bits
+
+
 def _arbitrary(*key: object) -> int:
     return int.from_bytes(sha256(repr(key).encode()).digest()) % _PRIME
 
@@ -130,15 +138,13 @@ _FALSE, _TRUE = _constant(0), _constant(1)
 class _Evaluator:
     """Raises `_Undecided` at the first comparison that its case does not settle."""
 
-    def __init__(self, variables: Mapping[Expr, _Number], case: _Case) -> None:
-        self._variables, self._case = variables, case
+    def __init__(self, variables: Mapping[Expr, _Number], case: _Case, may_have_nans: bool) -> None:
+        self._variables, self._case, self._may_have_nans = variables, case, may_have_nans
         self._done: dict[Expr, _Number] = {}
 
     def value(self, node: Expr) -> Work[_Number]:
         if node not in self._done:
-            found = yield from self._of_node(node)
-            while found.residue in self._case.values:
-                found = self._case.values[found.residue]
+            found = self._settled((yield from self._of_node(node)))
             if node.type is BOOL and not found.is_constant:
                 raise _Undecided([self._with_value(found, each) for each in (_FALSE, _TRUE)])
             self._done[node] = found
@@ -164,6 +170,7 @@ class _Evaluator:
         if _NAN in operands and node.type.is_float:
             return _NAN
         if node.op in (Op.MIN, Op.MAX):
+            operands = self._as_compared(node, operands)
             return operands[(self._order(*operands) == _BELOW) == (node.op is Op.MAX)]
         if node.op is Op.LIKELY or (node.op is Op.CAST and _keeps_value(node)):
             return operands[0]
@@ -173,14 +180,29 @@ class _Evaluator:
         residue = _residue(node, [each.residue for each in operands])
         return _Number(residue, _least(node, [each.least for each in operands]))
 
+    def _as_compared(self, node: Expr, operands: Sequence[_Number]) -> Sequence[_Number]:
+        """Two values may tie once a cast has rounded them, and still differ. So each then stands for a new number."""
+        if any(each.is_constant for each in operands):
+            return operands
+        return [
+            self._settled(each._replace(residue=_arbitrary(arg.type, each.residue))) if _rounds(arg) else each
+            for arg, each in zip(node.args, operands, strict=True)
+        ]
+
+    def _settled(self, number: _Number) -> _Number:
+        # A tie may have replaced a difference that came to 0, but the constant 0 also stands for False.
+        while not number.is_constant and number.residue in self._case.values:
+            number = self._case.values[number.residue]
+        return number
+
     def _compare(self, node: Expr, a: _Number, b: _Number) -> bool:
         if _NAN in (a, b):
             return node.op is Op.NE
-        # A helper that asks for NaN may treat it in any way. One that does not is taken to have no NaNs.
-        is_test_for_nan = node.args[0] is node.args[1] and node.args[0].type.is_float and not a.is_constant
-        if is_test_for_nan and a.residue not in self._case.numbers:
-            raise _Undecided([self._with_value(a, _NAN), self._case._replace(numbers=self._case.numbers | {a.residue})])
-        return self._order(a, b) in _HOLDS_IF[node.op]
+        for each in (a, b) if self._may_have_nans and node.args[0].type.is_float else ():
+            if not each.is_constant and each.residue not in self._case.numbers:
+                as_number = self._case._replace(numbers=self._case.numbers | {each.residue})
+                raise _Undecided([self._with_value(each, _NAN), as_number])
+        return self._order(*self._as_compared(node, (a, b))) in _HOLDS_IF[node.op]
 
     def _order(self, a: _Number, b: _Number) -> int:
         if a.residue == b.residue:

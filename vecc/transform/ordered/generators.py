@@ -14,7 +14,8 @@ from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import free_variables, reduction_loops
 from vecc.ir.build import all_of, binary, cast, le, lt, select, sub
-from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, make, substitute, variables
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, make, rewrite, substitute, variables
+from vecc.ir.folds import with_parts_taken
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import (
     RUNNING,
@@ -22,7 +23,6 @@ from vecc.ir.stage import (
     Assignment,
     Ref,
     Stage,
-    as_pure,
     identity,
     iteration_count,
     outermost_reductions,
@@ -34,6 +34,7 @@ from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.common import Refusal, provided
 from vecc.transform.ordered.folding import Folding
 from vecc.transform.ordered.recurrences import Walk
+from vecc.transform.two_passes import stored
 
 
 def running_type(node: Expr) -> Type:
@@ -102,24 +103,22 @@ def store_terms(folding: Folding, schedule: Schedule) -> None:
     for stage in [each for each in folding.stages if each.loops and folding.is_free(each)]:
         is_plain = list(stage.nest) == stage.loops and all(is_formula_loop(x) and abs(x.step) == 1 for x in stage.loops)
         nodes = [node for node in _movable(stage, folding, schedule) if is_plain and not running_reads(node)]
-        stored = {node: _stored(node, stage, number) for number, node in enumerate(nodes)}
-        reads = {node: make(Op.REF, node.type, each.last.indices, each.last.target) for node, each in stored.items()}
+        terms = {node: _stored(node, stage, number) for number, node in enumerate(nodes)}
+        reads = {node: read for node, (_, (read,)) in terms.items()}
         if reads:
             with suppress(Refusal):
-                rest = stage.map(partial(substitute, replacements=reads))
+                rest = stage.map(partial(rewrite, rule=with_parts_taken, done=reads))
                 if Walk(rest, schedule.sizes).along is not None:
-                    folding.replace(stage.name, [*stored.values(), rest])
+                    folding.replace(stage.name, [*(own for own, _ in terms.values()), rest])
                     folding.left_open.add(stage.name.func)
 
 
-def _stored(node: Expr, stage: Stage, number: int) -> Stage:
+def _stored(node: Expr, stage: Stage, number: int) -> tuple[Stage, list[Expr]]:
     loops = stage.all_loops()
     in_indices = variables(*stage.assignments[0].indices)
     own = [loop for variable in in_indices for loop in loops if loop.variable is variable]
     own = [loop for loop in dict.fromkeys((*own, *loops)) if loop.variable in free_variables(node)]
     # The source reads nothing if any of its loops is empty.
     runs = all_of(lt(0, iteration_count(loop)) for loop in loops if loop not in own)
-    name, point = f"{stage.name.func}.terms{stage.name.update}_{number}", tuple(loop.variable for loop in own)
-    array = Array(name, (node.type,), stage.span, tuple((span_of(x)[0], iteration_count(x)) for x in own))
-    assignment = Assignment(Ref(array, 0, 1, stage.span), point, select(runs, node, const(0, node.type)))
-    return Stage(StageName(name), as_pure(point), (), (assignment,))
+    axes = {loop.variable: (span_of(loop)[0], iteration_count(loop)) for loop in own}
+    return stored(f"{stage.name.func}.terms{stage.name.update}_{number}", [node], runs, axes, node)
