@@ -221,3 +221,9 @@ def test_a_method_is_told_from_a_function(text, expected):
 def test_an_index_that_may_divide_by_zero_is_noticed(index, expected):
     loop = loop_around(function(f"for (int j = 0; j < 4; j++) {{ int row = 8 % n; x[{index}] = 0; }}"), 2)
     assert loop.may_divide_by_zero(loop.code.inside(loop.code.words.index("["))) == expected
+
+
+@pytest.mark.parametrize(("declarator", "count"), [("", 1), ("&", 2), ("&&", 2)])
+def test_a_reference_of_either_kind_names_memory(declarator, count):
+    found = function(f"auto {declarator}gain = x[n];\nx[0] += gain;")
+    assert len(references_in(found, found.code.on_line(3))) == count
