@@ -154,6 +154,18 @@ __global__ void points(const float *p, float *out, int n) {
   for (int k = 0; k < n; k++) sum += p[n * I + k];
   out[I] = sum;
 }
+__global__ void network(int *keys, unsigned n) {
+  __shared__ int s[512];
+  s[threadIdx.x] = keys[I], s[threadIdx.x + 256] = 0;
+  for (unsigned size = 2; size < n; size *= 2)
+    for (unsigned k = size / 2; k > 0; k /= 2) {
+      __syncthreads();
+      unsigned at = 2 * threadIdx.x - (threadIdx.x & (k - 1));
+      int a = s[at], b = s[at + k];
+      s[at] = min(a, b), s[at + k] = max(a, b);
+    }
+  keys[I] = s[threadIdx.x];
+}
 __global__ void escape_time(int *out, int h, float c) {
   int turns = 0;
   for (float z = I * c; z < 4; z = z * z + c) z = sqrtf(z) / (z + 1) + c / z, turns++;

@@ -36,6 +36,8 @@ class Usage(Struct, frozen=True):
     """Whether some index moves it by less than a run-time stride. If none does, it is one column of a matrix."""
     has_changing_stride: bool = False
     """Whether a loop changes the distance between threads, as the levels of a tree do."""
+    has_changing_pattern: bool = False
+    """Whether a loop changes which threads are neighbours in some other way, as a sorting network's mask does."""
     is_same_in_all_blocks: bool = False
     """Like a table of weights, which stays in the caches."""
     is_in_library: bool = False

@@ -57,6 +57,8 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
     passes, least = each.passes
     if passes < NOTABLE_EXCESS * least:
         return None
+    if each.usage.has_changing_pattern and not each.usage.has_changing_stride and passes < _MANY_WAYS * least:
+        return None  # Only the first turn was worked out, and its padding may do nothing for the others.
     array = _array(kernel, each.access.buffer)
     padding = _best_padding(each, array)
     after, least_after = bank_passes(padding.moved(each)) if padding else (least, least)
@@ -156,6 +158,6 @@ def _in_words(padding: _Padding, each: Priced) -> str:
         return f"pad each row by {added}: declare {name}{outer}[{row + added}] in place of {name}{outer}[{row}]"
     skew = f"i / {row}" if added == 1 else f"i / {row} * {added}"
     return (
-        f"pad {each.name} by {plural(added, 'element')} after every {row}: rows of {row + added} in place of {row}, "
-        f"or {name}[i + {skew}] in place of {name}[i]"
+        f"pad {each.name} by {plural(added, 'element')} after every {row}: {name}[i + {skew}] in place of {name}[i], "
+        f"or rows of {row + added} if its rows have {row}"
     )

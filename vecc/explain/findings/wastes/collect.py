@@ -12,7 +12,7 @@ from vecc.explain.findings.wastes.fallbacks import Widest
 from vecc.explain.findings.wastes.local import indexed_at_run_time
 from vecc.explain.findings.wastes.narrow import narrow
 from vecc.explain.findings.wastes.prices import Priced, PricedKernel
-from vecc.explain.findings.wastes.scattered import scattered
+from vecc.explain.findings.wastes.scattered import is_in_a_short_record, scattered
 from vecc.explain.findings.wastes.triton import left_narrow_by_triton
 from vecc.explain.report import phrases
 from vecc.explain.report.model import AccessReport, Finding, KernelReport, Report
@@ -44,6 +44,8 @@ def _waste(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     if kernel.kernel.origin == "triton":
         return left_narrow_by_triton(each, kernel)
+    if is_in_a_short_record(each, kernel):
+        return None
     return next(filter(None, (find(each, kernel) for find in _FINDERS)), None)
 
 

@@ -32,7 +32,7 @@ def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     if step.bytes is None and not each.usage.moves_along_rows and each.used_at_once < 1 / NOTABLE_EXCESS:
         return None  # A border or a pivot's column, which no order of the threads brings together.
-    if _may_fill_its_gaps(each, step, kernel) or _is_in_a_short_record(each, step, kernel):
+    if _may_fill_its_gaps(each, step, kernel):
         return None
     cost = kernel.share_of(each.saved_by_coalescing())
     if width := _narrow_block(each, kernel):
@@ -62,11 +62,13 @@ def _alike(each: Priced, kernel: PricedKernel) -> list[Priced]:
     return [x for x in kernel.on(each.access.space, each.access.buffer) if x.report.step == each.report.step]
 
 
-def _is_in_a_short_record(each: Priced, step: ThreadStep, kernel: PricedKernel) -> bool:
+def is_in_a_short_record(each: Priced, kernel: PricedKernel) -> bool:
     """Code that picks out `p[i * n]`, `p[i * n + 1]` and `p[i * n + 2]` takes `n` for a few fields, not for a row."""
+    if not each.is_global or each.report.step is None or each.report.step.certainty != "row-stride":
+        return False
     fixed = (x for x in _alike(each, kernel) if not x.usage.moves_along_rows and x.access.path != "edge")
     few = (x for x in fixed if 1 < x.count <= _MOST_FIELDS)
-    return step.bytes is None and any(x.used_at_once * SECTOR_BYTES >= sum(x.report.widths) for x in few)
+    return any(x.used_at_once * SECTOR_BYTES >= sum(x.report.widths) for x in few)
 
 
 def _may_fill_its_gaps(each: Priced, step: ThreadStep, kernel: PricedKernel) -> bool:

@@ -85,6 +85,7 @@ class _Describer:
             shift_bytes=gcd(*(step for each in lanes for step in _shifts(each.written))),
             moves_along_rows=any(self._is_along_a_row(monomial, lane.written) for monomial, _ in lane.written.terms),
             has_changing_stride=any(self._scales_threads_by_turn(monomial) for monomial, _ in lane.written.terms),
+            has_changing_pattern=any(map(self._mixes_thread_and_turn, lane.written.atoms())),
             is_same_in_all_blocks=self._has_grid and not is_placed,
             is_in_library=self._is_in_library(lane) or (finding.access.element_type or "").startswith("curandState"),
             local_index=self._local_index(lane) if finding.access.space == "local" else None,
@@ -113,6 +114,12 @@ class _Describer:
         factors = [*monomial, *(side for sides in shifts for side in sides)]
         has_thread = any(x.op is Op.VAR and x.symbol.role is Role.THREAD for x in factors)
         return has_thread and any(self._is_counter(x) and (shifts or self._is_irregular(x)) for x in factors)
+
+    def _mixes_thread_and_turn(self, atom: Expr) -> bool:
+        """Like `threadIdx.x & (k - 1)` where `k` halves."""
+        used = variables(atom)
+        has_thread = any(x.symbol.role is Role.THREAD for x in used)
+        return has_thread and any(self._is_counter(x) and self._is_irregular(x) for x in used)
 
     def _is_irregular(self, variable: Expr) -> bool:
         return variable in self._evaluator.unknowns and variable not in self._evaluator.turns
