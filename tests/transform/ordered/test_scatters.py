@@ -52,6 +52,39 @@ def test_linear_indices_are_solved_for_their_sources(name, typical):
         check(pipeline, {"M": m, "N": n})
 
 
+GRADIENT = """g: In[f32, M, N + 4]
+at: In[u8, M, N + 4]
+out: Out[f32, M, N]
+out[y, x] = 1
+for j in range(N + 4):
+    x = {}
+    if 0 <= x < N:
+        out[y, x] = 3 * out[y, x] + g[y, j]
+"""
+NEARLY_LINEAR = [
+    "(j + 1) // 3 - 1",
+    "2 * j + min(at[y, j] // 64, 2) - 1",
+    "clamp(j - 2, 0, N - 1)",
+    "N - 1 - abs(N - 1 - abs(j - 2))",
+    "(j - 3) % N",
+]
+
+
+@pytest.mark.parametrize("index", NEARLY_LINEAR)
+def test_the_gradients_of_pooling_and_padding_become_one_kernel_that_keeps_their_order(index):
+    text, typical = GRADIENT.format(index), {"M": 64, "N": 1 << 16}
+    assert len(planned(text, typical).plan.steps) == 1
+    pipeline = compiled(f"{text}out.update(0).invert()\n", typical)
+    for n in (0, 1, 2, 3, 22):
+        check(pipeline, {"M": 2, "N": n})
+
+
+def test_many_sources_that_may_keep_the_old_value_stay_a_loop():
+    text = "g: In[f32, M, 40]\nout: InOut[f32, M + 39]\nfor i in range(M):\n    for k in range(40):\n"
+    text += "        out[i + k] = g[i, k] if g[i, k] > 0 else out[i + k]\nout.update(0).invert()\n"
+    check(compiled(text), {"M": 45})
+
+
 def test_a_transposed_filter_becomes_one_kernel():
     program = planned(LINEAR["transposed filter"], {"M": 1024, "N": 1024})
     assert ".invert()" in program.schedule_text() and len(program.plan.steps) == 1
@@ -95,7 +128,7 @@ def test_the_printed_schedule_gives_the_same_kernels(name):
         (SCATTERS["add"], "sort().atomic()", "only one of"),
         (SCATTERS["add"], "sort(t)", "wrong arguments"),
         (SCATTERS["add"] + "out.sort()\n", "sort()", "is for an update"),
-        (SCATTERS["add"], "invert()", "each index must be a sum"),
+        (SCATTERS["add"], "invert()", "each index must be such as"),
         (IN_ORDER["sum"], "sort()", "only where it stores"),
     ],
 )

@@ -26,7 +26,7 @@ from vecc.ir.build import add, binary, ceildiv, eq, lt, mul, refold, select
 from vecc.ir.expr import TRUE, ZERO, Expr, Op, const, make, rewrite, substitute
 from vecc.ir.pipeline import Guard, Loop, StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Level, Ref, Stage, as_pure, identity
-from vecc.transform.rows.reindexing import part_variable
+from vecc.transform.reindexing import part_variable
 from vecc.transform.rows.tiers import CannotJoin, point_of, region_of
 
 MOST_ROWS = 64

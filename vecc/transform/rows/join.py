@@ -25,8 +25,8 @@ from vecc.ir.copies import redirect
 from vecc.ir.expr import ONE, Expr, Op, rewrite, substitute, variables
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage
+from vecc.transform.reindexing import inside_loops, reindexed
 from vecc.transform.rows.partners import pair_up
-from vecc.transform.rows.reindexing import inside_loops, reindexed
 from vecc.transform.rows.shared_values import OldValues, nest_of
 from vecc.transform.rows.tiers import CannotJoin, Layout, lay_out, point_of
 

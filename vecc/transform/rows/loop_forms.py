@@ -26,8 +26,8 @@ from vecc.ir.pipeline import Binding, Loop, StageName
 from vecc.ir.stage import RUNNING, Assignment, Stage, iteration_count
 from vecc.transform.accumulations import as_reduction
 from vecc.transform.fusion import is_pointwise
+from vecc.transform.reindexing import inside_loops, reindexed
 from vecc.transform.rows.join import Setting
-from vecc.transform.rows.reindexing import inside_loops, reindexed
 from vecc.transform.rows.shared_values import OldValues
 from vecc.transform.rows.tiers import CannotJoin
 

@@ -22,7 +22,7 @@ from vecc.ir.build import add, ceildiv, floordiv, le, mul, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, const, variables, walk
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Assignment
-from vecc.transform.rows.reindexing import exact_quotient, inside_loops, part_variable, reindexed
+from vecc.transform.reindexing import exact_quotient, inside_loops, part_variable, reindexed
 from vecc.transform.rows.shared_values import OldValues
 from vecc.transform.rows.tiers import CannotJoin, Tier
 

@@ -21,7 +21,7 @@ from vecc.ir.build import all_of, mul
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, TRUE, Expr, Op, Phase, Role, rewrite, var, walk
 from vecc.ir.pipeline import Binding, Guard
 from vecc.ir.stage import RUNNING, Array, Assignment, Level, Ref
-from vecc.transform.rows.reindexing import inside_loops
+from vecc.transform.reindexing import inside_loops
 from vecc.transform.rows.tiers import CannotJoin, Tier
 
 

@@ -24,7 +24,7 @@ from vecc.ir.build import add, ceildiv, likely, lt, mul
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, variables, walk
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Region, Stage, outermost_reductions
-from vecc.transform.rows.reindexing import exact_quotient, inside_loops, part_variable, reindexed
+from vecc.transform.reindexing import exact_quotient, inside_loops, part_variable, reindexed
 
 Grain = dict[int, Expr]
 """For each axis of the leader, how many of its points share one value. All do along an axis that is missing."""

@@ -19,6 +19,7 @@ from vecc.schedule.auto.rules import Situation
 _SHARED_VECTOR_BYTES = 16
 _LONGEST_GAP = 4
 """A wide load reaches over gaps of up to so many elements."""
+_MOST_FIELDS = 16
 _TRADING = 45
 """Instructions with which two threads trade a vector."""
 RANDOM_CONFLICTS = 3.5
@@ -67,10 +68,14 @@ def instructions_for(access: Access, share: Share, is_shared: bool, situation: S
     if width == _SHARED_VECTOR_BYTES and length == 3 * width and not is_shared and _is_traded(access, share, situation):
         sectors, shifts = sectors / 2, shifts + _TRADING * rows
     cycles = max(_bank_turns(access, across_warp, width, is_shared), 0 if is_shared else lines / gpu.l1_lines_per_cycle)
-    margins = 0.0
-    if is_realigned and not access.is_write:
-        margins = min(1, 2 * USUAL_VECTOR_BYTES / size / prod(access.shape[row_axis(access.array) :]))
+    margins = _margins(access) if is_realigned and not access.is_write else 0
     return Instructions(count, words, shifts, rows, sectors, lines, cycles, margins)
+
+
+def _margins(access: Access) -> float:
+    """A row of a few fields has none, since vectors run across it."""
+    row = prod(access.shape[row_axis(access.array) :])
+    return min(1, 2 * USUAL_VECTOR_BYTES / access.type.bytes / row) if row > _MOST_FIELDS else 0
 
 
 def _is_traded(access: Access, share: Share, situation: Situation) -> bool:
