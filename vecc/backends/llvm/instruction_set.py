@@ -56,6 +56,9 @@ class InstructionSet(ABC):
         """Of 64-bit integers whose values the type `word` holds."""
         return a * b
 
+    def shuffle(self, a: Value, b: Value, lanes: tuple[int, ...]) -> Value:
+        return a.shuffle(b, lanes)
+
     def excess(self, a: Value, b: Value) -> Value:
         return self.extreme(Op.MAX, a - b, a.like(0))
 

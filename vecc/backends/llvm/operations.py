@@ -44,7 +44,7 @@ def compute(node: Expr, args: Sequence[Value], machine: InstructionSet) -> Value
         case Op.ALL:
             return ~(~first).any()
         case Op.SHUFFLE:
-            return first.shuffle(args[1], node.lanes)
+            return machine.shuffle(first, args[1], node.lanes)
     if node.type.lanes == 1 or all(map(machine.has_vectors_of, (node.type, *(arg.type for arg in args)))):
         return _elementwise(node, args, machine)
     return first.code.lanewise(lambda *lanes: _elementwise(node, lanes, machine), *args)

@@ -23,6 +23,7 @@ from vecc.backends.llvm import library, maths
 from vecc.backends.llvm.builder import Builder, ModuleText, Value, ascii_name, select
 from vecc.backends.llvm.cpu import avx512
 from vecc.backends.llvm.cpu.gathers import write_gather
+from vecc.backends.llvm.cpu.interleaves import interleaved
 from vecc.backends.llvm.cpu.polls import WATCHER, Polls
 from vecc.backends.llvm.cpu.stack import call_on_own_stack, large_frames
 from vecc.backends.llvm.cpu.workspace import Workspace
@@ -101,6 +102,10 @@ class Cpu(LlvmMachine):
 
     def gather(self, operands: GatherOperands) -> Value:
         return write_gather(operands, self.processor)
+
+    def shuffle(self, a: Value, b: Value, lanes: tuple[int, ...]) -> Value:
+        by_registers = self.triple.startswith("x86") and interleaved(a, b, lanes, self.options.target.vector_bytes)
+        return by_registers or a.shuffle(b, lanes)
 
     def write_loop(self, loop: For, start: Value, stop: Value, write: LoopWriter) -> None:
         self._polls.write_loop(loop, start, stop, write)
