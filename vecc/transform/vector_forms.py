@@ -2,7 +2,8 @@
 
 `if c[x]: f[x] = v` becomes `f[x] = v if c[x] else f[x]`, which needs no masked store. An integer sum gets the narrowest
 accumulator that is enough, so that a register holds more lanes.
-The greatest magnitude of floats is found among their bits.
+The greatest magnitude of floats is found among their bits. A search of a short row first finds the extreme, and then
+where it is.
 """
 
 from __future__ import annotations
@@ -13,21 +14,29 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import independent_variables, is_formula_loop
-from vecc.analysis.stages.reads import constant_count, reduction_loops
+from vecc.analysis.stages.generators import reductions_in, with_new_variables
+from vecc.analysis.stages.laziness import always_evaluated
+from vecc.analysis.stages.reads import constant_count, free_variables, is_row_reduction, reduction_loops, unrolled_trips
 from vecc.ir.arithmetic import to_bits
-from vecc.ir.build import add, binary, bitcast, cast, maximum, select, sub
-from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make, rewrite, walk
+from vecc.ir.build import add, binary, bitcast, cast, eq, maximum, ne, select, sub
+from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, walk
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import RUNNING, Stage
 from vecc.ir.staged import StagedProgram
-from vecc.ir.types import I16, I32, U16, U32, Type, type_of
+from vecc.ir.types import I16, I32, U8, U16, U32, Type, type_of
+from vecc.schedule.auto.cpu.roles import ParallelLoops
+from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.schedule import Schedule
+
+_MOST_TERMS_READ_TWICE = 16_384
+"""In a longer row a new best is rare enough for one pass to be quicker."""
+_MOST_OPERATIONS_REPEATED = 4
 
 
 def choose_vector_forms(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     def change(stage: Stage) -> Stage:
         if schedule.may_rewrite(stage, program):
-            stage = _with_narrow_sums(_without_mask(stage))
+            stage = _with_extremes_first(_with_narrow_sums(_without_mask(stage)), schedule.sizes)
         done: dict[Expr, Expr] = {}
         return stage if stage.recurrence else stage.map(lambda expr: rewrite(expr, _magnitudes_as_bits, done))
 
@@ -89,6 +98,43 @@ def _accumulator(node: Expr, used_bits: int, known: Knowledge) -> Type | None:
         if type.bits >= used_bits or (count < inf and type.min <= low * count and high * count <= type.max):
             return type
     return None
+
+
+def _with_extremes_first(stage: Stage, sizes: TypicalSizes) -> Stage:
+    """`argmax(a[k] ...)` as the first `k` at which `a[k]` is the `max`. Neither pass has pairs to merge."""
+    if stage.nest or stage.recurrence or not reductions_in(*stage.expressions()):
+        return stage
+    # The first pass runs before all else, so it must not leave a condition.
+    certain = always_evaluated(each.value for each in stage.assignments)
+    searches = [node for node in certain if _is_short_search(node, sizes)]
+    # Where each lane has a search of its own, there is nothing to merge.
+    done = {node: _in_two_passes(node) for node in searches if ParallelLoops.of(stage).x not in free_variables(node)}
+    return stage.map(lambda expr: rewrite(expr, Expr.with_args, done)) if done else stage
+
+
+def _is_short_search(node: Expr, sizes: TypicalSizes) -> bool:
+    if node.op is not Op.REDUCTION or not node.reduction.finds_position or not is_row_reduction(node):
+        return False
+    predicate, term, _, stop, condition = node.args[:5]
+    if predicate is not TRUE or condition is not TRUE or stop.level >= DATA_LEVEL or unrolled_trips(node):
+        return False
+    operations = [each.op for each in walk([term]) if each.level >= DATA_LEVEL and each.op is not Op.REF]
+    is_cheap = len(operations) <= _MOST_OPERATIONS_REPEATED and {Op.MATH, Op.REDUCTION}.isdisjoint(operations)
+    is_test = term.op is Op.CAST and not (term.args[0].type.is_int or term.args[0].type.is_float)
+    return is_cheap and not is_test and sizes.count(reduction_loops(node)[0]) <= _MOST_TERMS_READ_TWICE
+
+
+def _in_two_passes(search: Expr) -> Expr:
+    predicate, term, *loop = search.args
+    first_pass = search.reduction._replace(finds_position=False, is_shared=True)
+    extreme = with_new_variables(make(Op.REDUCTION, term.type, search.args, first_pass))
+
+    def first_where(test: Expr) -> Expr:
+        args = predicate, cast(test, U8), *loop
+        return make(Op.REDUCTION, search.type, args, search.reduction._replace(combine=Op.MAX))
+
+    found = first_where(eq(term, extreme))
+    return select(ne(extreme, extreme), first_where(ne(term, term)), found) if term.type.is_float else found
 
 
 def _magnitudes_as_bits(node: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -7,14 +7,15 @@ from collections.abc import Callable
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import all_of, any_of, binary, cast, eq, le, lt, ne, negate, select
-from vecc.ir.expr import Expr, Op, Role, const, rewrite
+from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, Role, const, rewrite
 from vecc.ir.folds import Fold, Largest, State, part_of, tuple_of
 from vecc.ir.networks import is_below
 from vecc.ir.stage import identity
 from vecc.ir.stmt import Block, Let, Site, Together, Write, map_all_operands, map_blocks
-from vecc.ir.types import F32, I32, I64
+from vecc.ir.types import BOOL, F32, I32, I64
 from vecc.lower.context import Context
 from vecc.lower.storage import local_storage, read
+from vecc.targets import Target
 
 
 class Accumulator(ABC):
@@ -48,9 +49,11 @@ class Accumulator(ABC):
         return None
 
 
-def accumulator_for(result: Expr, node: Expr, known: Knowledge) -> Accumulator:
+def accumulator_for(result: Expr, node: Expr, known: Knowledge, target: Target) -> Accumulator:
     if fold := node.reduction.fold:
         return _Folding(result, node, fold)
+    if target.has_vector_registers and _finds_first_true(node):
+        return _FirstTrue(result, node, known)
     return _Search(result, node, known) if node.reduction.finds_position else _Total(result, node)
 
 
@@ -73,14 +76,46 @@ class _Total(Accumulator):
         return Let(self.result, read(self.registers[0])), *rest
 
 
+def _finds_first_true(node: Expr) -> bool:
+    reduction, (_, term, _, stop, condition, *_) = node.reduction, node.args
+    is_whole = condition is TRUE and stop.level < DATA_LEVEL and not reduction.block_loops
+    is_test = term.op is Op.CAST and term.args[0].type is BOOL
+    return reduction.finds_position and reduction.combine is Op.MAX and is_test and is_whole
+
+
+def _nowhere(search: Expr, known: Knowledge) -> Expr:
+    """The position until something is found. It is the greatest, so that any true one wins a tie with it."""
+    type = I32 if known.range(search.args[3])[1] < I32.max else I64
+    return const(type.max, type)
+
+
+class _FirstTrue(Accumulator):
+    """For the `argmax` of a test, which needs only the least position that passes."""
+
+    def __init__(self, result: Expr, node: Expr, known: Knowledge) -> None:
+        super().__init__(result, node, [_nowhere(node, known)])
+
+    def terms(self) -> State:
+        nowhere = self.start[0]
+        return [select(self.node.args[1].args[0], cast(self.node.reduction.variables[0], nowhere.type), nowhere)]
+
+    def combine(self, a: State, b: State) -> State:
+        return [binary(Op.MIN, a[0], b[0])]
+
+    def take_in(self, term: State, context: Context) -> Block:
+        return (Together((self.write(0, term[0], Op.MIN),), in_order=True),)
+
+    def before(self, rest: Block, context: Context) -> Block:
+        found, if_none = read(self.registers[0]), select(lt(0, self.node.args[3]), const(0), -1)
+        return Let(self.result, select(eq(found, self.start[0]), if_none, cast(found, I64))), *rest
+
+
 class _Search(Accumulator):
     """For `argmin` and `argmax`: the extreme so far, and where it was found."""
 
     def __init__(self, result: Expr, node: Expr, known: Knowledge) -> None:
         self._op, type = node.reduction.combine, node.args[1].type
-        # Until something is found, the position is the greatest, so that any true one wins a tie with it.
-        position = I32 if known.range(node.args[3])[1] < I32.max else I64
-        start = [identity(self._op, F32 if type.is_narrow_float else type), const(position.max, position)]
+        start = [identity(self._op, F32 if type.is_narrow_float else type), _nowhere(node, known)]
         super().__init__(result, node, start)
 
     def terms(self) -> State:

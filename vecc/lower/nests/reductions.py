@@ -88,7 +88,10 @@ class _Siblings:
     def __init__(self, results: Mapping[Expr, Expr], known: Knowledge, context: Context) -> None:
         # New variables, since one sibling's may be bound again inside another.
         common = [context.fresh(each.symbol.name) for each in next(iter(results.values())).reduction.variables]
-        members = [accumulator_for(result, with_variables(node, common), known) for result, node in results.items()]
+        members = [
+            accumulator_for(result, with_variables(node, common), known, context.target)
+            for result, node in results.items()
+        ]
         self.members, self.context = sorted(members, key=lambda each: not each.is_long_sum), context
         self.start = [value for each in self.members for value in each.start]
         self.registers = [register for each in self.members for register in each.registers]
