@@ -149,7 +149,9 @@ class _Shapes:
             elif variable is self.y and extent > _MOST_PLANES:
                 if self._rows_alternate:
                     yield variable, 2, MOST_NODES
-                elif self._repeats_work(variable) or self._overlaps(variable):
+                elif self._repeats_work(variable):
+                    yield from ((variable, n, MOST_NODES) for n in (2, 4, 8))
+                elif self._overlaps(variable):
                     yield from ((variable, n, MOST_NODES) for n in (2, 4))
 
     @property
