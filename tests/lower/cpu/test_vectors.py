@@ -32,6 +32,9 @@ ENDS = {
     "joined": "a: In[i16, H, S]\nb: In[i16, H, W]\nout: Out[i16, H, S + W]\n"
     "out[y, x] = a[y, x] if x < S else b[y, x - S]",
     "rolled": "a: In[u8, H, W]\nout: Out[u8, H, W]\nout[y, x] = a[y, (x + W // 3) % W]",
+    "repeated": "a: In[i32, H, S]\nout: Out[i32, H, W]\nout[y, x] = a[y, (x - 7) % S] + i32((x - 7) // S)",
+    "three parts": "a: In[i32, H, W]\nout: Out[i32, H, W + S]\n"
+    "out[y, x] = a[y, x - 20] if 0 <= x - 20 < W else a[y, W + S - 1 - x] if x >= S else -1",
 }
 
 
@@ -137,6 +140,22 @@ def test_rows_of_any_length_are_right_at_their_ends_and_seams(name):
     pipeline = vecc.Pipeline(TextSource("test.vp", ENDS[name]), options, "cpu")
     for width in (0, 1, 7, 8, 15, 16, 17, 63, 64, 65, 100, 131):
         assert_agrees(pipeline, {"H": 3, "W": width, "S": 77 - width // 2}, "odd", device="cpu")
+
+
+@pytest.mark.parametrize("kind", ["clamp", "mirror", "wrap"])
+def test_wide_margins_are_right_beside_images_of_any_width(kind):
+    text = f"a: In[i32, H, W]\nout: Out[i32, H, W + 40 + S]\nout[y, x] = {kind}_edges(a)[y, x - 40]"
+    options = Options(find_target("cpu"), sizes=(("H", 64), ("W", 256), ("S", 64)))
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), options, "cpu")
+    for width, after in ((1, 20), (16, 0), (39, 38), (40, 39), (40, 40), (41, 42), (70, 7), (131, 300)):
+        assert_agrees(pipeline, {"H": 2, "W": width, "S": after}, "odd", device="cpu")
+
+
+@needs_x86
+def test_a_transpose_takes_one_shuffle_for_each_register_and_round():
+    text = "a: In[f32, H, W]\nout: Out[f32, W, H]\nout[y, x] = a[x, y]"
+    shuffles = [each for each in instructions(text) if re.match("vperm|vshuf|vunpck|vpunpck|vinsert|v.?blend", each)]
+    assert 0 < len(shuffles) <= 2 * 8 * 3  # AVX2 needs a second one to cross the halves of a register.
 
 
 @pytest.mark.parametrize(("type", "value"), [("u8", 255), ("i8", -128), ("u16", 65535)])

@@ -46,7 +46,7 @@ def short_vectors(vectors: Vectors, known: Knowledge, context: Context) -> Short
         old = read(write.site.storage, write.indices, write.site.span)
         return replace(write, value=select(le(repeated, vectors.lane), write.value, old))
 
-    body = map_writes(_with_lanes(vectors.body, vectors.lane, lanes), masked)
+    body = map_writes(with_lanes(vectors.body, vectors.lane, lanes), masked)
     return ShortVectors(replace(vectors, body=body, lanes=lanes), repeated)
 
 
@@ -69,10 +69,10 @@ def outer_writes(body: Block) -> list[Write]:
     return [stmt for stmt in inside if isinstance(stmt, Write) and stmt.site.storage not in own]
 
 
-def _with_lanes(block: Block, lane: Expr, count: int) -> Block:
+def with_lanes(block: Block, lane: Expr, count: int) -> Block:
     return tuple(
         replace(stmt, stop=const(count))
         if isinstance(stmt, For) and stmt.variable is lane
-        else map_blocks(stmt, lambda body: _with_lanes(body, lane, count))
+        else map_blocks(stmt, lambda body: with_lanes(body, lane, count))
         for stmt in block
     )

@@ -21,6 +21,8 @@ from vecc.ir.build import add, ceildiv, clamp, conjuncts, floordiv, le, lt, maxi
 from vecc.ir.expr import DATA_LEVEL, ONE, ZERO, Expr, Op, variables, walk
 from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Stmt, all_operands, substitute_in
 from vecc.lower.context import Context
+from vecc.lower.cpu.margins import cover_margins
+from vecc.lower.cpu.pieces import in_pieces
 from vecc.lower.cpu.row_ends import ShortVectors, outer_writes, short_vectors
 from vecc.lower.cpu.usual_lanes import with_usual_case
 from vecc.lower.edges.interior import Lanes, find_interior, solve_for, tightest, without_term
@@ -33,8 +35,10 @@ from vecc.lower.storage import position_in_row
 class _Span(NamedTuple):
     """Where a row's vectors may start: at element `step * counter`, for a counter from `lowest` to `highest`."""
 
-    body: Block
-    """Of the vector at the counter, with what holds there."""
+    interior: Marked
+    """The vector at the counter, with what holds there."""
+    known: Knowledge
+    """Outside it."""
     lowest: Expr
     highest: Expr
     most: int
@@ -59,18 +63,23 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
     more = (floordiv if short else ceildiv)(sub(last, first), stride)
     length = mul(lanes, trips) if short else select(has_vectors, add(mul(step, sub(last, first)), lanes), 0)
     position = Let(vectors.number, minimum(add(first, mul(stride, trip)), last))
+    inside, may_cut = assuming(span.known, span.interior.facts), overlaps and step == 1
+    pieces = in_pieces(vectors, span.interior, first, add(first, covered), inside, context) if may_cut else None
     # The clamps to constants change no value. They show the region analysis how far a tile's reads can reach.
     block: Block = (
         Let(first, maximum(span.lowest, 0)),
         Let(last, clamp(span.highest, 0, span.most)),
         Let(trips, select(has_vectors, add(more, 1), 0)),
         Let(covered, length),
-        For(trip, ZERO, trips, ONE, (position, *span.body)),
+        pieces or For(trip, ZERO, trips, ONE, (position, _vector(span, vectors.lane, context))),
     )
     most_scalars = lanes - 1
     if short and (end := _span(short.vectors, 1, "edge", known, context)).lowest is span.lowest:
         more_code, covered = _short_loop(short, end, first, covered, lanes, context)
         block, most_scalars = (*block, *more_code), short.vectors.lanes - 1 if end.only_row_end else most_scalars
+    if may_cut:
+        margins, first, covered = cover_margins(vectors, span.lowest, first, covered, known, context)
+        block += margins
     edges = _scalars(vectors, mul(step, first), covered, known, context)
     return *block, replace(edges, most_trips=most_scalars) if span.only_row_end else edges
 
@@ -86,9 +95,14 @@ def _span(vectors: Vectors, step: int, path: Path, known: Knowledge, context: Co
     limits = tightest([inequality for inequality in inequalities if _is_linear_in(counter, inequality)])
     lowest, highest = (simplify(end, known) for end in solve_for(counter, limits))
     facts = (le(0, counter), le(counter, most), *(nonnegative(limit, known) for limit in limits))
-    interior = _with_seams(interior, vectors.lane, assuming(known, facts))
-    interior = with_usual_case(interior, known, context) if path == "main" else interior
-    return _Span((Marked(path, (), interior, facts),), lowest, highest, most, limits == [whole])
+    return _Span(Marked(path, (), interior, facts), known, lowest, highest, most, limits == [whole])
+
+
+def _vector(span: _Span, lane: Expr, context: Context) -> Marked:
+    """With the tests that each vector makes for itself."""
+    interior = span.interior
+    body = _with_seams(interior.body, lane, assuming(span.known, interior.facts))
+    return replace(interior, body=with_usual_case(body, span.known, context) if interior.path == "main" else body)
 
 
 def _short_loop(
@@ -98,7 +112,8 @@ def _short_loop(
     lanes, counter = short.vectors.lanes, short.vectors.number
     last, reach, trip = map(context.fresh, ("last", "covered", "end"))
     start = add(add(first, covered), mul(lanes, trip))
-    names = Let(counter, clamp(start, 0, last)), Let(short.repeated, clamp(sub(start, counter), 0, lanes - 1))
+    # With a tighter clamp the last lane would lose its mask, and with that its place in the vector.
+    names = Let(counter, clamp(start, 0, last)), Let(short.repeated, clamp(sub(start, counter), 0, lanes))
     trips = ceildiv(sub(reach, covered), lanes)
     return (
         Let(last, clamp(span.highest, 0, span.most)),
@@ -108,7 +123,7 @@ def _short_loop(
             ZERO,
             trips,
             ONE,
-            (*names, *span.body),
+            (*names, _vector(span, short.vectors.lane, context)),
             most_trips=-(-whole_lanes // lanes) if span.only_row_end else 2**64,
         ),
     ), reach

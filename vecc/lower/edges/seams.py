@@ -8,8 +8,9 @@ sides are wide. The vector at the seam keeps the body as it was, where each lane
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import gcd
+from typing import NamedTuple
 
 from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
@@ -56,6 +57,19 @@ def _as_remainder(index: Expr, known: Knowledge) -> Expr | None:
     """`x % W`, if that is what both sides of the choice come to, as those of `wrap_edges` do."""
     inside, moved = assuming(known, [index.args[0]]), simplify(index.args[2], known)
     return moved if moved.op is Op.MOD and simplify(moved, inside) is simplify(index.args[1], inside) else None
+
+
+class Seam(NamedTuple):
+    node: Expr
+    """A comparison, a quotient or a remainder."""
+    first: Poly
+    """In the first lane: what is 0 or more where the comparison holds, or else the dividend."""
+    step: int
+    """From lane to lane."""
+
+    @property
+    def is_comparison(self) -> bool:
+        return self.node.op in (Op.LT, Op.LE)
 
 
 class Seams:
@@ -112,6 +126,9 @@ class Seams:
         found = self._along_lanes(self._known.poly(simplify(node.args[0], self._known)))
         return found[0] if found and found[1] == 1 else None
 
+    def found(self) -> list[Seam]:
+        return [Seam(n, *(self._inequality(n) or (self._moving_dividend(n) or Poly(), 1))) for n in self._nodes]
+
     def between_vectors(self) -> list[Expr]:
         """Conditions on the sizes under which seams fall between vectors, and leave both sides aligned.
 
@@ -145,20 +162,25 @@ class Seams:
         """With `realigns`, a vector is also left to its lanes if it has no room for aligned loads around its reads."""
         if not self._nodes:
             return self._block
-        seams, room = set(self._nodes), list[Expr]()
+        room = list[Expr]()
+        whole = self.replaced({node: self._in_first_lane(node) for node in self._nodes}, room if realigns else None)
+        clear = all_of([*dict.fromkeys(self._agreements), *room])
+        return whole if clear is TRUE else (If(clear, whole, (Marked("edge", (AT_SEAM,), self._block),)),)
+
+    def replaced(self, seams: Mapping[Expr, Expr], room: list[Expr] | None = None) -> Block:
+        """The block with these in place of its seams. `room` takes the conditions that realigned reads need."""
 
         def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
             if node in seams:
-                return self._in_first_lane(node)
+                return seams[node]
             new = refold(node, args)
             if new is not node and new.op is Op.SELECT and new.type is I64:
                 return self._with_lane_outside(new)
-            return self._with_margins(new, room) if new is not node and new.op is Op.READ and realigns else new
+            is_changed_read = new is not node and new.op is Op.READ
+            return self._with_margins(new, room) if is_changed_read and room is not None else new
 
         done: dict[Expr, Expr] = {}
-        whole = map_all_operands(self._block, lambda expr: rewrite(expr, rule, done))
-        clear = all_of([*dict.fromkeys(self._agreements), *room])
-        return whole if clear is TRUE else (If(clear, whole, (Marked("edge", (AT_SEAM,), self._block),)),)
+        return map_all_operands(self._block, lambda expr: rewrite(expr, rule, done))
 
     def _in_first_lane(self, node: Expr) -> Expr:
         known, last = self._outside, self._count - 1
