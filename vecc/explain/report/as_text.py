@@ -100,7 +100,9 @@ class _Writer(Lines):
         """What may be a fault, though it costs no time. The facts that wide accesses rely on share a line."""
         noted = [each for kernel in self.report.kernels for each in kernel.accesses if each.notes]
         # A plain element of a pitched row needs its alignment too, which no one need be told.
-        relying = [x for x in noted if x.requires and x.widths[0] > min(8, x.access.declared_bytes or 4)]
+        relying = [
+            x for x in noted if x.requires and (x.widths[0] != (x.access.declared_bytes or 4) or x.widths[0] > 8)
+        ]
         remarks = [f"{phrases.place_of(each, self.report)}: {each.notes[0]}" for each in noted if not each.requires]
         if relying:
             facts = listing(phrases.strongest(fact for each in relying for fact in each.requires), _NAMES_IN_A_LINE)

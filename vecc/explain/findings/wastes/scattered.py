@@ -67,7 +67,7 @@ def is_in_a_short_record(each: Priced, kernel: PricedKernel) -> bool:
     if not each.is_global or each.report.step is None or each.report.step.certainty != "row-stride":
         return False
     fixed = (x for x in _alike(each, kernel) if not x.usage.moves_along_rows and x.access.path != "edge")
-    few = (x for x in fixed if 1 < x.count <= _MOST_FIELDS)
+    few = (x for x in fixed if 1 < x.count <= _MOST_FIELDS and x.usage.runs <= 1)
     return any(x.used_at_once * SECTOR_BYTES >= sum(x.report.widths) for x in few)
 
 
