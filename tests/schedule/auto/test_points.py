@@ -135,3 +135,16 @@ def test_short_rows_are_not_realigned_since_most_of_each_would_be_edges():
     text = "a: In[u8, H, W]\nout: Out[f16, H, 2 * W]\nout[y, x] = f16(a[y, x // 2])\n"
     estimate = vecc.loads(text).estimate(gpu="H100", H=1 << 18, W=57, out=np.empty((1 << 18, 128), np.float16)[:, :114])
     assert "edge path" not in str(estimate)
+
+
+def test_a_short_chain_of_stencils_on_a_transposed_image_is_not_tiled():
+    text = "a: In[u8, W + 2, H + 2]\nout: Out[u8, H, W]\nf[y, x] = a[x, y] + a[x + 1, y] + a[x + 2, y]\n"
+    text += "out[y, x] = f[y, x] + f[y + 1, x] + f[y + 2, x]\n"
+    assert "f.inline()" in compile_source(text, "test.vp", options()).schedule_text()
+
+
+@pytest.mark.parametrize(("height", "rows"), [(16, 2), (32, 4), (2048, 8)])
+def test_small_planes_get_short_strips_so_that_few_rows_are_left_over(height, rows):
+    text = "a: In[f32, N, H + 1, W]\nout: Out[f32, N, H, W]\nout[n, y, x] = a[n, y, x] + a[n, y + 1, x]\n"
+    (labels,) = rankings(text, "unaligned", sizes=(("N", 4096), ("H", height), ("W", 32))).values()
+    assert f"scalars, {rows} of y together" in labels and f"scalars, {2 * rows} of y together" not in labels

@@ -82,6 +82,17 @@ class Function(Struct, eq=False):
         size = sum(node.level >= DATA_LEVEL for node in nodes)
         return Function(stage, position, sizes.shape(stage.array), list(groups.values()), size, bool(counters))
 
+    @property
+    def transposes(self) -> bool:
+        """Whether the rows of an array that it reads run down its own columns."""
+        x = row_axis(self.array, len(self.shape))
+        for taps in (each for each in self.taps if len(each.indices) > 1):
+            along = row_axis(taps.array, len(taps.indices))
+            row = taps.indices[along]
+            if row.axes and x not in row.axes and not row.irregular and any(x in i.axes for i in taps.indices[:along]):
+                return True
+        return False
+
     def overlaps(self, array: Array) -> set[int]:
         """The array's axes, counted outwards from the row's, on which neighbouring points read the same element."""
         found, short = set(), short_axes(array)

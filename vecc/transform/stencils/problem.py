@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import cached_property
+from math import prod
 
 from msgspec.structs import replace
 
@@ -21,6 +22,8 @@ from vecc.transform.placement import settled_inlining
 from vecc.transform.stencils.graph import Function
 from vecc.transform.stencils.groups import Groups
 from vecc.transform.stencils.search import Freedom, Problem
+
+_MOST_TRANSPOSED_TAPS = 25
 
 
 class ProblemSetter:
@@ -52,6 +55,9 @@ class ProblemSetter:
 
     def problem(self) -> Problem:
         functions, other_reads = dict[Function, Freedom](), dict[Array, int]()
+        if self._is_short_transposing_chain():
+            own = {stage.array for stage in self._plain if self._is_function(stage.array)} - self.decided.keys()
+            self.decided |= dict.fromkeys(own if own <= self._inlined_by_price else (), True)
         for position, stage in reversed(list(enumerate(self._stages))):
             array, function = stage.array, self._plain.get(stage)
             if self._is_function(array) and array not in self.decided and (array in other_reads or not function):
@@ -61,6 +67,11 @@ class ProblemSetter:
             else:
                 other_reads.update((call.ref.func, position) for call in stage.calls())
         return Problem(dict(reversed(functions.items())), other_reads)
+
+    def _is_short_transposing_chain(self) -> bool:
+        """A tile's threads would read across the rows, while a kernel with no tiles transposes in registers."""
+        taps = prod(max((each.points for each in function.taps), default=1) for function in self._plain.values())
+        return taps <= _MOST_TRANSPOSED_TAPS and any(each.transposes for each in self._plain.values())
 
     def _is_deep(self, function: Function) -> bool:
         """Whether it ends a chain of stencils that is better tiled. A price only sees one function at a time."""

@@ -23,7 +23,7 @@ _MOST_HELD = 64
 _HEAVY_OPERATIONS, _LIGHT_OPERATIONS = 1000, 100
 _FEW_THREADS = 1 << 16
 """Too few to fill a GPU."""
-_SHORT_ROW_BYTES = 128
+_SHORT_ROW_BYTES, _FEWEST_STRIPS = 128, 8
 _SHORTEST_PEELED_BYTES = 1024
 """The ends of a peeled row take up to a warp of threads, which is more than the vectors of a shorter one save."""
 
@@ -211,7 +211,8 @@ def _with_copies(axes: PointAxes, work: ThreadWork) -> Iterator[ThreadWork]:
     is_light = axes.operations(work.tile(axes)) < _LIGHT_OPERATIONS and not axes.has_loops
     y = next(iter(axes.row_variables(work.whole)), None)
     if y is not None and (axes.period(y) > 1 or axes.row_sharing(y) < SHARED):
-        counts = dict.fromkeys(lcm(axes.period(y), count) for count in ((8, 4, 2) if is_light else (4, 2)))
+        wanted = [count for count in ((8, 4, 2) if is_light else (4, 2)) if not _leaves_long_tail(axes, y, count)]
+        counts = dict.fromkeys(lcm(axes.period(y), count) for count in wanted)
         yield from (replace(work, copies=Copies(y, count)) for count in counts if count <= axes.extents[y])
     elif is_light and work.channels != "on threads" and axes.row_points >= 32 * axes.situation.target.warp_threads:
         yield replace(work, copies=Copies(axes.x, 4 if work.whole else 8, "a warp apart"))
@@ -220,3 +221,9 @@ def _with_copies(axes: PointAxes, work: ThreadWork) -> Iterator[ThreadWork]:
     elif is_light and y is not None:
         yield from (replace(work, copies=each) for count in (8, 4) for each in _apart_or_together(axes, y, count))
     yield work
+
+
+def _leaves_long_tail(axes: PointAxes, y: Expr, count: int) -> bool:
+    """Rows past the last whole strip share nothing. Typical sizes are rounded, so the predictor cannot count them."""
+    is_even = y in axes.constants and axes.constants[y] % count == 0
+    return count > 2 and y is axes.outer[-1] and not is_even and axes.extents[y] < _FEWEST_STRIPS * count
