@@ -114,3 +114,34 @@ def test_a_printed_schedule_gives_the_same_kernels(target):
 
 def loops_of(program):
     return [show_block(program.kernel(step, step.variants[0]).body) for step in program.plan.steps]
+
+
+SEARCH = """
+src: In[u8, H, W]
+out: Out[i32, H, W]
+edge = clamp_edges(src)
+cost[d, y, x] = sum(absd(edge[y + j, x + i], edge[y + j, x + i - d]) for j in range(-3, 4) for i in range(-3, 4))
+def best(p, q):
+    return argmin(cost[SHIFT, p, q] for SHIFT in range(32))
+out[ROW, x] = best(ROW, x)"""
+CHAIN = """
+src: In[f32, H, W]
+out: Out[f32, H, W]
+def blur(f):
+    g[ROW, x] = sum(f[ROW + j, x + i] * f[ROW - j, x] for j in range(-2, 3) for i in range(-2, 3))
+    return g
+out[ROW, x] = blur(blur(clamp_edges(src)))[ROW, x]"""
+
+
+@pytest.mark.parametrize(
+    ("program", "row", "shift"),
+    [(SEARCH, "x_tile", "x"), (SEARCH, "d_step", "d"), (SEARCH, "x_lane", "d"), (CHAIN, "x_tile", "")],
+    ids=["shadowed", "step", "lane", "stencils"],
+)
+def test_the_names_of_variables_do_not_change_the_predicted_time(program, row, shift):
+    def seconds(row, shift):
+        text = program.replace("ROW", row).replace("SHIFT", shift)
+        compiled = kernels_of(text, gpu_target("cuda", "sm_80"), H=2048, W=4096)
+        return [compiled.predicted_seconds(step, "aligned") for step in compiled.plan.steps]
+
+    assert seconds(row, shift) == seconds("y", "d")

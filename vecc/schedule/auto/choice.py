@@ -8,8 +8,10 @@ from msgspec import Struct, field
 
 from vecc.ir.access import Blocker
 from vecc.ir.expr import Expr
+from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.plan import Variant
+from vecc.ir.stage import Stage
 from vecc.targets import Target
 
 WORD_BYTES, USUAL_VECTOR_BYTES = 4, 16
@@ -50,9 +52,10 @@ def why_scalar(variant: Variant) -> Blocker | None:
     return {"strided": STRIDED, "unaligned": COALESCED}.get(variant)
 
 
-def part_of(variable: Expr, part: str) -> str:
-    """The name of a loop that is split from the variable's."""
-    return f"{variable.symbol.name}_{part}"
+def part_of(variable: Expr, part: str, stage: Stage | None = None) -> str:
+    """The name of a loop that is split from the variable's. None of the stage's own variables has it."""
+    taken = [*dict(stage.pure), *(loop.variable for loop in stage.loops)] if stage else []
+    return unused_name(f"{variable.symbol.name}_{part}", [each.symbol.name for each in taken])
 
 
 def vector_bytes(variant: Variant, target: Target) -> int:

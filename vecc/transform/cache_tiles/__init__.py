@@ -91,7 +91,7 @@ def _with_groups(
 
 
 def _attachments(group: TileGroup) -> list[Attachment]:
-    host, loop, found = group.host.name, tile_loop(group.x), []
+    host, loop, found = group.host.name, tile_loop(group.x, group.host), []
     inside = list(reversed(group.boxes))[:-1]
     for array in dict.fromkeys(stage.array for stage in inside):
         source, is_copy, _ = array.name.partition("@")

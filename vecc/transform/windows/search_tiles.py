@@ -22,6 +22,7 @@ from vecc.analysis.stages.windows import IDEMPOTENT, flattened, is_window, moved
 from vecc.ir.build import add, any_of, binary, cast, ceildiv, le, lt, minimum, mul, ne, select, sub
 from vecc.ir.copies import redirect
 from vecc.ir.expr import TRUE, ZERO, Expr, Op, Phase, const, make, rewrite, substitute, var
+from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive, Loop, StageName
 from vecc.ir.stage import (
     RUNNING,
@@ -84,7 +85,8 @@ def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
     if len(set(map(term_space, searches))) > 1 or not all(node in certain and _is_plain(node) for node in searches):
         return None
     # With the same variables, searches share the windows that they both have.
-    alike = {node: with_variables(node, searches[0].reduction.variables) for node in searches}
+    common = _named_apart(searches[0].reduction.variables, stage)
+    alike = {node: with_variables(node, common) for node in searches}
     stage, searches = stage.map(lambda expr: substitute(expr, alike)), list(alike.values())
     outer = outermost_reductions([node.args[1] for node in searches])
     merged = {node: each for node in outer if len((each := flattened(node, functions.known)).args) > len(node.args)}
@@ -99,6 +101,14 @@ def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
 
 def _searches(stage: Stage) -> list[Expr]:
     return [node for node in outermost_reductions(stage.expressions()) if not is_window(node) and windows_in(node)]
+
+
+def _named_apart(searched: Sequence[Expr], stage: Stage) -> list[Expr]:
+    """These are to be loops beside the stage's own, and directives know a loop by its name."""
+    found = [variable for variable, _ in stage.pure]
+    for name, _, serial, phase in (each.symbol for each in searched):
+        found.append(var(unused_name(name, [each.symbol.name for each in found]), serial=serial, phase=phase))
+    return found[len(stage.pure) :]
 
 
 def _is_plain(search: Expr) -> bool:
@@ -139,7 +149,7 @@ def tile_searches(program: StagedProgram, functions: Functions, hosts: Collectio
         pads, padded, host, region = _in_whole_patches(columns, _without_narrowing(stage, functions), at_once)
         start, update, host = _Search(host, _searches(host), region, at_once).stages()
         stages = [*(each for each in stages if each not in columns), *pads, *padded, start, update, host]
-        directives.append(Directive(start.name, "compute_at", (host.name, part_of(host.pure[-1][0], "tile"))))
+        directives.append(Directive(start.name, "compute_at", (host.name, part_of(host.pure[-1][0], "tile", host))))
         directives += [Directive(each.name, "compute_with", (pads[0].name,)) for each in pads[1:]]
         step = update.loops[-1].variable.symbol.name
         directives += [Directive(each.name, "compute_at", (update.name, step)) for each in padded]
@@ -227,7 +237,7 @@ class _Search:
         name, pure, first = StageName(self._best.name), self._host.pure, self._searches[0]
         start = Stage(name, pure, (), self._assignments(1, [each for node in self._searches for each in _start(node)]))
         *outer, last = reduction_loops(first)
-        step = var(part_of(last.variable, "step"), phase=Phase.SCHEDULING)
+        step = var(part_of(last.variable, "step", self._host), phase=Phase.SCHEDULING)
         states = list(self._states(RUNNING))
         for n in range(self._at_once):
             at = add(add(last.start, mul(self._at_once, step)), n)

@@ -31,9 +31,9 @@ _SHORT_AXIS = 32
 _BLOCKS_PER_CORE, _SHORTEST_CHUNK = 4, 256
 
 
-def tile_loop(x: Expr) -> str:
+def tile_loop(x: Expr, stage: Stage) -> str:
     """The loop over a stage's tiles along this variable."""
-    return part_of(x, "tile")
+    return part_of(x, "tile", stage)
 
 
 class BlockLoops(Struct):
@@ -80,16 +80,20 @@ class BlockLoops(Struct):
         around = [loop.variable for loop in self._loops_around()]
         if tile and outer:
             y = outer[-1]
-            self.choice.add("tile", y, x, tile_loop(y), tile_loop(x), y, x, *tile)
+            self.choice.add("tile", y, x, tile_loop(y, self.stage), tile_loop(x, self.stage), y, x, *tile)
             short = [each for each in outer[:-1] if is_whole_in_tile(self.loops, each)]
-            return [*(each for each in outer[:-1] if each not in short), tile_loop(y), tile_loop(x)], [
+            return [
+                *(each for each in outer[:-1] if each not in short),
+                tile_loop(y, self.stage),
+                tile_loop(x, self.stage),
+            ], [
                 y,
                 *short,
                 *around,
             ]
         if tile:
-            self.choice.add("split", x, tile_loop(x), x, tile[1])
-            return [tile_loop(x)], [*around]
+            self.choice.add("split", x, tile_loop(x, self.stage), x, tile[1])
+            return [tile_loop(x, self.stage)], [*around]
         if (count := self._loops_around_row()) is not None:
             loops = [*(variable for variable, _ in self.stage.pure), *(loop.variable for loop in self.stage.loops)]
             count = min([count, *map(loops.index, around)])
@@ -97,8 +101,8 @@ class BlockLoops(Struct):
         if self.placement == "around all rows":
             return self._around_rows(outer, around)
         if self.situation.is_root and (chunk := self._chunk()):
-            self.choice.add("split", x, part_of(x, "chunk"), x, chunk)
-            return [*outer, part_of(x, "chunk")], [*around]
+            self.choice.add("split", x, part_of(x, "chunk", self.stage), x, chunk)
+            return [*outer, part_of(x, "chunk", self.stage)], [*around]
         return [*outer], [*around]
 
     def _around_rows(self, outer: Sequence[Expr], around: Sequence[Name]) -> tuple[list[Name], list[Name]]:
@@ -106,15 +110,15 @@ class BlockLoops(Struct):
         *others, y = outer
         body = self.situation.features.body(self.stage)
         rows = -(-body.extents[body.variables.index(y)] // self.situation.target.cores)
-        self.choice.add("split", y, part_of(y, "chunk"), y, min(rows, ROW_CHUNK))
-        return [*others, part_of(y, "chunk")], [*around, y]
+        self.choice.add("split", y, part_of(y, "chunk", self.stage), y, min(rows, ROW_CHUNK))
+        return [*others, part_of(y, "chunk", self.stage)], [*around, y]
 
     def _split_off(self, variable: Expr, part: str, factor: int, **options: str) -> list[Name]:
         """The new inner loop, unless the factor is too small to make one."""
         if factor <= 1:
             return []
-        self.choice.add("split", variable, variable, part_of(variable, part), factor, **options)
-        return [part_of(variable, part)]
+        self.choice.add("split", variable, variable, part_of(variable, part, self.stage), factor, **options)
+        return [part_of(variable, part, self.stage)]
 
     def _order(self, loops: Sequence[Name], copies: Sequence[Name], lane: Sequence[Name], in_lanes: bool) -> None:
         """`loops` go outermost, and any ordered loops of an update that are not among them go innermost."""

@@ -63,7 +63,7 @@ def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
         first = stage.loops[0].variable
         updates = int(private_bytes(stage)) // WORD_BYTES * _UPDATES_PER_ELEMENT
         per_step = prod(constant_count(loop) or _USUAL_ROW for loop in stage.loops[1:])
-        chunk = part_of(first, "chunk")
+        chunk = part_of(first, "chunk", stage)
         choice.add("split", first, chunk, first, max(max(updates, ROW_CHUNK) // per_step, 1))
         choice.add("reorder", chunk, *(variable for variable, _ in stage.pure), first)
         choice.add("gpu_blocks", chunk)

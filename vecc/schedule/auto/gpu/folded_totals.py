@@ -31,7 +31,7 @@ def with_folded_totals(stage: Stage, situation: Situation) -> Iterator[Candidate
         and not any(axes.x in free_variables(n) for n in nodes)
     ):
         choice = ChosenLoops(stage.name)
-        choice.add("split", axes.x, part_of(axes.x, "block"), axes.x, BLOCK_THREADS * points)
+        choice.add("split", axes.x, part_of(axes.x, "block", axes.stage), axes.x, BLOCK_THREADS * points)
         choice.add("vectorize", axes.x, work.lanes, tail=work.tail)
         choice.add("gpu_threads", axes.x, threads=BLOCK_THREADS, unroll=IN_FLIGHT)
         yield Candidate(f"{IN_FLIGHT} vectors for each total", [choice])

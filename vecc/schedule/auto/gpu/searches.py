@@ -43,10 +43,10 @@ def search_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]
     width = (_COLUMNS - longest + 1) // MOST_LANES * MOST_LANES
     for rows in ROWS:
         host = ChosenLoops(stage.name, reason=STRIDED if situation.variant == "strided" else None)
-        host.add("tile", y, x, part_of(y, "tile"), part_of(x, "tile"), y, x, rows, width)
+        host.add("tile", y, x, part_of(y, "tile", stage), part_of(x, "tile", stage), y, x, rows, width)
         for plane in planes[1:]:
             host.add("fuse", planes[0], plane, planes[0])
-        host.add("gpu_blocks", *planes[:1], part_of(y, "tile"), part_of(x, "tile"))
+        host.add("gpu_blocks", *planes[:1], part_of(y, "tile", stage), part_of(x, "tile", stage))
         best = [ChosenLoops(each.name) for each in (start, update)]
         best[1].add("reorder", *(loop.variable for loop in update.loops), *points)
         for loops in (host, *best):
@@ -67,7 +67,7 @@ def _down_columns(stage: Stage, points: Sequence[Expr], rows: int, at_once: int)
     loops, (y, x) = ChosenLoops(stage.name), points[-2:]
     searched = [variable for variable, _ in stage.pure if variable not in points][-1]
     others = [variable for variable, _ in stage.pure if variable not in (searched, y, x)]
-    copies, lane = [part_of(searched, "copy"), part_of(y, "copy")], part_of(x, "lane")
+    copies, lane = [part_of(searched, "copy", stage), part_of(y, "copy", stage)], part_of(x, "lane", stage)
     loops.add("split", searched, searched, copies[0], min(at_once, _VALUES_IN_A_THREAD))
     loops.add("split", y, y, copies[1], rows if at_once > _VALUES_IN_A_THREAD else rows // 2)
     loops.add("split", x, x, lane, _COLUMNS_IN_A_THREAD, tail="round_up")

@@ -21,7 +21,7 @@ _SCALAR_ROWS = 8
 
 def tile_loop(host: Stage) -> str:
     """The innermost loop over its tiles."""
-    return part_of(host.pure[row_axis(host.array)][0], "tile")
+    return part_of(host.pure[row_axis(host.array)][0], "tile", host)
 
 
 def tiles_in_shared_memory(stage: Stage, situation: Situation) -> Iterator[Candidate]:
@@ -68,7 +68,7 @@ def _host(choice: ChosenLoops, stage: Stage, sides: list[int], patches: Patches)
     names = [variable.symbol.name for variable, _ in stage.pure]
     for axis, (variable, _) in enumerate(stage.pure[: x + 1]):
         is_split = sides[axis] > 1 or axis == x
-        outer.append(part_of(variable, "tile") if is_split else names[axis])
+        outer.append(part_of(variable, "tile", stage) if is_split else names[axis])
         if is_split:
             choice.add("split", variable, outer[-1], variable, sides[axis])
             inner.append(axis)
@@ -76,7 +76,7 @@ def _host(choice: ChosenLoops, stage: Stage, sides: list[int], patches: Patches)
     for axis in inner:
         counts = (sides[axis], patches.points[axis]) if axis < x else (prod(sides[x:]), prod(patches.points[x:]))
         if counts[0] > counts[1] * patches.threads[axis]:
-            steps.append(f"{names[axis]}_step")
+            steps.append(part_of(stage.pure[axis][0], "step", stage))
             choice.add("split", names[axis], steps[-1], names[axis], patches.threads[axis])
     _order_patch(choice, [*outer, *(names[axis] for axis in inner), *steps], patch)
     choice.add("gpu_threads", *([names[axis] for axis in inner if patches.threads[axis] > 1] or [names[x]]))
@@ -99,12 +99,12 @@ def _split_off_patch(choice: ChosenLoops, stage: Stage, points: tuple[int, ...],
     (*rows, along), channels = ([v for v, _ in part] for part in (stage.pure[: x + 1], stage.pure[x + 1 :]))
     if channels and points[-1] != channels_of(stage.array):
         choice.add("fuse", along, channels.pop(), along)
-    choice.add("split", along, along, part_of(along, "lane"), points[x], **options)
-    patch = {part_of(along, "lane"): "vectorize"}
+    choice.add("split", along, along, part_of(along, "lane", stage), points[x], **options)
+    patch = {part_of(along, "lane", stage): "vectorize"}
     for variable, count in zip(rows, points, strict=False):
         if count > 1:
-            choice.add("split", variable, variable, part_of(variable, "copy"), count, **options)
-            patch[part_of(variable, "copy")] = "unroll"
+            choice.add("split", variable, variable, part_of(variable, "copy", stage), count, **options)
+            patch[part_of(variable, "copy", stage)] = "unroll"
     return patch | {variable.symbol.name: "vectorize" for variable in channels}
 
 

@@ -62,7 +62,7 @@ def _in_registers(axes: PointAxes, y: Expr) -> Iterator[tuple[str, ChosenLoops]]
     tall, wide = (power_of_two_above(-(-axes.extents[v] // count)) for v, count in ((y, rows), (x, lanes)))
     width = min(wide, max(8, _BLOCK_THREADS // tall))
     choice = _with_others_on_blocks(axes, y)
-    ys, xs = ([part_of(v, part) for part in ("block", "thread", "lane")] for v in (y, x))
+    ys, xs = ([part_of(v, part, axes.stage) for part in ("block", "thread", "lane")] for v in (y, x))
     if axes.channel:
         choice.add("vectorize", axes.channel)
     choice.add("split", y, y, ys[2], rows)
@@ -108,7 +108,7 @@ def _worth_staging(axes: PointAxes, y: Expr) -> list[Expr]:
 def _through_shared_memory(axes: PointAxes, y: Expr, reads: list[Expr]) -> ChosenLoops:
     """A tile is read along its rows, and then across them from shared memory."""
     choice = _with_others_on_blocks(axes, y)
-    ys, xs = ([part_of(v, part) for part in ("block", "thread", "copy")] for v in (y, axes.x))
+    ys, xs = ([part_of(v, part, axes.stage) for part in ("block", "thread", "copy")] for v in (y, axes.x))
     choice.add("tile", y, axes.x, ys[0], xs[0], ys[1], xs[1], _SIDE, _SIDE)
     choice.add("split", ys[1], ys[2], ys[1], _ROWS_OF_THREADS)
     choice.add("reorder", ys[1], xs[1], ys[2])
