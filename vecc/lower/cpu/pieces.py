@@ -39,8 +39,8 @@ def in_pieces(
     None unless it has seams, and they come from a few comparisons or from one remainder.
     """
     counter, lanes = vectors.number, vectors.lanes
-    if all(lanes * write.value.type.bytes < context.target.vector_bytes for write in outer_writes(interior.body)):
-        return None  # So few lanes are for short rows, whose pieces would cost more to start than to run.
+    if _is_short(vectors, known, context):
+        return None
     seams = Seams(interior.body, vectors.lane, known)
     found = seams.found()
     if not found or _reads_tile(interior.body) or not all(_moves_with(counter, seam) for seam in found):
@@ -73,6 +73,12 @@ def in_pieces(
         For(number, ZERO, select(eq(trips, 0), length, 0), ONE, scalars, most_trips=most_scalars),
     )
     return For(piece, ZERO, cuts.pieces, ONE, body)
+
+
+def _is_short(vectors: Vectors, known: Knowledge, context: Context) -> bool:
+    """Whether a row's pieces would cost more to start than to run. Only short rows get less than a whole register."""
+    stored_bytes = max((write.value.type.bytes for write in outer_writes(vectors.body)), default=0) * vectors.lanes
+    return stored_bytes < context.target.vector_bytes or known.range(vectors.extent)[1] <= 2 * vectors.lanes
 
 
 def _reads_tile(body: Block) -> bool:
