@@ -152,3 +152,17 @@ def test_zero_padding_leaves_each_function_the_plain_region():
 @pytest.mark.parametrize("seed", [4500408, 4500528])
 def test_a_random_chain(seed):
     check_chain(seed)
+
+
+def test_a_tile_has_room_for_reads_past_the_last_channel():
+    text = """
+src: In[f32, H, W, 3]
+out: Out[f32, H, W, 3]
+def step(f):
+    g[y, x, c] = abs(f[y - 1, x, c + 1]) + abs(f[y + 1, x - 1, 0]) + abs(f[y, x, c])
+    return g
+last = step(step(step(clamp_edges(src))))
+out[y, x, c] = last[y - 1, x, c + 1] + last[y, x, c]
+"""
+    pipeline = vecc.Pipeline(TextSource("t.vp", text), Options(sizes=(("H", 2048), ("W", 4096))))
+    assert_agrees(pipeline, {"H": 7, "W": 20})

@@ -76,7 +76,7 @@ class Groups:
             long = [axis for axis in range(x + 1) if axis == x or axis not in short_axes(host.root.array)]
             overlapping = {r.axis for each in needed.values() for r in each if r and r.high - r.low >= 1}
             is_deep = len(long) > 2 and long[-3] in overlapping
-            copies = [copy for array, reaches in needed.items() if (copy := self._copy(array, reaches, host.root))]
+            copies = [copy for array, reaches in needed.items() if (copy := self._copy(array, reaches, group))]
             options = [tiles, [*tiles, *copies]] if 0 < len(copies) <= _MOST_COPIES else [tiles]
             layouts += [self._pricer.tiled(host, each, is_deep) for each in options]
         return min(layouts, key=lambda layout: layout.seconds)
@@ -96,9 +96,8 @@ class Groups:
                 left.remove(partner)
                 del needed[partner.array]
             unit = self.unit(roots, group.inlined, _evaluated_at(borders, "wrap"))
-            tiles.append(
-                Tile(unit, tuple(each.array for each in roots), _margins(reaches, borders, host.root, self._sizes))
-            )
+            arrays = tuple(each.array for each in roots)
+            tiles.append(Tile(unit, arrays, _margins(arrays, reaches, borders, group, self._sizes)))
             for array, own in unit.sources.items():
                 needed[array] = hull(needed.get(array), tuple(_composed(each, reaches) for each in own))
         return tiles, needed
@@ -112,8 +111,9 @@ class Groups:
         reads = [array for each in (first, *found) for array in sources.get(each, ())]
         return found if len(set(reads)) < len(reads) else []
 
-    def _copy(self, array: Array, reaches: Reaches, host: Function) -> Tile | None:
+    def _copy(self, array: Array, reaches: Reaches, group: Group) -> Tile | None:
         """A tile of an array in global memory, if its points are read several times."""
+        host = group.roots[0]
         overlaps = any(each and each.axis is not None and each.high - each.low >= 1 for each in reaches)
         is_allowed = array in self._can_copy and host.stage in self._last_stages
         if not is_allowed or not overlaps or (borders := _borders(array, reaches, host)) is None:
@@ -124,7 +124,7 @@ class Groups:
             self._copies[array] = Function.of(stage, -1, self._sizes, {})
         unit = self.unit([self._copies[array]], (), _evaluated_at(borders, "wrap", "clamp"))
         mirrors = [border if border and border.kind == "mirror" else None for border in borders]
-        return Tile(unit, (array,), _margins(reaches, mirrors, host, self._sizes))
+        return Tile(unit, (array,), _margins((array,), reaches, mirrors, group, self._sizes))
 
 
 def _borders(array: Array, reaches: Reaches, host: Function) -> list[Border | None] | None:
@@ -167,12 +167,14 @@ def _composed(inner: Reach | None, outer: Reaches) -> Reach | None:
 
 
 def _margins(
-    reaches: Reaches, borders: Sequence[Border | None], host: Function, sizes: TypicalSizes
+    arrays: Sequence[Array], reaches: Reaches, borders: Sequence[Border | None], group: Group, sizes: TypicalSizes
 ) -> tuple[int, ...]:
     """The most that lowering adds to a tile on each axis, so that it holds the points that its border repeats."""
-    found = []
-    for reach, border in zip(reaches, borders, strict=True):
+    found, host, spans = [], group.roots[0], _spans(group, sizes) if None in reaches else {}
+    for axis, (reach, border) in enumerate(zip(reaches, borders, strict=True)):
         margin = int(reach is not None and reach.scale != ceil(reach.scale))
+        if reach is None:  # The axis is short, and is counted whole, but its reads may go past its ends.
+            margin = max(0, *(len(spans[each, axis]) - short_axes(each)[axis] for each in arrays))
         if reach and reach.axis is not None and border and border.kind in ("clamp", "mirror") and host.array.region:
             first = sizes.value(host.array.region[reach.axis][0])
             low, high = (reach.scale * at for at in (first, first + host.shape[reach.axis] - 1))
@@ -184,6 +186,27 @@ def _margins(
                 margin += ceil(past) * (1 + (border.kind == "mirror"))
         found.append(margin)
     return tuple(found)
+
+
+def _spans(group: Group, sizes: TypicalSizes) -> dict[tuple[Array, int], range]:
+    """For each axis of the arrays that the group reads: all positions of those reads, before any border."""
+
+    def whole(array: Array, axis: int) -> range:
+        start, size = map(sizes.value, array.region[axis]) if array.region else (0, 1)
+        return range(start, start + size)
+
+    spans: dict[tuple[Array, int], range] = {}
+    for reader in sorted((*group.roots, *group.tiles, *group.inlined), key=lambda each: -each.position):
+        for taps in reader.taps:
+            for axis, (index, offsets) in enumerate(zip(taps.indices, taps.offsets, strict=True)):
+                span = spans.setdefault((taps.array, axis), whole(taps.array, axis))
+                if index.irregular or index.rest:
+                    continue
+                own = [spans.get((reader.array, n), whole(reader.array, n)) for n in index.axes] or [range(1)]
+                low = (index.times * own[0].start + min(offsets)) // index.over
+                high = (index.times * (own[0].stop - 1) + max(offsets)) // index.over
+                spans[taps.array, axis] = range(min(span.start, low), max(span.stop, high + 1))
+    return spans
 
 
 def _is_edge_of(border: Border, host: Function, axis: int) -> bool:
