@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from math import prod
 
 from msgspec.structs import replace
@@ -16,15 +17,16 @@ from vecc.analysis.stages.reads import calls_in, free_variables
 from vecc.analysis.stages.rows import without_names
 from vecc.ir.expr import ONE, Expr, walk
 from vecc.ir.pipeline import Directive, StageName
-from vecc.ir.stage import Stage, outermost_reductions
+from vecc.ir.stage import Array, Stage, outermost_reductions
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.accumulations import row_statistics
 from vecc.transform.fusion import is_pointwise
 from vecc.transform.old_values import keep_old_values
+from vecc.transform.rows.cells import has_cells, loops_of_cells
 from vecc.transform.rows.columns import MOST_ROWS, column_reductions
-from vecc.transform.rows.groups import Columns, Group, with_columns, with_one_loop
+from vecc.transform.rows.groups import Columns, Group, with_cells, with_columns, with_one_loop
 from vecc.transform.rows.join import Joined
 from vecc.transform.rows.loop_forms import as_own_kernel, as_statistic, has_parallel_loops
 from vecc.transform.rows.requests import follow_requests
@@ -35,7 +37,7 @@ from vecc.transform.split_reductions import split_reductions
 _MOST_MEMBERS = 16
 _FEWEST_IN_GROUP = 8
 """Smaller groups are the blocks of a resampled image, which tiles serve better."""
-_MOST_NODES = 4000
+_MOST_NODES, _MOST_CELL_NODES = 4000, 400
 _POINTS_AT_ONCE = 1 << 20
 """About as many as the threads of a GPU hold. Chunks of rows must leave so many points side by side."""
 
@@ -53,7 +55,36 @@ def fuse_rows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
         for name in [stage.name for stage in reversed(free)]:
             program = _choose(name, program, schedule)
     alone = {new: reduced[old] for old, new in statistics.items()}
-    return program.map_roots(lambda stage: alone.get(stage) or as_own_kernel(stage))
+    program = program.map_roots(lambda stage: alone.get(stage) or as_own_kernel(stage))
+    return _choose_cells(program, schedule) if schedule.target.has_threads and not schedule.traced else program
+
+
+def _choose_cells(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    """Outputs that read the same large array would each read all of it."""
+
+    def elements(array: Array) -> int:
+        return prod(schedule.sizes.shape(array))
+
+    readers: dict[Array, list[Stage]] = {}
+    for stage in _unscheduled(program, schedule, lambda each: is_pointwise(each) and has_cells(each)):
+        for array in dict.fromkeys(call.ref.func for call in stage.calls()):
+            if elements(array) >= _POINTS_AT_ONCE and len(walk(stage.expressions())) <= _MOST_CELL_NODES:
+                readers.setdefault(array, []).append(stage)
+    for members in dict.fromkeys(map(tuple, sorted(readers.values(), key=len, reverse=True))):
+        if len({stage.array.region for stage in members}) == 1 or not set(members).issubset(program.roots):
+            continue
+        leader = min(reversed(members), key=lambda stage: elements(stage.array))
+        where = (leader.name, loops_of_cells(leader)[-1][0].symbol.name)
+        chosen = [Directive(each.name, "compute_with", where) for each in members if each is not leader]
+        with suppress(CannotJoin):
+            joined = replace(with_cells(members, leader, program, schedule), chosen=(*program.chosen, *chosen))
+            others = {stage.name for stage in program.roots if stage not in members}
+            program = schedule.search.cheapest(
+                f"the outputs that share the points of {show_stage(leader.name)}",
+                {"in separate kernels": program, "in one kernel": joined},
+                partial(_seconds, others=others, schedule=schedule),
+            )
+    return program
 
 
 def _with_partner_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram:

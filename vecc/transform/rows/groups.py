@@ -14,6 +14,7 @@ from vecc.ir.expr import ZERO, Expr, Op
 from vecc.ir.stage import RUNNING, Array, Ref, Stage
 from vecc.ir.staged import Roots, StagedProgram
 from vecc.schedule.schedule import Schedule
+from vecc.transform.rows.cells import join_cells
 from vecc.transform.rows.columns import in_chunks, with_stored_terms
 from vecc.transform.rows.join import Joined, Setting, join_rows
 from vecc.transform.rows.loop_forms import join_updates
@@ -71,6 +72,11 @@ def with_columns(
 def with_one_loop(members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """For updates with loops of their own. Raises `CannotJoin`."""
     return _in_place_of(members, join_updates(members, leader, _setting(members, program, schedule)), program)
+
+
+def with_cells(members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    """For outputs that have a few values for each of the leader's. Raises `CannotJoin`."""
+    return _in_place_of(members, join_cells(members, leader, _setting(members, program, schedule).declared), program)
 
 
 def _setting(members: Sequence[Stage], program: StagedProgram, schedule: Schedule) -> Setting:

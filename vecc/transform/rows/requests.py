@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Directive, StageName
@@ -11,8 +12,9 @@ from vecc.ir.staged import StagedProgram
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.fusion import is_pointwise, row_requests
+from vecc.transform.rows.cells import loops_of_cells
 from vecc.transform.rows.columns import MOST_ROWS, column_reductions
-from vecc.transform.rows.groups import Columns, Group, with_columns, with_one_loop
+from vecc.transform.rows.groups import Columns, Group, with_cells, with_columns, with_one_loop
 from vecc.transform.rows.loop_forms import as_statistic, has_parallel_loops
 from vecc.transform.rows.tiers import CannotJoin
 
@@ -66,6 +68,9 @@ def _follow_rows(
     leader = _stage_named(name, requests[0], program)
     stages = {each: _stage_named(each.stage, each, program) for each in requests if each not in of_columns}
     members = [stage for stage in program.roots if stage in (leader, *stages.values())]
+    if not of_columns and (joined := _as_cells(members, leader, program, schedule)):
+        _check_loop_names(requests, lambda _: loops_of_cells(leader)[-1][0].symbol.name)
+        return joined
     if of_columns:
         columns = _columns(of_columns, leader, members, program)
         program, group = with_columns(members, leader, columns, _rows(of_columns), program, schedule)
@@ -75,6 +80,18 @@ def _follow_rows(
         raise CannotJoin("nothing is shared along a row")
     _check_loop_names(requests, lambda request: group.loop_of(stages.get(request, leader)))
     return program
+
+
+def _as_cells(
+    members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule
+) -> StagedProgram | None:
+    """None if they make an ordinary row stage, or neither."""
+    with suppress(CannotJoin):
+        Group.of(members, leader, program, schedule)
+        return None
+    with suppress(CannotJoin):
+        return with_cells(members, leader, program, schedule) if len(members) > 1 and not schedule.traced else None
+    return None
 
 
 def _candidates(program: StagedProgram) -> list[Stage]:
