@@ -12,7 +12,7 @@ import vecc
 from benchmarks.workloads import ROOT
 
 PIPELINES = ROOT / "testdata" / "workloads"
-LEAST_TURNS, _MOST_TURNS = 5, 200
+LEAST_TURNS, _MOST_TURNS = 4, 100
 _HOPELESS = 3
 """A peer this many times slower than the best is not timed again."""
 
@@ -49,7 +49,10 @@ def _milliseconds(call: Call) -> float:
 
 
 def least_times(calls: Mapping[str, Call], seconds: float = 0.5) -> dict[str, float]:
-    """In ms of CPU time. The calls take turns, so that a busy moment slows them all. Each has run before."""
+    """In ms of CPU time. The calls take turns, so that a busy moment slows them all. Each has run before.
+
+    A turn is two calls, since peers that share arrays would otherwise warm the caches only for each other.
+    """
     least, started = {name: _milliseconds(call) for name, call in calls.items()}, time.process_time()
     for turn in range(1, _MOST_TURNS):
         if turn >= LEAST_TURNS and time.process_time() - started > seconds:
@@ -57,7 +60,7 @@ def least_times(calls: Mapping[str, Call], seconds: float = 0.5) -> dict[str, fl
         best_peer = min((ms for name, ms in least.items() if name != "vecc"), default=0)
         for name, call in calls.items():
             if name == "vecc" or least[name] < _HOPELESS * best_peer:
-                least[name] = min(least[name], _milliseconds(call))
+                least[name] = min(least[name], _milliseconds(call), _milliseconds(call))
     return least
 
 
