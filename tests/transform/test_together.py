@@ -106,7 +106,8 @@ def test_a_stage_has_one_copy_of_an_array():
 
 
 def test_tiles_that_are_refused_give_way(monkeypatch):
-    """The tiles' loops need the name that the program gave its own variable."""
+    """The tiles' loops are given a name that the program has for a variable of its own."""
+    monkeypatch.setattr("vecc.schedule.auto.choice.unused_name", lambda name, taken: name)
     text = f"out: Out[i64, H, W]\nout[y, x] = {SEARCH.format('x_lane')}"
     with pytest.raises(vecc.Error, match="has no loop"):
         steps(text)

@@ -152,7 +152,7 @@ class _NestBuilder:
         # Copies of a generator share its loops, which must suit each of them.
         is_inner = any(reductions_around(each, nodes) for each in nodes if each.reduction.name == name)
         is_outermost = (not stage.loops or stage.by_rows) and not is_inner
-        may_race = self.target.has_threads and not stage.by_rows and running_reads(node)
+        may_race = self.target.has_threads and not stage.by_rows and running_reads(*nodes)
         # No schedule can name the second pass of a long `topk`, which would be far too slow in one thread.
         is_added_list = is_long_list(node.reduction.fold) and name.func not in self.schedule.functions
         is_free = (is_automatic or is_added_list) and is_outermost and not may_race

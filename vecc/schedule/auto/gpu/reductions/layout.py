@@ -156,7 +156,8 @@ def layouts_of(stage: Stage, features: Features) -> list[ReductionLayout]:
     long = long or [node for node in nodes if node.reduction.is_second_pass]
     layouts = [layout_of(node, stage, features) for node in long]
     results = {variable for variable, axis in stage.pure if features.sizes.shape(stage.array)[axis] > 1} if long else ()
-    if any(running_reads(node) or not set(free_variables(node)).issuperset(results) for node in long):
+    # Each thread of a team would run the other reductions too, and read what its first thread overwrites.
+    if running_reads(*nodes) or any(not set(free_variables(node)).issuperset(results) for node in long):
         return []
     return sorted(layouts, key=lambda each: -each.term_count * each.element_bytes)
 
