@@ -64,9 +64,9 @@ __global__ void fill(int *out, int pitch) {
   int *p = out + (size_t)blockIdx.y * pitch + 4 * (size_t)threadIdx.x;
   for (int k = 0; k < 4; k++) p[k] = k;  // finds base-alignment; pitch; --diff
 }
-__global__ void triples(const float *__restrict__ p, float *__restrict__ out) {
+__global__ void triples(const unsigned char *__restrict__ p, unsigned char *__restrict__ out) {
   size_t t = I;
-  out[t] = p[3 * t] * p[3 * t + 1] + p[3 * t + 2];  // finds lane-count; 4 neighbouring records; float4
+  for (int k = 0; k < 3; k++) out[3 * t + k] = p[blockIdx.x] + k;  // finds lane-count; 4 neighbouring records; uchar4
 }
 __global__ void by_value(Table t, long *out) {
   t.v[blockIdx.x & 63] += 1;  // finds local-memory; blockIdx.x; __grid_constant__
@@ -141,8 +141,53 @@ __global__ void series(const Series *in, float *out, int n) {
   for (int k = 0; k < n; k++) sum += in[I].v[k];  // finds uncoalesced; [element][thread]
   out[I] = sum;
 }
+__global__ void fragment(short *c, int pitch) {
+  short *p = c + (blockIdx.x * 8 + threadIdx.x / 4) * pitch + threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int k = 0; k < 8; k++) p[k / 2 * 8 + k % 2] = k;  // finds uncoalesced; / 4)*pitch puts groups of 4; over 8 rows; short2
+}
+__global__ void small_tiles(uchar3 *image, int w) {
+  image[(blockIdx.y * blockDim.y + threadIdx.y) * w + I] = {1, 2, 3};  // finds uncoalesced; 4 threads wide; 8 rows
+}
+void launch_small_tiles(uchar3 *image, int w) { small_tiles<<<w, dim3(4, 16)>>>(image, w); }
+__global__ void quads(const float *in, float *out) {
+  __shared__ float t[64][32];
+  for (int r = 0; r < 4; r++) t[threadIdx.x / 4 + 8 * r][threadIdx.x % 4] = r;  // finds bank-conflicts; term 128*(threadIdx.x / 4) puts
+  __syncthreads();
+  out[I] = t[blockIdx.x][threadIdx.x];
+}
+__global__ void last_fields(float4 *p, const int *first, int n) {
+  int step = blockDim.x * gridDim.x, k = (*first & -32) + I;
+  if (k < *first) k += step;
+  for (; k < n; k += step) p[k].w = 0;  // finds uncoalesced; 16*threadIdx.x; 16 sectors where 4
+}
+__global__ void ring(const float *in, float *out, int n) {
+  float past[5] = {}, weights[5] = {in[0], in[1], in[2], in[3], in[4]}, sum = 0;
+  for (int i = 0; i < n; i++) {
+    past[i % 5] = i;
+#pragma unroll
+    for (int j = 0; j < 5; j++) sum += past[(i + j) % 5] * weights[j];  // finds local-memory; `past` is indexed; (i + j) % 5
+  }
+  out[I] = sum;
+}
+struct __attribute__((packed)) Packed { float x, y, z; unsigned char r, g, b, a; };
+__global__ void packed(Packed *points, float v) {
+  points[I] = {v, v * 2, v * 3, 1, 2, 3, (unsigned char)threadIdx.x};  // finds base-alignment; in pieces of up to 8 bytes
+}
+__global__ void wrapping(const short *a, int *out, unsigned mask, int n) {
+  int sum = 0;
+  a += blockIdx.x * mask;
+#pragma unroll 1
+  for (unsigned k = 0, i = threadIdx.x; k < n; k++, i = (i + blockDim.x) & mask) sum += a[i];  // finds not-vectorized; short2
+  out[I] = sum;
+}
 
 // The rest have none.
+__global__ void float_triples(const float *__restrict__ p, float *__restrict__ out) {
+  size_t t = I;
+  out[t] = p[3 * t] * p[3 * t + 1] + p[3 * t + 2];
+}
+__global__ void totals(const int *sums, int *out) { out[I] = sums[1024 * I + 1023]; }
 __global__ void window(const char *text, const float *weights, float *out, int n) {
   float sum = 0;
   for (int k = 0; k < n; k++) sum += text[I + k] * weights[k];

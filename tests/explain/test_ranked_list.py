@@ -76,6 +76,18 @@ def test_why_scalar_has_every_scalar_access_and_the_harmless_in_a_line(report):
     assert sum("not-vectorized: " in line for line in clean) == 3 and "help" not in "".join(clean)
 
 
+def test_a_loop_in_a_header_is_named_with_its_file(report, tmp_path):
+    (tmp_path / "copy.cuh").write_text(
+        "__device__ void copy(float *to, const float *from) {\n  for (int k = 0; k < 4; k++) to[k] = from[k];\n}\n"
+    )
+    (tmp_path / "k.cu").write_text(
+        '#include "copy.cuh"\n__global__ void k(float *a, const float *b) {\n'
+        "  size_t at = 4 * (size_t)(blockIdx.x * blockDim.x + threadIdx.x);\n  copy(a + at, b + at);\n}\n"
+    )
+    (found,) = json.loads(vecc("explain", str(tmp_path / "k.cu"), "--format=json").stdout)["findings"]
+    assert "the loop on line 2 of copy.cuh" in found["advice"]
+
+
 def test_a_clean_file_says_so():
     ptx = kernel("mad.wide.u32 %rd3, %r3, 4, %rd1; st.global.u32 [%rd3], %r1;")
     assert vecc("explain", "-", stdin=ptx).stdout.splitlines()[1].startswith("no findings")

@@ -67,6 +67,17 @@ class Fix(Struct, frozen=True):
     """Those that a patch of CUDA source has passed."""
 
 
+class ThreadTerm(Struct, frozen=True):
+    """A term of an address that differs between the threads of a warp."""
+
+    text: str
+    bytes_by_lane: tuple[int, ...]
+    """With typical arguments."""
+    run_time: tuple[str, ...]
+    may_be_one: bool
+    """Whether its run-time stride may well be one element."""
+
+
 class ThreadStep(Struct, frozen=True):
     """How an address moves from one thread of a warp to the next."""
 
@@ -82,6 +93,10 @@ class ThreadStep(Struct, frozen=True):
     `guessed-block`: the cost depends on the block's shape, and the figure is for the best of the likely ones."""
     at_worst: Coalescing | None = None
     """For `may-be-one` in global memory, the figure if the distance is long."""
+    request: Request | None = None
+    """One that leaves gaps, if any does."""
+    parts: tuple[ThreadTerm, ...] = ()
+    """All that differs between the threads of that request."""
 
 
 class AccessReport(Struct, frozen=True):

@@ -8,8 +8,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from vecc.analysis.memory.coalescing import BANK_BYTES, BANKS, Request
+from vecc.explain.findings.wastes.blame import Blame, blame
 from vecc.explain.findings.wastes.prices import Priced, PricedKernel, bank_passes
 from vecc.explain.findings.wastes.wording import culprit
+from vecc.explain.report.model import ThreadStep
 from vecc.explain.report.ranking import NOTABLE_EXCESS
 from vecc.explain.report.usage import Waste
 from vecc.ir.wording import plural
@@ -59,12 +61,16 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     if each.usage.has_changing_pattern and not each.usage.has_changing_stride and passes < _MANY_WAYS * least:
         return None  # Only the first turn was worked out, and its padding may do nothing for the others.
+    if (blamed := _blamed(step)) is None or blamed.step.run_time:
+        return None
     array = _array(kernel, each.access.buffer)
-    padding = _best_padding(each, array)
+    padding = _best_padding(each, blamed.step, array)
     after, least_after = bank_passes(padding.moved(each)) if padding else (least, least)
     taken = f"{plural(passes, 'pass', 'passes')} where {least} would do"
-    cause = f"{culprit(step)} puts threads of a warp on the same bank ({passes / least:.0f}-way), so it takes {taken}"
-    advice = _advice(each, padding, "no conflict" if after == least_after else plural(after, "pass", "passes"))
+    ways = f"{passes / least:.0f}-way"
+    cause = f"{culprit(blamed.step)} puts threads of a warp on the same bank ({ways}), so it takes {taken}"
+    left = "no conflict" if after == least_after else plural(after, "pass", "passes")
+    advice = _advice(each, blamed.step, padding, left)
     if each.usage.has_changing_stride:
         cause += " on the loop's first turn, and more as the stride grows"
     if each.usage.has_changing_stride or array.is_an_unrolled_tree(each):
@@ -74,12 +80,20 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
     return Waste("bank-conflicts", cause, advice, cost, _LEAST_COST_IF_EASY if is_easy else _LEAST_COST)
 
 
-def _advice(each: Priced, padding: _Padding | None, left: str) -> str:
+def _blamed(step: ThreadStep) -> Blame | None:
+    if step.request is None:
+        return None
+    passes, least = bank_passes([step.request])
+    most = min(passes, NOTABLE_EXCESS * least) - 1
+    return blame(step.request, step.parts, lambda request: bank_passes([request])[0], most)
+
+
+def _advice(each: Priced, step: ThreadStep, padding: _Padding | None, left: str) -> str:
     """Passes that were worked out for one turn of a loop, or for a guess at the block, promise nothing of others."""
-    step, name = each.report.step, each.access.buffer
+    name = each.access.buffer
     if each.usage.has_changing_stride:
         return f"use {name}[i + i / {BANKS}] in place of {name}[i], in an array that is larger by as much"
-    if step and (extent := _BLOCK_EXTENT.search(step.terms)):
+    if extent := _BLOCK_EXTENT.search(step.terms):
         return f"make the rows of {each.name} {extent[0]} + 1 elements long, in its indices and in its size"
     if padding is None:
         return f"let neighbouring threads use neighbouring elements of {each.name}, or swizzle its index by XOR"
@@ -118,10 +132,10 @@ def _array(kernel: PricedKernel, name: str) -> _Array:
     return _Array(kernel.on("shared", name))
 
 
-def _best_padding(each: Priced, array: _Array) -> _Padding | None:
+def _best_padding(each: Priced, step: ThreadStep, array: _Array) -> _Padding | None:
     """The least that does most for the whole array, of those that at least halve this access's passes."""
     best, limit_cycles = None, array.cycles
-    for padding in _paddings(each, array.widest_bytes):
+    for padding in _paddings(each, step, array.widest_bytes):
         if limit_cycles <= array.ideal_cycles:
             break
         cycles = array.cycles_with(padding)
@@ -132,12 +146,12 @@ def _best_padding(each: Priced, array: _Array) -> _Padding | None:
     return best
 
 
-def _paddings(each: Priced, widest_bytes: int) -> Iterator[_Padding]:
+def _paddings(each: Priced, step: ThreadStep, widest_bytes: int) -> Iterator[_Padding]:
     """Only multiples of the widest access keep it aligned."""
-    access, step = each.access, each.report.step
+    access = each.access
     unit_bytes = max(widest_bytes, access.declared_bytes or 1)
     declared = _declared_row_bytes(each)
-    rows = [declared] if declared else [abs(step.bytes or 0) if step else 0, _ALL_BANKS_BYTES]
+    rows = [declared] if declared else [abs(step.bytes or 0), _ALL_BANKS_BYTES]
     for row_bytes in dict.fromkeys(rows):
         if (declared or row_bytes >= _SHORTEST_ROW_BYTES) and row_bytes % unit_bytes == 0:
             most_bytes = min(_MOST_PADDING_BYTES, row_bytes // 2)

@@ -13,7 +13,10 @@ _LEAST_COST = 0.15
 _MOST_NAMES = 2
 _MOST_BYTES_IN_REGISTERS, _MOST_BYTES_IN_SHARED_MEMORY = 256, 512
 """For each thread. More would leave an SM too few warps."""
-_SUBSCRIPTED = re.compile(r"([A-Za-z_][\w.]*)\s*\[")
+_SUBSCRIPTED = re.compile(r"([A-Za-z_][\w.]*)\s*(?=((?:\[(?:[^][]|\[[^][]*\])*\])+|\[))")
+_CONSTANT_SUBSCRIPTS = re.compile(r"(\[\s*\d+\s*\])+")
+_OF_AN_UNROLLED_LOOP = re.compile(r" if |\bturn\d*\b")
+"""Such an index is the compiler's, and little like the one that was written."""
 _ADVICE = {
     "loop": "put #pragma unroll on that loop, so that each index of {name} is a constant",
     "run-time-loop": "make that loop's bound a constant, such as a template parameter, and put #pragma unroll on it; "
@@ -45,11 +48,13 @@ def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
     if each not in culprits or (index.cause == "loop" and all(x.access.kind == "store" for x in culprits)):
         return None
     cost = kernel.share_of(sum(x.cycles for x in fellows)) * each.cycles / (sum(x.cycles for x in culprits) or 1)
-    names = [index.parameter] if index.parameter else _arrays_on_the_line(each, kernel)
+    arrays = _arrays_on_the_line(each, index, kernel)
+    names = [index.parameter] if index.parameter else list(dict.fromkeys(name for name, _ in arrays))
+    written = [f"`{text[1:-1]}`" for _, text in arrays if len(arrays) == 1 and text.count("[") == text.count("]") == 1]
     name = " or ".join(f"`{x}`" for x in names) if 0 < len(names) <= _MOST_NAMES else _unnamed(each)
     return Waste(
         "local-memory",
-        _cause(index, name, _indices_on_the_line(each, culprits)),
+        _cause(index, name, _indices_on_the_line(each, culprits) or written),
         _advice(index).format(name=name if "`" in name else "the array"),
         cost,
         _LEAST_COST,
@@ -76,7 +81,7 @@ def _unnamed(each: Priced) -> str:
 def _indices_on_the_line(each: Priced, culprits: Sequence[Priced]) -> list[str]:
     indices = (x.usage.local_index for x in (each, *culprits) if x.report.line == each.report.line)
     texts = dict.fromkeys(index.text for index in indices if index and index.cause == "value")
-    return list(filter(is_readable, texts))[:_MOST_NAMES]
+    return [text for text in texts if is_readable(text) and not _OF_AN_UNROLLED_LOOP.search(text)][:_MOST_NAMES]
 
 
 def _cause(index: LocalIndex, name: str, indices: Sequence[str]) -> str:
@@ -91,8 +96,14 @@ def _cause(index: LocalIndex, name: str, indices: Sequence[str]) -> str:
     return f"{indexed}, so it is in local memory and not in registers"
 
 
-def _arrays_on_the_line(each: Priced, kernel: PricedKernel) -> list[str]:
-    """The PTX has one name for all of a thread's arrays, so only the source line can tell which it is."""
-    names = dict.fromkeys(_SUBSCRIPTED.findall(each.access.span.text if each.access.span else ""))
+def _arrays_on_the_line(each: Priced, index: LocalIndex, kernel: PricedKernel) -> list[tuple[str, str]]:
+    """With their subscripts. The PTX has one name for all of a thread's arrays, so only the line can tell which."""
     elsewhere = {x.access.buffer for x in kernel.accesses if x.access.space != "local"}
-    return [name for name in names if name not in elsewhere]
+    found = dict.fromkeys(_SUBSCRIPTED.findall(each.access.span.text if each.access.span else ""))
+    arrays = [
+        (name, text) for name, text in found if name not in elsewhere and not _CONSTANT_SUBSCRIPTS.fullmatch(text)
+    ]
+    # In `x[(i + j) % 5] * w[j]`, an index that takes a remainder is that of `x`, since `j` is only a part of it.
+    wrapped = [(name, text) for name, text in arrays if "%" in text and " % " in index.text]
+    words = {word for _, text in wrapped for word in re.findall(r"\w+", text)}
+    return [(name, text) for name, text in arrays if text[1:-1].strip() not in words]

@@ -12,7 +12,7 @@ from vecc.explain.report.vector_types import wide_type
 from vecc.ir.access import Blocker
 from vecc.ir.expr import Role
 
-_LEAST_COST, _LEAST_COST_OF_RECORDS = 0.13, 0.16
+_LEAST_COST, _LEAST_COST_OF_TWO_WORDS, _LEAST_COST_OF_RECORDS = 0.13, 0.15, 0.16
 _LEAST_COST_OF_A_TABLE = 0.25
 """What all blocks read stays in the caches."""
 _LONGEST_CAUSE, _MOST_CAUSES = 130, 3
@@ -91,13 +91,14 @@ def _is_steered_by_data(each: Priced) -> bool:
 
 
 def _widens(report: AccessReport, fix: Fix) -> bool:
-    """To a word or more, and for likely arguments.
+    """To a word or more, with a third fewer instructions, and for likely arguments.
 
     A run-time stride between records of 18 bytes is most likely 18, which no test of alignment would pass.
     """
     widest_bytes = max(instruction.width_bytes for instruction in fix.instructions)
     is_odd = report.step is not None and report.step.bytes is None and sum(report.widths) % widest_bytes
-    return widest_bytes >= _WORD_BYTES and widest_bytes > min(report.widths) and not is_odd
+    is_fewer = 3 * len(fix.instructions) <= 2 * len(report.instructions)
+    return widest_bytes >= _WORD_BYTES and widest_bytes > min(report.widths) and is_fewer and not is_odd
 
 
 def _one_small_element(each: Priced, kernel: PricedKernel) -> Waste:
@@ -123,7 +124,9 @@ def _with_a_fix(each: Priced, fix: Fix, kernel: PricedKernel) -> Waste:
     report = each.report
     cost = kernel.share_of(each.saved_by_widening(len(fix.instructions)))
     cause = f"{phrases.tally(report.instructions)}, where {phrases.tally(fix.instructions)} would do"
-    return Waste(_chief(report).code, f"{cause}: {_causes(report)}", _remedy(each, fix), cost, _LEAST_COST)
+    is_a_pair_of_words = each.count == 2 and min(report.widths) >= _WORD_BYTES
+    least_cost = _LEAST_COST_OF_TWO_WORDS if is_a_pair_of_words else _LEAST_COST
+    return Waste(_chief(report).code, f"{cause}: {_causes(report)}", _remedy(each, fix), cost, least_cost)
 
 
 def _chief(report: AccessReport) -> Blocker:
@@ -136,7 +139,9 @@ def _remedy(each: Priced, fix: Fix) -> str:
     width = max(instruction.width_bytes for instruction in fix.instructions)
     vector = _vector(report, width)
     if patch := phrases.patch_offer(fix):
-        return f"{access.kind} {each.name} as {vector}: {patch}"
+        is_in_pieces = any(x.width_bytes != width for x in fix.instructions) or (access.declared_bytes or 0) > width
+        how = f"in pieces of up to {width} bytes" if is_in_pieces else f"as {vector}"
+        return f"{access.kind} {each.name} {how}: {patch}"
     if not fix.assume or each.is_asynchronous_copy:
         return phrases.edit_text(fix.edit) if fix.edit else _cures(report)
     facts = " and ".join(dict.fromkeys(_in_words(fact, report) for fact in fix.assume))
@@ -160,9 +165,11 @@ def _in_words(fact: str, report: AccessReport) -> str:
 
 
 def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
-    """Such as three floats a thread. The sectors are all used, so only the requests cost."""
+    """Such as three bytes a thread. The sectors are all used, so only the requests cost, and words need few."""
     report, access, record_bytes = each.report, each.access, sum(each.report.widths)
     if not any(blocker.code in _OF_RECORDS for blocker in report.costly_blockers) or each.count == 1:
+        return None
+    if min(report.widths) >= _WORD_BYTES:
         return None
     if any(blocker.code == "masked" for blocker in report.costly_blockers) and access.kind == "store":
         return None  # A wide store would write the fields that the kernel leaves alone.

@@ -92,7 +92,7 @@ class Priced:
 
     @cached_property
     def lines(self) -> int:
-        return sum(len(units(byte_spans(x.addresses, x.width_bytes), LINE_BYTES)) for x in self.requests)
+        return sum(units_touched(each, LINE_BYTES) for each in self.requests)
 
     @property
     def bytes(self) -> float:
@@ -150,6 +150,10 @@ class Priced:
         lines = _GATHERED_SECTORS * self.count if self.is_gathered else self.lines or self.least_lines
         fewer_lines = lines - max(lines * kept, self.bytes / LINE_BYTES)
         return self.usage.runs * ((_REQUEST * self.count + self._partial_stores) * (1 - kept) + _LINE * fewer_lines)
+
+
+def units_touched(request: Request, unit_bytes: int) -> int:
+    return len(units(byte_spans(request.addresses, request.width_bytes), unit_bytes))
 
 
 def bank_passes(requests: Sequence[Request]) -> tuple[int, int]:

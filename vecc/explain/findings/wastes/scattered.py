@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from itertools import pairwise
+from functools import partial
+from typing import NamedTuple
 
-from vecc.analysis.memory.coalescing import SECTOR_BYTES
+from vecc.analysis.memory.coalescing import SECTOR_BYTES, Request
 from vecc.cost.resources import LINE_BYTES, WARP_THREADS
-from vecc.explain.findings.wastes.prices import Priced, PricedKernel
+from vecc.explain.findings.wastes.blame import Blame, blame, distance_bytes
+from vecc.explain.findings.wastes.prices import WIDEST_BYTES, Priced, PricedKernel, units_touched
 from vecc.explain.findings.wastes.wording import culprit, is_named
 from vecc.explain.report.model import ThreadStep
 from vecc.explain.report.ranking import NOTABLE_EXCESS
 from vecc.explain.report.usage import Waste
+from vecc.explain.report.vector_types import wide_type
 from vecc.ir.wording import plural
 
 _LEAST_COST = 0.2
@@ -19,6 +22,7 @@ _USUAL_WIDTH = 16
 """A block this wide only wastes sectors on single bytes, and the cure for those is to widen them."""
 _MOST_FIELDS = 4
 _FIRST_INDICES = ("threadIdx.x", "%tid.x")
+_THREAD_AXIS = re.compile(r"(?:threadIdx|%tid)\.([xyz])")
 _MANY_LINES = 4
 """Up to this many times the lines that it needs, an access whose sectors are all used costs only its requests."""
 _REMAINDER_BY_A_SIZE = re.compile(r" % \D")
@@ -26,23 +30,67 @@ _NAMES_A_SHARE = re.compile(r"gridDim|%nctaid|chunk|(?:^|_)per(?:$|_?thread)|(?-
 """Of the work, which a thread takes in one stretch. Any other run-time stride is a row's length."""
 
 
+class _Excess(NamedTuple):
+    """What one request touches, and which terms of its address are to blame."""
+
+    unit_bytes: int
+    touched: int
+    least: int
+    blamed: Blame
+
+    @property
+    def cured_share(self) -> float:
+        return min(1, (self.touched - self.blamed.cost_without) / max(1, self.touched - self.least))
+
+    def __str__(self) -> str:
+        """With how long a run-time stride must be for the figure to hold."""
+        step = self.blamed.step
+        touched = plural(self.touched, "sector" if self.unit_bytes == SECTOR_BYTES else "cache line")
+        premise = f"if a {_unit(step)} has {self.unit_bytes} bytes or more, " * (step.bytes is None)
+        return f"so {premise}a request touches {touched} where {self.blamed.cost_without} would do"
+
+
 def scattered(each: Priced, kernel: PricedKernel) -> Waste | None:
-    step = each.report.step
-    if not each.is_global or step is None or not step.terms or not is_scattered(each):
+    whole = each.report.step
+    if not each.is_global or whole is None or whole.request is None or not is_scattered(each):
         return None
-    if step.bytes is None and not each.usage.moves_along_rows and each.used_at_once < 1 / NOTABLE_EXCESS:
-        return None  # A border or a pivot's column, which no order of the threads brings together.
-    if _may_fill_its_gaps(each, step, kernel):
+    if _may_fill_its_gaps(each, whole, kernel) or (excess := _excess(each, whole, whole.request)) is None:
         return None
-    cost = kernel.share_of(each.saved_by_coalescing())
-    if width := _narrow_block(each, kernel):
-        return _of_a_narrow_block(each, step, width, cost) if width < _USUAL_WIDTH else None
-    if (advice := _advice(each, step, kernel)) is None:
+    blamed, step = excess.blamed, excess.blamed.step
+    if _is_one_column(each, step, whole.request):
         return None
-    threads = "groups of threads" if each.are_adjacent else "neighbouring threads"
+    cost = kernel.share_of(each.saved_by_coalescing() * excess.cured_share)
+    if width := _narrow_block(each, blamed, kernel):
+        is_certain = kernel.kernel.block_source != "guessed"
+        return _of_a_narrow_block(each, excess, width, cost) if width < _USUAL_WIDTH and is_certain else None
+    advice = _for_a_split_warp(each, blamed) if blamed.group > 1 else _advice(each, step, kernel)
+    if advice is None:
+        return None
+    threads = f"groups of {blamed.group} threads" if blamed.group > 1 else "neighbouring threads"
     distance = f"a {_unit(step)}" if step.bytes is None else f"{abs(step.bytes):,} bytes"
-    cause = f"{culprit(step)} puts {threads} {distance} apart, {_consequence(each, step)}"
-    return Waste("uncoalesced", cause, advice, cost, _LEAST_COST)
+    return Waste("uncoalesced", f"{culprit(step)} puts {threads} {distance} apart, {excess}", advice, cost, _LEAST_COST)
+
+
+def _excess(each: Priced, step: ThreadStep, request: Request) -> _Excess | None:
+    """None unless some terms are shown to cause half of it or more."""
+    unit_bytes, terms = LINE_BYTES, step.parts
+    if each.used_at_once < 1 / NOTABLE_EXCESS:  # A step over bytes that the thread itself uses wastes no sector.
+        unit_bytes, own_bytes = SECTOR_BYTES, sum(each.report.widths)
+        wasteful = tuple(x for x in terms if abs(distance_bytes(request, [x])) > own_bytes)
+        terms = wasteful or terms
+    touched = units_touched(request, unit_bytes)
+    least = -(-len(set(request.addresses) - {None}) * request.width_bytes // unit_bytes)
+    blamed = blame(request, terms, partial(units_touched, unit_bytes=unit_bytes), touched / NOTABLE_EXCESS)
+    return blamed and _Excess(unit_bytes, touched, least, blamed)
+
+
+def _is_one_column(each: Priced, step: ThreadStep, request: Request) -> bool:
+    """A border, a pivot's column or the total that ends each stretch, which no order of the threads brings together."""
+    if step.bytes is None:
+        return not each.usage.moves_along_rows and each.used_at_once < 1 / NOTABLE_EXCESS
+    if step.bytes <= LINE_BYTES or not each.access.scalar_type or each.usage.turn_bytes or each.index_along_rows:
+        return False
+    return each.count == 1 and all((at + request.width_bytes) % step.bytes == 0 for at in request.addresses if at)
 
 
 def is_scattered(each: Priced) -> bool:
@@ -59,7 +107,9 @@ def is_scattered(each: Priced) -> bool:
 
 def _alike(each: Priced, kernel: PricedKernel) -> list[Priced]:
     """The accesses to its buffer that put threads as far apart."""
-    return [x for x in kernel.on(each.access.space, each.access.buffer) if x.report.step == each.report.step]
+    steps = ((x, x.report.step) for x in kernel.on(each.access.space, each.access.buffer))
+    own = each.report.step
+    return [x for x, step in steps if step and own and (step.terms, step.bytes) == (own.terms, own.bytes)]
 
 
 def is_in_a_short_record(each: Priced, kernel: PricedKernel) -> bool:
@@ -80,42 +130,25 @@ def _may_fill_its_gaps(each: Priced, step: ThreadStep, kernel: PricedKernel) -> 
     return is_shifted and NOTABLE_EXCESS * sum(sum(x.report.widths) for x in fellows) >= abs(step.bytes)
 
 
-def _narrow_block(each: Priced, kernel: PricedKernel) -> int | None:
-    """The block's width, if its rows of threads are each contiguous, and only too short."""
+def _narrow_block(each: Priced, blamed: Blame, kernel: PricedKernel) -> int | None:
+    """The block's width, if what is to blame changes only from one of its rows of threads to the next."""
     width = (kernel.kernel.block or (WARP_THREADS,))[0]
-    is_along_x = width <= _first_run(each) if width > 1 else (each.index_along_rows or "").endswith(_FIRST_INDICES)
-    return width if is_along_x and kernel.kernel.block_source != "guessed" else None
+    if width == 1:
+        return width if (each.index_along_rows or "").endswith(_FIRST_INDICES) else None
+    axes = set(_THREAD_AXIS.findall(blamed.step.terms))
+    return width if width < WARP_THREADS and axes and "x" not in axes else None
 
 
-def _first_run(each: Priced) -> int:
-    """How many threads at the start of a warp use neighbouring elements."""
-    request = each.requests[0]
-    gaps = (None if a is None or b is None else b - a for a, b in pairwise(request.addresses))
-    return next((count for count, gap in enumerate(gaps, 1) if gap != request.width_bytes), len(request.addresses))
-
-
-def _of_a_narrow_block(each: Priced, step: ThreadStep, width: int, cost: float) -> Waste:
+def _of_a_narrow_block(each: Priced, excess: _Excess, width: int, cost: float) -> Waste:
     spread = -(-WARP_THREADS // width)
     rows = f"a block is only {plural(width, 'thread')} wide, which spreads a warp over {spread} rows"
     enough = max(2 * width, SECTOR_BYTES // each.requests[0].width_bytes)
     advice = f"make blockDim.x at least {min(enough, WARP_THREADS)}, with fewer rows or with several for each thread"
-    return Waste("uncoalesced", f"{rows}, {_consequence(each, step)}", advice, cost, _LEAST_COST)
+    return Waste("uncoalesced", f"{rows}, {excess}", advice, cost, _LEAST_COST)
 
 
 def _unit(step: ThreadStep) -> str:
     return "stretch" if _is_a_share(step) else "row"
-
-
-def _consequence(each: Priced, step: ThreadStep) -> str:
-    """With how long a run-time stride must be for the figure to hold."""
-    cost, count = each.report.coalescing, each.count
-    assert cost
-    if is_of_sectors := each.used_at_once < 1 / NOTABLE_EXCESS:
-        touched, least = plural(round(cost.cost / count), "sector"), round(cost.least / count)
-    else:
-        touched, least = plural(round(each.lines / count), "cache line"), round(each.least_lines / count)
-    premise = f"if a {_unit(step)} has {SECTOR_BYTES if is_of_sectors else LINE_BYTES} bytes or more, "
-    return f"so {premise * (step.bytes is None)}a request touches {touched} where {least} would do"
 
 
 def _is_a_share(step: ThreadStep) -> bool:
@@ -160,14 +193,25 @@ def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str | None:
             f"let {thread} run along the rows of {name}: {how}, store {name} transposed, "
             "or transpose a tile of it in shared memory"
         )
-    if (run := _first_run(each)) > 1:
-        return f"only {run} threads in a row use neighbouring elements of {name}: let a whole warp run along one row"
     if not is_named(step):
         return None
     return (
         f"give neighbouring threads neighbouring elements: let {thread} index the last axis of {name}, "
         "or keep the elements that are used in an array of their own"
     )
+
+
+def _for_a_split_warp(each: Priced, blamed: Blame) -> str:
+    advice = (
+        f"a warp is split over {blamed.groups} rows of {each.name}, with {blamed.group} threads on each: let a whole "
+        "warp run along one row, by way of a tile in shared memory if each thread must keep its elements"
+    )
+    first, size = each.requests[0], each.requests[0].width_bytes
+    beside = tuple(at and at + size for at in first.addresses)
+    if size >= WIDEST_BYTES or not any(x.addresses == beside for x in each.requests):
+        return advice
+    pair = wide_type(each.access.scalar_type if each.access.declared_bytes == size else None, size, 2 * size)
+    return f"{advice}; or {each.access.kind} a thread's two neighbouring elements as one {pair}, where that is aligned"
 
 
 def _for_a_stretch_each(each: Priced, step: ThreadStep) -> str:

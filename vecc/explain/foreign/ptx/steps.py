@@ -24,7 +24,7 @@ from vecc.explain.foreign.ptx.strides import Strides
 from vecc.explain.foreign.ptx.threads import Threads
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.remainders import as_written
-from vecc.explain.report.model import ThreadStep
+from vecc.explain.report.model import ThreadStep, ThreadTerm
 from vecc.ir.access import AddressSpace
 from vecc.ir.build import cast
 from vecc.ir.expr import Expr, substitute, variables, walk
@@ -53,6 +53,7 @@ class Steps:
         self._evaluator, self._threads, self._block, self._strides = evaluator, threads, block, strides
         self._known = evaluator.known
         self._steps: dict[tuple[Terms, Pairs, bool], ThreadStep] = {}
+        self._parts_of: dict[Terms, tuple[ThreadTerm, ...]] = {}
         self._factors: dict[Expr, list[Expr]] = {}
 
     def spread(self, lanes: Sequence[Lane], space: AddressSpace, merged: Sequence[Transfer] | None = None) -> Spread:
@@ -66,7 +67,8 @@ class Steps:
         ):
             return spread
         best = other if its_excess < excess else spread
-        return Spread(best.requests, replace(spread.step, certainty="guessed-block"))
+        request, parts = (best.step.request, best.step.parts) if best.step else (None, ())
+        return Spread(best.requests, replace(spread.step, certainty="guessed-block", request=request, parts=parts))
 
     @cached_property
     def _other(self) -> Steps | None:
@@ -93,7 +95,24 @@ class Steps:
         # Whether rows of shared memory start in the same bank depends on their exact length.
         if unsure := [x for x in steps if x.certainty == "may-be-one" or (x.run_time and space == "shared")]:
             return Spread((), replace(unsure[0], at_worst=None if space == "shared" else cost)), 1
-        return Spread(requests, steps[0]), cost.excess
+        terms, request, _ = far[0]
+        return Spread(requests, replace(steps[0], request=request, parts=self._parts(terms))), cost.excess
+
+    def _parts(self, terms: Terms) -> tuple[ThreadTerm, ...]:
+        if terms not in self._parts_of:
+            parts = []
+            for monomial, coefficient in self._varying(terms):
+                term = Poly(((monomial, coefficient),))
+                if len(set(values := self._threads.addresses(term) or ())) > 1:
+                    stride = self._run_time_factors(monomial)
+                    names = tuple(each.symbol.name for each in stride)
+                    may_be_one = bool(stride) and not self._strides.is_a_row(stride)
+                    parts.append(ThreadTerm(show_address(term), values, names, may_be_one))
+            self._parts_of[terms] = tuple(parts)
+        return self._parts_of[terms]
+
+    def _varying(self, terms: Terms) -> Terms:
+        return self._on_the_first_turn(Poly(tuple(x for x in terms if any(map(self._varies, x[0]))))).terms
 
     def _step(self, terms: Terms, request: Request, pairs: Pairs, is_far: bool) -> ThreadStep:
         if (key := (terms, pairs, is_far)) not in self._steps:
@@ -101,8 +120,7 @@ class Steps:
             distances = Counter(at[b] - at[a] for a, b in pairs if at[b] != at[a])
             usual = distances.most_common(1)[0][0] if distances else 0
             pairs = tuple((a, b) for a, b in pairs if at[b] - at[a] == usual)
-            spelt = self._on_the_first_turn(Poly(tuple(x for x in terms if any(map(self._varies, x[0]))))).terms
-            moving = [term for term in spelt if usual and self._differs(Poly((term,)), pairs)]
+            moving = [term for term in self._varying(terms) if usual and self._differs(Poly((term,)), pairs)]
             strides = [found for monomial, _ in moving if (found := self._run_time_factors(monomial))]
             step = ThreadStep(show_address(Poly(tuple(moving))) if moving else "", usual)
             if strides:

@@ -95,6 +95,8 @@ class Threads:
         special = self._evaluator.signature.special
         if not {special["%nctaid.x"], special["%ntid.x"]} <= set(variables(threads)):
             return False
+        while size.op is Op.CAST:  # It would hide the thread's own term in a loop's count of turns, `n - i - 1`.
+            size = size.args[0]
         terms = self._evaluator.known.poly(size).terms
         roles = [{each.symbol.role for each in variables(*monomial)} for monomial, _ in terms]
         sized = [Role.PARAMETER in each for each in roles]

@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, as_else, copied_lines, if_lines, indented
 from vecc.explain.foreign.cuda.patches.chunks import Chunks, Stream
@@ -49,7 +50,7 @@ def wide_loop(file: str, loop: Loop, chunks: Chunks, is_opaque: bool) -> Change:
     names = listing(array_of(code, each.references[0]) for each in chunks.wide)
     description = (
         f"where a run-time test of the addresses allows it, let the loop on line {code.line(loop.keyword)} "
-        f"take {chunks.lanes} elements of {names} at a time"
+        f"of {PurePath(file).name} take {chunks.lanes} elements of {names} at a time"
     )
     return Change(file, code, loop.lines, tuple(pieces), description, frozenset().union(*chunks.wide.values()))
 

@@ -129,8 +129,10 @@ class _Describer:
         return unknown is not None and unknown.cause == "changing" and variable.type.bits > 1
 
     def _counts_steps(self, variable: Expr) -> bool:
-        """Unlike a register that only stands for a long offset, which may change by any amount."""
+        """Unlike a register that stands for a long offset, or starts at the thread's index: it may step by anything."""
         unknown = self._evaluator.unknowns.get(variable)
+        if unknown and unknown.like and unknown.like.coefficient(self._evaluator.signature.special["%tid.x"]) == 1:
+            return False
         return self._is_counter(variable) and unknown is not None and unknown.loop is not None
 
     def _is_across_warps(self, variable: Expr) -> bool:
