@@ -273,3 +273,8 @@ __global__ void strided_records(char *out, size_t step) {
   for (int k = 0; k < 18; k++) out[I * step + k] = k;
 }
 __global__ void odd_records(const Quantized *in, float *out) { out[I] = in[I / 16].codes[I % 16]; }
+
+extern "C" __global__ void triples(const float *__restrict__ p, float *__restrict__ out) {
+  size_t t = threadIdx.x;
+  out[t] = p[3 * t] * p[3 * t + 1] + p[3 * t + 2];
+}

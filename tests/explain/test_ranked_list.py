@@ -142,3 +142,9 @@ def test_a_pipelines_line_has_one_entry_for_a_fault():
     result = vecc("explain", "-", "N=512", "--format=json", stdin=f"{text}out.gpu_blocks(y).gpu_threads(x)\n")
     (found,) = (each for each in json.loads(result.stdout)["findings"] if each["code"] == "uncoalesced")
     assert "load from a" in found["message"] and "load from b" in found["message"]
+
+
+def test_a_record_of_words_has_advice_but_is_no_finding(report):
+    triples = next(each for each in report.kernels if each.name == "triples")
+    assert "pad each record of `p` to 4" in render_text(replace(report, kernels=(triples,)), Layout(everything=True))
+    assert all(each.kernel != "triples" for each in report.findings)

@@ -67,6 +67,7 @@ class Scheduler:
         unsaid = {each.stage for own in by_root if any(each.stage in disputed for each in own) for each in own}
         found = [each for each in self.program.chosen if each.name != "partials" or each.stage not in unsaid]
         found += [each for name, choice in choices.items() if name not in unsaid for each in choice.directives]
+        found = [each for each in found if each.name != "atomic" or not self.schedule.directive(each.stage, "atomic")]
         left_open = self._left_open()
         return [each for each in found if left_open.isdisjoint(_functions_named(each))]
 

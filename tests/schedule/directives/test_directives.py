@@ -75,6 +75,10 @@ def test_atomic_updates(type, more):
         (BLUR + "out.gpu_tile(x, xo, xi, 32)\nrows.compute_at(out, xi).gpu_threads(x)", "inside one thread"),
         (SCAN + "data.update(0).gpu_threads(k)", "would race"),
         (SCAN + "data.update(0).atomic()", "cannot be atomic"),
+        (
+            "a: In[u16, N]\nbins: InOut[u32, 65536]\nfor k in range(N):\n    bins[a[k]] += 1\nbins.update(0).invert()",
+            "cannot take invert",
+        ),
         ("a: InOut[f32, H, W]\nfor k in range(H):\n    a[k, x] = a[k, x]\na.update(0).atomic()", "cannot be atomic"),
         (SCAN + "data.update(0).split(k, ko, ki, 4).reorder(ki, ko)", "changes the order"),
         (SCAN + 'data.update(0).split(k, ko, ki, 4, tail="round_up")', "would add iterations"),

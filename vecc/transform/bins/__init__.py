@@ -19,5 +19,7 @@ def gather_bins(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     if not schedule.target.has_threads or not any(stage.loops for stage in folding.stages):
         return program.with_roots(folding.stages)
     attachments = keep_cells_in_blocks(folding, schedule)
-    stages = [in_ranges(each, schedule) if each.loops and folding.is_free(each) else each for each in folding.stages]
+    stages = [
+        in_ranges(each, schedule) if each.loops and folding.has_no_schedule(each) else each for each in folding.stages
+    ]
     return replace(program.with_roots(stages), attachments=(*program.attachments, *attachments))

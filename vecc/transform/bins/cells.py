@@ -64,7 +64,7 @@ def _can_run_together(stages: Sequence[Stage], folding: Folding) -> bool:
         return False
     between = folding.stages[folding.stages.index(stages[0]) : folding.stages.index(stages[-1])]
     inputs = {call.ref.func for stage in stages for call in stage.calls()} - {array}
-    is_plain = all(folding.is_free(stage) and not reductions_in(*stage.expressions()) for stage in stages)
+    is_plain = all(folding.has_no_schedule(stage) and not reductions_in(*stage.expressions()) for stage in stages)
     return stages[0].name.update is None and is_plain and inputs.isdisjoint(stage.array for stage in between)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vecc.ir.pipeline import StageName
+from vecc.ir.pipeline import ORDERED_DIRECTIVES, StageName
 from vecc.ir.stage import Array, Ref, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
@@ -17,6 +17,7 @@ _MOST_STORES = 8
 class Folding:
     def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
         self.stages, self._written = program.roots, schedule.written
+        self._with_asked_form = {each.stage for each in schedule.directives if each.name in ORDERED_DIRECTIVES}
         self.fixed = set(schedule.traced)
         """The functions that a directive or a trace needs in their written form."""
         self._joined: set[StageName] = set()
@@ -44,6 +45,10 @@ class Folding:
     def is_free(self, stage: Stage) -> bool:
         """Whether the compiler may change its form."""
         return self.is_alone(stage) and not any(name._replace(reduction=None) == stage.name for name in self._written)
+
+    def has_no_schedule(self, stage: Stage) -> bool:
+        """Whether it is free, and the schedule does not ask for a form such as `sort()` either."""
+        return self.is_free(stage) and stage.name not in self._with_asked_form
 
     def is_alone(self, stage: Stage) -> bool:
         """Whether no other stage or trace relies on its form. Its own loops may be written."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from math import inf
 
 from msgspec.structs import replace
 
@@ -72,7 +73,8 @@ def _cure(each: AccessReport, waste: Waste) -> str:
 def _lines(kernel: KernelReport) -> list[list[_Wasteful]]:
     """The accesses that have one fault on one line, costliest first, but with those that have no place last."""
     lines: defaultdict[Hashable, list[_Wasteful]] = defaultdict(list)
-    for each, waste in sorted(((x, x.waste) for x in kernel.accesses if x.waste), key=_order):
+    wasteful = ((x, x.waste) for x in kernel.accesses if x.waste and x.waste.least_cost < inf)
+    for each, waste in sorted(wasteful, key=_order):
         span = each.access.span if each.usage and each.usage.has_source_line else None
         lines[waste.code, (span.file, span.line) if span else phrases.subject_of(each)].append((each, waste))
     costly = (line for line in lines.values() if _cost(line) >= _LEAST_OF_A_LINE)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from vecc.cost.resources import WARP_THREADS
 from vecc.explain.findings.wastes.prices import WIDEST_BYTES, Priced, PricedKernel
 from vecc.explain.findings.wastes.wording import is_readable
@@ -41,7 +43,8 @@ def narrow(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     if fix := report.fix:
         return _with_a_fix(each, fix, kernel) if _widens(report, fix) else None
-    return _small_record(each, kernel) or _with_a_cure(each, kernel)
+    record = _small_record(each, kernel)
+    return record if record and record.least_cost < inf else _with_a_cure(each, kernel) or record
 
 
 def is_fine_as_it_is(each: Priced) -> bool:
@@ -165,11 +168,12 @@ def _in_words(fact: str, report: AccessReport) -> str:
 
 
 def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
-    """Such as three bytes a thread. The sectors are all used, so only the requests cost, and words need few."""
+    """Such as three bytes a thread. The sectors are all used, so only the requests cost.
+
+    Whole words need few of those, so they get advice but are never a finding.
+    """
     report, access, record_bytes = each.report, each.access, sum(each.report.widths)
     if not any(blocker.code in _OF_RECORDS for blocker in report.costly_blockers) or each.count == 1:
-        return None
-    if min(report.widths) >= _WORD_BYTES:
         return None
     if any(blocker.code == "masked" for blocker in report.costly_blockers) and access.kind == "store":
         return None  # A wide store would write the fields that the kernel leaves alone.
@@ -185,7 +189,8 @@ def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:
         advice = f"give each thread 4 neighbouring records, as {words} where they are aligned; or {advice}"
     cause = f"{phrases.tally(report.instructions)} for {record_bytes} bytes: {_causes(report)}"
     cost = kernel.share_of(each.saved_by_widening(record_bytes / whole_bytes))
-    return Waste(_chief(report).code, cause, advice, cost, _LEAST_COST_OF_RECORDS)
+    least_cost = _LEAST_COST_OF_RECORDS if min(report.widths) < _WORD_BYTES else inf
+    return Waste(_chief(report).code, cause, advice, cost, least_cost)
 
 
 def _with_a_cure(each: Priced, kernel: PricedKernel) -> Waste | None:
