@@ -4,7 +4,7 @@ BIN := .venv/bin
 EXTRAS ?= dev
 FUZZ ?= --count 10000
 
-.PHONY: demo check lint test fuzz dist-check bench gpu-bundle gpu-check gpu-sanitize gpu-bench
+.PHONY: demo check lint test test-all fuzz dist-check bench gpu-bundle gpu-check gpu-sanitize gpu-bench
 
 $(BIN)/vecc: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -35,6 +35,9 @@ lint: .venv/with-$(EXTRAS)
 
 # Bytecode is written even where the environment says not to: many tests start a new process.
 test: .venv/with-$(EXTRAS) .venv/oldest-bindings
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto -m "not slow"
+
+test-all: .venv/with-$(EXTRAS) .venv/oldest-bindings
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 
 fuzz: .venv/with-dev

@@ -14,6 +14,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     os.environ["VECC_TRACEBACK"] = "1"  # A crash must not pass for a refusal.
     os.environ.setdefault("VECC_VERIFY", "1")
+    config.addinivalue_line("markers", "slow: a wide sweep, which `make test-all` runs and `make check` leaves out")
     config.addinivalue_line(
         "markers", "gpu: needs an NVIDIA GPU, and is skipped without one, except by `make gpu-check`"
     )

@@ -60,6 +60,7 @@ def aligned_code(build):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_ptxas_accepts_it_and_its_printed_schedule_gives_the_same_aligned_kernels(name):
     build = built(name)
     assert assemble(build.module.assembly).cubin

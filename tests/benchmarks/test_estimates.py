@@ -92,6 +92,7 @@ def test_one_command_writes_the_page_its_chart_and_the_readme(tmp_path, monkeypa
     assert {"x < y", "80%", "40%"} <= set(ElementTree.parse(section.CHART).getroot().itertext())
 
 
+@pytest.mark.slow
 def test_a_scatter_is_estimated_with_the_tables_that_steer_it():
     sizes = (("N", 512), ("D", 1024), ("V", 512))
     case = Case(Workload("embedding_backward", "../workloads/ml"), "dense", given=sizes)

@@ -63,6 +63,7 @@ def test_the_next():
 
 
 @needs_gcc
+@pytest.mark.slow
 def test_a_fault_or_a_hang_costs_one_test(on_the_mock, tmp_path):
     (tmp_path / "test_mishaps.py").write_text(MISHAPS)
     status, output = make("gpu-check", f"-n1 {tmp_path / 'test_mishaps.py'}", tmp_path, on_the_mock)
@@ -90,6 +91,7 @@ def test_without_a_gpu_each_fails_and_says_why(target, cause, tmp_path):
 
 
 @needs_gcc
+@pytest.mark.slow
 def test_bench_keeps_the_other_results_when_a_peer_is_wrong(on_the_mock, tmp_path):
     histogram = WORKLOADS["histogram"]
     cases = [trial_case(histogram, "odd")]

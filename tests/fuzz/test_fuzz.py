@@ -14,10 +14,10 @@ from tests.fuzz.plans import check_plan
 
 ROOT = Path(__file__).parents[2]
 REGRESSIONS = sorted((ROOT / "testdata" / "regressions").glob("*.vp"))
-BATCHES, PROGRAMS_IN_A_BATCH = 2, 10
+BATCHES, PROGRAMS_IN_A_BATCH = 4, 10
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
+@pytest.mark.parametrize("batch", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, BATCHES))])
 def test_random_programs(batch):
     cases = [generate(batch * PROGRAMS_IN_A_BATCH + n) for n in range(PROGRAMS_IN_A_BATCH)]
     outcomes = [judge(case) for case in cases]

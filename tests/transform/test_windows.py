@@ -67,6 +67,7 @@ SIZES = [{"H": 1, "W": 1, "r": 2}, {"H": 0, "W": 5, "r": 1}, {"H": 11, "W": 45, 
 
 @pytest.mark.parametrize("device", ["emulator", "cpu"])
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_a_window_has_the_references_results_at_sizes_that_it_was_not_planned_for(name, device):
     pipeline = vecc.Pipeline(TextSource("t.vp", PROGRAMS[name] + "\n"), Options(sizes=(("H", 2048), ("W", 4096))))
     for sizes in SIZES:

@@ -30,6 +30,7 @@ def scan_of(text):
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(SCANS)))
+@pytest.mark.slow
 def test_any_choice_of_the_search_gives_the_same_bits(number, name):
     pipeline = compiled(SCANS[name], TYPICAL[number % 3], seed=number)
     for sizes in SIZES:
