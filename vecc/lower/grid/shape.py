@@ -127,6 +127,7 @@ class GridShape:
             extent = const(self.context.target.warp_threads * loop.steps if is_ragged else min(most, 2**20))
         if loop.kind is LoopKind.GRID:
             rows = [other.stop for other, depth in self.thread_loops if depth == 1 and axis == 0]
+            rows = [stop for stop in rows if stop.level <= LAUNCH_LEVEL]  # Another nest's may differ between blocks.
             usual = row_threads(extent, rows[0], self.context.target) if rows else const(USUAL_THREADS)
             return minimum(extent, floordiv(usual, inner_threads))
         if loop.steps == 1:
