@@ -2,6 +2,7 @@
 
 import re
 import signal
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -29,6 +30,7 @@ from vecc.targets import Options, find_target, gpu_target
 
 _FILE = "fuzz.vp"
 _MOST_CPU_SECONDS = 60
+_RETRY_SECONDS = 0.05
 _MOST_FIXES = 3
 _MEMORY_INSTRUCTION = re.compile(r"^\s*(?:@!?%\w+\s+)?((?:ld|ldu|st|atom|red)\.(?!param|const)\S+)", re.MULTILINE)
 
@@ -64,16 +66,26 @@ def _without_cache():
 
 @contextmanager
 def _time_limit(cpu_seconds, exception, timer, timeout):
-    def stop(*_):
-        raise exception
+    """Python drops what is raised in a finalizer or a callback of the collector, so the timer repeats."""
 
-    before = signal.signal(timeout, stop)
-    signal.setitimer(timer, cpu_seconds)
+    def stop(_, frame):
+        # A second exception must not cut short the cleaning up after the first, nor this function's own.
+        if not isinstance(sys.exception(), exception) and frame.f_code is not _time_limit.__wrapped__.__code__:
+            raise exception
+
+    def report(unraisable):
+        if not isinstance(unraisable.exc_value, exception):
+            report_before(unraisable)
+
+    before, report_before = signal.signal(timeout, stop), sys.unraisablehook
+    sys.unraisablehook = report
+    signal.setitimer(timer, cpu_seconds, _RETRY_SECONDS)
     try:
         yield
     finally:
         signal.setitimer(timer, 0)
         signal.signal(timeout, before)
+        sys.unraisablehook = report_before
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """A fixed set of random programs, and each program that has ever shown a fault."""
 
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 
 from tests.fuzz import generic
 from tests.fuzz.cases import Case, generate
-from tests.fuzz.oracles import judge
+from tests.fuzz.oracles import _time_limit, judge
 from tests.fuzz.plans import check_plan
 
 ROOT = Path(__file__).parents[2]
@@ -45,6 +47,18 @@ def test_a_run_resumes_where_its_log_ends(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
     assert "1 failed: earlier\n" in done.stdout and "\n2 programs" in done.stdout
+
+
+def test_a_time_limit_outlasts_a_finalizer_that_drops_it():
+    def spin():
+        started = time.process_time()
+        while time.process_time() < started + 5:
+            pass
+
+    slow_to_free = type("SlowToFree", (), {"__del__": lambda _: spin()})
+    with pytest.raises(TimeoutError), _time_limit(0.01, TimeoutError, signal.ITIMER_PROF, signal.SIGPROF):
+        slow_to_free()
+        spin()
 
 
 def test_programs_made_generic():
