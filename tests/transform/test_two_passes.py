@@ -6,9 +6,9 @@ import pytest
 
 import vecc
 from tests.support import DEVICE, assert_agrees, built, check_everywhere, widths
+from tests.transform.test_rows import aligned_kernels
 from vecc.driver import compile_source
 from vecc.ir.arithmetic import evaluate
-from vecc.ir.dump import show_block
 from vecc.sources import TextSource
 from vecc.targets import Options, gpu_target
 
@@ -67,10 +67,17 @@ def test_the_printed_schedule_gives_the_same_kernels(kind):
     chosen = compile_source(text, "test.vp", options_for(sizes))
     assert "partials(" in chosen.schedule_text()
     written = compile_source(text + chosen.schedule_text(), "test.vp", options_for(sizes))
-    ours, theirs = (
-        [show_block(each.kernel(step, "aligned").body) for step in each.plan.steps] for each in (chosen, written)
-    )
-    assert ours == theirs
+    assert aligned_kernels(written) == aligned_kernels(chosen)
+
+
+@pytest.mark.parametrize("where", ["in kernels of their own", "in its own kernel"])
+@pytest.mark.parametrize("passes", ["one pass", "two passes", "two passes, with few runs"])
+def test_each_way_to_reduce_one_row_can_be_written(where, passes):
+    text = "a: In[i32, W]\nout: Out[i32, W]\nout[x] = a[x] // (max(a[k] for k in range(W)) + 1)\n"
+    picks = (("the reductions of out", where), ("the passes of out", passes), ("the passes of out.reduction", passes))
+    chosen = compile_source(text, "test.vp", Options(TARGET, sizes=(("W", 1 << 20),), picks=picks))
+    written = compile_source(text + chosen.schedule_text(), "test.vp", options_for({"W": 1 << 20}))
+    assert aligned_kernels(written) == aligned_kernels(chosen)
 
 
 @pytest.mark.parametrize("device", [DEVICE, "cpu"])

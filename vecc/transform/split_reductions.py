@@ -113,31 +113,34 @@ class _Splitter:
         self.done: list[Stage] = []
         self.first_passes: set[Stage] = set()
 
-    def split(self, stage: Stage) -> _Split:
-        """A stage of one row may also keep its reductions, as in the softmax of a vector."""
+    def split(self, stage: Stage, moved: Sequence[Expr] = ()) -> _Split:
+        """A stage of one row may also keep its reductions, as in the softmax of a vector.
+
+        `moved` has those that such a stage gave up, if this one stores some of them.
+        """
+        whole = self._whole_row_reductions(stage)
         options = {"in kernels of their own": False, "in its own kernel": True}
-        options = {label: keeps for label, keeps in options.items() if keeps in self._ways_with_one_row(stage)}
-        splits = dict(
-            zip(options, self._each([partial(self._split, stage, keeps) for keeps in options.values()]), strict=True)
-        )
+        options = {label: keeps for label, keeps in options.items() if keeps in self._ways_with_one_row(stage, whole)}
+        made = self._each([partial(self._split, stage, [*moved, *whole], keeps) for keeps in options.values()])
+        splits = dict(zip(options, made, strict=True))
         return self._schedule.search.cheapest(f"the reductions of {show_stage(stage.name)}", splits, self._seconds)
 
-    def _ways_with_one_row(self, stage: Stage) -> list[bool]:
-        """Whether it may keep them, or must. It must if its schedule has put it in one block, or cut them."""
-        schedule, nodes = self._schedule, [n for n in _certain_reductions(stage) if not free_variables(n)]
-        if (
-            len(stage.pure) != 1
-            or stage.nest
-            or not any(map(is_row_reduction, nodes))
-            or not schedule.target.has_threads
-        ):
+    def _whole_row_reductions(self, stage: Stage) -> list[Expr]:
+        if len(stage.pure) != 1 or stage.nest or not self._schedule.target.has_threads:
+            return []
+        return [node for node in _certain_reductions(stage) if not free_variables(node) and is_row_reduction(node)]
+
+    def _ways_with_one_row(self, stage: Stage, whole: Sequence[Expr]) -> list[bool]:
+        """Whether it may keep them, or must. It must if its schedule has put it in one block, or has few partials."""
+        if not whole:
             return [False]
+        schedule, names = self._schedule, {node.reduction.name for node in whole}
         own = schedule.written.get(stage.name, [])
         teams = [each for each in own if each.name != "vectorize"]
         is_one_block = [(each.name, "threads" in dict(each.options)) for each in teams] == [("gpu_threads", True)]
-        if is_one_block or any(node.reduction.name in schedule.partials for node in nodes):
+        if is_one_block or any(are_few(self._written_cuts(node)) for node in whole):
             return [True]
-        return [False] if own or any(node.reduction.name in schedule.written for node in nodes) else [False, True]
+        return [False, True] if not own and names.isdisjoint([*schedule.written, *schedule.partials]) else [False]
 
     def _each(self, makers: Sequence[Callable[[], _Split]]) -> list[_Split]:
         """Alternatives, which may give their stages the same names."""
@@ -149,17 +152,18 @@ class _Splitter:
         self._names = after
         return made
 
-    def _split(self, stage: Stage, keeps_whole: bool) -> _Split:
+    def _split(self, stage: Stage, whole: Sequence[Expr], keeps_whole: bool) -> _Split:
         stages, chosen = list[Stage](), list[Directive]()
         while moving := self._nested(stage) or _repeated(stage, keeps_whole):
             own, calls = stored(self._new_name(moving.nodes[0], "reduction"), *moving, moving.nodes[0])
             stage = _replaced(stage, moving.nodes, calls)
-            more = self.split(own)
+            more = self.split(own, () if keeps_whole else whole)
             stages, chosen = stages + more.stages, chosen + more.chosen
         cutters, options = dict(self._cutters(stage)), dict[str, _Split]()
         made = self._each([partial(self._in_passes, stage, cutter) for cutter in cutters.values()])
         for label, option in zip(cutters, made, strict=True):
-            if all(option.chosen != other.chosen for other in options.values()):
+            is_new = all(option.chosen != other.chosen for other in options.values())
+            if is_new and _can_be_written(option.chosen, whole, keeps_whole):
                 options[label] = option
         question = f"the passes of {show_stage(stage.name)}"
         best = self._schedule.search.cheapest(question, options, self._seconds)
@@ -258,6 +262,12 @@ class _Splitter:
             return [], stage
         first, total = over_blocks(node, order, *_condition_and_axes(node, stage), self._new_name(node, "partial"))
         return [first], _replaced(stage, [node], [total])
+
+
+def _can_be_written(partials: Sequence[Directive], whole: Sequence[Expr], keeps_whole: bool) -> bool:
+    """In a schedule, few partials say that a stage of one row keeps its reductions, and many that it does not."""
+    cuts = [cuts_of(node, [each for each in partials if each.stage == node.reduction.name]) for node in whole]
+    return not any(cuts) or all(are_few(each) == keeps_whole for each in cuts)
 
 
 def _replaced(stage: Stage, nodes: Sequence[Expr], values: Sequence[Expr]) -> Stage:

@@ -35,7 +35,7 @@ def is_folded(node: Expr) -> bool:
 
 def are_few(cuts: Sequence[Cut]) -> bool:
     """Whether the second pass that they leave is."""
-    return 0 < prod(cut.runs for cut in cuts) <= MOST_FOLDED
+    return bool(cuts) and 0 < prod(cut.runs for cut in cuts) <= MOST_FOLDED
 
 
 def loop_names(node: Expr) -> list[str]:
