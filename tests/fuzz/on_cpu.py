@@ -55,7 +55,9 @@ class _Harness:
         self._prepare = CpuDevice.prepare
 
     def installed(self):
-        return mock.patch.object(CpuDevice, "prepare", lambda device, job: self._runner(device, job))
+        return mock.patch.multiple(
+            CpuDevice, prepare=lambda device, job: self._runner(device, job), replayer=lambda *_: None
+        )
 
     def _runner(self, device, job):
         # The device would put all scratch in one block, where a stray access lands in a neighbour.

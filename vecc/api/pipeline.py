@@ -172,9 +172,15 @@ class Pipeline:
             return self(*unnamed, **arguments)
         if unnamed:
             raise self._needs_names()
-        device = self._device if self._declares_device else str(arguments.pop("device", None) or self._device)
-        stream = None if self._declares_stream else arguments.pop("stream", None)
-        outputs = self._launch(arguments, device, self._stream if stream is None else _stream_handle(stream), None)
+        device, stream, shortcuts = self._device, self._stream, self._launch.shortcuts
+        if "device" in arguments and not self._declares_device:
+            device = str(arguments.pop("device") or device)
+        if "stream" in arguments and not self._declares_stream and (given := arguments.pop("stream")) is not None:
+            stream = _stream_handle(given)
+        shortcut = shortcuts.by_key.get(key := shortcuts.key_of(arguments, device))
+        if shortcut is not None and (result := shortcut(arguments)) is not None:
+            return result
+        outputs = self._launch(arguments, device, stream, None, key)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def on(self, device: DeviceName | None = None, stream: object = None) -> Pipeline:

@@ -23,6 +23,11 @@ def needed_whole(formulas: Iterable[Expr]) -> set[Expr]:
     return {node for node in nodes if node.op is Op.VAR and (node in whole or node.symbol.role is not Role.ADDRESS)}
 
 
+def depend_on_addresses(formulas: Iterable[Expr]) -> bool:
+    """On more of one than its low byte."""
+    return any(each.symbol.role is Role.ADDRESS for each in needed_whole(formulas))
+
+
 def _reads_low_byte(node: Expr) -> bool:
     if node.op not in (Op.MOD, Op.AND) or not node.type.is_int or node.args[1].op is not Op.CONST:
         return False

@@ -14,15 +14,17 @@ from vecc.ir.arguments import exclusive_pairs
 from vecc.ir.arithmetic import from_bits
 from vecc.ir.code import Code
 from vecc.ir.errors import Error
+from vecc.ir.expr import Expr
 from vecc.ir.pipeline import LEADING, Buffer
 from vecc.ir.plan import Plan
 from vecc.nvidia.driver import LEGACY_STREAM, current_gpu
+from vecc.runtime.address_bits import depend_on_addresses
 from vecc.runtime.arguments.binding import Binder, BoundArguments, require_inputs, unsolved_sizes
 from vecc.runtime.arguments.kind import Allocator, Description, Found, Kind
 from vecc.runtime.arguments.layout import OverlapTest
 from vecc.runtime.arguments.leading import given_shape
 from vecc.runtime.arguments.outputs import Placement, no_room_for
-from vecc.runtime.device import BoundCall, Device, Runner
+from vecc.runtime.device import BoundCall, Device, Replayer, ReplayingDevice, Runner
 from vecc.runtime.formulas import moving_parts
 from vecc.runtime.instances import Define, Instance, as_type, generic_names, instance_for, leading_sizes
 from vecc.runtime.libraries.lookup import FIND_ERRORS, KINDS, cannot_use, gist, kind_of
@@ -31,6 +33,7 @@ from vecc.runtime.memo import Key, Memo
 from vecc.runtime.planning import CheckedPipeline, PlannedLaunches, moving_words, plan_launches
 from vecc.runtime.record import Record
 from vecc.runtime.scalars import word_maker
+from vecc.runtime.shortcuts import Recipe, Shortcuts
 
 _ABSENT = -1
 """The word of a size or a parameter that has no value yet."""
@@ -48,6 +51,7 @@ class _Prepared(Struct, frozen=True):
     run: Runner
     followers: tuple[Callable[[int], None], ...]
     """See `Kind.follower`."""
+    recipe: Recipe | None
 
 
 class DeviceSet(Protocol):
@@ -91,11 +95,17 @@ class Launcher:
         self._buffers = [(n, buffer.name) for n, buffer in enumerate(plan.buffers)]
         self._outputs = [(n, buffer.name) for n, buffer in enumerate(plan.buffers) if buffer.direction != "In"]
         self._binders: dict[CheckedPipeline, Binder] = {}
+        self.shortcuts = Shortcuts()
 
     def __call__(
-        self, arguments: Mapping[str, Any], device: str, stream: int | None, record: Record | None
+        self,
+        arguments: Mapping[str, Any],
+        device: str,
+        stream: int | None,
+        record: Record | None,
+        shortcut_key: bytes | None = None,
     ) -> list[Any]:
-        """The outputs, in file order."""
+        """The outputs, in file order. `shortcut_key` is what `shortcuts` gave for these arguments."""
         key: list[object] = [device]
         if not self._plain_names.issuperset(arguments):
             arguments = self._by_declared_name(arguments)
@@ -133,7 +143,10 @@ class Launcher:
             or memo.decided(whole_key, words)
             or self._prepare(route, whole_key, device, kinds, found, words)
         )
-        return self._run(prepared, arguments, kinds, found, words, stream or LEGACY_STREAM, record)
+        outputs = self._run(prepared, arguments, kinds, found, words, stream or LEGACY_STREAM, record)
+        if prepared.recipe is not None:
+            self.shortcuts.learn(shortcut_key, arguments, device, prepared.recipe, words)
+        return outputs
 
     def _run(
         self,
@@ -223,25 +236,36 @@ class Launcher:
         on_host = tuple((arrays[n].gpu if n in arrays else gpu) is None for n in range(len(buffers)))
         kind = _output_kind(list(arrays.values()))
         owns_outputs = gpu is not None and kind.needs_our_allocator and bool(binding.placements)
+        bound = BoundCall(plan, codes, binding, launches, on_host, owns_outputs)
+        overlap_tests = tuple(
+            (first, second, OverlapTest(binding.layouts[first], binding.layouts[second]))
+            for first, second in exclusive_pairs(buffers)
+            if first in arrays and second in arrays
+        )
+        allocators = tuple(
+            (n, _allocator(kind, buffers, n, instance.split(buffers[n], placement), gpu, arrays))
+            for n, placement in binding.placements.items()
+        )
+        checks = moving_parts((each.condition for each in interface.plan.checks), binding.values, moving_words(plan))
+        deciding = (*checks.values(), *launches.deciding)
+        may_replay = {*kinds.values()} <= {NUMPY} and -1 not in state.memo.masks[: len(buffers)]
+        replayer = _replayer(device, bound, deciding) if may_replay else None
         prepared = _Prepared(
             device.name,
             tuple(call.launch.variant for call in launches.calls),
-            tuple(
-                (first, second, OverlapTest(binding.layouts[first], binding.layouts[second]))
-                for first, second in exclusive_pairs(buffers)
-                if first in arrays and second in arrays
-            ),
+            overlap_tests,
             kind,
-            tuple(
-                (n, _allocator(kind, buffers, n, instance.split(buffers[n], placement), gpu, arrays))
-                for n, placement in binding.placements.items()
-            ),
-            device.prepare(BoundCall(plan, codes, binding, launches, on_host, owns_outputs)),
+            allocators,
+            device.prepare(bound),
             tuple({follow for each in arrays.values() if (follow := each.kind.follower(each.gpu))}),
+            Recipe(buffers, overlap_tests, allocators, replayer) if replayer else None,
         )
-        checks = moving_parts((each.condition for each in interface.plan.checks), binding.values, moving_words(plan))
-        state.memo.add(key, words, (*checks.values(), *launches.deciding), prepared)
+        state.memo.add(key, words, deciding, prepared)
         return prepared
+
+
+def _replayer(device: Device, bound: BoundCall, deciding: Sequence[Expr]) -> Replayer | None:
+    return device.replayer(bound) if isinstance(device, ReplayingDevice) and not depend_on_addresses(deciding) else None
 
 
 def _compile_for(device: Device, binding: BoundArguments) -> tuple[Plan, tuple[Code, ...], PlannedLaunches]:

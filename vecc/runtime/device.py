@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from msgspec import Struct
@@ -49,3 +49,22 @@ class Device(Protocol):
     def runs_kernels(self) -> bool: ...
 
     def prepare(self, bound: BoundCall) -> Runner: ...
+
+
+class Replayer(Protocol):
+    """Runs a bound call again without the launcher: see `shortcuts.py`."""
+
+    def was_short(self, words: Sequence[int]) -> bool:
+        """Whether the last call with these words was too short to share among cores."""
+
+    def key_maker(self) -> Callable[[Mapping[str, Any], str], bytes | None] | None: ...
+
+    def replay(
+        self, words: Sequence[int], places: Sequence[int], count: int, apart: Sequence[tuple[int, int, range]]
+    ) -> Callable[..., bool | None] | None:
+        """A function of `count` values, among which `places` has each buffer's array. It is as in `cpu/native.py`."""
+
+
+@runtime_checkable
+class ReplayingDevice(Protocol):
+    def replayer(self, bound: BoundCall) -> Replayer | None: ...

@@ -13,6 +13,7 @@ from vecc.ir.code import Code
 from vecc.ir.expr import Expr, Role
 from vecc.ir.pipeline import Pipeline
 from vecc.ir.plan import FIRST_BLOCK, GRID_LIMITS, Interface, Launch, Plan, Step, Variant
+from vecc.runtime.address_bits import depend_on_addresses
 from vecc.runtime.arguments.binding import BoundArguments
 from vecc.runtime.arguments.layout import PAGE_BYTES
 from vecc.runtime.formulas import WordFunction, as_function_of_words, moving_parts
@@ -68,6 +69,7 @@ class KernelCall(Struct, frozen=True):
     computed: tuple[int, ...]
     """The positions of the arguments that are worked out from addresses or scalars."""
     compute: WordFunction | None
+    computes_from_addresses: bool
 
     def arguments(self, words: Sequence[int]) -> list[int]:
         found = list(self.fixed)
@@ -150,4 +152,5 @@ def _kernel_calls(
             copied,
             computed,
             as_function_of_words([moving[formulas[n]] for n in computed], words) if computed else None,
+            depend_on_addresses(moving.values()),
         )

@@ -15,7 +15,7 @@ from math import inf
 from operator import itemgetter
 from queue import SimpleQueue
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vecc.ir.code import Code
 from vecc.ir.expr import Role
@@ -24,8 +24,13 @@ from vecc.runtime.cpu.watcher import Caller, link_caller
 from vecc.runtime.planning import Extents
 from vecc.targets import usable_cores
 
+if TYPE_CHECKING:
+    from vecc.runtime.cpu.native import Native
+
 _LEAST_RANGE_SECONDS = 50e-6
 """Waking another thread for less work than this loses time."""
+SHORT_SECONDS = 2 * _LEAST_RANGE_SECONDS
+"""A launch that takes less stays on one core."""
 _RANGES_PER_CORE = 4
 """More than one, so that a core that is busy with something else does not hold up the launch."""
 _MOST_SHAPES = 256
@@ -52,6 +57,18 @@ def load(code: Code, launch: Launch) -> CpuKernel:
 @cache
 def _caller() -> Caller:
     return link_caller(_linker(0))
+
+
+def native() -> Native | None:
+    with _linking:
+        return _native()
+
+
+@cache
+def _native() -> Native | None:
+    from vecc.runtime.cpu.native import link_native
+
+    return link_native(_linker(0), _caller())
 
 
 @lru_cache(maxsize=1)
@@ -93,6 +110,13 @@ class CpuKernel:
             started = perf_counter()
             self._call(self._pack(self._entry, 0, blocks, 0, *values))
             self._seconds[shape] = self._seconds[grid] = perf_counter() - started
+
+    def was_short(self, grid: Extents, words: Sequence[int]) -> bool:
+        return self._seconds.get(self._shape_of((*grid, *words)), inf) < SHORT_SECONDS
+
+    def head(self, grid: Extents) -> tuple[int, ...]:
+        """The words that a `Caller` takes before the arguments, to run a whole grid."""
+        return self._entry, 0, grid[0] * grid[1] * grid[2], 0, *grid
 
     def run_blocks(self, slots: Sequence[int], first: int, last: int, stop_address: int) -> None:
         self._call(self._pack(self._entry, first, last, stop_address, *slots))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 Caller = Callable[[bytes], None]
@@ -92,12 +92,24 @@ carry.on:
 
 
 def link_caller(linker: Any) -> Caller:
+    [address] = link_with_python(linker, _LLVM_IR, ["call"], _PYTHON_FUNCTIONS, {})
+    caller: Caller = _CALLER_TYPE(address)
+    return caller
+
+
+def link_with_python(
+    linker: Any, llvm_ir: str, exports: Sequence[str], python_functions: Sequence[str], symbols: Mapping[str, int]
+) -> list[int]:
+    """The address of each export, which stays loaded for good."""
     import llvmlite.binding as llvm
 
-    builder = llvm.JITLibraryBuilder().add_ir(_LLVM_IR).add_current_process().export_symbol("call")
-    for name in _PYTHON_FUNCTIONS:
+    builder = llvm.JITLibraryBuilder().add_ir(llvm_ir).add_current_process()
+    for name in exports:
+        builder.export_symbol(name)
+    for name in python_functions:
         builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
-    library = builder.link(linker, "vecc.watcher")
-    library.detach()  # It stays loaded for good.
-    caller: Caller = _CALLER_TYPE(library["call"])
-    return caller
+    for name, address in symbols.items():
+        builder.import_symbol(name, address)
+    library = builder.link(linker, f"vecc.{exports[0]}")
+    library.detach()
+    return [library[name] for name in exports]
