@@ -179,10 +179,10 @@ def formulas_among(nodes: Iterable[Expr], through_floats: bool = False) -> set[E
     """
     found: set[Expr] = set()
     for node in nodes:
-        is_allowed = not node.type.is_float or (through_floats and node.op is not Op.VAR)
-        is_early = node.level <= LAUNCH_LEVEL and is_allowed and found.issuperset(node.args)
-        if is_early and (not node.args or can_compute(node.op, node.type)):
-            found.add(node)
+        if node.level <= LAUNCH_LEVEL and found.issuperset(node.args):
+            is_allowed = not node.type.is_float or (through_floats and node.op is not Op.VAR)
+            if is_allowed and (not node.args or can_compute(node.op, node.type)):
+                found.add(node)
     return found
 
 
@@ -195,6 +195,16 @@ def compute(op: Op, type: Type, operands: Sequence[Scalar]) -> Scalar:
         return round_to(_ON_FLOATS[op](*operands), type)
     result = type.wrap(_ON_INTEGERS[op](*operands))
     return bool(result) if type is BOOL else result
+
+
+def compute_lanes(op: Op, type: Type, operands: Sequence[Sequence[Scalar]]) -> tuple[Scalar, ...]:
+    """`compute` for each lane, given all the lanes of each operand."""
+    if op in _UNROUNDED:
+        return tuple(map(_UNROUNDED[op], *operands))
+    if type.is_int and op is not Op.CAST:
+        exact = tuple(map(_ON_INTEGERS[op], *operands))
+        return exact if type.min <= min(exact) and max(exact) <= type.max else tuple(map(type.wrap, exact))
+    return tuple([compute(op, type, lane) for lane in zip(*operands, strict=True)])
 
 
 def evaluate(roots: Iterable[Expr], values: Mapping[Expr, Scalar]) -> list[Scalar]:

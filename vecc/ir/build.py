@@ -28,7 +28,7 @@ def fold(op: Op, type: Type, args: tuple[Expr, ...], attr: Attribute | None = No
     first, last = args[0], args[-1]
     if op in _CHOICES_AND_CASTS and (simpler := _without_choice_or_cast(op, type, args)):
         return simpler
-    if first.op is _CONST and last.op is _CONST and all(arg.op is _CONST for arg in args):
+    if first.op is _CONST and last.op is _CONST and (len(args) <= 2 or all(arg.op is _CONST for arg in args)):
         if can_compute(op, type):
             return const(compute(op, type, [arg.value for arg in args]), type)
         if isinstance(attr, Lookup):
@@ -77,8 +77,10 @@ def refold(node: Expr, args: tuple[Expr, ...]) -> Expr:
 
 
 def binary(op: Op, a: Operand, b: Operand) -> Expr:
-    type = a.type if isinstance(a, Expr) else b.type if isinstance(b, Expr) else I64
-    args = (a if isinstance(a, Expr) else const(a, type), b if isinstance(b, Expr) else const(b, type))
+    if not isinstance(a, Expr):
+        a = const(a, b.type if isinstance(b, Expr) else I64)
+    type = a.type
+    args = (a, b if isinstance(b, Expr) else const(b, type))
     return fold(op, BOOL.vector(type.lanes) if op in COMPARISONS else type, args)
 
 
@@ -89,6 +91,7 @@ def _operator(op: Op) -> Callable[[Operand, Operand], Expr]:
 add, sub, mul, floordiv, mod = map(_operator, (Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV, Op.MOD))
 minimum, maximum = map(_operator, (Op.MIN, Op.MAX))
 lt, le, eq, ne = map(_operator, (Op.LT, Op.LE, Op.EQ, Op.NE))
+_both, _either = map(_operator, (Op.AND, Op.OR))
 
 
 def ceildiv(a: Operand, b: Operand) -> Expr:
@@ -114,7 +117,7 @@ def select(condition: Expr, a: Operand, b: Operand) -> Expr:
 
 
 def cast(value: Expr, type: Type) -> Expr:
-    return fold(Op.CAST, type, (value,))
+    return value if value.type is type else fold(Op.CAST, type, (value,))
 
 
 def cast_back(value: Expr, type: Type) -> Expr:
@@ -139,11 +142,11 @@ def likely(condition: Expr) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(_operator(Op.AND), dict.fromkeys(conditions), TRUE)
+    return reduce(_both, dict.fromkeys(conditions), TRUE)
 
 
 def any_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(_operator(Op.OR), dict.fromkeys(conditions), FALSE)
+    return reduce(_either, dict.fromkeys(conditions), FALSE)
 
 
 def conjuncts(condition: Expr, holds: bool = True) -> list[Expr]:

@@ -14,6 +14,7 @@ from enum import IntEnum, StrEnum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from vecc.ir.enums import with_quick_members
 from vecc.ir.interning import NODES, NODES_LOCK
 from vecc.ir.types import BOOL, I64, Type
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:  # These records hold expressions in turn.
     from vecc.ir.stmt import Site
 
 
+@with_quick_members
 class Op(IntEnum):
     CONST = auto()  # read it with `value`, or with `integer` if it is no float
     VAR = auto()  # has `symbol`
@@ -121,6 +123,7 @@ BY_VALUE = frozenset((Op.MIN, Op.MAX, Op.FLOORDIV, Op.MOD, Op.ABS, *COMPARISONS)
 """They give the same result in any integer type that holds their operands and that result."""
 
 
+@with_quick_members
 class Role(StrEnum):
     """Where a variable's value comes from, which is also how a report speaks of it."""
 
@@ -244,17 +247,18 @@ class Expr:
 LAUNCH_LEVEL, FIRST_INDEX_LEVEL, DATA_LEVEL = 1, 2, 1 << 40
 READS = frozenset((Op.CALL, Op.CURRENT, Op.GENERATOR, Op.REF, Op.REDUCTION, Op.READ, Op.TUPLE, Op.PART))
 _DOUBLE = struct.Struct("d")
+_entry_for, _add_entry = NODES.get, NODES.setdefault
 _DEEPEST_RECURSION = 40
 """Recursion is the quickest way through an expression, but only a shallow one is sure to fit Python's stack."""
 
 
 def make(op: Op, type: Type, args: tuple[Expr, ...] = (), attr: Attribute | None = None) -> Expr:
     key = (op, type, args, attr)
-    entry = NODES.get(key)
+    entry = _entry_for(key)
     node: Expr | None = entry() if entry else None
     if node is None:
         node = Expr()
-        node.op, node.type, node.args, node.attr = op, type, args, attr
+        node.op, node.type, node.args, node.attr = key
         salt, level, depth = 0, DATA_LEVEL if op in READS else 0, 0
         if attr is not None and not isinstance(attr, bytes):
             setattr(node, ATTRIBUTE_FIELDS[op], attr)
@@ -269,12 +273,13 @@ def make(op: Op, type: Type, args: tuple[Expr, ...] = (), attr: Attribute | None
             if arg.depth >= depth:
                 depth = arg.depth + 1
         node.order, node.level, node.depth = hash((op, type.bits, salt)), level, depth
+        own = weakref.ref(node)
         with NODES_LOCK:
-            entry = NODES.get(key)
-            rival: Expr | None = entry() if entry else None
-            if rival:  # Another thread has just made the same node.
-                return rival
-            NODES[key] = weakref.ref(node)
+            if (entry := _add_entry(key, own)) is not own:
+                rival: Expr | None = entry()
+                if rival:  # Another thread has just made the same node.
+                    return rival
+                NODES[key] = own
             if len(NODES) > NODES.limit:
                 NODES.sweep()
     return node

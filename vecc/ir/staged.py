@@ -92,9 +92,11 @@ class StagedProgram(Struct, frozen=True):
         names = {stage.name.func, *(each.target.func.name for each in stage.assignments)}
         hosted = [a for a in self.attachments if a.host.func in names and a.host.update in (None, stage.name.update)]
         hosted += [a for a in self.attachments if stage.name in a.guests]
+        if not hosted:
+            return []
         needed = {call.ref.func for call in stage.calls()}
         found: list[Attachment] = []
-        for attachment in reversed(self.attachments if hosted else ()):
+        for attachment in reversed(self.attachments):
             if attachment.array in needed:
                 needed.update(call.ref.func for each in attachment.stages for call in each.calls())
                 found += [attachment] * (attachment in hosted)

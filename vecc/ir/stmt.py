@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum, auto
+from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from vecc.ir.access import Access, Blocker, Path
 from vecc.ir.build import refold
+from vecc.ir.enums import with_quick_members
 from vecc.ir.errors import Span
 from vecc.ir.expr import TRUE, Expr, Op, rewrite
 from vecc.ir.folds import Fold
@@ -61,6 +63,7 @@ class Site(NamedTuple):
     span: Span | None
 
 
+@with_quick_members
 class LoopKind(StrEnum):
     SERIAL = auto()
     SLIDE = auto()  # in a schedule only: it becomes a serial loop that `slides`
@@ -261,7 +264,9 @@ class Exchange(Struct, frozen=True):
 
 Stmt = Let | If | For | Allocate | Barrier | Write | Together | Marked | Load | Store | Exchange
 Block = tuple[Stmt, ...]
-_WITH_ONE_BODY = (For, Allocate, Marked)
+WITHOUT_BLOCKS = frozenset((Let, Barrier, Write, Load, Store, Exchange))
+
+# Every pass goes through the functions below. They test `type(stmt)`, since `isinstance` and `match` are slow to fail.
 
 
 def allocated(storages: Iterable[Storage], body: Block) -> Block:
@@ -272,27 +277,35 @@ def allocated(storages: Iterable[Storage], body: Block) -> Block:
 
 
 def blocks_of(stmt: Stmt) -> tuple[Block, ...]:
-    if isinstance(stmt, If):
+    if type(stmt) is If:
         return stmt.body, stmt.otherwise
-    if isinstance(stmt, Together):
+    if type(stmt) is Together:
         return (stmt.writes,)
-    return (stmt.body,) if isinstance(stmt, _WITH_ONE_BODY) else ()
+    return (stmt.body,) if type(stmt) is Marked or type(stmt) is For or type(stmt) is Allocate else ()
 
 
 def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
     """`stmt` with `change` applied to each body directly inside it. A `Together` has none."""
-    if isinstance(stmt, If):
+    if type(stmt) is If:
         return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
-    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, _WITH_ONE_BODY) else stmt
+    if type(stmt) is Marked or type(stmt) is For or type(stmt) is Allocate:
+        return replace(stmt, body=change(stmt.body))
+    return stmt
 
 
-def statements(block: Block) -> Iterator[Stmt]:
+def statements(block: Block) -> list[Stmt]:
     """Every statement in `block` at any depth, each before those inside it."""
-    waiting = list(reversed(block))
-    while waiting:
-        yield (stmt := waiting.pop())
-        for inner in blocks_of(stmt)[::-1]:
-            waiting += inner[::-1]
+    found: list[Stmt] = []
+    _add_statements(block, found)
+    return found
+
+
+def _add_statements(block: Block, found: list[Stmt]) -> None:
+    for stmt in block:
+        found.append(stmt)
+        if type(stmt) not in WITHOUT_BLOCKS:
+            for inner in blocks_of(stmt):
+                _add_statements(inner, found)
 
 
 def shared_allocations(block: Block) -> dict[Storage, int]:
@@ -307,20 +320,17 @@ def shared_allocations(block: Block) -> dict[Storage, int]:
 
 def operands(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions that `stmt` itself evaluates."""
-    match stmt:
-        case Let() | Exchange():
-            return (stmt.value,)
-        case If():
-            return (stmt.condition,)
-        case For():
-            return stmt.start, stmt.stop, stmt.step
-        case Write():
-            return stmt.predicate, *stmt.indices, stmt.value
-        case Load():
-            return stmt.predicate, stmt.offset_bytes, *((stmt.gather.indices, stmt.gather.mask) if stmt.gather else ())
-        case Store():
-            return stmt.predicate, stmt.offset_bytes, stmt.value
-    return ()
+    if type(stmt) is Load:
+        return stmt.predicate, stmt.offset_bytes, *((stmt.gather.indices, stmt.gather.mask) if stmt.gather else ())
+    if type(stmt) is Store:
+        return stmt.predicate, stmt.offset_bytes, stmt.value
+    if type(stmt) is Write:
+        return stmt.predicate, *stmt.indices, stmt.value
+    if type(stmt) is Let or type(stmt) is Exchange:
+        return (stmt.value,)
+    if type(stmt) is If:
+        return (stmt.condition,)
+    return (stmt.start, stmt.stop, stmt.step) if type(stmt) is For else ()
 
 
 def all_operands(block: Block) -> list[Expr]:
@@ -329,29 +339,24 @@ def all_operands(block: Block) -> list[Expr]:
 
 def map_operands(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     """`stmt` with `change` applied to its own operands, or to those of the writes of a `Together`."""
-    match stmt:
-        case Let() | Exchange():
-            return replace(stmt, value=change(stmt.value))
-        case If():
-            return If(change(stmt.condition), stmt.body, stmt.otherwise)
-        case For():
-            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop), step=change(stmt.step))
-        case Write():
-            return map_write(stmt, change)
-        case Together():
-            return Together(tuple([map_write(write, change) for write in stmt.writes]), stmt.in_order, stmt.fold)
-        case Marked():
-            return replace(stmt, facts=tuple(map(change, stmt.facts)))
-        case Load():
-            old = stmt.gather
-            gather = old and replace(old, indices=change(old.indices), mask=change(old.mask))
-            return replace(
-                stmt, predicate=change(stmt.predicate), offset_bytes=change(stmt.offset_bytes), gather=gather
-            )
-        case Store():
-            predicate, offset = change(stmt.predicate), change(stmt.offset_bytes)
-            return replace(stmt, predicate=predicate, offset_bytes=offset, value=change(stmt.value))
-    return stmt
+    if type(stmt) is Load:
+        old = stmt.gather
+        gather = old and replace(old, indices=change(old.indices), mask=change(old.mask))
+        return replace(stmt, predicate=change(stmt.predicate), offset_bytes=change(stmt.offset_bytes), gather=gather)
+    if type(stmt) is Store:
+        predicate, offset = change(stmt.predicate), change(stmt.offset_bytes)
+        return replace(stmt, predicate=predicate, offset_bytes=offset, value=change(stmt.value))
+    if type(stmt) is Let or type(stmt) is Exchange:
+        return replace(stmt, value=change(stmt.value))
+    if type(stmt) is If:
+        return If(change(stmt.condition), stmt.body, stmt.otherwise)
+    if type(stmt) is For:
+        return replace(stmt, start=change(stmt.start), stop=change(stmt.stop), step=change(stmt.step))
+    if type(stmt) is Together:
+        return Together(tuple([map_write(write, change) for write in stmt.writes]), stmt.in_order, stmt.fold)
+    if type(stmt) is Marked:
+        return replace(stmt, facts=tuple(map(change, stmt.facts)))
+    return map_write(stmt, change) if type(stmt) is Write else stmt
 
 
 def map_write(write: Write, change: Callable[[Expr], Expr]) -> Write:
@@ -360,9 +365,10 @@ def map_write(write: Write, change: Callable[[Expr], Expr]) -> Write:
 
 
 def map_all_operands(block: Block, change: Callable[[Expr], Expr]) -> Block:
-    return tuple(map_blocks(map_operands(stmt, change), lambda b: map_all_operands(b, change)) for stmt in block)
+    in_body = partial(map_all_operands, change=change)
+    return tuple([map_blocks(map_operands(stmt, change), in_body) for stmt in block])
 
 
 def substitute_in(block: Block, replacements: Mapping[Expr, Expr]) -> Block:
     done = dict(replacements)
-    return map_all_operands(block, lambda expr: rewrite(expr, refold, done))
+    return map_all_operands(block, lambda expr: done.get(expr) or rewrite(expr, refold, done))

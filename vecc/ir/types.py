@@ -89,6 +89,8 @@ class Type(Struct, frozen=True, eq=False):
     min: int
     max: int
     """`min` and `max` are for integers and `bool` only."""
+    bytes: int
+    """The size in memory, where a `bool` is one byte."""
 
     @property
     def is_signed(self) -> bool:
@@ -103,11 +105,6 @@ class Type(Struct, frozen=True, eq=False):
     def format(self) -> FloatFormat:
         """For floats only."""
         return _FORMAT_OF[self.kind, self.bits]
-
-    @property
-    def bytes(self) -> int:
-        """The size in memory, where a `bool` is one byte."""
-        return (self.bits + 7) // 8 * self.lanes
 
     @property
     def element(self) -> Type:
@@ -134,7 +131,8 @@ class Type(Struct, frozen=True, eq=False):
 def type_of(kind: Kind, bits: int, lanes: int, /) -> Type:
     low = -(1 << bits - 1) if kind == "i" else 0
     is_float = (kind, bits) in _FORMAT_OF
-    return Type(kind, bits, lanes, kind in ("u", "i"), is_float, is_float and bits < 32, low, low + (1 << bits) - 1)
+    high, size_bytes = low + (1 << bits) - 1, (bits + 7) // 8 * lanes
+    return Type(kind, bits, lanes, kind in ("u", "i"), is_float, is_float and bits < 32, low, high, size_bytes)
 
 
 BOOL = type_of("bool", 1, 1)

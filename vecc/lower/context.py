@@ -17,7 +17,7 @@ from vecc.ir.errors import Error, Span
 from vecc.ir.expr import ONE, Expr, Op, Phase, Role, substitute, var
 from vecc.ir.plan import Check
 from vecc.ir.printer import Shown, show
-from vecc.ir.stmt import Block, For, If, Let, Marked, Stmt, map_blocks
+from vecc.ir.stmt import WITHOUT_BLOCKS, Block, For, If, Let, Marked, Stmt, map_blocks
 from vecc.ir.types import I64, Type
 from vecc.targets import Options, Target
 
@@ -46,7 +46,7 @@ class Context(Struct, dict=True):
 
     def __post_init__(self) -> None:
         self.known = self.known.copy()
-        self.known.kernel_ranges = {}
+        self.known.kernel_ranges, self.known.plain_polys = {}, {}
         self._serials = count()
         self._handed_over: dict[Expr, Expr] = {}
         self._shown: Shown = {}
@@ -111,16 +111,16 @@ class Context(Struct, dict=True):
 
     def inside(self, stmt: Stmt, known: Knowledge) -> Knowledge:
         """What is known in a statement's first body or, for a `Let`, after it."""
-        if isinstance(stmt, If):
+        if type(stmt) is If:
             return self.assuming(known, stmt.condition)
-        if isinstance(stmt, Marked):
+        if type(stmt) is Marked:
             return self.assuming(known, *stmt.facts)
-        if isinstance(stmt, For):
+        if type(stmt) is For:
             key = (known, stmt.variable, stmt.start, stmt.stop)
             if key not in self._scopes:
                 self._scopes[key] = within(known, stmt.variable, stmt.start, stmt.stop)
             return self._scopes[key]
-        if isinstance(stmt, Let) and stmt.variable.type.is_int:
+        if type(stmt) is Let and stmt.variable.type.is_int:
             known.ranges.setdefault(stmt.variable, known.range(stmt.value))
         return known
 
@@ -129,7 +129,7 @@ class Context(Struct, dict=True):
 
         def visit(block: Block, known: Knowledge) -> Block:
             for stmt in block:
-                if isinstance(stmt, Let):
+                if type(stmt) is Let:
                     self.inside(stmt, known)
             return tuple(self.map_bodies(stmt, known, visit) for stmt in change(block, known))
 
@@ -138,6 +138,8 @@ class Context(Struct, dict=True):
     def map_bodies(self, stmt: Stmt, known: Knowledge, change: Callable[[Block, Knowledge], Block]) -> Stmt:
         """`stmt` with each body changed, given what is known there."""
         inner = self.inside(stmt, known)
+        if type(stmt) in WITHOUT_BLOCKS:
+            return stmt
         if isinstance(stmt, If) and stmt.otherwise:
             otherwise = change(stmt.otherwise, self.assuming(known, stmt.condition, holds=False))
             return replace(stmt, body=change(stmt.body, inner), otherwise=otherwise)

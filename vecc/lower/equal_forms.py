@@ -6,8 +6,13 @@ from collections.abc import Callable
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import refold
-from vecc.ir.expr import LAUNCH_LEVEL, Expr, rewrite
-from vecc.ir.stmt import Block, map_operands, operands
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, rewrite, walk
+from vecc.ir.stmt import Block, all_operands, map_operands, operands
+
+
+def computes_any(block: Block, is_wanted: Callable[[Expr], bool]) -> bool:
+    """Whether its threads, and not the launcher, work out such a node. Asking is quicker than an idle pass."""
+    return any(map(is_wanted, walk(all_operands(block), lambda node: node.level <= LAUNCH_LEVEL)))
 
 
 def with_equal_forms(
@@ -23,6 +28,7 @@ def with_equal_forms(
             known.ranges.setdefault(new, known.range(node))
         return new
 
-    return tuple(
-        map_operands(stmt, lambda expr: rewrite(expr, rule, done)) if operands(stmt) else stmt for stmt in block
-    )
+    def changed(expr: Expr) -> Expr:
+        return expr if expr.level <= LAUNCH_LEVEL else done.get(expr) or rewrite(expr, rule, done)
+
+    return tuple([map_operands(stmt, changed) if operands(stmt) else stmt for stmt in block])

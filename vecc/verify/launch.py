@@ -46,7 +46,7 @@ class Launches:
 
     def check_kernel(self, kernel: Kernel) -> None:
         """The body is already known to be in the form `FINISHED`."""
-        launch, stmts = kernel.launch, list(statements(kernel.body))
+        launch, stmts = kernel.launch, statements(kernel.body)
         self._check_launch(launch, kernel.max_threads)
         passed = {argument.variable for argument in launch.arguments}
         pointers = {stmt.storage.address for stmt in stmts if isinstance(stmt, Load | Store)} - {None}

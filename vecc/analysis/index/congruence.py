@@ -14,7 +14,8 @@ class Congruence(NamedTuple):
 
     @staticmethod
     def of(modulus: int, remainder: int) -> Congruence:
-        return Congruence(modulus, remainder % modulus if modulus else remainder)
+        # The class's own constructor is written in Python, and takes twice as long.
+        return tuple.__new__(Congruence, (modulus, remainder % modulus if modulus else remainder))
 
     @property
     def divisor(self) -> int:

@@ -20,6 +20,7 @@ from vecc.ir.types import I64, Type
 _RING = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.CAST, Op.SHL))
 _LEAVES = frozenset((Op.CONST, Op.VAR))
 _PIECEWISE = frozenset((Op.MIN, Op.MAX, Op.FLOORDIV, Op.MOD))
+_WITH_CASES = frozenset((Op.MIN, Op.MAX, Op.SELECT))
 _MAX_TERMS, _MAX_DEGREE = 24, 4
 """A larger polynomial is an atom, so that a long sum or a high power costs no more than its size."""
 _MAX_STEPS = 400
@@ -27,6 +28,7 @@ _MAX_STEPS = 400
 _PROOF_STEPS = 64
 """The same for `proves`, which is asked far more often of what does not hold."""
 _DEEPEST_ATOM = 60
+_DEEPEST_RECURSION = 8
 _ROLE_RANGES = {
     Role.SIZE: (0, MAX_SIZE),
     Role.STRIDE: (-MAX_SPAN_BYTES, MAX_SPAN_BYTES),
@@ -45,6 +47,8 @@ class Knowledge:
         self.ranges: dict[Expr, Range] = {}
         self.kernel_ranges: dict[Expr, Range] = {}
         """Those that hold in all of a kernel. Copies share them, so that even one that was made earlier learns."""
+        self.plain_polys: dict[Expr, Poly] = {}
+        """Those of atoms and of their i64 sums and products. They rest on no fact, so copies share them too."""
         self.congruences: dict[Expr, Congruence] = {}
         self.values: dict[Expr, Expr] = {}
         """Variables and conditions that are known to equal something simpler."""
@@ -69,6 +73,7 @@ class Knowledge:
         other.ranges, other.congruences = dict(self.ranges), dict(self.congruences)
         other.values, other.inequalities = dict(self.values), dict(self.inequalities)
         other.contradictory, other.kernel_ranges = self.contradictory, self.kernel_ranges
+        other.plain_polys = self.plain_polys
         return other
 
     def given(self, inequalities: tuple[Poly, ...]) -> Knowledge:
@@ -107,13 +112,15 @@ class Knowledge:
         """By interval arithmetic alone, for an expression of any integer type."""
         known = self._ranges
         if expr not in known:
-            for node in walk([expr], known.__contains__):
+            args = expr.args
+            has_operands = not args or (len(args) <= 2 and args[0] in known and args[-1] in known)
+            for node in (expr,) if has_operands else walk([expr], known.__contains__):
                 type = node.type
                 found: Range | None
                 if node.op in _LEAVES and type.is_int:
                     found = (node.integer, node.integer) if node.op is Op.CONST else _ROLE_RANGES.get(node.symbol.role)
                 else:
-                    found = None if type.is_float else unwrapped_range(node, [known[arg] for arg in node.args])
+                    found = None if type.is_float else unwrapped_range(node, [*map(known.__getitem__, node.args)])
                 if found is None or found[0] < type.min or found[1] > type.max:
                     found = type.min, type.max
                 if given := self.ranges.get(node) or self.kernel_ranges.get(node):
@@ -123,24 +130,28 @@ class Knowledge:
 
     def poly(self, expr: Expr) -> Poly:
         """An operation in a narrow type that may wrap stays an atom."""
-        known = self._polys
-        if (found := known.get(expr)) is not None:
+        if found := self.plain_polys.get(expr) or self._polys.get(expr):
             return found
         if not _is_ring(expr):
-            known[expr] = Poly((), expr.integer) if expr.op is Op.CONST else Poly.atom(expr)
-        elif expr.args[0] in known and expr.args[-1] in known:
-            self._expand(expr)
-        else:
-            for node in walk([expr], lambda node: node in known or not _is_ring(node)):
+            found = self.plain_polys[expr] = Poly((), expr.integer) if expr.op is Op.CONST else Poly.atom(expr)
+            return found
+        if expr.depth > _DEEPEST_RECURSION:
+            for node in walk(expr.args, self._needs_no_expanding):
                 self._expand(node)
-        return known[expr]
+        return self._expand(expr)
 
-    def _expand(self, node: Expr) -> None:
-        result = self._ring_operation(node)
+    def _needs_no_expanding(self, node: Expr) -> bool:
+        return node in self.plain_polys or node in self._polys or not _is_ring(node)
+
+    def _expand(self, node: Expr) -> Poly:
+        result, plain = self._ring_operation(node), self.plain_polys
         wraps = node.type is not I64 and not self.fits(result, node.type)
-        self._polys[node] = Poly.atom(node) if wraps or _is_too_large(result) else result
+        found = Poly.atom(node) if wraps or _is_too_large(result) else result
         if node.type is EXACT and not self.fits(result):
-            self._polys[node] = self._beyond_i64(node, self._polys[node])
+            found = self._beyond_i64(node, found)
+        is_plain = node.type is I64 and node.args[0] in plain and node.args[-1] in plain
+        (plain if is_plain else self._polys)[node] = found
+        return found
 
     def _beyond_i64(self, node: Expr, expanded: Poly) -> Poly:
         if node.args[0].type is I64:
@@ -157,10 +168,12 @@ class Knowledge:
         if (found := self._term_ranges.get(terms)) is None:
             low = high = 0
             for monomial, coefficient in terms:
-                term = (coefficient, coefficient)
-                for atom in monomial:
-                    term = range_product(term, self.range(atom))
-                low, high = low + term[0], high + term[1]
+                least, most = self.range(monomial[0])
+                for atom in monomial[1:]:
+                    least, most = range_product((least, most), self.range(atom))
+                if coefficient < 0:
+                    least, most = most, least
+                low, high = low + coefficient * least, high + coefficient * most
             found = self._term_ranges[terms] = low, high
         return found[0] + constant, found[1] + constant
 
@@ -198,21 +211,21 @@ class Knowledge:
         terms = poly.terms
         if not terms:
             return poly.constant
-        if terms not in self._least:
+        if (least := self._least.get(terms)) is None:
             self._steps += 1
-            self._least[terms] = self.poly_range(Poly(terms))[0]
+            least = self._least[terms] = self.poly_range(Poly(terms))[0]
             if self._steps < _MAX_STEPS and terms[0][0][0].depth < _DEEPEST_ATOM:
-                self._least[terms] = max(self._least[terms], *self._eliminate(terms))
-        return self._least[terms] + poly.constant
+                least = self._least[terms] = max(least, *self._eliminate(terms))
+        return least + poly.constant
 
     def _eliminate(self, terms: Terms) -> Iterator[int]:
         """Lower bounds, each from removing the highest term in another way (Fourier and Motzkin)."""
         whole, (monomial, coefficient) = Poly(terms), terms[0]
         yield self.poly_range(Poly(terms[:1]))[0] + self._least_of(Poly(terms[1:]))
         # Cases come first: max(a, 0) - max(b, 0) needs another bound on the one for each side of the other.
-        for (atom, *others), factor in terms:
-            if not others and (cases := self._cases(atom, factor)):
-                rest = whole.minus(Poly.atom(atom).scaled(factor))
+        for atoms, factor in terms:
+            if atoms[0].op in _WITH_CASES and len(atoms) == 1 and (cases := self._cases(atoms[0], factor)):
+                rest = whole.without(atoms[0])
                 yield min(self._least_of(rest.plus(case.scaled(factor))) for case in cases)
                 break
         for bound in (*self.inequalities.get(monomial, ()), *self._definition(monomial)):
@@ -260,7 +273,7 @@ class Knowledge:
                     term = term.times(self._atom_congruence(atom))
                 total = total.plus(term)
             self._term_congruences[poly.terms] = total
-        return total.plus(Congruence(0, poly.constant)) if poly.constant else total
+        return Congruence.of(total.modulus, total.remainder + poly.constant) if poly.constant else total
 
     def residue(self, poly: Poly, modulus: int) -> Poly:
         """A polynomial with the same remainder, from which `%` is gone where it makes no difference.
@@ -282,8 +295,9 @@ class Knowledge:
 
     def alignment(self, address: Poly, limit_bytes: int) -> Congruence:
         """Where an address lies between multiples of `limit_bytes`, a power of two."""
-        forms = (address, self.residue(address, limit_bytes))
-        return max(self.congruence(form).modulo(limit_bytes) for form in forms)
+        residue = self.residue(address, limit_bytes)
+        found = self.congruence(address).modulo(limit_bytes)
+        return found if residue is address else max(found, self.congruence(residue).modulo(limit_bytes))
 
     def _atom_congruence(self, atom: Expr) -> Congruence:
         if atom not in self._congruences:
@@ -322,4 +336,7 @@ def _is_ring(node: Expr) -> bool:
 
 
 def _is_too_large(poly: Poly) -> bool:
-    return len(poly.terms) > _MAX_TERMS or any(len(monomial) > _MAX_DEGREE for monomial, _ in poly.terms)
+    for monomial, _ in poly.terms:
+        if len(monomial) > _MAX_DEGREE:
+            return True
+    return len(poly.terms) > _MAX_TERMS

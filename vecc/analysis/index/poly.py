@@ -67,7 +67,9 @@ class Poly(Struct, frozen=True, gc=False):
         return Poly(_summed(self.terms + other.terms), self.constant + other.constant)
 
     def minus(self, other: Poly) -> Poly:
-        return self.plus(other.scaled(-1))
+        if not other.terms:
+            return Poly(self.terms, self.constant - other.constant)
+        return Poly(_difference(self.terms, other.terms), self.constant - other.constant)
 
     def times(self, other: Poly) -> Poly:
         if not self.terms or not other.terms:
@@ -124,6 +126,11 @@ def _summed(terms: Terms) -> Terms:
 @cache_of_nodes
 def _scaled(terms: Terms, factor: int) -> Terms:
     return tuple([(monomial, coefficient * factor) for monomial, coefficient in terms])
+
+
+@cache_of_nodes
+def _difference(a: Terms, b: Terms) -> Terms:
+    return Poly(a).plus(Poly(b).scaled(-1)).terms
 
 
 @cache_of_nodes

@@ -79,7 +79,8 @@ def _gap_range(node: Expr, known: Knowledge) -> tuple[int, int]:
     # A long formula is the launcher's work, and settling part of it would save nothing.
     is_long_formula = node.level <= LAUNCH_LEVEL and node.depth > _DEEPEST_FORMULA
     if node.level < DATA_LEVEL and not is_long_formula and (gap := _difference(node, known)) is not None:
-        return known.least(gap), known.greatest(gap)
+        least = known.least(gap)  # Above 0 it settles every comparison, and the other end needs no proof.
+        return least, known.poly_range(gap)[1] if least > 0 else known.greatest(gap)
     a, b = known.range(node.args[0]), known.range(node.args[1])
     return b[0] - a[1], b[1] - a[0]
 

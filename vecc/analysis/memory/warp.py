@@ -8,7 +8,7 @@ from typing import cast
 
 from msgspec import Struct
 
-from vecc.ir.arithmetic import can_compute, compute, evaluate
+from vecc.ir.arithmetic import can_compute, compute_lanes, evaluate
 from vecc.ir.build import conjuncts
 from vecc.ir.expr import TRUE, Expr, Op, Role, variables, walk
 from vecc.ir.plan import BLOCK_SHAPE, THREAD_INDEX
@@ -70,9 +70,10 @@ class Warp:
         if addresses is None:
             return None
         active = self._spread(self.value(predicate) or (True,))
-        return Request(
-            width_bytes, tuple(at if on else None for at, on in zip(self._spread(addresses), active, strict=True))
-        )
+        addresses = self._spread(addresses)
+        if all(active):
+            return Request(width_bytes, addresses)
+        return Request(width_bytes, tuple([at if on else None for at, on in zip(addresses, active, strict=True)]))
 
     def _spread(self, value: Lanes) -> Lanes:
         return value * self.lanes if len(value) == 1 else value
@@ -88,21 +89,22 @@ class Warp:
         if node.op is Op.EXTRACT and node.args[0].op is Op.VECTOR:
             return self._known[node.args[0].args[node.lane]]
         operands = [known for arg in node.args if (known := self._known[arg]) is not None]
-        if len(operands) < len(node.args) or (operation := _operation(node)) is None:
+        if len(operands) < len(node.args):
             return None
-        if all(len(operand) == 1 for operand in operands):
-            return (operation([operand[0] for operand in operands]),)
-        return tuple(map(operation, zip(*map(self._spread, operands), strict=True)))
+        if any(len(operand) > 1 for operand in operands):
+            operands = [*map(self._spread, operands)]
+        if can_compute(node.op, node.type):
+            return compute_lanes(node.op, node.type, operands)
+        return _on_bits(node, operands)
 
 
-def _operation(node: Expr) -> Callable[[Sequence[int]], int] | None:
+def _on_bits(node: Expr, operands: Sequence[Lanes]) -> Lanes | None:
     op, type = node.op, node.type
-    if can_compute(op, type):
-        return lambda operands: compute(op, type, operands)
-    if op in _ON_BITS and type.lanes == 1 and all(each.type.is_int for each in (node, *node.args)):
-        mask = (1 << type.bits) - 1
-        return lambda operands: type.wrap(_ON_BITS[op](*[operand & mask for operand in operands]))
-    return None
+    if op not in _ON_BITS or type.lanes > 1 or not all(each.type.is_int for each in (node, *node.args)):
+        return None
+    mask = (1 << type.bits) - 1
+    unsigned = [[lane & mask for lane in operand] for operand in operands]
+    return tuple(map(type.wrap, map(_ON_BITS[op], *unsigned)))
 
 
 _ON_BITS: dict[Op, Callable[..., int]] = {

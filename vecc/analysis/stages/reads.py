@@ -14,6 +14,7 @@ from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import add, mul
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, substitute, variables, walk
 from vecc.ir.folds import is_long_list
+from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import channel_count
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Array, iteration_count, reduction_levels
@@ -114,6 +115,7 @@ def _decided_by(reduction: Expr) -> list[Expr]:
     return walk(arg for node in lazy for arg in node.args[1:])
 
 
+@cache_of_nodes
 def constant_count(loop: Loop) -> int | None:
     if max(loop.start.level, loop.stop.level) >= DATA_LEVEL:
         return None  # Lowering puts such a bound in a variable, and no longer sees that the count is constant.

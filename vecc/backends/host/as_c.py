@@ -15,18 +15,28 @@ _LONGEST_INLINE = 70
 
 _UNSIGNED_DIFFERS = (Op.LT, Op.LE, Op.ABS, Op.MIN, Op.MAX, Op.SHR, Op.FLOORDIV, Op.MOD)
 _STAYS_IN_RANGE = (Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.MOD, Op.SHR, Op.SELECT, *COMPARISONS)
-_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\t": "\\t", '"': '\\"', "?": "\\?"}
+_ESCAPES = {"\\": "\\\\", "\t": "\\t", '"': '\\"', "?": "\\?"}
 """The backslash is first, so that those of the other escapes stay as they are."""
 
 
 def string(text: str) -> str:
     """A literal of the text's UTF-8 bytes, in plain ASCII and free of trigraphs."""
+    return '"' + _escaped(text).replace("\n", "\\n") + '"'
+
+
+def line_strings(text: str) -> list[str]:
+    """A `string` for each line that is not empty, with its newline."""
+    return [f'"{line}\\n"' for line in _escaped(text).split("\n") if line]
+
+
+def _escaped(text: str) -> str:
+    """All but its newlines."""
     text = text.encode(errors="replace").decode()  # A lone surrogate becomes `?`, which needs its escape too.
     for character, escape in _ESCAPES.items():
         text = text.replace(character, escape)
-    if not (text.isascii() and text.isprintable()):
-        text = re.sub(rb"[^ -~]", lambda m: b"\\%03o" % m[0][0], text.encode()).decode()
-    return f'"{text}"'
+    if not (text.isascii() and text.replace("\n", "").isprintable()):
+        text = re.sub(rb"[^ -~\n]", lambda m: b"\\%03o" % m[0][0], text.encode()).decode()
+    return text
 
 
 def comment_text(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from vecc.backends.host.as_c import Body, comment_text, identifier, string, type_name
+from vecc.backends.host.as_c import Body, comment_text, identifier, line_strings, string, type_name
 from vecc.backends.host.formulas import HostFormulas, Substitution
 from vecc.ir.arguments import exclusive_pairs, extents
 from vecc.ir.build import all_of
@@ -95,7 +95,7 @@ class _Header:
 
     def cuda_module(self, ptx: str) -> str:
         prefix, names = self.prefix, "".join(f"{string(name)}, " for name in self._kernels)
-        text = "\n        ".join(string(line + "\n") for line in ptx.split("\n") if line)
+        text = "\n        ".join(line_strings(ptx))
         load = "vecc_cuda_load(&module->handle, ptx, module->kernels, names)"
         support, pool, loading, unloading = "", "", f"return {load};", ""
         if self._plan.scratch:

@@ -52,7 +52,7 @@ class _KernelWriter:
         self.bases: dict[Storage, LlvmPointer] = {}
         self.shared_bytes = shared_allocations(kernel.body)
         self.pointers: dict[Expr, LlvmPointer] = {}
-        everything = list(statements(kernel.body))
+        everything = statements(kernel.body)
         self.written = {stmt.storage.address for stmt in everything if isinstance(stmt, Store)}
         module.widest_access_bytes = max([module.widest_access_bytes, *map(_access_bytes, everything)])
         module.most_parameters = max(module.most_parameters, len(kernel.launch.arguments))

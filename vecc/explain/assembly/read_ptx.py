@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 from vecc import ptx
@@ -16,11 +17,15 @@ _POINTER_OPERANDS = {
     "mad": slice(3, 4),
 }
 """The operands through which an instruction can pass a pointer on."""
+_ON_FLOATS = r"(?:add|sub|cvt|selp)[\w.]*\.b?f\d\d"
+_ON_NUMBERS = r"(?:mul|fma|div|min|max|abs|neg|shl|shr|shf|and|xor|not|prmt|dp4a|dp2a|setp|shfl|ex2|bra)\b"
+_WITHOUT_POINTERS = re.compile(rf"\n\t(?:@%p\d+ )?(?:{_ON_FLOATS}|{_ON_NUMBERS})[^\n;]*+;(?=\n)")
+"""Lines that neither touch memory nor pass a pointer on. They are most of a kernel, and slow to parse."""
 
 
 def read_ptx(text: str) -> dict[str, list[Emitted]]:
     """By kernel. A function that was not inlined, such as one of libdevice's, counts with its first caller."""
-    module = ptx.parse(text, "the emitted PTX")
+    module = ptx.parse(_WITHOUT_POINTERS.sub("\n", text), "the emitted PTX")
     unclaimed = {name: function for name, function in module.functions.items() if not function.is_kernel}
     found = {}
     for kernel in module.kernels:

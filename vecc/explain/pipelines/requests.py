@@ -51,7 +51,7 @@ def _middle_warp(kernel: Kernel, pipeline: Pipeline, lanes: int) -> Warp | None:
 def _address_inputs(body: Block) -> set[Expr]:
     """Every node that an address or a condition needs, so that the arithmetic on data is never evaluated."""
     needed: set[Expr] = set()
-    for stmt in reversed(list(statements(body))):
+    for stmt in reversed(statements(body)):
         roots: tuple[Expr, ...] = ()
         if isinstance(stmt, Load | Store):
             roots = (stmt.offset_bytes, stmt.predicate)
@@ -59,7 +59,8 @@ def _address_inputs(body: Block) -> set[Expr]:
             roots = (stmt.condition if isinstance(stmt, If) else stmt.start,)
         elif isinstance(stmt, Let) and stmt.variable in needed:
             roots = (stmt.value,)
-        needed.update(walk(roots, needed.__contains__))
+        if not needed.issuperset(roots):
+            needed.update(walk(roots, needed.__contains__))
     return needed
 
 

@@ -49,7 +49,7 @@ def with_narrow_partials(block: Block, accumulators: Sequence[Storage], context:
 
 def _is_loop_of_vectors(loop: For) -> bool:
     """Whether each trip gives each lane one term, on the main path."""
-    inside = list(statements(loop.body))
+    inside = statements(loop.body)
     kinds = {stmt.kind for stmt in inside if isinstance(stmt, For)}
     is_edge = any(isinstance(stmt, Marked) and stmt.path == "edge" for stmt in inside)
     return (

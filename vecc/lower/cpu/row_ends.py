@@ -64,7 +64,7 @@ def _can_mask(vectors: Vectors, known: Knowledge) -> bool:
 
 
 def outer_writes(body: Block) -> list[Write]:
-    inside = list(statements(body))
+    inside = statements(body)
     own = {stmt.storage for stmt in inside if isinstance(stmt, Allocate)}
     return [stmt for stmt in inside if isinstance(stmt, Write) and stmt.site.storage not in own]
 

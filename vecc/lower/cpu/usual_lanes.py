@@ -44,7 +44,7 @@ _LONGEST_READ_BYTES = 64
 
 def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
     """`body` is the loops over one vector's lanes."""
-    stmts = list(statements(body))
+    stmts = statements(body)
     lanes = {stmt.variable: stmt.stop.integer for stmt in stmts if isinstance(stmt, For) and stmt.kind in WRITTEN_OUT}
     if not all(isinstance(s, Together | Write | Marked) or (isinstance(s, For) and s.variable in lanes) for s in stmts):
         return body

@@ -137,7 +137,7 @@ def _limit_on(number: Expr, inequality: Poly, known: Knowledge) -> Poly | None:
 
 def _row_to_peel(vectors: Vectors, known: Knowledge) -> tuple[Poly, int]:
     """Where the row of the first store, or else load, starts, and the bytes from one element to the next."""
-    stmts = list(statements(vectors.body))
+    stmts = statements(vectors.body)
     accesses = [(stmt.site, stmt.indices) for stmt in stmts if isinstance(stmt, Write)]
     accesses += [(node.site, node.args[1:]) for node in walk(all_operands(vectors.body)) if node.op is Op.READ]
     at_start = dict.fromkeys([vectors.number, *(stmt.variable for stmt in stmts if isinstance(stmt, For))], ZERO)

@@ -17,7 +17,7 @@ def wide_buffers(body: Block) -> set[str]:
 
 
 def make_kernel(name: str, variant: Variant, when: tuple[Condition, ...], body: Block, context: Context) -> Kernel:
-    stmts = list(statements(body))
+    stmts = statements(body)
     pointers = [stmt.storage.address for stmt in stmts if isinstance(stmt, Load | Store) and stmt.storage.address]
     scalars = [variable for variable in variables(*all_operands(body)) if variable.level == LAUNCH_LEVEL]
     arguments = tuple(Argument(each, context.resolve(each)) for each in dict.fromkeys([*pointers, *scalars]))

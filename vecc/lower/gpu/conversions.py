@@ -12,13 +12,15 @@ from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make
 from vecc.ir.stmt import Block
 from vecc.ir.types import BF16, F16, F32, U16, U32, Type
 from vecc.lower.context import Context
-from vecc.lower.equal_forms import with_equal_forms
+from vecc.lower.equal_forms import computes_any, with_equal_forms
 from vecc.lower.memory.loads import lane_of
 
 _BIAS, _BIAS_BITS = 2.0**23, 0x4B000000
 
 
 def convert_by_adding(block: Block, context: Context) -> Block:
+    if not computes_any(block, _may_be_cheaper):
+        return block
     if context.options.fast_math:
         # It may move the subtraction, and the sum is exact only where it stands.
         return context.map_straight_code(block, lambda part, known: with_equal_forms(part, _from_fp8_pair, known, {}))
@@ -46,6 +48,11 @@ def convert_by_adding(block: Block, context: Context) -> Block:
         return with_equal_forms(block, cheaper, known, {})
 
     return context.map_straight_code(block, change)
+
+
+def _may_be_cheaper(node: Expr) -> bool:
+    source = node.args[0].type if node.op is Op.CAST else None
+    return source is not None and (source.is_fp8 or source is BF16 or (source.is_int and node.type.is_float))
 
 
 def _widened_in_place(value: Expr) -> Expr | None:

@@ -16,12 +16,13 @@ from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make, walk
 from vecc.ir.stmt import Block, operands
 from vecc.ir.types import I32, U16, U32
 from vecc.lower.context import Context
-from vecc.lower.equal_forms import with_equal_forms
+from vecc.lower.equal_forms import computes_any, with_equal_forms
 from vecc.lower.gpu.words import loaded_bytes
 
 WordWeights = dict[tuple[Expr, int], Counter[int]]
 """For a loaded word and the size of its elements in bytes, the weight of the element at each position."""
 
+_SUMS = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.NEG))
 _DOTS = {(1, False): Op.DOT4, (2, False): Op.DOT2, (1, True): Op.DOT4_SIGNED, (2, True): Op.DOT2_SIGNED}
 
 
@@ -43,7 +44,8 @@ def use_dot_products(block: Block, context: Context) -> Block:
 
         return with_equal_forms(block, as_dots, known, done)
 
-    return context.map_straight_code(block, change)
+    has_sums = computes_any(block, lambda node: node.level >= DATA_LEVEL and node.op in _SUMS and node.type.is_int)
+    return context.map_straight_code(block, change) if has_sums else block
 
 
 def _linear_parts(node: Expr, known: Knowledge) -> list[tuple[Expr, int]] | None:

@@ -7,13 +7,14 @@ instructions and a branch. Lanes that have the same divisor, such as a row's tot
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from math import frexp
 
 from vecc.ir.build import binary, cast
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, const, make, rewrite, walk
-from vecc.ir.stmt import Block, Stmt, Store, map_blocks, map_operands, operands
+from vecc.ir.stmt import Block, Stmt, Store, all_operands, map_blocks, map_operands, operands
 from vecc.ir.types import F32
 from vecc.lower.context import Context
 
@@ -22,7 +23,11 @@ _FEWEST, _MOST = 3, 8
 
 
 def share_reciprocals(block: Block, context: Context) -> Block:
-    return block if context.options.fast_math else _in_scope(block, {})
+    if context.options.fast_math:
+        return block
+    nodes = walk(all_operands(block), lambda node: node.level < DATA_LEVEL)
+    uses = Counter(node.args[1] for node in nodes if _is_slow_division(node))
+    return _in_scope(block, {}) if any(count >= _FEWEST for count in uses.values()) else block
 
 
 def _in_scope(block: Block, outer: dict[Expr, Expr]) -> Block:

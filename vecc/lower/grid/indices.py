@@ -44,7 +44,7 @@ def has_collectives(block: Block) -> bool:
     A barrier or a warp shuffle needs all threads, and loads that later code reuses must not be local to a branch.
     """
     return any(
-        isinstance(stmt, Barrier | Exchange) or (isinstance(stmt, For) and stmt.kind is LoopKind.CACHED)
+        type(stmt) in (Barrier, Exchange) or (type(stmt) is For and stmt.kind is LoopKind.CACHED)
         for stmt in statements(block)
     )
 
@@ -236,10 +236,12 @@ def _axes_that_may_skip(block: Block, idle: list[int]) -> list[int]:
 
 def _can_be_skipped(block: Block) -> bool:
     """Whether a thread that skips `block` misses nothing that it needs afterwards."""
-    inside = list(statements(block))
+    if has_collectives(block):
+        return False
+    inside = statements(block)
     own = {stmt.storage for stmt in inside if isinstance(stmt, Allocate)}
     written = {stmt.site.storage for stmt in inside if isinstance(stmt, Write)}
     binds = len(block) == 1 and (
         isinstance(block[0], Let) or any(isinstance(s, Write) and s.result for s in inside[:2])
     )
-    return not binds and not has_collectives(block) and all(s in own or s.space != "register" for s in written)
+    return not binds and all(s in own or s.space != "register" for s in written)

@@ -37,7 +37,7 @@ def _before_first(block: Block, first: For, last: For, context: Context) -> Bloc
 
 def _early_reads(later: Block, last: For, context: Context) -> Block:
     """The loop `last` with nothing but those of its reads that can come before `later`, which holds it."""
-    stmts = list(statements(later))
+    stmts = statements(later)
     before = stmts[: next(n for n, stmt in enumerate(stmts) if stmt is last)]
     stores = [stmt for stmt in statements(last.body) if isinstance(stmt, Write) and stmt.site.storage.space == "global"]
     # A stage's stores are under no condition known at launch but that their loops are not empty.

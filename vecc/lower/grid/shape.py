@@ -20,7 +20,7 @@ from vecc.ir.block_sizes import (
 from vecc.ir.build import all_of, cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, mul, product, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const
 from vecc.ir.plan import LINEAR_THREAD, THREAD_INDEX
-from vecc.ir.stmt import Block, For, LoopKind, blocks_of, statements
+from vecc.ir.stmt import Block, For, LoopKind, Together, blocks_of, statements
 from vecc.ir.types import I64
 from vecc.lower.context import Context
 from vecc.targets import Target
@@ -34,13 +34,16 @@ _MOST_THREADS_IN_Z = 64
 
 def depth_of(block: Block, kinds: Sequence[LoopKind]) -> int:
     """How deeply loops of these kinds nest. The innermost is on the axis x, the next on y."""
-    inside = [(stmt, depth_of(body, kinds)) for stmt in block for body in blocks_of(stmt)]
-    return max((depth + (isinstance(stmt, For) and stmt.kind in kinds) for stmt, depth in inside), default=0)
+    deepest = 0
+    for stmt in block:
+        for body in blocks_of(stmt) if type(stmt) is not Together else ():
+            deepest = max(deepest, depth_of(body, kinds) + (type(stmt) is For and stmt.kind in kinds))
+    return deepest
 
 
 def loops_of(block: Block, kinds: Sequence[LoopKind]) -> list[tuple[For, int]]:
     """Each with its axis."""
-    return [(s, depth_of(s.body, kinds)) for s in statements(block) if isinstance(s, For) and s.kind in kinds]
+    return [(s, depth_of(s.body, kinds)) for s in statements(block) if type(s) is For and s.kind in kinds]
 
 
 def row_threads(columns: Expr, rows: Expr, target: Target) -> Expr:

@@ -73,7 +73,7 @@ def carry_long_sums(block: Block, context: Context) -> Block:
 
 
 def _accumulators_of(loops: Block) -> list[Storage]:
-    inside = list(statements(loops))
+    inside = statements(loops)
     own = {stmt.storage for stmt in inside if isinstance(stmt, Allocate)}
     written = (stmt.site.storage for stmt in inside if isinstance(stmt, Write))
     return [each for each in dict.fromkeys(written) if each.space == "register" and each not in own]

@@ -82,7 +82,7 @@ def _with_dependents(sources: Sequence[Expr], nodes: Sequence[Expr]) -> set[Expr
 class _AccessChooser:
     def __init__(self, kernel: Block, context: Context) -> None:
         self.context = context
-        self.written = {each for each in _written_by(list(statements(kernel))) if each.space != "global"}
+        self.written = {each for each in _written_by(statements(kernel)) if each.space != "global"}
         """Global storage is added at its first store, or at the loop around that. So a row that is updated in place is
         still loaded only once."""
         self.tables: dict[Constants | tuple[Expr, ...], Storage] = {}
@@ -132,7 +132,7 @@ class _StraightCode:
                 self._store(lowered.writes)
             else:
                 if isinstance(lowered, For):
-                    self.owner.written |= _written_by(list(statements(lowered.body)))
+                    self.owner.written |= _written_by(statements(lowered.body))
                 self.result.append(self.context.map_bodies(lowered, self.known, partial(self._body, lowered)))
         return self.result
 

@@ -19,7 +19,7 @@ class MarkedWindow(NamedTuple):
 
     def can_wait_for_its_use(self) -> bool:
         """Whether its expression can stand wherever the result does, where the passes that pack lanes will see it."""
-        inside = list(statements(self.rest))
+        inside = statements(self.rest)
         sources = {node.site.storage for node in walk([self.window.term]) if node.op is Op.READ}
         loops = [stmt for stmt in inside if isinstance(stmt, For) and stmt.kind is LoopKind.SERIAL]
         is_overwritten = any(isinstance(stmt, Write) and stmt.site.storage in sources for stmt in inside)

@@ -62,7 +62,7 @@ class _SlidingLoop:
     def __init__(self, loop: For, context: Context) -> None:
         self.loop, self.context = loop, context
         self._next = add(loop.variable, loop.step)
-        inside = list(statements(loop.body))
+        inside = statements(loop.body)
         self._changing: set[object] = {stmt.variable for stmt in inside if isinstance(stmt, Let | Exchange | For)}
         """The variables and storage that may hold something else in the next iteration."""
         self._changing.update(x for stmt in inside if isinstance(stmt, Write) for x in (stmt.site.storage, stmt.result))
