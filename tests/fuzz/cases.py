@@ -62,7 +62,7 @@ class Case(Struct, frozen=True):
 
     def __str__(self):
         """A `.vp` file, with the rest in a comment."""
-        plain = to_builtins(Case("", []))
+        plain = to_builtins(Case("", None))
         settings = {key: value for key, value in to_builtins(self).items() if key != "text" and value != plain[key]}
         return f"{self.text.rstrip()}\n# fuzz: {json.dumps(settings)}\n"
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, cast, ceildiv, eq, le, lt, maximum, minimum, mul, sub
+from vecc.ir.build import add, all_of, cast, ceildiv, eq, floordiv, le, lt, maximum, minimum, mod, mul, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, const
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, FIRST_BLOCK, GRID_LIMITS, THREAD_INDEX
 from vecc.ir.stmt import (
@@ -96,6 +96,8 @@ class _GridMapper:
     def __init__(self, nests: Block, context: Context) -> None:
         self.context, self.cached = context, _passes_over_one_row(nests, context)
         self.shape = GridShape(nests, bool(self.cached), context)
+        self._in_flat_grid: list[Expr] = []
+        """The block's number along each axis of the nest that is being mapped."""
 
     def _block_number(self, axis: int) -> Expr:
         index, most = cast(BLOCK_INDEX[axis], I64), self.context.known.range(self.shape.blocks[axis])[1]
@@ -109,9 +111,15 @@ class _GridMapper:
         """The grid is large enough for all of a kernel's nests. Along an axis that this one lacks, only block 0 runs
         it.
         """
-        unused = [axis for axis in range(depth_of((nest,), ON_BLOCKS), 3) if self.shape.blocks[axis] is not ONE]
+        if self.shape.is_flat:
+            number, (x, y, z) = self._block_number(0), self.shape.blocks_for((nest,))
+            self._in_flat_grid = [mod(number, x), mod(floordiv(number, x), y), floordiv(number, mul(x, y))]
+            tests = [lt(self._in_flat_grid[2], z)]
+        else:
+            unused = [axis for axis in range(depth_of((nest,), ON_BLOCKS), 3) if self.shape.blocks[axis] is not ONE]
+            tests = [eq(self._block_number(axis), 0) for axis in unused]
         body = self._map_block((nest,), [axis for axis in range(3) if self.shape.threads[axis] is not ONE])
-        return If(all_of(eq(self._block_number(axis), 0) for axis in unused), body)
+        return If(all_of(tests), body)
 
     def _map_block(self, block: Block, idle: list[int]) -> Block:
         """`idle` has the thread axes that no loop around `block` runs along. Only their first thread may store."""
@@ -147,7 +155,8 @@ class _GridMapper:
         return self._striding(loop, index, count)
 
     def _over_blocks(self, loop: For, axis: int, thread: Expr, threads: Expr) -> Block:
-        index = add(mul(self._block_number(axis), threads), thread)
+        number = self._in_flat_grid[axis] if self.shape.is_flat else self._block_number(axis)
+        index = add(mul(number, threads), thread)
         ends = [self.context.known.range(other.stop)[1] for other, n in self.shape.block_loops if n == axis]
         if self.shape.steps > 1:
             self.context.declare(loop.variable, (0, max(ends)))

@@ -18,7 +18,7 @@ from vecc.ir.block_sizes import (
     USUAL_THREADS,
 )
 from vecc.ir.build import all_of, cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, mul, product, select, sub
-from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const
+from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const, variables
 from vecc.ir.plan import LINEAR_THREAD, THREAD_INDEX
 from vecc.ir.stmt import Block, For, LoopKind, Together, blocks_of, statements
 from vecc.ir.types import I64
@@ -30,6 +30,7 @@ ON_BLOCKS = (LoopKind.BLOCK, LoopKind.GRID)
 MOST_THREADS_ON_Y = 256
 """In a block whose reductions run along y, since each thread then needs a place in shared memory."""
 _MOST_THREADS_IN_Z = 64
+_ALIKE_RATIO = 4
 
 
 def depth_of(block: Block, kinds: Sequence[LoopKind]) -> int:
@@ -70,7 +71,12 @@ class GridShape:
         self.threads = [context.derive(f"threads.{'xyz'[n]}", count) for n, count in enumerate(self._threads())]
         self.steps = max((loop.steps for loop, _ in self.block_loops), default=1)
         """About how many iterations each block runs."""
-        self.blocks = [context.derive(f"blocks.{'xyz'[n]}", count) for n, count in enumerate(self._blocks())]
+        self.is_flat = self.has_several_nests and self.steps == 1 and _cross(block)
+        """Whether all blocks lie along x, and each nest divides their number among its own axes."""
+        counts = self.blocks_for(block)
+        if self.is_flat:
+            counts = [reduce(maximum, (product(self.blocks_for((nest,))) for nest in block)), ONE, ONE]
+        self.blocks = [context.derive(f"blocks.{'xyz'[n]}", count) for n, count in enumerate(counts)]
         context.block, context.grid = tuple(self.threads), tuple(self.blocks)
 
     def extent(self, loop: For) -> Expr:
@@ -147,10 +153,10 @@ class GridShape:
         self.context.declare(THREAD_INDEX[axis], (0, self.context.known.range(self.threads[axis])[1] - 1))
         return cast(THREAD_INDEX[axis], I64), self.threads[axis]
 
-    def _blocks(self) -> list[Expr]:
-        shape = []
+    def blocks_for(self, nests: Block) -> list[Expr]:
+        shape, loops = [], loops_of(nests, ON_BLOCKS)
         for axis in range(3):
-            counts = [ceildiv(loop.stop, self.threads_along(loop)[1]) for loop, n in self.block_loops if n == axis]
+            counts = [ceildiv(loop.stop, self.threads_along(loop)[1]) for loop, n in loops if n == axis]
             # A nest with no loop on this axis still needs one block, even if another's loop is empty.
             shape.append(reduce(maximum, counts, ONE if self.has_several_nests or not counts else ZERO))
         if self.steps > 1:
@@ -162,6 +168,18 @@ class GridShape:
                 shape[axis] = minimum(shape[axis], allowed)
                 allowed = floordiv(allowed, maximum(shape[axis], 1))
         return shape
+
+
+def _cross(nests: Block) -> bool:
+    """Whether their lengths are unrelated along two axes, so that the longest of each would make a huge grid."""
+    ends = [{axis: loop.stop for loop, axis in loops_of((nest,), ON_BLOCKS)} for nest in nests]
+    return sum(not _are_alike([each.get(axis, ONE) for each in ends]) for axis in range(3)) > 1
+
+
+def _are_alike(lengths: Sequence[Expr]) -> bool:
+    if all(each.op is Op.CONST for each in lengths):
+        return max(each.integer for each in lengths) <= _ALIKE_RATIO * min(each.integer for each in lengths)
+    return len({frozenset(variables(each)) for each in lengths}) == 1
 
 
 def power_of_two_above(value: Expr, greatest: int) -> Expr:
