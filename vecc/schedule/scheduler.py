@@ -8,6 +8,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import row_axis
 from vecc.ir.errors import Error
 from vecc.ir.pipeline import Directive, StageName
@@ -148,7 +149,9 @@ class Scheduler:
 
 
 def _functions_of(stage: Stage) -> list[str]:
-    return [stage.name.func, *(each.target.func.name for each in stage.assignments)]
+    """With those whose generators were inlined into it."""
+    inlined = (node.reduction.name.func for node in reductions_in(*stage.expressions()))
+    return [stage.name.func, *(each.target.func.name for each in stage.assignments), *inlined]
 
 
 def _functions_named(directive: Directive) -> list[str]:

@@ -14,8 +14,8 @@ from vecc.transform.ordered.folding import Folding
 
 def gather_bins(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     folding = Folding(program, schedule)
-    for stage in filter(folding.is_alone, program.roots):
-        folding.replace(stage.name, count_in_one_pass(stage, schedule))
+    for stage in program.roots:
+        folding.replace(stage.name, count_in_one_pass(stage, folding, schedule))
     if not schedule.target.has_threads or not any(stage.loops for stage in folding.stages):
         return program.with_roots(folding.stages)
     attachments = keep_cells_in_blocks(folding, schedule)

@@ -35,6 +35,7 @@ from vecc.ir.stage import (
 )
 from vecc.ir.types import BOOL
 from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.folding import Folding
 from vecc.transform.ordered.generators import running_type
 
 _FEWEST_BINS, _FEWEST_BINS_IN_SHARED_MEMORY = 16, 4
@@ -49,7 +50,7 @@ class _Match(NamedTuple):
     test: Expr
 
 
-def count_in_one_pass(stage: Stage, schedule: Schedule) -> list[Stage]:
+def count_in_one_pass(stage: Stage, folding: Folding, schedule: Schedule) -> list[Stage]:
     """The stage, after those that now compute its generators."""
     before: list[Stage] = []
     nodes = [] if stage.nest or not stage.array.region else outermost_reductions(stage.expressions())
@@ -57,7 +58,8 @@ def count_in_one_pass(stage: Stage, schedule: Schedule) -> list[Stage]:
         matches = list(_matches(node, stage))
         extents = {variable: schedule.sizes.shape(stage.array)[axis] for variable, axis in stage.pure}
         is_named = node.reduction.name in schedule.partials or node.reduction.name in schedule.written
-        if matches and not is_named and _has_enough_bins(node, matches[0].variable, extents, schedule):
+        may_move = matches and not is_named and folding.may_move_out(node, stage)
+        if may_move and _has_enough_bins(node, matches[0].variable, extents, schedule):
             stages, call = _as_scatter(node, matches[0], stage, stage.name.helper(f"bins{len(before) // 2}"))
             before += stages
             stage = stage.map(partial(substitute, replacements={node: call}))

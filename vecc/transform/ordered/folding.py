@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from vecc.analysis.stages.reads import calls_in
+from vecc.ir.expr import Expr
 from vecc.ir.pipeline import ORDERED_DIRECTIVES, StageName
 from vecc.ir.stage import Array, Ref, Stage
 from vecc.ir.staged import StagedProgram
@@ -21,14 +23,22 @@ class Folding:
         self.fixed = set(schedule.traced)
         """The functions that a directive or a trace needs in their written form."""
         self._joined: set[StageName] = set()
-        """The updates that share their kernel with another stage."""
+        """The stages that share their kernel with another."""
+        self._placed: set[StageName] = set()
+        """Those of them that are inside another, or have another inside."""
+        self._partners: dict[StageName, set[StageName]] = {}
+        """For each stage that `compute_with` names, all that are in its kernel."""
         for each in (*schedule.directives, *program.chosen):
             if each.name in ("compute_at", "stage_at", "pad_at", "compute_with"):
                 parts = [each.stage] * (each.name not in ("stage_at", "pad_at")) + [*each.arguments]
                 names = [name._replace(reduction=None) for name in parts if isinstance(name, StageName)]
                 # Sharing a kernel with a definition leaves its updates free.
-                if each.name != "compute_with" or len(each.arguments) > 1:
+                if each.name == "compute_with":
+                    group = {other for name in names for other in self._partners.get(name, [name])}
+                    self._partners |= dict.fromkeys(group, group)
+                else:
                     self.fixed.update(name.func for name in names if name.update is None)
+                    self._placed.update(names)
                 self._joined.update(names)
         self.left_open: set[str] = set()
         """The functions that were rewritten in a way that a schedule for them would prevent."""
@@ -41,6 +51,7 @@ class Folding:
         hosts = [stage for stage in program.roots if program.inside(stage)] if program.attachments else []
         self._inner_reads += [call.ref for host in hosts for call in program.reads_of(host)]
         self._joined.update(host.name for host in hosts)
+        self._placed.update(host.name for host in hosts)
 
     def is_free(self, stage: Stage) -> bool:
         """Whether the compiler may change its form."""
@@ -53,6 +64,16 @@ class Folding:
     def is_alone(self, stage: Stage) -> bool:
         """Whether no other stage or trace relies on its form. Its own loops may be written."""
         return stage.name not in self._joined and stage.array.name not in self.fixed and not stage.independent
+
+    def may_move_out(self, node: Expr, stage: Stage) -> bool:
+        """Whether a generator can run before its stage's kernel, since it reads nothing that is computed there.
+
+        The search joins stages only after such moves, so a `compute_with` that it prints must not prevent them.
+        """
+        partners = {name.func for name in self._partners.get(stage.name, ()) if name != stage.name}
+        inside = partners | self.fixed if partners else set()
+        is_placed = stage.array.name in self.fixed or stage.name in self._placed or stage.independent
+        return not is_placed and inside.isdisjoint(call.ref.func.name for call in calls_in(node))
 
     def require_free(self, stage: Stage, may_share: bool = False) -> None:
         """For a stage that a directive asks to have rewritten, in a form that `may_share` its kernel or not."""

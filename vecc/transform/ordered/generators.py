@@ -45,9 +45,8 @@ def running_type(node: Expr) -> Type:
 def _movable(stage: Stage, folding: Folding, schedule: Schedule) -> list[Expr]:
     """The generators that run at each of its points, and that no directive names."""
     certain, named = always_evaluated(each.value for each in stage.assignments), {d.stage for d in schedule.directives}
-    is_free = stage.array.region is not None and stage.array.name not in folding.fixed
-    nodes = outermost_reductions(stage.expressions()) if is_free else []
-    return [node for node in nodes if node in certain and node.reduction.name not in named]
+    nodes = outermost_reductions(stage.expressions()) if stage.array.region is not None else []
+    return [n for n in nodes if n in certain and n.reduction.name not in named and folding.may_move_out(n, stage)]
 
 
 def replace_prefixes(folding: Folding, schedule: Schedule) -> list[Array]:

@@ -96,7 +96,7 @@ def _by_key(search: Expr, args: tuple[Expr, ...], functions: Functions) -> Expr 
     (low, high), most = functions.range(search.args[1]), max(functions.known.range(count)[1], 1)
     scale = 1 << (most - 1).bit_length()
     type = next((each for each in (I32, I64) if (high - low + 1) * scale <= each.max), None)
-    if type is None or reduction.name in functions.schedule.written:
+    if type is None:
         return None
     distance = sub(cast(cost, type), low) if reduction.combine is Op.MIN else sub(high, cast(cost, type))
     key = add(mul(distance, scale), cast(reduction.variables[0], type))

@@ -1,0 +1,56 @@
+"""A printed schedule must not stand in the way of the rewrites that came before its choices."""
+
+import pytest
+
+from tests.support import check_everywhere
+from tests.transform.test_rows import aligned_kernels, scheduled_for
+
+IMAGE = "a: In[i32, H, W]\nout: Out[i64, H, W]\n"
+PROGRAMS = {
+    "a search by keys": IMAGE
+    + """e = clamp_edges(a)
+out[y, x] = i64(argmin(sum(absd(u8(e[y, x + k]), u8(e[y, x + k - d])) for k in range(-3, 4)) for d in range(3)))
+""",
+    "bins beside another output": """a: In[u8, H, W]
+counts: Out[i64, 256]
+out: Out[i64, 256]
+counts[i] = sum(1 for y in range(H) for x in range(W) if a[y, x] == i)
+out[i] = i
+""",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_gives_the_same_kernels(name):
+    sizes = (("H", 4096), ("W", 1024))
+    chosen = scheduled_for(PROGRAMS[name], sizes)
+    assert "compute_with" in chosen.schedule_text() or "reduction(0).unroll" in chosen.schedule_text()
+    pasted = PROGRAMS[name] + chosen.schedule_text()
+    assert aligned_kernels(scheduled_for(pasted, sizes)) == aligned_kernels(chosen)
+    check_everywhere(pasted, [{"H": 3, "W": 37}], ["aligned"])
+
+
+def test_a_generator_stays_with_the_stage_that_it_reads():
+    text = """a: In[u8, W]
+weight: Out[i64, 32]
+out: Out[i64, 32]
+weight[i] = i + 1
+out[i] = sum(weight[i] for k in range(W) if a[k] % 32 == i)
+weight.compute_with(out)
+"""
+    assert "weight" not in [step.name for step in scheduled_for(text, ()).plan.steps]
+    check_everywhere(text, [{"W": 99}], ["aligned"])
+
+
+def test_scans_come_before_and_after_a_row_stage():
+    text = """total: Out[i64, H]
+total[y] = sum(a[y, k] for k in range(W))
+out[y, x] = sum(a[y, k] for k in range(x + 1)) - total[y]
+for k in range(1, H):
+    out[k, x] = max(out[k - 1, x], out[k, x]) - 1
+total.compute_with(out, y)
+out.update(0).scan(k, 4)
+"""
+    steps = [step.name for step in scheduled_for(IMAGE + text, ()).plan.steps]
+    assert "running" in steps[0] and steps[-2:] == ["out", "out_update0"]
+    check_everywhere(IMAGE + text, [{"H": 3, "W": 37}], ["aligned"])
