@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeGuard
 
 from vecc.ir import networks
-from vecc.ir.build import any_of, fold, refold
+from vecc.ir.build import add, any_of, fold, refold, select
 from vecc.ir.errors import Span
 from vecc.ir.expr import FALSE, ZERO, Expr, Op, const, make, rewrite
 from vecc.ir.types import Type
@@ -20,6 +20,15 @@ State = Sequence[Expr]
 
 MOST_MERGED_WORDS = 16
 """The longest state of a `topk` that each lane or thread can have in registers, and merge by a network."""
+
+
+class Rescaled(NamedTuple):
+    """A value of a helper that is a total relative to another, the peak. Both are given by their places."""
+
+    total: int
+    peak: int
+    share: Expr
+    """What the first argument adds to the total, given the result's peak."""
 
 
 class Combiner(NamedTuple):
@@ -38,6 +47,7 @@ class Combiner(NamedTuple):
     """Its result. It has no other variables."""
     commutes: bool = False
     """Whether the compiler has shown that the arguments can trade places."""
+    rescaled: tuple[Rescaled, ...] = ()
 
     @property
     def width(self) -> int:
@@ -46,6 +56,11 @@ class Combiner(NamedTuple):
     @property
     def nothing(self) -> State:
         return [FALSE, *(const(0, each.type) for each in self.first)]
+
+    @property
+    def only_rescales(self) -> bool:
+        """Whether each of its values is a peak or a total that is relative to one."""
+        return len({place for each in self.rescaled for place in (each.total, each.peak)}) == len(self.first)
 
     def state_of(self, term: Expr) -> State:
         return term.args[: self.width]
@@ -56,7 +71,9 @@ class Combiner(NamedTuple):
     def for_term(self, term: Expr) -> Combiner:
         """With the term's values in place of `given`."""
         values = dict(zip(self.given, term.args[self.width :], strict=True))
-        return self._replace(given=(), combined=tuple(rewrite(each, refold, values) for each in self.combined))
+        combined = tuple(rewrite(each, refold, values) for each in self.combined)
+        rescaled = tuple(each._replace(share=rewrite(each.share, refold, values)) for each in self.rescaled)
+        return self._replace(given=(), combined=combined, rescaled=rescaled)
 
     def apply(self, a: State, b: State) -> State:
         values = dict(zip((*self.first, *self.second), (*a, *b), strict=True))
@@ -65,6 +82,18 @@ class Combiner(NamedTuple):
     def merge(self, a: State, b: State) -> State:
         both = networks.either(b[0], self.apply(a[1:], b[1:]), a[1:])
         return [any_of([a[0], b[0]]), *networks.either(a[0], both, b[1:])]
+
+    def merge_all(self, states: Sequence[State]) -> State:
+        """Rescaled totals go straight to the peak of all, and not to that of each pair in turn."""
+        has_terms, *values = networks.in_pairs(self.merge, states)
+        for each in self.rescaled if len(states) > 2 else ():
+            values[each.total] = networks.in_pairs(add, [self.share(each, own, values[each.peak]) for own in states])
+        return [has_terms, *values]
+
+    def share(self, of: Rescaled, state: State, peak: Expr) -> Expr:
+        """What a state adds to a total that is relative to `peak`."""
+        values = dict(zip(self.first, state[1:], strict=True)) | {self.combined[of.peak]: peak}
+        return select(state[0], rewrite(of.share, refold, values), 0)
 
     def provided(self, condition: Expr, state: State) -> State:
         """`state` where the condition holds, and elsewhere one that is empty."""
@@ -106,6 +135,9 @@ class Largest(NamedTuple):
         """Places that are known to be empty take no comparisons, so merging short runs makes a sorting network."""
         keys = networks.merged(self._keys(a), self._keys(b), networks.descending)
         return [*(word for key in keys for word in key), *self.nothing][: len(a)]
+
+    def merge_all(self, states: Sequence[State]) -> State:
+        return networks.in_pairs(self.merge, states)
 
     def _keys(self, state: State) -> list[networks.Key]:
         keys = (tuple(state[n : n + self.width]) for n in range(0, len(state), self.width))

@@ -28,7 +28,7 @@ class ScheduleInputs:
         self.target, self.traced = options.target, options.trace
         self.options, self.search = options, Search(options)
         self.sizes = TypicalSizes(pipeline, dict(options.sizes))
-        self.features = Features(self.sizes)
+        self.features = Features(self.sizes, self.target.has_threads)
         facts = facts_of(pipeline, options.specialize)
         self.layouts = BufferLayouts(pipeline.buffers, facts, options)
         self.declared = self.layouts.declared

@@ -43,7 +43,7 @@ class Scheduler:
 
     def seconds_at(self, sizes: TypicalSizes) -> float:
         """Of the whole program with the loops that were chosen, at sizes that they were not chosen for."""
-        features, rules = Features(sizes), self.schedule.rules
+        features, rules = Features(sizes, self.schedule.target.has_threads), self.schedule.rules
         chosen = (self._best(stage, self.schedule.typical_variant) for stage in self.program.roots)
         return sum(rules.seconds(each.nest, replace(each.situation, features=features)) for each in chosen)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vecc.analysis.stages.commutation import commutes
-from vecc.ir.build import eq, refold, select, sub
+from vecc.ir.build import refold
 from vecc.ir.expr import (
     LAUNCH_LEVEL,
     TRUE,
@@ -11,16 +11,14 @@ from vecc.ir.expr import (
     Op,
     Phase,
     Role,
-    const,
     make,
     rewrite,
-    substitute,
     var,
-    walk,
 )
 from vecc.ir.folds import Combiner, Fold, parts_of, tuple_of, with_parts_taken
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import Reduction, Stage
+from vecc.transform.rescaling import rescaled_totals, with_one_exponential
 from vecc.transform.short_generators import MOST_TERMS, counted_from_zero, has_own_row, merged, written_out
 from vecc.transform.topk_keys import Keys
 
@@ -80,36 +78,15 @@ class Folds:
 
 def _prepared(combiner: Combiner, term: Expr) -> tuple[Combiner, Expr]:
     """The helper as the stages run it, and its term."""
-    combiner = combiner._replace(commutes=commutes(combiner, term), combined=_with_one_exponential(combiner))
+    is_free, rescaled = commutes(combiner, term), rescaled_totals(combiner)
     state, given = combiner.state_of(term), dict(zip(combiner.given, term.args[combiner.width :], strict=True))
     # What is known only where there are terms, as `scale[y]` is, travels with them. So every merge has it at hand.
     carried = [name for name, value in given.items() if value.level > LAUNCH_LEVEL]
     unused = [var("unused", Role.DATA, each.type, n, Phase.SCHEDULING) for n, each in enumerate(carried)]
     values = [given.pop(each) for each in carried]
-    first, second, combined = (*combiner.first, *carried), (*combiner.second, *unused), (*combiner.combined, *carried)
-    return Combiner(first, second, tuple(given), combined, combiner.commutes), tuple_of(
-        [*state, *values, *given.values()]
-    )
-
-
-def _with_one_exponential(combiner: Combiner) -> tuple[Expr, ...]:
-    """Online softmax has `exp(a - m)` and `exp(b - m)`, where `m` is `a` or `b`. One of them is always `exp(0)`."""
-    replacements: dict[Expr, Expr] = {}
-    nodes = walk(combiner.combined)
-    for chosen in (node for node in nodes if node.op in (Op.MAX, Op.MIN, Op.SELECT) and node.type.is_float):
-        a, b = chosen.args[-2:]
-        zero, gaps = const(0, chosen.type), [select(eq(each, chosen), 0, sub(each, chosen)) for each in (a, b)]
-        other = sub(select(eq(a, chosen), b, a), chosen)
-        for node in (each for each in nodes if each.op is Op.MATH and gaps[0] in walk(each.args)):
-            if (twin := substitute(node, {gaps[0]: gaps[1]})) in nodes and gaps[1] not in walk(node.args):
-                at_zero, at_other = (rewrite(node, _folded, {gaps[0]: each}) for each in (zero, other))
-                replacements |= {n: select(eq(each, chosen), at_zero, at_other) for n, each in ((node, a), (twin, b))}
-    return tuple(substitute(each, replacements) for each in combiner.combined)
-
-
-def _folded(node: Expr, args: tuple[Expr, ...]) -> Expr:
-    is_one = node.op is Op.MATH and node.function in ("exp", "exp2") and args[0].op is Op.CONST and not args[0].value
-    return const(1, node.type) if is_one else refold(node, args)
+    first, second = (*combiner.first, *carried), (*combiner.second, *unused)
+    prepared = Combiner(first, second, tuple(given), (*with_one_exponential(combiner), *carried), is_free, rescaled)
+    return prepared, tuple_of([*state, *values, *given.values()])
 
 
 def _one_loop_each(node: Expr) -> Expr:

@@ -12,7 +12,6 @@ from vecc.analysis.stages.reads import calls_in, constant_count
 from vecc.ir.build import add, all_of, binary, mul, refold, select
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, ZERO, Expr, Op, const, rewrite, substitute, variables, walk
 from vecc.ir.folds import Combiner, Fold, State, tuple_of
-from vecc.ir.networks import in_pairs
 from vecc.ir.pipeline import Guard, Loop, generator_nest
 from vecc.ir.stage import Stage, identity, iteration_count
 
@@ -69,7 +68,7 @@ def merged(node: Expr, fold: Fold, most_terms: int | None) -> Expr | None:
         [_provided(conditions, *pair) for pair in zip(fold.state_of(term), fold.nothing, strict=True)]
         for conditions, term in terms
     ]
-    state = in_pairs(fold.merge, states or [fold.nothing])
+    state = fold.merge_all(states or [fold.nothing])
     # A choice is lazy, so each side of each of the helper's choices would get a copy of the reads that are under it.
     is_lazy = isinstance(fold, Combiner) and any({*calls_in(each)} - always_evaluated([each]) for each in state)
     return None if most_terms and is_lazy else tuple_of(state)

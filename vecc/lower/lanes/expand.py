@@ -22,8 +22,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify, simplify_node
 from vecc.ir.build import add, all_of, any_of, binary, ceildiv, lt, maximum, mul, select, sub
 from vecc.ir.expr import DATA_LEVEL, FALSE, LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, Role, const, make, rewrite
-from vecc.ir.folds import Fold, State
-from vecc.ir.networks import in_pairs
+from vecc.ir.folds import Fold
 from vecc.ir.stage import identity
 from vecc.ir.stmt import (
     OVERWRITE,
@@ -313,10 +312,10 @@ def _merged_states(by_lane: Sequence[Sequence[Write]], fold: Fold) -> Together:
         # Lanes under one mask merge without it, which keeps a count of their terms a constant.
         states = []
         for mask, alike in groupby(group, lambda writes: writes[0].predicate):
-            state = in_pairs(fold.merge, list[State]([each.value for each in writes] for writes in alike))
+            state = fold.merge_all([[each.value for each in writes] for writes in alike])
             states.append(state if mask is predicate else fold.provided(mask, state))
         old = [read(each.site.storage, each.indices, each.site.span) for each in group[0]]
-        new = zip(group[0], fold.merge(old, in_pairs(fold.merge, states)), strict=True)
+        new = zip(group[0], fold.merge(old, fold.merge_all(states)), strict=True)
         updates += [Write(each.site, each.indices, value, predicate) for each, value in new]
     return Together(tuple(updates))
 

@@ -8,6 +8,7 @@ Siblings, such as a sum and a sum of squares, share the loops.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import without_spans
@@ -24,6 +25,7 @@ from vecc.lower.nests.across_threads import Totals, across_threads
 from vecc.lower.nests.forms import LaneReduction
 from vecc.lower.nests.largest import largest_into, needs_its_own_loops
 from vecc.lower.nests.loops import Contents, Domain, LoopNest, Surroundings, Wrapper
+from vecc.lower.nests.peaks import by_peaks
 from vecc.lower.storage import read
 
 
@@ -65,9 +67,8 @@ def reduce_into(
         *(looped if predicate is TRUE else (If(predicate, looped),)),
     )
     if threads := [leaf for leaf in loops.leaves if leaf.kind is LoopKind.THREAD]:
-        is_symmetric = not any(isinstance(each.node.reduction.fold, Combiner) for each in group.members)
-        totals = Totals(list(map(read, group.registers)), group.start, group.combine, group.assign, span, is_symmetric)
-        if combined := across_threads(totals, threads, surroundings, context):
+        across = partial(across_threads, threads=threads, surroundings=surroundings, context=context)
+        if combined := group.among_threads(across):
             body += (_unguarded(combined),)
 
     def before(rest: Block) -> Block:
@@ -132,6 +133,13 @@ class _Siblings:
     def assign(self, state: State) -> Together:
         parts = zip(self.members, self._parts(state), strict=True)
         return Together(tuple(each.write(n, value) for each, own in parts for n, value in enumerate(own)))
+
+    def among_threads(self, across: Callable[[Totals], Block]) -> Block:
+        (first, *others), folds = self.members, [each.node.reduction.fold for each in self.members]
+        if isinstance(folds[0], Combiner) and folds[0].only_rescales and not others and self.context.target.has_threads:
+            return by_peaks(folds[0].for_term(first.node.args[1]), first, across, self.context)
+        state, is_symmetric = list(map(read, self.registers)), not any(isinstance(each, Combiner) for each in folds)
+        return across(Totals(state, self.start, self.combine, self.assign, first.node.reduction.span, is_symmetric))
 
     def step(self, terms: State) -> Block:
         parts = list(zip(self.members, self._parts(terms), strict=True))

@@ -13,7 +13,7 @@ from vecc.analysis.stages.reads import free_variables, reduction_loops
 from vecc.analysis.stages.rows import without_names
 from vecc.analysis.stages.windows import Side, window_axes
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, const, walk
-from vecc.ir.folds import Fold, Largest, is_long_list
+from vecc.ir.folds import Combiner, Fold, Largest, is_long_list
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Ref, Stage
 from vecc.ir.types import BOOL, U32, Type
@@ -95,14 +95,14 @@ class Body(Struct, eq=False):
 
 
 class Features:
-    def __init__(self, sizes: TypicalSizes) -> None:
-        self.sizes = sizes
+    def __init__(self, sizes: TypicalSizes, has_threads: bool) -> None:
+        self.sizes, self._has_threads = sizes, has_threads
         self._bodies: dict[tuple[object, ...], Body] = {}
 
     def body(self, stage: Stage) -> Body:
         key = (stage.name, stage.array, *stage.expressions())
         if key not in self._bodies:
-            self._bodies[key] = _Survey(without_names(stage), self.sizes).root
+            self._bodies[key] = _Survey(without_names(stage), self.sizes, self._has_threads).root
         return self._bodies[key]
 
 
@@ -119,8 +119,8 @@ _INVARIANT = _Shifted(0, {}, {}, 0)
 
 
 class _Survey:
-    def __init__(self, stage: Stage, sizes: TypicalSizes) -> None:
-        self.sizes, self.probe = sizes, Probe(sizes)
+    def __init__(self, stage: Stage, sizes: TypicalSizes, has_threads: bool) -> None:
+        self.sizes, self.probe, self._has_threads = sizes, Probe(sizes), has_threads
         whole = stage.array.region or ((ZERO, const(_UNBOUNDED_EXTENT)),) * len(stage.assignments[0].indices)
         self.root = self._body(stage.name, [*stage.pure_loops(whole), *stage.loops])
         self._owners: dict[Expr, Body] = {}
@@ -243,7 +243,7 @@ class _Survey:
                 groups[key] = Work(reach, len(alike), Counter())
                 body.work.append(groups[key])
             if alike[0].op is Op.REDUCTION and (fold := alike[0].reduction.fold):
-                groups[key].operations.update(_operations_for_a_term(fold))
+                groups[key].operations.update(_operations_for_a_term(fold, self._has_threads))
                 continue
             operation = operation_of(alike[0])
             if operation.op is Op.DIV and not operation.detail and body.variables:
@@ -267,7 +267,11 @@ def merge_operations(fold: Fold) -> Counter[Operation]:
     return Counter([*own, *(Operation(Op.SELECT, each.type, BOOL) for each in fold.first)])
 
 
-def _operations_for_a_term(fold: Fold) -> Counter[Operation]:
+def _operations_for_a_term(fold: Fold, has_threads: bool) -> Counter[Operation]:
+    """A thread merges many terms at once, and a CPU's lane one at a time."""
+    if isinstance(fold, Combiner) and fold.only_rescales and has_threads:
+        own = [operation_of(node) for node in walk([each.share for each in fold.rescaled]) if node.args]
+        return Counter(own)
     if isinstance(fold, Largest) and not is_long_list(fold):
         return _comparisons(fold, fold.places.bit_length() * (fold.places.bit_length() + 1) // 2)
     return merge_operations(fold)

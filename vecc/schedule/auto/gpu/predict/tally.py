@@ -24,7 +24,7 @@ from vecc.cost.resources import (
 )
 from vecc.cost.time import blocks_sharing_an_sm
 from vecc.ir.expr import Expr, Op
-from vecc.ir.folds import is_long_list, sorts_maxima
+from vecc.ir.folds import Combiner, is_long_list, sorts_maxima
 from vecc.ir.stage import Array, Private, Stage
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.common import private_element_bytes
@@ -167,7 +167,8 @@ class Tally:
             if sorts_maxima(fold, share.row_threads):
                 self._add_sorting(share, fold.places, times)
                 continue
-            merges = log2(share.row_threads) * times * results / sum(map(_state_words, share.placed.body.reductions))
+            in_turn = 1 if isinstance(fold, Combiner) and fold.only_rescales else log2(share.row_threads)
+            merges = in_turn * times * results / sum(map(_state_words, share.placed.body.reductions))
             for operation, count in merge_operations(fold).items():
                 self._add_instructions(price_of(operation, False), self._launch.warps * merges * count, merges * count)
         if any(leaf.team.on_y for leaf in share.placed.loops.leaves):
