@@ -161,6 +161,7 @@ class _Loops:
             steps = f", steps={dice.randint(2, 4)}" * (len(threads) == 1 and dice.chance(0.2))
             if not steps and dice.chance(0.25):
                 steps = f", threads={dice.choice((1, 2, 3, 8, 32))}, unroll={dice.choice((1, 2, 3))}"
+                steps += ', order="backwards"' * dice.chance(0.4)
             self._mark("threads", threads, steps + ', axis="y"' * (self._is_generator and dice.chance(0.3)))
             if has_blocks:
                 self._mark("blocks", self._free()[:3] if dice.chance(0.9) else self._free()[-1:])

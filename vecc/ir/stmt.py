@@ -92,6 +92,8 @@ class Team(NamedTuple):
     """For a reduction: its threads run along y, and so neighbouring threads have neighbouring results."""
     keep: int = 0
     """How many of a thread's first iterations are written out, so that other loops over the row reuse their values."""
+    backwards: bool = False
+    """Each thread starts with its last iteration, whose data an earlier loop over the row has left in the caches."""
     in_runs: bool = False
     """For a reduction that keeps its order: each thread takes one run of neighbouring iterations."""
 

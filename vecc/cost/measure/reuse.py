@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from vecc.cost.machines import Machine
 from vecc.cost.measure.requests import Requests, Touches, run_starts
+from vecc.cost.measure.spans import spanned_sectors
 from vecc.cost.measure.trace import Trace
 from vecc.cost.resources import SECTOR_BYTES, Resources
 from vecc.cost.time import blocks_sharing_an_sm, l1_cache_bytes, l2_hit_share, resident_blocks
@@ -107,10 +108,11 @@ def find_reuse(trace: Trace, requests: Requests, touches: Touches, shape: Resour
     if not keys:
         return Reuse([], site_streams, miss_chances)
     caches, tallies = _Caches(trace, shape, machine), [_Tally(*key) for key in keys]
+    stream_buffers = np.array([[region for region, _ in keys].index(region) for region, _ in keys])
     request_streams = site_streams[requests.site]
     skips_l1 = np.array([site.skips_l1 or site.kind != "load" for site in trace.sites])[requests.site]
     for batch in _batches(trace, requests, touches, request_streams):
-        distances = caches.distance_bytes(batch)
+        distances = caches.within_spans(caches.distance_bytes(batch), batch, stream_buffers[batch.stream])
         bounds = np.searchsorted(batch.stream, np.arange(len(keys) + 1))
         for n in np.flatnonzero(np.diff(bounds)):
             part = slice(bounds[n], bounds[n + 1])
@@ -160,6 +162,19 @@ class _Caches:
         return np.asarray(
             np.minimum(self._distances(touches.blocks, places, places[may_miss]), footprints[touches.block])
         )
+
+    def within_spans(self, distances: Array, touches: _Sorted, buffers: Array) -> Array:
+        """Long distances may count a sector several times: if a pass turns back over a row, or stores where it loads."""
+        is_far = distances * self._running_blocks > self._machine.l2_resident_bytes
+        if not len(far := np.flatnonzero(is_far & ~touches.is_first)):
+            return distances
+        time = touches.block * len(self._trace.events) + touches.event
+        spans = sum(
+            spanned_sectors(time[buffers == each], touches.sector[buffers == each], time[far - 1], time[far])
+            for each in np.unique(buffers)
+        )
+        distances[far] = np.minimum(distances[far], spans * SECTOR_BYTES)
+        return distances
 
     def follow(self, tally: _Tally, touches: _Sorted, part: slice, distances: Array, skips_l1: Array) -> Array:
         """Adds one stream's part of a batch to its tally. Gives each touch's chance of waiting for L2."""

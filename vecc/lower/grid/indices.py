@@ -10,7 +10,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, cast, ceildiv, eq, floordiv, le, lt, maximum, minimum, mod, mul, sub
+from vecc.ir.build import add, all_of, cast, ceildiv, eq, floordiv, floordiv, le, lt, maximum, minimum, mod, mul, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, const
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, FIRST_BLOCK, GRID_LIMITS, THREAD_INDEX
 from vecc.ir.stmt import (
@@ -172,6 +172,8 @@ class _GridMapper:
     def _striding(self, loop: For, index: Expr, count: Expr) -> Block:
         """The loop for the thread `index` of `count`, which takes every `count`th iteration."""
         if count is ONE or not has_collectives(loop.body):
+            if loop.team.backwards and self.context.target.has_threads:
+                loop = replace(loop, body=_mirrored(loop, add(loop.start, index), count))
             return self._as_asked(replace(loop, start=add(loop.start, index), step=count, kind=LoopKind.SERIAL))
         # Every thread makes the same number of trips, so that all meet at the barriers.
         base = self.context.fresh("base")
@@ -220,6 +222,12 @@ class _GridMapper:
             reason = Blocker("tail", f"this is the part of a row past the {steps} vectors that each thread keeps")
             rest = (Marked("edge", (reason,), rest),)
         return For(step, ZERO, const(steps), ONE, (first,), LoopKind.CACHED), *rest
+
+
+def _mirrored(loop: For, first: Expr, step: Expr) -> Block:
+    """Its body, for a thread that takes its own iterations in the other order."""
+    last = add(first, mul(step, floordiv(sub(sub(loop.stop, 1), first), step)))
+    return substitute_in(loop.body, {loop.variable: sub(add(first, last), loop.variable)})
 
 
 def _can_be_masked(body: Block) -> bool:

@@ -417,7 +417,7 @@ class LoopNest:
         parts = spread(vectors, split.tail == "peel", surroundings.known, self.context)
         if has_own_loop:
             edges = replace(loop, variable=parts.edge_number, stop=parts.edge_count, body=parts.edge)
-            edges = replace(edges, team=loop.team._replace(unroll=1, keep=0))
+            edges = replace(edges, team=loop.team._replace(unroll=1, keep=0, backwards=False))
             return replace(
                 loop, variable=vectors.number, start=parts.first, stop=parts.stop, body=parts.interior
             ), edges

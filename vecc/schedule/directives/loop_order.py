@@ -26,7 +26,7 @@ from vecc.ir.stmt import WRITTEN_OUT, LoopKind, Team
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
 _INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
 _MOST_FACTOR = 2**30
-_OPTIONS = {"gpu_threads": {"steps", "threads", "unroll", "axis", "keep"}, "privatize": {"elements", "replicas"}}
+_OPTIONS = {"gpu_threads": {"steps", "threads", "unroll", "axis", "keep", "order"}, "privatize": {"elements", "replicas"}}
 
 
 class Freedom(Struct, frozen=True):
@@ -217,8 +217,10 @@ class LoopOrder:
     def _team(self, options: Options) -> Team:
         if (axis := options.get("axis", "x")) not in ("x", "y"):
             raise Error(f"axis is {axis!r}", self.span, 'use "x" or "y"')
+        if (order := options.get("order", "forwards")) not in ("forwards", "backwards"):
+            raise Error(f"order is {order!r}", self.span, 'use "forwards" or "backwards"')
         threads, keep = (self._count(options, name, 0) for name in ("threads", "keep"))
-        return Team(threads, self._count(options, "unroll", 1), axis == "y", keep)
+        return Team(threads, self._count(options, "unroll", 1), axis == "y", keep, order == "backwards")
 
     def _check_order(self) -> None:
         ordered = [leaf.axis for leaf in self.leaves if leaf.axis.ordered and not self.freedom.any_order]

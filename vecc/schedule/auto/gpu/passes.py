@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 
 from msgspec import Struct
@@ -73,14 +73,17 @@ class Passes(Struct, frozen=True):
     storing: Pass
     others: Sequence[Expr]
     """The reductions that run inside a pass."""
-    rounds: int
-    """How many times a row's threads wait for one another's totals."""
+    rounds: Sequence[Collection[StageName]]
+    """The reductions that need none of one another, in turn. After each round a row's threads wait for its totals."""
     ranks: bool
     """Whether one of the reductions is a `topk`."""
 
     @property
     def all(self) -> list[Pass]:
         return [*self.reducing, self.storing]
+
+    def round_of(self, one: Pass) -> int:
+        return next((n for n, names in enumerate(self.rounds) if one.name in names), len(self.rounds))
 
 
 def passes_of(stage: Stage) -> Passes | None:
@@ -111,7 +114,8 @@ def passes_of(stage: Stage) -> Passes | None:
     storing = Pass.over(stage.name, loops[first_inner:], [a.value for a in plain.assignments if a.depth is None])
     others = [node for node in nodes if node.reduction.name not in reducing]
     ranks = any(isinstance(node.reduction.fold, Largest) for node in shared) and len(storing.loops) == 1
-    return Passes(loops[:first_inner], [*reducing.values()], storing, others, len(generations(shared)), ranks)
+    rounds = [{node.reduction.name for node in each} for each in generations(shared)]
+    return Passes(loops[:first_inner], [*reducing.values()], storing, others, rounds, ranks)
 
 
 def _is_shared_by_row(node: Expr, outer: Sequence[Expr], stage: Stage) -> bool:

@@ -2,7 +2,7 @@
 
 All passes deal a row's vectors out to its threads alike, so each thread keeps its own in registers between them.
 Short rows take part of a warp, and so a block has many. A row that is too long to keep is read again, by so many
-threads that few rows are in flight, and L1 or L2 still has it.
+threads that few rows are in flight. Each pass then starts where the last one ended, which L1 or L2 still has.
 """
 
 from __future__ import annotations
@@ -50,6 +50,8 @@ _IN_FLIGHT = 4
 _COLUMN_BLOCK_THREADS, _MOST_COLUMN_WORDS = 256, 72
 """Down a column, each kept step also has an address of its own."""
 _PEELED_STEPS = 8
+_FEWEST_ZIGZAG_STEPS = 8
+"""L1 holds a shorter row."""
 _FEWEST_PEELED = 1024
 """The ends of a shorter row would take too much of its time."""
 
@@ -65,6 +67,8 @@ class _Deal(Struct, frozen=True):
     """The threads and the kept steps of the loop around the last, if a row has several short lines or groups."""
     planes: int = 1
     """The threads of a third loop, as over a group's channels or a batch. They take its values in turns."""
+    zigzags: bool = False
+    """Whether every other pass runs backwards."""
 
     def __str__(self) -> str:
         threads = " x ".join(map(str, (*(each for each in (self.planes, self.across[0]) if each > 1), self.threads)))
@@ -222,7 +226,8 @@ class _Rows:
             while unroll > 2 and not self._fits(unroll * lanes, words, block):
                 unroll //= 2
             threads = min(block, power_of_two_above(max(vectors / unroll, min(vectors, self.target.warp_threads))))
-            yield _Deal(lanes, threads, 0, unroll, (min(block // threads, power_of_two_above(lines)), 0))
+            across = (min(block // threads, power_of_two_above(lines)), 0)
+            yield _Deal(lanes, threads, 0, unroll, across, zigzags=vectors * lines > _FEWEST_ZIGZAG_STEPS * block)
 
     def loops(self, deal: _Deal) -> list[ChosenLoops]:
         found = [self._loops_of(each, deal) for each in self.passes.all]
@@ -239,10 +244,11 @@ class _Rows:
         lines = each.loops[-2].variable.symbol.name if len(each.loops) > 1 else None
         if self._spans_lines(each):
             choice.add("split", along, lines := part_of(along, "group"), along, self.lengths[each])
+        order = {"order": "backwards"} if deal.zigzags and self.passes.round_of(each) % 2 else {}
         if len(each.loops) > 2:
-            choice.add("gpu_threads", each.loops[-3].variable, threads=deal.planes)
+            choice.add("gpu_threads", each.loops[-3].variable, threads=deal.planes, **order)
         if lines and (deal.across != (1, 0) or len(each.loops) > 2):
-            choice.add("gpu_threads", lines, threads=deal.across[0], **_if_given(keep=deal.across[1]))
+            choice.add("gpu_threads", lines, threads=deal.across[0], **_if_given(keep=deal.across[1]), **order)
 
         # A pass that packs several elements into one has as many fewer lanes. A far shorter one has none.
         ratio = self.length / self.lengths[each]
@@ -257,7 +263,7 @@ class _Rows:
         # Within a class of sizes, a shorter row takes fewer warps, and leaves none of its kept steps empty.
         fits = deal.keep > 1 and deal.threads > self.target.warp_threads and not self._peels(deal) and not self.lines
         steps = _if_given(steps=deal.keep * fits, keep=deal.keep * is_in_step, unroll=deal.unroll * (deal.unroll > 1))
-        choice.add("gpu_threads", along, threads=deal.threads, **steps)
+        choice.add("gpu_threads", along, threads=deal.threads, **steps, **order)
         return choice
 
     def _peels(self, deal: _Deal) -> bool:

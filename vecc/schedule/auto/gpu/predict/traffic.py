@@ -51,7 +51,11 @@ def moved_bytes(
         return sum(min(sizes[array], largest[array] * blocks) for array in read)
 
     l1_misses = 1 - min(1, gpu.l1_bytes / 2 / max(1, read_by(resident)))
-    l2_misses = 1 - l2_hit_share(read_by(min(launch.blocks, resident * gpu.sms)), gpu)
+    running_bytes = read_by(min(launch.blocks, resident * gpu.sms))
+    l2_misses = 1 - l2_hit_share(running_bytes, gpu)
+    if any(leaf.team.backwards for _, share in accesses for leaf in share.placed.loops.leaves):
+        # A pass finds the end of the one before it, however long they are.
+        l2_misses = min(l2_misses, max(0, 1 - gpu.l2_resident_bytes / max(1, running_bytes)))
 
     sweeps = [_sweeps(access, share) for access, share in accesses]
     swept = {access.array for (access, _), times in zip(accesses, sweeps, strict=True) if times > 1}
