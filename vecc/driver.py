@@ -33,6 +33,7 @@ from vecc.lower.finish.marks import remove_marks
 from vecc.lower.finish.strength import reduce_strength
 from vecc.lower.gpu.conversions import convert_by_adding
 from vecc.lower.gpu.dots import use_dot_products
+from vecc.lower.gpu.early_loads import load_early
 from vecc.lower.gpu.narrow import narrow_arithmetic
 from vecc.lower.gpu.pack import pack_lanes
 from vecc.lower.gpu.quotients import share_reciprocals
@@ -140,6 +141,7 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "unmark": remove_marks,
     "guards": merge_guards,
     # Without marks, a variable's scope is plain.
+    "early_loads": load_early,
     "quotients": share_reciprocals,
     "sectors": fill_sectors,
     "hoist": hoist_invariants,
@@ -178,7 +180,7 @@ _CPU_REWRITES = (
 _START = ("partition", "grid", "vectorize", "slide")
 _GPU_START = (*_START, "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
-_GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "quotients")
+_GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "early_loads", "quotients")
 RECIPES: dict[TargetName, Recipe] = {
     "cuda": Recipe(
         "gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, "dots", "conversions", *_GPU_FINISH, "sectors", "hoist")

@@ -145,6 +145,8 @@ class For(Struct, frozen=True):
     slides: bool = False
     """Each iteration is to keep, in registers, what the next would compute again."""
     team: Team = Team()
+    is_rare: bool = False
+    """A thread seldom takes a turn, so unrolled copies would only cost registers."""
 
 
 class Allocate(Struct, frozen=True):

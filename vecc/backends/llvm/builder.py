@@ -225,11 +225,11 @@ class Builder:
         return self.phi(taken, (self.constant(0, type), before))
 
     def repeat(
-        self, initial: Sequence[Value], step: Callable[..., tuple[Value, Sequence[Value]]], is_unrolled: bool = False
+        self, initial: Sequence[Value], step: Callable[..., tuple[Value, Sequence[Value]]], stays_rolled: bool = False
     ) -> None:
         """A loop that runs at least once. `step` takes the state, and gives whether to go on and the next state.
 
-        If it `is_unrolled` already, `ptxas` is told to leave it so.
+        If it `stays_rolled`, `ptxas` is told not to unroll it.
         """
         before, head, after = self.block, self.fresh("loop"), self.fresh("done")
         self.jump(head)
@@ -241,7 +241,7 @@ class Builder:
             f"  {now.ref} = phi {self.type_name(now.type)} [{first.ref}, %{before}], [{then.ref}, %{self.block}]"
             for now, first, then in zip(state, initial, following, strict=True)
         ]
-        hint = ", !llvm.loop " + self.module.loop_hint("llvm.loop.unroll.disable") if is_unrolled else ""
+        hint = ", !llvm.loop " + self.module.loop_hint("llvm.loop.unroll.disable") if stays_rolled else ""
         self.do(f"br {again}, label %{head}, label %{after}{hint}")
         self.start(after)
 

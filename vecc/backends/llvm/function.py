@@ -165,7 +165,7 @@ class _KernelWriter:
             following = index.binary("add nsw", step)
             return following < stop if limit is None else index < limit, (following,)
 
-        self.code.repeat((start,), iterate, self.kernel.overlaps_loads)
+        self.code.repeat((start,), iterate, self.kernel.overlaps_loads or loop.is_rare)
 
     def _allocate(self, stmt: Allocate) -> None:
         base = self._base(stmt.storage)

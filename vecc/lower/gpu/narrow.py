@@ -86,7 +86,7 @@ class _Narrower:
         counter = self.context.fresh(loop.variable.symbol.name, type=I32)
         body.low[loop.variable] = cast(counter, U32)
         start, stop, step = (cast(self._exact(self._visit(e)), I32) for e in (loop.start, loop.stop, loop.step))
-        return For(counter, start, stop, step, body.block(loop.body))
+        return For(counter, start, stop, step, body.block(loop.body), is_rare=loop.is_rare)
 
     def _offset(self, offset: Expr, is_small: bool) -> Expr:
         """A global offset stays 64 bits wide, as a sum of products of words: each is one widening multiply-add."""

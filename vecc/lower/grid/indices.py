@@ -217,8 +217,9 @@ class _GridMapper:
         step = self.context.fresh("step")
         vector = add(loop.start, add(index, mul(step, count)))
         first = If(lt(vector, loop.stop), substitute_in(loop.body, {loop.variable: vector}))
-        rest = self._striding(replace(loop, start=add(loop.start, mul(steps, count))), index, count)
-        if loop.team.unroll == 1:  # Otherwise rows are meant to be longer.
+        is_rare = loop.team.unroll == 1  # Otherwise rows are meant to be longer.
+        rest = self._striding(replace(loop, start=add(loop.start, mul(steps, count)), is_rare=is_rare), index, count)
+        if is_rare:
             reason = Blocker("tail", f"this is the part of a row past the {steps} vectors that each thread keeps")
             rest = (Marked("edge", (reason,), rest),)
         return For(step, ZERO, const(steps), ONE, (first,), LoopKind.CACHED), *rest

@@ -416,8 +416,9 @@ class LoopNest:
             return self.contents.forms.row(vectors, surroundings.known, self.context)
         parts = spread(vectors, split.tail == "peel", surroundings.known, self.context)
         if has_own_loop:
+            is_shared = loop.kind is not LoopKind.SERIAL
             edges = replace(loop, variable=parts.edge_number, stop=parts.edge_count, body=parts.edge)
-            edges = replace(edges, team=loop.team._replace(unroll=1, keep=0, backwards=False))
+            edges = replace(edges, team=loop.team._replace(unroll=1, keep=0, backwards=False), is_rare=is_shared)
             return replace(
                 loop, variable=vectors.number, start=parts.first, stop=parts.stop, body=parts.interior
             ), edges

@@ -26,7 +26,10 @@ from vecc.ir.stmt import WRITTEN_OUT, LoopKind, Team
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
 _INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
 _MOST_FACTOR = 2**30
-_OPTIONS = {"gpu_threads": {"steps", "threads", "unroll", "axis", "keep", "order"}, "privatize": {"elements", "replicas"}}
+_OPTIONS = {
+    "gpu_threads": {"steps", "threads", "unroll", "axis", "keep", "order"},
+    "privatize": {"elements", "replicas"},
+}
 
 
 class Freedom(Struct, frozen=True):
