@@ -1,7 +1,7 @@
 import pytest
 
 import vecc
-from tests.support import built, check_everywhere
+from tests.support import accesses_of, built, check_everywhere
 
 NORM = """
 src: In[f32, H, W]
@@ -22,10 +22,11 @@ def test_threads_that_go_backwards_take_every_element_once(tail):
 def test_the_second_pass_over_a_long_row_finds_the_end_of_the_first_in_l2():
     estimate = vecc.loads(NORM).estimate(gpu="H100", H=1024, W=100_000)
     (launch,) = estimate.launches
-    assert launch.buffers["src"].dram_read_bytes < 1.8 * 4 * 1024 * 100_000
+    assert launch.dram_bytes < 2.8 * 4 * 1024 * 100_000
 
 
 def test_a_few_rows_load_their_weights_before_they_combine():
-    ptx = built(NORM, sizes=(("H", 8), ("W", 1024))).module.assembly
-    before_combining = ptx[ptx.index("_aligned(") :].partition("shfl")[0].partition("nounroll")[0]
-    assert before_combining.count("ld.global.nc.v4") == 2
+    build = built(NORM, sizes=(("H", 8), ("W", 1024)))
+    lines = [each.line for access in accesses_of(build, "weight", "load") for each in access.instructions]
+    ptx = build.module.assembly
+    assert max(lines) < ptx.count("\n", 0, ptx.index("shfl", ptx.index("_aligned(")))

@@ -164,7 +164,7 @@ class _Caches:
         )
 
     def within_spans(self, distances: Array, touches: _Sorted, buffers: Array) -> Array:
-        """Long distances may count a sector several times: if a pass turns back over a row, or stores where it loads."""
+        """A long distance counts a sector twice if a pass turns back over a row, or stores where it loads."""
         is_far = distances * self._running_blocks > self._machine.l2_resident_bytes
         if not len(far := np.flatnonzero(is_far & ~touches.is_first)):
             return distances

@@ -1,4 +1,4 @@
-"""How far apart the addresses are that a block touches in a stretch of time, which bounds what it brings into a cache."""
+"""The addresses that a block spans in a stretch of time, which bound what it brings into a cache."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.ir.access import Blocker
-from vecc.ir.build import add, all_of, cast, ceildiv, eq, floordiv, floordiv, le, lt, maximum, minimum, mod, mul, sub
+from vecc.ir.build import add, all_of, cast, ceildiv, eq, floordiv, le, lt, maximum, minimum, mod, mul, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, const
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, FIRST_BLOCK, GRID_LIMITS, THREAD_INDEX
 from vecc.ir.stmt import (
