@@ -45,7 +45,7 @@ def _result(suite: Suite, name: str, size: str, peer_times: Path | None) -> Resu
     help="A JSON file that keeps the peers' times, so that a later run times only vecc.",
 )
 def main(names: tuple[str, ...], sizes: tuple[str, ...], peer_times: Path | None) -> None:
-    """Race these cases or suites (halide, imaging, ml, transformer) on one core, check them, and print the times.
+    """Race these cases or suites (halide, imaging, routines, ml, transformer) on one core, and print the times.
 
     With no NAME and no option, rewrite the tables in docs/performance.md.
     """

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -25,6 +26,8 @@ class Entry:
     tolerance: float = 0
     expected: Call | None = None
     """For when the peers do the same work but give something else."""
+    compared: tuple[slice, ...] = ()
+    """All of `out` but an edge at which the peers have a rule of their own."""
 
 
 CASES: dict[str, Callable[[int, int], Entry]] = {}
@@ -36,17 +39,20 @@ def case(make):
 
 
 def race(name: str, height: int, width: int) -> Race:
+    return race_of(PIPELINES / "imaging" / f"{name}.vp", CASES[name](height, width))
+
+
+def race_of(path: Path, entry: Entry) -> Race:
     cv2.setNumThreads(1)
-    entry = CASES[name](height, width)
 
     def check(call: Call) -> None:
         call()
         expected = (entry.expected or next(iter(entry.peers.values())))()
-        error = np.abs(entry.arguments["out"].astype(F32) - expected)
+        error = np.abs(entry.arguments["out"].astype(np.float64) - expected)[entry.compared]
         if wrong := np.count_nonzero(~(error <= entry.tolerance)):
-            raise WrongResult(f"{name}: {wrong} values differ from the peer's, by up to {error.max():.2g}")
+            raise WrongResult(f"{path.stem}: {wrong} values differ from the peer's, by up to {error.max():.2g}")
 
-    return Race(PIPELINES / "imaging" / f"{name}.vp", entry.arguments, lambda: entry.peers, check)
+    return Race(path, entry.arguments, lambda: entry.peers, check)
 
 
 def empty(shape, dtype):

@@ -58,6 +58,7 @@ SUITES = {
     for suite in (
         Suite("halide", "halide_suite", tuple(SIZES), 0.8, 1.5),
         Suite("imaging", "imaging", tuple(SIZES), 0.7, 1.5),
+        Suite("routines", "routines", ("1080p",), 0.5, 1.5),
         Suite("ml", "ml", ("",), 0.8, 1.25),
         Suite("transformer", "transformer", ("bfloat16", "float32"), 0.8, 1.25),
     )
