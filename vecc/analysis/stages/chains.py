@@ -9,11 +9,11 @@ from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.composition import depending_on
-from vecc.analysis.stages.dependence import running_reads
+from vecc.analysis.stages.dependence import ASSOCIATIVE, running_reads
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, Role, substitute, var, variables, walk
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Assignment, Stage
-from vecc.ir.types import Type
+from vecc.ir.types import BOOL, Type
 
 _SLOW = frozenset((Op.DIV, Op.SQRT, Op.MATH))
 _SLOW_NODES = 12
@@ -79,6 +79,25 @@ def staged_terms(
     inner = assuming(known, [interior])
     needed = set(walk(simplify(substitute(value, names), inner) for value in values))
     return [each for each in terms if names[each] not in needed], [each for each in terms if names[each] in needed]
+
+
+def is_exact_in_any_order(step: Expr) -> bool:
+    """Whether a run of such operations on numbers gives the same result however it is bracketed."""
+    if step.type.is_float:
+        return step.op in (Op.MIN, Op.MAX) and not step.type.is_narrow_float
+    return step.op in ASSOCIATIVE and step.type is not BOOL
+
+
+def has_only_running_totals(stage: Stage) -> bool:
+    """Whether each step of the interior combines each carry with a term that reads none, exactly in any order."""
+    assert stage.recurrence
+    carries, inner = stage.recurrence.carries, assuming(Knowledge(), [stage.recurrence.interior])
+    steps = [simplify(each.following, inner) for each in carries]
+    dependent = depending_on([each.variable for each in carries], steps)
+    return bool(carries) and all(
+        is_exact_in_any_order(step) and [arg for arg in step.args if arg in dependent] == [carry.variable]
+        for carry, step in zip(carries, steps, strict=True)
+    )
 
 
 def size_of(nodes: Iterable[Expr]) -> int:

@@ -6,7 +6,7 @@ narrowest type that their ranges allow, so that a register holds the most lanes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from vecc.analysis.index.knowledge import Knowledge
@@ -20,7 +20,10 @@ from vecc.lower.context import Context
 from vecc.lower.cpu.cheaper_forms import cheaper_form
 from vecc.lower.cpu.gathers import Gatherer
 from vecc.lower.cpu.reloads import LoadIndex, Location
+from vecc.lower.cpu.running_totals import Chain, chain_of
 from vecc.lower.cpu.shuffles import Pick, converted, gathered, shuffled, vector_of
+from vecc.lower.cpu.transposes import column_of_pixels
+from vecc.lower.memory.loads import lane_of
 
 Lanes = tuple[Expr, ...]
 Request = tuple[Lanes, Type]
@@ -46,6 +49,8 @@ class VectorPacker:
         self._fast_math = context.options.fast_math
         self.gatherer = Gatherer(known, context, self.pack)
         self._packed: dict[Request, Expr] = {}
+        self.scalars: dict[Expr, Expr] = {}
+        """A quicker way to the last step of each chain that was packed, which a scan carries on."""
         self._shapes: dict[Expr, int] = {}
         self._numbers: dict[Hashable, int] = {}
 
@@ -101,10 +106,23 @@ class VectorPacker:
         if not self._names.keys().isdisjoint(lanes):
             return (yield tuple(self._names.get(lane, lane) for lane in lanes), element)
         if len(locations := list(filter(None, map(self._loads.location, lanes)))) == len(lanes):
-            return converted(gathered(self.gatherer.picks(locations) or self._loads.picks(locations)), element)
+            return converted(self._loaded(locations), element)
         if element.is_int and (ramp := self._ramp(lanes, element)):
             return ramp
+        if chain := chain_of(lanes):
+            return converted((yield from self._running_totals(lanes, chain)), element)
         return (yield from self._computed(lanes, element))
+
+    def _loaded(self, locations: Sequence[Location]) -> Expr:
+        if picks := self.gatherer.picks(locations):
+            return gathered(picks)
+        return column_of_pixels(locations) or gathered(self._loads.picks(locations))
+
+    def _running_totals(self, lanes: Lanes, chain: Chain) -> Packing:
+        type, last = lanes[0].type, 0 if chain.runs_down else len(lanes) - 1
+        totals = chain.without_start((yield chain.terms, type))
+        self.scalars[lanes[last]] = make(chain.op, type, (chain.start, lane_of(totals, last)))
+        return make(chain.op, totals.type, (vector_of([chain.start] * len(lanes)), totals))
 
     def _cheaper_element(self, lanes: Lanes, element: Type) -> Type | None:
         """Integers are computed unsigned, and no wider than their values need. None if `element` is that already."""

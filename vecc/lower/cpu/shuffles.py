@@ -56,7 +56,7 @@ def converted(vector: Expr, element: Type) -> Expr:
 def gathered(picks: Sequence[Pick]) -> Expr:
     """The vector of these lanes, by shuffles unless they come from too many vectors."""
     sources = list(dict.fromkeys(source for source, _ in picks))
-    if len(sources) == len(picks) and (column := _column(picks)):
+    if len(sources) == len(picks) and (column := column_of(picks)):
         return column
     if 2 * len(sources) > len(picks):
         return vector_of([lane_of(*pick) for pick in picks])
@@ -75,7 +75,7 @@ def _joined(sources: Sequence[Expr]) -> tuple[Expr, dict[Expr, int]]:
     return shuffled(a, range(2 * count), b), in_a | {source: count + start for source, start in in_b.items()}
 
 
-def _column(picks: Sequence[Pick]) -> Expr | None:
+def column_of(picks: Sequence[Pick]) -> Expr | None:
     """If the picks are the same lane of several vectors: that column of their transpose, which all columns share."""
     (first, lane), count = picks[0], len(picks)
     is_column = all(source.type is first.type and own == lane for source, own in picks)

@@ -63,6 +63,7 @@ def _pack_accesses(accesses: Sequence[Load | Store], packer: VectorPacker, loads
         packer.gatherer.runs.update(loads.note([stmt for stmt in stmts if isinstance(stmt, Load)]))
         stores = [stmt for stmt in stmts if isinstance(stmt, Store)]
         result += _pack_values(stores, packer) if stores else stmts
+    result = [replace(s, value=packer.scalars.get(s.value, s.value)) if isinstance(s, Store) else s for s in result]
     done = dict(_pack_indices([stmt.offset_bytes for stmt in result], packer, loads))
     return [replace(s, offset_bytes=rewrite(s.offset_bytes, Expr.with_args, done)) for s in result] if done else result
 

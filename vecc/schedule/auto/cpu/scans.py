@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from vecc.analysis.stages.chains import is_stored_at_each_step
+from vecc.analysis.stages.chains import has_only_running_totals, is_stored_at_each_step
 from vecc.analysis.stages.reads import constant_count
 from vecc.ir.expr import variables
 from vecc.ir.layout import MAX_CHANNELS
@@ -16,6 +16,8 @@ from vecc.schedule.auto.rules import Situation
 
 _SIDE_BY_SIDE = (4, 8)
 _STEPS_IN_LANES = 8
+_STEPS_OF_TOTALS = 16
+"""Written out, these become one vector: see `lower/cpu/running_totals.py`."""
 
 
 def rows_of_scans(stage: Stage, situation: Situation) -> Iterator[Candidate]:
@@ -35,6 +37,14 @@ def rows_of_scans(stage: Stage, situation: Situation) -> Iterator[Candidate]:
         return Candidate(label, (choice,))
 
     yield candidate("one at a time", 1)
+    is_along_row = in_lanes and not scan.inner and not in_bounds & scan.counts.keys()
+    if (
+        is_along_row
+        and scan.stores_each_step
+        and scan.most_steps >= _STEPS_OF_TOTALS
+        and has_only_running_totals(stage)
+    ):
+        yield candidate("steps in lanes", _STEPS_OF_TOTALS)
     if not in_lanes or not rows or rows[0].variable in in_bounds:
         return
     size, most = size_of(stage.expressions()) * scan.inner_chains, scan.counts[rows[0].variable]

@@ -9,6 +9,7 @@ from msgspec import Struct
 from vecc.analysis.stages.dependence import running_reads
 from vecc.cost.processors import Processor
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, walk
+from vecc.ir.folds import Combiner
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.stmt import MOST_GATHERED_BYTES, LoopKind
@@ -29,6 +30,7 @@ _LANE_CYCLES = 1
 _LATENCY_CYCLES = 3
 _THROUGH_MEMORY_CYCLES, _GATHER_CYCLES = 5, 25
 _SPARE_REGISTERS = 4
+_EDGE_GROUPS = 1.5
 _PERMUTE_INSTRUCTIONS = 5
 _INDEX_INSTRUCTIONS = 4
 """For each access at an edge, which works out its own clamps."""
@@ -52,6 +54,8 @@ def core_cycles(placed: Placed, machine: Processor, situation: Situation) -> flo
     nesting = Nesting(placed)
     inner = prod(loop.extent for loop in [each for each in nesting.serial if each.extent > 1][-1:])
     in_vectors = _TripCycles(placed, nesting, machine, situation)
+    if (scan := placed.nest.loops.scan) and scan.steps > 1 and not nesting.vector and not nesting.unrolled:
+        return nesting.trips * in_vectors.step_among(scan.steps, inner)
     cycles = nesting.trips * (in_vectors.total() + (_LOOP_START_CYCLES + in_vectors.folding_cycles()) / inner)
     if nesting.vector and (columns := scalar_columns(placed, nesting)):
         at_edge = Nesting(placed, at_edge=True)
@@ -73,6 +77,13 @@ class _TripCycles:
         if (accumulators := self._accumulators()) + _SPARE_REGISTERS > self.machine.registers:
             trip.lane_cycles += accumulators / self.machine.stores_per_cycle
         return max(trip.cycles(self.machine), self._waiting_cycles(trip))
+
+    def step_among(self, lanes: int, steps: float) -> float:
+        """For one step of a chain whose running totals are in lanes. Its first and last groups are edges."""
+        alone, registers = self.total(), self._registers(lanes, usual_bytes(self.stage))
+        in_lanes = registers * (alone + 2 * log2(lanes) / self.machine.operations_per_cycle) / lanes
+        at_edges = min(_EDGE_GROUPS * lanes / steps, 1)
+        return (1 - at_edges) * in_lanes + at_edges * self.total(_INDEX_INSTRUCTIONS)
 
     def _registers(self, lanes: float, size_bytes: float) -> int:
         return ceil(lanes * size_bytes / self.machine.vector_bytes - 0.1) or 1
@@ -163,8 +174,7 @@ class _TripCycles:
             in_turn = prod(loop.extent for loop in nesting.unrolled if loop.reduces) if innermost else 1
             if self.body.sides:
                 return self._window_cycles()
-            is_slow = self.body.reductions[0].type.is_float
-            return in_turn * (_LATENCY_CYCLES if is_slow else 1) * any(loop.reduces for loop in innermost)
+            return in_turn * _merging_cycles(self.body.reductions[0]) * any(loop.reduces for loop in innermost)
         roots = tuple(self.stage.expressions())
         if recurrence := self.stage.recurrence:
             carries = recurrence.carries
@@ -176,6 +186,13 @@ class _TripCycles:
         chains = prod(nesting.copies.values()) * self._registers(prod(nesting.lanes.values()), usual_bytes(self.stage))
         seen = self.machine.waiting_operations * chains / max(trip.operations, 1)
         return _chain_cycles(roots, ()) * chains / max(chains, seen)
+
+
+def _merging_cycles(reduction: Expr) -> float:
+    """How long each term waits for the one before."""
+    if not isinstance(fold := reduction.reduction.fold, Combiner):
+        return _LATENCY_CYCLES if reduction.type.is_float else 1
+    return max(_chain_cycles((new,), (old,)) for old, new in zip(fold.first, fold.combined, strict=True))
 
 
 @cache_of_nodes
