@@ -14,21 +14,22 @@ from vecc.ir.block_sizes import (
     FEWEST_SIDE_BY_SIDE,
     MOST_STRIDING_BLOCKS,
     MOST_STRIDING_THREADS,
+    MOST_THREADS_ON_Y,
     USUAL_ROW_THREADS,
     USUAL_THREADS,
+    striding_blocks,
+    threads_on_grid,
+    threads_on_loop,
 )
-from vecc.ir.build import all_of, cast, ceildiv, clamp, floordiv, le, lt, maximum, minimum, mul, product, select, sub
+from vecc.ir.build import cast, ceildiv, clamp, floordiv, le, maximum, minimum, mul, product, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, const, variables
 from vecc.ir.plan import LINEAR_THREAD, THREAD_INDEX
 from vecc.ir.stmt import Block, For, LoopKind, Together, blocks_of, statements
 from vecc.ir.types import I64
 from vecc.lower.context import Context
-from vecc.targets import Target
 
 ON_THREADS = (LoopKind.THREAD, LoopKind.GRID)
 ON_BLOCKS = (LoopKind.BLOCK, LoopKind.GRID)
-MOST_THREADS_ON_Y = 256
-"""In a block whose reductions run along y, since each thread then needs a place in shared memory."""
 _MOST_THREADS_IN_Z = 64
 _ALIKE_RATIO = 4
 
@@ -45,19 +46,6 @@ def depth_of(block: Block, kinds: Sequence[LoopKind]) -> int:
 def loops_of(block: Block, kinds: Sequence[LoopKind]) -> list[tuple[For, int]]:
     """Each with its axis."""
     return [(s, depth_of(s.body, kinds)) for s in statements(block) if type(s) is For and s.kind in kinds]
-
-
-def row_threads(columns: Expr, rows: Expr, target: Target) -> Expr:
-    """How wide a block is, on a grid of so many threads.
-
-    Two rows in a block share more of a stencil's reads than one long one. A block is one warp wide where that leaves
-    far fewer threads past the end of each row, as with 256 vectors and a few edges.
-    """
-    warp = min(target.warp_threads, USUAL_ROW_THREADS)
-    in_blocks, in_warps = (mul(ceildiv(columns, width), width) for width in (USUAL_ROW_THREADS, warp))
-    is_wasteful = all_of([lt(USUAL_ROW_THREADS, columns), lt(mul(in_warps, 9), mul(in_blocks, 8))])
-    narrow = select(all_of([is_wasteful, le(USUAL_THREADS // warp, rows)]), warp, USUAL_ROW_THREADS)
-    return select(lt(1, rows), narrow if target.has_threads else USUAL_ROW_THREADS, USUAL_THREADS)
 
 
 class GridShape:
@@ -122,26 +110,25 @@ class GridShape:
         return limit
 
     def _threads_wanted(self, loop: For, axis: int, inner_threads: Expr) -> Expr:
+        extent, target = self._extent_at_launch(loop), self.context.target
+        if loop.kind is not LoopKind.GRID or loop.team.threads:
+            return threads_on_loop(extent, loop.steps, loop.team, target.warp_threads, self._side_by_side)
+        rows = [other.stop for other, depth in self.thread_loops if depth == 1 and axis == 0]
+        rows = [stop for stop in rows if stop.level <= LAUNCH_LEVEL]  # Another nest's may differ between blocks.
+        narrowest = target.warp_threads if target.has_threads else USUAL_ROW_THREADS
+        return threads_on_grid(extent, rows[0] if rows else ONE, inner_threads, narrowest)
+
+    def _extent_at_launch(self, loop: For) -> Expr:
+        """Its own, or a constant to stand for one that differs from row to row."""
         extent, warp = self.extent(loop), self.context.target.warp_threads
-        if loop.team.fits_warps(loop.steps, warp):
-            # A loop whose length differs from row to row leaves the count to the others.
-            warps = ceildiv(extent, warp * loop.steps) if extent.level <= LAUNCH_LEVEL else ONE
-            return mul(clamp(warps, 1, loop.team.threads // warp), warp)
-        if loop.team.threads:
-            return const(loop.team.threads)
-        if extent.level > LAUNCH_LEVEL:
-            most = self.context.known.range(extent)[1]
-            # Rows that each have their own length may well be short.
-            is_ragged = loop.steps > 1 and most >= 2**20
-            extent = const(self.context.target.warp_threads * loop.steps if is_ragged else min(most, 2**20))
-        if loop.kind is LoopKind.GRID:
-            rows = [other.stop for other, depth in self.thread_loops if depth == 1 and axis == 0]
-            rows = [stop for stop in rows if stop.level <= LAUNCH_LEVEL]  # Another nest's may differ between blocks.
-            usual = row_threads(extent, rows[0], self.context.target) if rows else const(USUAL_THREADS)
-            return minimum(extent, floordiv(usual, inner_threads))
-        if loop.steps == 1:
+        if extent.level <= LAUNCH_LEVEL:
             return extent
-        return maximum(minimum(ceildiv(extent, loop.steps), MOST_STRIDING_THREADS), minimum(extent, self._side_by_side))
+        if loop.team.fits_warps(loop.steps, warp):
+            return ONE  # It leaves the count to the other loops.
+        most = self.context.known.range(extent)[1]
+        # Rows that each have their own length may well be short.
+        is_ragged = loop.steps > 1 and most >= 2**20
+        return const(warp * loop.steps if is_ragged else min(most, 2**20))
 
     def threads_along(self, loop: For) -> tuple[Expr, Expr]:
         """This thread's index and the number of threads, along a loop's axis."""
@@ -160,10 +147,8 @@ class GridShape:
             # A nest with no loop on this axis still needs one block, even if another's loop is empty.
             shape.append(reduce(maximum, counts, ONE if self.has_several_nests or not counts else ZERO))
         if self.steps > 1:
-            most = MOST_STRIDING_BLOCKS
-            allowed = clamp(
-                floordiv(product(minimum(count, most * self.steps) for count in shape), self.steps), 1, most
-            )
+            most = MOST_STRIDING_BLOCKS * self.steps  # Their product must not wrap.
+            allowed = striding_blocks(product(minimum(count, most) for count in shape), self.steps)
             for axis in range(3):
                 shape[axis] = minimum(shape[axis], allowed)
                 allowed = floordiv(allowed, maximum(shape[axis], 1))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from vecc.ir.access import Blocker
+from vecc.ir.block_sizes import MOST_THREADS_ON_Y
 from vecc.ir.build import add, binary, cast, eq, floordiv, lt, minimum, mod, mul, ne, product, select, sub
 from vecc.ir.errors import Error, Span
 from vecc.ir.expr import ZERO, Expr, Op, Role, const
@@ -17,7 +18,7 @@ from vecc.ir.stage import Leaf
 from vecc.ir.stmt import Barrier, Block, Exchange, For, If, Marked, Site, Storage, Together, Write, allocated
 from vecc.ir.types import I64
 from vecc.lower.context import Context
-from vecc.lower.grid.shape import MOST_THREADS_ON_Y, power_of_two_above
+from vecc.lower.grid.shape import power_of_two_above
 from vecc.lower.nests.loops import Surroundings
 from vecc.lower.storage import local_storage, read
 

@@ -21,6 +21,7 @@ from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS, Chain, I
 from vecc.cost.time import l2_hit_share, time_launch
 from vecc.ir.stage import MAX_LANES, Array
 from vecc.ir.staged import Patches
+from vecc.schedule.auto.gpu.predict.registers import MOST_REGISTERS, WORDS_IN_FLIGHT, registers_for
 from vecc.schedule.auto.sizes import TypicalSizes, power_of_two_above
 from vecc.transform.stencils.graph import array_bytes, row_axis
 from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Work
@@ -30,7 +31,7 @@ _MOST_NODES, _MOST_EVALUATIONS = 6000, 10000
 _MOST_TILED_NODES, _MOST_NODES_ALONE = 3500, 1500
 _ROW_LANES, _NODES_AN_INSTRUCTION, _MOST_NODES_IN_A_LOOP = 4, 1.5, 300
 """For a function that is inlined into a reduction, which has few registers to spare."""
-_MOST_REGISTERS = 200
+_MOST_PATCH_REGISTERS = 200
 _ROWS, _TILED_ROWS, _PLANES = (4, 2, 1), (8, 4, 2, 1), (2, 1)
 _FLAT_THREADS = ((1, 16, 16), (1, 8, 32), (1, 8, 16), (1, 16, 8), (1, 2, 128))
 _DEEP_THREADS = ((4, 8, 8), (4, 4, 16), (8, 4, 8))
@@ -219,7 +220,7 @@ class Pricer:
         block.issued += (issued + edge_cost) * warps
         block.l1_cycles += l1_cycles * warps
         block.cycles += rounds * (issued * _CYCLES_AN_INSTRUCTION + l1_cycles)
-        block.waits += rounds * ceil(sum(work.loads[array].words for array in in_memory) / 96)
+        block.waits += rounds * ceil(sum(work.loads[array].words for array in in_memory) / WORDS_IN_FLIGHT)
         block.registers = max(block.registers, _registers(work))
         for array, reaches in unit.sources.items():
             found = self._box_read(array, reaches, box)
@@ -261,7 +262,7 @@ class Pricer:
         return Resources(
             blocks,
             block.threads,
-            min(255, round(block.registers)),
+            min(MOST_REGISTERS, round(block.registers)),
             shared_bytes,
             Instructions(block.issued * blocks, floats, 0, doubles, alu, imad, xu),
             Traffic(block.l1_cycles * blocks, l2_read, l2_written, dram_read, sum(written)),
@@ -285,34 +286,51 @@ def _patch_shapes(unit: Unit, is_tiled: bool, is_loose: bool) -> Iterator[Patch]
     array, shape = unit.root.array, unit.root.shape
     if not shape:
         return
-    x, short = row_axis(array, len(shape)), short_axes(array)
+    x, has_windows = row_axis(array, len(shape)), any(each.has_windows for each in unit.members)
+    long = [axis for axis in range(x) if axis not in short_axes(array)]
     full = VECTOR_BYTES // max(type.bytes for each in unit.roots for type in each.array.types)
-    widest = max(type.bytes for each in (*unit.sources, array) for type in each.types)
-    has_windows = any(each.has_windows for each in unit.members)
-    # Half a vector leaves the registers for a tall window, or for several roots or sources.
-    fewest = max(
-        1,
-        min(full, VECTOR_BYTES // widest, shape[x])
-        // (2 if has_windows or unit.roots[1:] or len(unit.sources) > 2 else 1),
-    )
-    long = [axis for axis in range(x) if axis not in short]
-    counts: list[Sequence[int]] = [(1,)] * len(shape)
-    lanes = [n for n in (full, full // 2, full // 4) if n * prod(shape[x + 1 :]) >= fewest] + [2 * full] * (
-        has_windows or not long
-    )
+    fewest = _fewest_lanes(unit, min(full, shape[x]), has_windows)
+    lanes = [n for n in (full, full // 2, full // 4) if n * prod(shape[x + 1 :]) >= fewest]
+    lanes += [2 * full] * (has_windows or not long)
     rows: Sequence[int] = (16, *_TILED_ROWS) if has_windows else _TILED_ROWS if is_tiled else _ROWS
     if is_loose:
         lanes, rows = ([4, 2, 1], rows) if is_tiled or full <= 4 else (lanes, (1,))
-    counts[x] = [n for n in lanes if n < 2 * shape[x]] or [1]
-    counts[x + 1 :] = [(extent, 1) if unit.can_merge_channels else (extent,) for extent in shape[x + 1 :]]
-    for axis, options in zip(reversed(long), (rows, _PLANES) if is_tiled or has_windows else (rows,), strict=False):
+    outer = _outer_counts(unit, long, (rows, _PLANES) if is_tiled or has_windows else (rows,))
+    for patch in product(*outer, *_counts_in_a_row(unit, lanes)):
+        if (prod(patch[x:]) >= fewest or is_loose) and 1 < prod(patch) <= MAX_LANES // 8:
+            yield patch
+
+
+def _fewest_lanes(unit: Unit, most: int, has_windows: bool) -> int:
+    """Half a vector leaves the registers for a tall window, or for several roots or sources."""
+    widest = max(type.bytes for each in (*unit.sources, unit.root.array) for type in each.types)
+    parts = 2 if has_windows or unit.roots[1:] or len(unit.sources) > 2 else 1
+    return max(1, min(most, VECTOR_BYTES // widest) // parts)
+
+
+def _counts_in_a_row(unit: Unit, lanes: Sequence[int]) -> list[Sequence[int]]:
+    """The points that a patch may have along the row, and of its channels."""
+    length, *channels = unit.root.shape[row_axis(unit.root.array, len(unit.root.shape)) :]
+    along = [n for n in lanes if n < 2 * length] or [1]
+    return [along, *((extent, 1) if unit.can_merge_channels else (extent,) for extent in channels)]
+
+
+def _outer_counts(unit: Unit, long: Sequence[int], choices: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+    """The same for each axis outside the row. `choices` are for the innermost of the `long` ones."""
+    array, shape = unit.root.array, unit.root.shape
+    counts: list[Sequence[int]] = [(1,)] * row_axis(array, len(shape))
+    for axis, options in zip(reversed(long), choices, strict=False):
         is_shared = any(r and r.axis == axis and r.high > r.low for each in unit.sources.values() for r in each)
-        counts[axis] = [n for n in options if n <= shape[axis]] if is_shared or axis == long[-1] else (1,)
-    for axis in (axis for axis in short if axis < x):
-        is_shared = any(all(r is None or r.axis != axis for r in each) for each in unit.reaches.values())
-        counts[axis] = (max(1, short[axis]), 1) if is_shared else (1,)
-    patches = (patch for patch in product(*counts) if prod(patch[x:]) >= fewest or is_loose)
-    yield from (patch for patch in patches if 1 < prod(patch) <= MAX_LANES // 8)
+        if is_shared or axis == long[-1]:
+            counts[axis] = [n for n in options if n <= shape[axis]]
+    for axis, extent in short_axes(array).items():
+        if axis < len(counts) and not all(_follows(each, axis) for each in unit.reaches.values()):
+            counts[axis] = (max(1, extent), 1)
+    return counts
+
+
+def _follows(reaches: Reaches, axis: int) -> bool:
+    return any(each and each.axis == axis for each in reaches)
 
 
 def _threads(host: Unit, patch: Patch, wanted: tuple[int, ...]) -> tuple[int, ...]:
@@ -384,11 +402,11 @@ def _warp_cycles(work: Work) -> float:
 
 def _never_spills(work: Work) -> bool:
     """`ptxas` may well make all of a patch's loads before it uses any."""
-    return max(_registers(work), sum(each.words for each in work.loads.values())) <= _MOST_REGISTERS
+    return max(_registers(work), sum(each.words for each in work.loads.values())) <= _MOST_PATCH_REGISTERS
 
 
 def _registers(work: Work) -> float:
     loaded = sum(each.words for each in work.loads.values())
     # Several roots keep what they share until the last has used it.
     words = max(loaded, work.live_words) + sum(each.words for each in work.stores) / 2 + work.live_words / 2
-    return 18 + 0.7 * min(words, 96) + (0.35 if len(work.stores) == 1 else 0.75) * max(0, words - 96)
+    return registers_for(words, 0.35 if len(work.stores) == 1 else 0.75)

@@ -1,25 +1,23 @@
-"""The blocks and threads that a kernel's loops would get, and each body's share of them. It follows `lower/grid/`."""
+"""The blocks and threads that a kernel's loops would get, and each body's share of them."""
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 
 from msgspec import Struct
 
 from vecc.cost.resources import WARP_THREADS
-from vecc.ir.block_sizes import (
-    FEWEST_SIDE_BY_SIDE,
-    MOST_STRIDING_BLOCKS,
-    MOST_STRIDING_THREADS,
-    USUAL_ROW_THREADS,
-    USUAL_THREADS,
-)
-from vecc.ir.stmt import WRITTEN_OUT, LoopKind
+from vecc.ir.block_sizes import MOST_THREADS_ON_Y, USUAL_ROW_THREADS, striding_blocks, threads_on_grid, threads_on_loop
+from vecc.ir.expr import const
+from vecc.ir.stmt import WRITTEN_OUT, LoopKind, Team
 from vecc.schedule.auto.features.footprints import Piece
 from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
 from vecc.targets import Target
 
 ON_THREADS = (LoopKind.THREAD, LoopKind.GRID, LoopKind.ALL_THREADS)
+_LONGEST_LOOP = 1 << 48
+"""Typical sizes may multiply to more than the formulas' 64 bits hold."""
 
 
 class Share(Struct, frozen=True, eq=False):
@@ -48,24 +46,39 @@ def _fits_warps(loop: PlacedLoop) -> bool:
     return loop.leaf.team.fits_warps(loop.leaf.steps, WARP_THREADS)
 
 
+@lru_cache(maxsize=4096)
+def _on_loop(extent: int, steps: int, team: Team) -> int:
+    return threads_on_loop(const(extent), steps, team, WARP_THREADS).integer
+
+
+@lru_cache(maxsize=4096)
+def _on_grid(extent: int, rows: int, inner_threads: int) -> int:
+    """Typical sizes are rounded, so they cannot tell where a narrow block would waste fewer threads."""
+    return threads_on_grid(const(extent), const(rows), const(inner_threads), USUAL_ROW_THREADS).integer
+
+
+def _thread_axes(kernel: PlacedKernel) -> dict[PlacedLoop, int]:
+    """The innermost loop is on x. A loop on the grid around three others has no threads."""
+    depths: dict[PlacedLoop, int] = {}
+    for placed in kernel.bodies:
+        named = [loop for loop in placed.path if loop.leaf.kind in (LoopKind.THREAD, LoopKind.GRID)]
+        for depth, loop in enumerate(reversed(named)):
+            depths[loop] = max(depth, depths.get(loop, 0))
+    return {loop: depth for loop, depth in depths.items() if depth < 3}
+
+
 class PredictedLaunch:
     def __init__(self, kernel: PlacedKernel, target: Target) -> None:
-        depths: dict[PlacedLoop, int] = {}
-        for placed in kernel.bodies:
-            named = [loop for loop in placed.path if loop.leaf.kind in (LoopKind.THREAD, LoopKind.GRID)]
-            for depth, loop in enumerate(reversed(named)):
-                depths[loop] = max(depth, depths.get(loop, 0))
-        self._axes = {loop: depth for loop, depth in depths.items() if depth < 3}
-        """A loop on the grid around three others has no threads."""
+        self._axes = _thread_axes(kernel)
         self._shape = [1, 1, 1]
         self._on_y = any(loop.leaf.team.on_y for loop in self._axes)
         """The first two axes change places."""
         for axis in range(3):
             loops = [loop for loop, depth in self._axes.items() if depth == axis]
-            wanted = max((self._threads_wanted(loop) for loop in loops), default=1)
+            wanted = max(map(self._threads_wanted, loops), default=1)
             if any(loop.reduces and not _fits_warps(loop) for loop in loops) and not self._on_y:
                 wanted = 1 << (wanted - 1).bit_length()
-            limit = USUAL_THREADS if self._on_y else target.max_threads
+            limit = MOST_THREADS_ON_Y if self._on_y else target.max_threads
             self._shape[axis] = max(1, min(wanted, limit // prod(self._shape)))
         self.threads = prod(self._shape)
         self.warps = -(-self.threads // WARP_THREADS)
@@ -73,23 +86,17 @@ class PredictedLaunch:
         on_blocks = [loop for loop in kernel.bodies[0].path if loop.leaf.kind in (LoopKind.BLOCK, LoopKind.GRID)]
         wanted = prod(-(-loop.extent // self.threads_along(loop)) for loop in on_blocks)
         steps = max((loop.leaf.steps for loop in on_blocks), default=1)
-        self.blocks = max(1, min(wanted // steps, MOST_STRIDING_BLOCKS)) if steps > 1 else wanted
+        self.blocks = striding_blocks(const(min(wanted, _LONGEST_LOOP)), steps).integer if steps > 1 else wanted
         self.strides = wanted / self.blocks
         """How many blocks' worth of the grid's loops each block runs."""
         self.shares = [self._share(placed) for placed in kernel.bodies]
 
     def _threads_wanted(self, loop: PlacedLoop) -> int:
-        if loop.leaf.kind is LoopKind.GRID:
-            has_rows = self._axes[loop] == 0 and any(n == 1 and other.extent > 1 for other, n in self._axes.items())
-            return min(loop.extent, (USUAL_ROW_THREADS if has_rows else USUAL_THREADS) // prod(self._shape))
-        if _fits_warps(loop):
-            return min(loop.leaf.team.threads, -(-loop.extent // (WARP_THREADS * loop.leaf.steps)) * WARP_THREADS)
-        if loop.leaf.team.threads:
-            return loop.leaf.team.threads
-        if loop.leaf.steps == 1:
-            return loop.extent
-        striding = min(-(-loop.extent // loop.leaf.steps), MOST_STRIDING_THREADS)
-        return max(striding, min(loop.extent, FEWEST_SIDE_BY_SIDE))
+        extent = min(loop.extent, _LONGEST_LOOP)
+        if loop.leaf.kind is not LoopKind.GRID:
+            return _on_loop(extent, loop.leaf.steps, loop.leaf.team)
+        rows = (other.extent for other, axis in self._axes.items() if axis == 1 and self._axes[loop] == 0)
+        return _on_grid(extent, min(max(rows, default=1), _LONGEST_LOOP), prod(self._shape))
 
     def threads_along(self, loop: PlacedLoop) -> int:
         if loop.leaf.kind is LoopKind.ALL_THREADS:

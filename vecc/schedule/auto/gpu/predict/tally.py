@@ -35,6 +35,7 @@ from vecc.schedule.auto.gpu.passes import kept_words
 from vecc.schedule.auto.gpu.predict import accesses
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price, price_of
 from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
+from vecc.schedule.auto.gpu.predict.registers import MOST_REGISTERS, WORDS_IN_FLIGHT, registers_for
 from vecc.schedule.auto.gpu.predict.traffic import Moved, left_in_l2, moved_bytes
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.merges import possible_merges
@@ -46,11 +47,7 @@ _EDGE_ELEMENT = 50
 """Instructions for an element outside the vectors, with its tests, and with the path that its warp's vectors take."""
 _CYCLES_AN_INSTRUCTION = 2.2
 """Of a warp that runs alone."""
-_BASE_REGISTERS, _MOST_REGISTERS = 18, 255
-_KEPT_SHARE, _LATER_KEPT_SHARE = 0.7, 0.2
-"""Of the words that a thread loads, and of those past `_WORDS_IN_FLIGHT`, how many are alive at once."""
-_WORDS_IN_FLIGHT = 96
-"""What a thread loads before it first waits."""
+_LATER_LIVE_SHARE = 0.2
 _KEPT_ROW_REGISTERS, _WORDS_BESIDE_KEPT_ROW = 2.2, 20
 """For each word of a row that is kept, and beside those: `ptxas` starts on a pass while the last is being combined."""
 _KEPT_PASS = 30
@@ -269,16 +266,15 @@ class Tally:
 
     def resources(self) -> Resources:
         counts, blocks = self._counts, self._launch.blocks
-        first = min(self._words, _WORDS_IN_FLIGHT)
-        registers = round(_BASE_REGISTERS + _KEPT_SHARE * first + _LATER_KEPT_SHARE * (self._words - first))
+        registers = round(registers_for(self._words, _LATER_LIVE_SHARE))
         pipes = [counts[name] * blocks for name in ("issued", "floats", "", "doubles", "alu", "imad", "xu", "shuffle")]
-        shape = Resources(blocks, self._launch.threads, min(registers, _MOST_REGISTERS), self._shared_bytes)
+        shape = Resources(blocks, self._launch.threads, min(registers, MOST_REGISTERS), self._shared_bytes)
         in_memory = [(access, share) for access, share, _ in self._global]
         warm = left_in_l2(self._kernel.bodies[0].nest.stage, self._situation, self._gpu)
         moved = moved_bytes(in_memory, self._launch, blocks_sharing_an_sm(shape, self._gpu), self._gpu, warm)
         traffic, chain = self._traffic(moved), self._chain(moved)
         atomics = Atomics(*(counts[name] * blocks for name in ("atomic_sectors", "hottest", "shared_turns")))
-        local = self._spills(max(0, registers - _MOST_REGISTERS))
+        local = self._spills(max(0, registers - MOST_REGISTERS))
         return replace(
             shape, instructions=Instructions(*pipes), traffic=traffic, atomics=atomics, chain=chain, local=local
         )
@@ -312,7 +308,7 @@ class Tally:
                 together.setdefault((share, access.waits), []).append((code.words, each))
         cycles, l2_waits, dram_waits = self._counts["cycles"], 0.0, 0.0
         for (share, _), loads in together.items():
-            waits = share.trips * _steps_in_turn(share) * ceil(sum(words for words, _ in loads) / _WORDS_IN_FLIGHT)
+            waits = share.trips * _steps_in_turn(share) * ceil(sum(words for words, _ in loads) / WORDS_IN_FLIGHT)
             # One sector that misses is enough to make a warp wait.
             one_sector_each = SECTOR_BYTES * share.warp_runs * self._launch.blocks
             misses = min(1, sum(each.l2_bytes for _, each in loads) / one_sector_each)
