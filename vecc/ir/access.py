@@ -85,6 +85,14 @@ class Edit(Struct, frozen=True):
     """For an edit in several places. Each counts from the source as it was before any of them."""
 
 
+class Unless(Struct, frozen=True):
+    """A tail that takes all of each row, unless the launch meets a condition."""
+
+    condition: Expr
+    message: str
+    """The blocker's, for a launch that does."""
+
+
 class Blocker(Struct, frozen=True):
     code: BlockerCode
     message: str
@@ -93,6 +101,7 @@ class Blocker(Struct, frozen=True):
     edit: Edit | None = None
     culprit: Expr | None = None
     """For a blocker of alignment, the factor of the address that may be off the boundary."""
+    unless: Unless | None = None
 
     @property
     def multiples(self) -> list[Multiple]:

@@ -27,6 +27,7 @@ from vecc.ir.errors import Error
 from vecc.ir.plan import MAX_SPAN_BYTES
 from vecc.ir.types import I64, type_of
 from vecc.runtime.arguments.layout import PAGE_BYTES
+from vecc.runtime.emulator.access import DynamicSharedError
 from vecc.runtime.emulator.launcher import checked_geometry
 
 _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
@@ -53,7 +54,7 @@ def with_launch(
         buffers = _with_loop_data(buffers, kernel, loop_roles(module, function))
         timed = time_call([submitted], buffers, machine, knows_sizes=False)
     except Error as error:
-        lacks_shared = not given.shared_bytes and "of dynamic (shared memory)" in error.message
+        lacks_shared = not given.shared_bytes and isinstance(error, DynamicSharedError)
         return report.without_estimate(error.message + "; it may need --shared-bytes" * lacks_shared), None
     aligned = {each.name for each in buffers if not each.misalignment_bytes}
     names = (_usual_name(each) for each in kernel.parameters if each.title in aligned)

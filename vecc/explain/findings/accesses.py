@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from vecc.explain.report import phrases
 from vecc.explain.report.model import AccessReport, Finding, KernelReport, Report
 from vecc.explain.report.units import share_text
-from vecc.ir.access import BlockerCode
+from vecc.ir.access import Blocker, BlockerCode
 
 _ALIGN = (
     "pass arrays whose rows start on multiples of 16 bytes, and access them through a copy of the code that is told so"
@@ -79,9 +79,7 @@ def _finding(group: list[AccessReport], kernel: KernelReport, report: Report) ->
     each = max(group, key=lambda each: (each.access.kind == "store", each.lost_seconds))
     code, buffer = _code(each), each.access.buffer
     if code == "tail" and kernel.edge_share:
-        share = sum(other.share or 0 for other in group)
-        tail = next(blocker.message for blocker in each.access.blockers if blocker.code == "tail")
-        message = f"{share_text(share)} of the work takes the edge path, {phrases.width_range(group)}: {tail}"
+        message = f"{share_on_edge(group)}: {tail_of(each).message}"
     else:
         message = f"{phrases.subject_of(each)} {phrases.verdict(each, report)}: {phrases.causes(each)}"
     tried = (each.fix and phrases.patch_offer(each.fix)) or "\n".join(phrases.advice(each, report))
@@ -89,6 +87,15 @@ def _finding(group: list[AccessReport], kernel: KernelReport, report: Report) ->
     seconds = sum(other.lost_seconds for other in group) or None
     others = (other for other in group if other is not each)
     return Finding(code, kernel.name, each.access.span, message, advice, seconds, buffer, (each, *others))
+
+
+def tail_of(each: AccessReport) -> Blocker:
+    return next(blocker for blocker in each.access.blockers if blocker.code == "tail")
+
+
+def share_on_edge(group: Sequence[AccessReport]) -> str:
+    share = sum(each.share or 0 for each in group)
+    return f"{share_text(share)} of the work takes the edge path, {phrases.width_range(group)}"
 
 
 def _to_align(each: AccessReport) -> str:

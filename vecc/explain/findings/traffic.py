@@ -11,12 +11,11 @@ from vecc.cost import what_if
 from vecc.cost.machines import Machine
 from vecc.cost.resources import Resources
 from vecc.explain.estimates.timed import TimedCall, TimedLaunch
-from vecc.explain.report.model import Finding, Report
+from vecc.explain.report.model import ExtraTraffic, Finding, Report
 from vecc.explain.report.units import size_text
 from vecc.ir.errors import Span
 from vecc.ir.wording import plural
 
-WITH_GAPS = "is written with gaps, so its sectors are read first"
 _LEAST_EXCESS = 0.1
 """Of a buffer's bytes. Less is the overlap of tiles, or the error of sampling."""
 
@@ -48,9 +47,10 @@ def extra_traffic(report: Report, call: TimedCall) -> Iterator[Finding]:
         shown = [each for each in excesses if each.launch.cost.kernel in kernels] or excesses
         chief = shown[0] if is_scratch else max(shown, key=lambda each: each.seconds)
         kernel, kind = chief.launch.cost.kernel, "load" if chief.read_bytes > chief.write_bytes else "store"
-        message, advice = _words(name, excesses, is_scratch)
+        traffic, advice = _words(name, excesses, is_scratch)
         seconds = sum(each.seconds for each in excesses)
-        yield Finding("extra-traffic", kernel, _place(report, kernel, name, kind), message, advice, seconds, name)
+        span, message = _place(report, kernel, name, kind), f"{name} {traffic.predicate}"
+        yield Finding("extra-traffic", kernel, span, message, advice, seconds, name, traffic=traffic)
 
 
 def _excess(launch: TimedLaunch, name: str, is_scratch: bool) -> _Excess | None:
@@ -73,28 +73,28 @@ def _less_in_l2(read_bytes: float, write_bytes: float) -> what_if.Change:
     return change
 
 
-def _words(name: str, excesses: list[_Excess], is_scratch: bool) -> tuple[str, str]:
-    """The message, and advice."""
+def _words(name: str, excesses: list[_Excess], is_scratch: bool) -> tuple[ExtraTraffic, str]:
+    """What happens to the buffer, and advice."""
     read = sum(each.read_bytes * each.launch.pieces for each in excesses)
     written = sum(each.write_bytes * each.launch.pieces for each in excesses)
     fuse = f"do the work of the launches that use {name} in one, a tile at a time"
     if is_scratch:
         trip = f"{size_text(written)} written and {size_text(read)} read back"
-        return f"{name} makes a round trip through scratch memory: {trip}", fuse
-    first = excesses[0].launch
+        return ExtraTraffic(f"makes a round trip through scratch memory: {trip}"), fuse
+    first, excess = excesses[0].launch, f"{size_text(read + written)} more than the least possible"
     use = first.cost.buffers[name]
     if not written and not any(each.launch.cost.buffers[name].read_bytes for each in excesses):
-        message = f"{name} {WITH_GAPS}: {size_text(read)} more than the least possible"
-        return message, f"lay {name} out so that what one launch writes of it is side by side"
+        traffic = ExtraTraffic(f"is written with gaps, so its sectors are read first: {excess}", has_gaps=True)
+        return traffic, f"lay {name} out so that what one launch writes of it is side by side"
     if len(excesses) == 1 and 2 * use.first_read_bytes > use.read_bytes and not written:
         advice = (
             f"keep what is read of {name} in registers or shared memory until its last use, "
             "or order the work so that the uses of an element are close together in time"
         )
-        return f"{name} is read again after L2 has lost it: {size_text(read)} more than the least possible", advice
+        return ExtraTraffic(f"is read again after L2 has lost it: {excess}"), advice
     done = " and ".join(["read"] * (read > 0) + ["written"] * (written > 0))
     launches = plural(len(excesses), "later launch", "later launches")
-    return f"{name} is {done} again by {launches}: {size_text(read + written)} more than the least possible", fuse
+    return ExtraTraffic(f"is {done} again by {launches}: {excess}"), fuse
 
 
 def _place(report: Report, symbol: str, buffer: str, kind: str) -> Span | None:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from vecc.analysis.stages.dependence import independent_variables
 from vecc.explain.estimates.pipeline import PlannedCall
 from vecc.explain.estimates.timed import TimedCall
+from vecc.explain.findings.accesses import share_on_edge, tail_of
 from vecc.explain.findings.merge import joined_by_line
-from vecc.explain.findings.traffic import WITH_GAPS
 from vecc.explain.pipelines.schedules import better_schedules
 from vecc.explain.report.model import Finding, Report
 from vecc.explain.report.phrases import listing
@@ -21,7 +21,6 @@ from vecc.ir.pipeline import Func
 from vecc.ir.printer import show
 from vecc.ir.stage import Stage
 
-_ALL_OF_IT = ", or all of it unless "
 _START_FROM_THE_SCHEDULE = "`vecc schedule` prints the lanes, unrolling and steps to start from"
 _IN_PIECES = (
     "call the pipeline on pieces so small that {name} stays in L2 from one launch to the next: "
@@ -74,15 +73,16 @@ def _for_ordered_update(name: str, free: str) -> str:
 
 
 def _extra_traffic(finding: Finding, funcs: dict[str, Func], timed: TimedCall) -> Finding:
-    name, scratch = finding.buffer or "", timed.scratch_bytes
+    name, scratch, waste = finding.buffer or "", timed.scratch_bytes, finding.traffic
+    assert waste
     copies = {each: each.rpartition(_OLD_COPY)[0] for each in scratch if _OLD_COPY in each and each not in funcs}
     if name in copies or name in copies.values():
         original = copies.get(name, name)
         cause = f"{original} is overwritten while other elements of it are still to be read, so it is copied first"
-        message = f"{finding.message.replace(name, f'a copy of {original}', name in copies)}; {cause}"
+        message = f"{'a copy of ' * (name in copies)}{original} {waste.predicate}; {cause}"
         advice = f"write the new values to another buffer or function than {original}, which then needs no copy"
         return replace(finding, message=message, advice=advice, buffer=original)
-    if WITH_GAPS in finding.message:
+    if waste.has_gaps:
         return finding
     buffer = funcs[name].buffer if name in funcs else None
     if buffer and buffer.direction == "Out" and funcs[name].update is None:
@@ -92,7 +92,7 @@ def _extra_traffic(finding: Finding, funcs: dict[str, Func], timed: TimedCall) -
         )
     elif name in scratch and name not in funcs:
         owner = max((each for each in funcs if name.startswith(each)), key=len, default=name)
-        message = finding.message.replace(name, f"an intermediate result of {owner}", 1)
+        message = f"an intermediate result of {owner} {waste.predicate}"
         return replace(finding, message=message, advice=_IN_PIECES.format(name="it"), buffer=owner)
     else:
         advice = _IN_PIECES.format(name=name)
@@ -111,21 +111,24 @@ def _limits_passed(kernel: str, planned: PlannedCall) -> str:
 
 def _edge_path(finding: Finding, stages: Sequence[Stage]) -> Finding:
     """Vectors need rows that suit them, and cover only one side of a condition on the index along the row."""
-    ends, _, condition = finding.message.partition(_ALL_OF_IT)
-    share = ends.rpartition(": ")[0]
-    if condition and sum(each.share or 0 for each in finding.accesses) > 0.99:
-        condition = re.sub(r"(^|\band )-1 \* ", r"\1", condition)  # The sign makes no difference to a remainder of 0.
+    unless, work = tail_of(finding.accesses[0]).unless, sum(each.share or 0 for each in finding.accesses)
+    if not unless or not work:
+        return replace(finding, advice=_for_ends_of_rows(finding))
+    share = share_on_edge(finding.accesses)
+    if work > 0.99:
+        # The sign makes no difference to a remainder of 0.
+        condition = re.sub(r"(^|\band )-1 \* ", r"\1", show(unless.condition))
         message = f"{share}: rows have vectors only where {condition}"
         return replace(finding, message=message, advice=f"pass arguments for which {condition}")
     for stage in (each for each in stages if each.pure):
         along, nodes = stage.pure[-1][0], walk(stage.expressions())
         tests = (node.args[0] for node in nodes if node.op is Op.SELECT)
-        if condition and (test := next((t for t in tests if along in variables(t) and not _reads(t)), None)):
+        if test := next((t for t in tests if along in variables(t) and not _reads(t)), None):
             advice = (
                 f"give each side an output of its own in place of {stage.array.name}, and pass two views of one array"
             )
             return replace(finding, message=f"{share}: vectors cover only one side of {show(test)}", advice=advice)
-    return replace(finding, message=ends, advice=_for_ends_of_rows(finding))
+    return replace(finding, message=f"{share}: {unless.message}", advice=_for_ends_of_rows(finding))
 
 
 def _for_ends_of_rows(finding: Finding) -> str:

@@ -25,7 +25,7 @@ from msgspec.structs import replace
 from vecc.analysis.memory.coalescing import Coalescing, Request, coalescing
 from vecc.explain.report.estimate import EstimateReport
 from vecc.explain.report.usage import Usage, Waste
-from vecc.ir.access import Access, Blocker, BlockerCode, Edit
+from vecc.ir.access import Access, Blocker, BlockerCode, Edit, Multiple
 from vecc.ir.errors import Span
 from vecc.ir.plan import Condition
 
@@ -65,6 +65,8 @@ class Fix(Struct, frozen=True):
     """The variant that a launch already picks where the facts hold, so that there is nothing to declare."""
     checks: tuple[Check, ...] = ()
     """Those that a patch of CUDA source has passed."""
+    multiples: tuple[Multiple, ...] = ()
+    """The facts of `assume`, for another compiler's kernel."""
 
 
 class ThreadTerm(Struct, frozen=True):
@@ -252,6 +254,13 @@ class KernelReport(Struct, frozen=True):
         return sum(share for share, path in shares if path == "edge") if shares else None
 
 
+class ExtraTraffic(Struct, frozen=True):
+    predicate: str
+    """What a finding says of its buffer, such as "is read again by 1 later launch"."""
+    has_gaps: bool = False
+    """The buffer is written with gaps, so its sectors are read first."""
+
+
 class Finding(Struct, frozen=True):
     """One thing that is worth a user's time: what it is, where, what it costs, and what to do about it."""
 
@@ -273,6 +282,8 @@ class Finding(Struct, frozen=True):
     """The kernel as its source names it. Empty for a pipeline, whose kernels have no names there."""
     kernels: tuple[str, ...] = ()
     """The symbols of all that have a finding on this line, such as a template's instances, `kernel` first."""
+    traffic: ExtraTraffic | None = None
+    """For `extra-traffic`."""
 
     @property
     def file(self) -> str | None:

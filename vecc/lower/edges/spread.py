@@ -16,7 +16,7 @@ from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import nonnegative, simplify
-from vecc.ir.access import Blocker, Multiple
+from vecc.ir.access import Blocker, Multiple, Unless
 from vecc.ir.build import add, all_of, cast, eq, floordiv, le, lt, maximum, mod, mul, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, Op, substitute, walk
 from vecc.ir.printer import show
@@ -122,10 +122,12 @@ def edge_of(
     """The body for one element on its own. `no_tail` has facts under which there would be none."""
     edge = substitute_in(_without_loop(vectors.body, vectors.lane), {vectors.number: ZERO, vectors.shift: element})
     message = f"these are the ends of a row, outside its vectors of {vectors.lanes}"
-    message += f", or all of it unless {show(all_of(preconditions))}" if preconditions else ""
+    unless = Unless(all_of(preconditions), message) if preconditions else None
+    message += f", or all of it unless {show(unless.condition)}" if unless else ""
+    blocker = Blocker("tail", message, no_tail, unless=unless)
     inside = (le(0, element), lt(element, vectors.extent))
     # Rows that share a window would each take all its terms alone, and a long window has wide edges.
-    return Marked("edge", (Blocker("tail", message, no_tail),), as_scalars(edge, has_windows(edge)), inside)
+    return Marked("edge", (blocker,), as_scalars(edge, has_windows(edge)), inside)
 
 
 def _limit_on(number: Expr, inequality: Poly, known: Knowledge) -> Poly | None:

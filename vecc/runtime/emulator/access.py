@@ -11,7 +11,7 @@ from vecc.ir.errors import Error
 from vecc.runtime.emulator.arrays import Array, first, is_increasing, put_rows, spread, take_rows
 from vecc.runtime.emulator.batch import Batch, Run
 from vecc.runtime.emulator.group import WARP_SHIFT, Slot, ThreadGroup
-from vecc.runtime.emulator.memory import MemoryRegion
+from vecc.runtime.emulator.memory import DYNAMIC_SHARED_ADDRESS, MemoryRegion
 from vecc.runtime.emulator.races import ATOMIC, CROWD, OTHER_BLOCKS, LateWrites, Shadow, Visitors
 
 _SECTOR_SHIFT = 5
@@ -54,6 +54,10 @@ class AccessSite(Struct, frozen=True):
         return run
 
 
+class DynamicSharedError(Error):
+    """A fault at an address in dynamic shared memory, whose size the launch sets."""
+
+
 class MemoryAccess:
     """Data is a matrix of bytes, with a row for each thread. A read-only load from one address has one row for all."""
 
@@ -77,7 +81,8 @@ class MemoryAccess:
     def fault(self, row: int, why: str) -> Error:
         where = self.region.describe(self.address(row))
         what = f"{_VERBS[self.site.kind]} {self.site.width} {'bytes' if self.site.width > 1 else 'byte'} at {where}"
-        return self.batch.fault(self.group, row, f"{what}, {why}")
+        error = self.batch.fault(self.group, row, f"{what}, {why}")
+        return DynamicSharedError(*error.args) if self.region.address == DYNAMIC_SHARED_ADDRESS else error
 
     def address(self, row: int) -> int:
         return int(self.addresses[row % len(self.addresses)])

@@ -13,11 +13,8 @@ from vecc.runtime.emulator.blocks import BasicBlock, arrange
 from vecc.runtime.emulator.emitter import Emitter, new_register
 from vecc.runtime.emulator.forms import Syntax, Unsupported
 from vecc.runtime.emulator.group import Slot, ThreadGroup
-from vecc.runtime.emulator.memory import round_up
+from vecc.runtime.emulator.memory import DYNAMIC_SHARED_ADDRESS, round_up
 from vecc.runtime.emulator.special import SPECIAL_REGISTERS
-
-DYNAMIC_SHARED_ADDRESS = 0
-"""Halide declares no variable for it, and counts on this."""
 
 _DECODERS = transfers.DECODERS | atomics.DECODERS | collectives.DECODERS
 _CONTROL_OPCODES = ("bra", "brx", "call", "ret", "exit", "trap")

@@ -15,9 +15,9 @@ from vecc.runtime.emulator.access import MemoryAccess
 from vecc.runtime.emulator.arrays import put_rows
 from vecc.runtime.emulator.batch import Batch, Geometry, Observer, Pass, Shape
 from vecc.runtime.emulator.counts import Counts
-from vecc.runtime.emulator.decoder import DYNAMIC_SHARED_ADDRESS, DecodedKernel, decode
+from vecc.runtime.emulator.decoder import DecodedKernel, decode
 from vecc.runtime.emulator.group import ThreadGroup
-from vecc.runtime.emulator.memory import AddressSpace, MemoryRegion
+from vecc.runtime.emulator.memory import DYNAMIC_SHARED_ADDRESS, AddressSpace, MemoryRegion
 from vecc.runtime.emulator.races import THREAD_BITS
 from vecc.runtime.emulator.scheduler import run_batch
 from vecc.runtime.emulator.special import SPECIAL_REGISTERS

@@ -16,6 +16,8 @@ from vecc.runtime.emulator.arrays import Array
 from vecc.runtime.emulator.owned_bytes import OwnedBytes
 
 ALIGN_BYTES = 256
+DYNAMIC_SHARED_ADDRESS = 0
+"""Halide declares no variable for it, and counts on this."""
 FIRST_GLOBAL_ADDRESS = 1 << 40
 _GLOBAL_SPACING = 1 << 40
 

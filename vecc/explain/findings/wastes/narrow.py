@@ -11,8 +11,8 @@ from vecc.explain.report import phrases
 from vecc.explain.report.model import AccessReport, Fix
 from vecc.explain.report.usage import Waste
 from vecc.explain.report.vector_types import wide_type
-from vecc.ir.access import Blocker
-from vecc.ir.expr import Role
+from vecc.ir.access import Blocker, Multiple, Promise
+from vecc.ir.expr import Op, Role
 
 _LEAST_COST, _LEAST_COST_OF_TWO_WORDS, _LEAST_COST_OF_RECORDS = 0.13, 0.15, 0.16
 _LEAST_COST_OF_A_TABLE = 0.25
@@ -57,7 +57,7 @@ def _causes(report: AccessReport) -> str:
     told = (
         blocker.message
         if is_readable(blocker.message, _LONGEST_CAUSE) or not blocker.assume
-        else f"it is not known that {' and '.join(_in_words(str(fact), report) for fact in blocker.assume)}"
+        else f"it is not known that {' and '.join(map(_in_words, blocker.assume))}"
         for blocker in sorted(report.costly_blockers, key=lambda blocker: blocker.code in _ALIGNMENT)
     )
     return phrases.listing(told, _MOST_CAUSES, "; ")
@@ -147,7 +147,7 @@ def _remedy(each: Priced, fix: Fix) -> str:
         return f"{access.kind} {each.name} {how}: {patch}"
     if not fix.assume or each.is_asynchronous_copy:
         return phrases.edit_text(fix.edit) if fix.edit else _cures(report)
-    facts = " and ".join(dict.fromkeys(_in_words(fact, report) for fact in fix.assume))
+    facts = " and ".join(dict.fromkeys(map(_in_words, fix.multiples) if fix.multiples else fix.assume))
     wide = f"where a run-time test shows that {facts}, {access.kind} {width} bytes of {each.name} as one {vector}"
     if any(blocker.code == "aliasing" for blocker in report.costly_blockers):
         wide += ", with all loads before all stores if the buffers are the same or apart"
@@ -156,15 +156,12 @@ def _remedy(each: Priced, fix: Fix) -> str:
     return "\n".join(filter(None, [f"{wide}; keep this code for other arguments", others]))
 
 
-def _in_words(fact: str, report: AccessReport) -> str:
+def _in_words(fact: Promise) -> str:
     """A fix has `arg1 % 4 == 0`, which `--assume` takes whatever the parameter's name."""
-    multiples = (multiple for blocker in report.access.blockers for multiple in blocker.multiples)
-    if (found := next((each for each in multiples if each.name == fact.partition(" % ")[0]), None)) is None:
-        return fact
-    symbol, factor = found.subject.symbol, fact.split()[-3]
-    return (
-        f"`{symbol.name}` is {factor}-byte aligned" if symbol.role is Role.ADDRESS else f"{symbol.name} % {factor} == 0"
-    )
+    if not isinstance(fact, Multiple) or fact.subject.op is not Op.VAR:
+        return str(fact)
+    name, role = fact.subject.symbol.name, fact.subject.symbol.role
+    return f"`{name}` is {fact.of}-byte aligned" if role is Role.ADDRESS else f"{name} % {fact.of} == 0"
 
 
 def _small_record(each: Priced, kernel: PricedKernel) -> Waste | None:

@@ -37,6 +37,11 @@ SOURCE_NAME = "/vecc-input.cu"
 """What the PTX calls the source."""
 
 
+class _MissingHeader(Error):
+    header: str
+    """As `#include` names it."""
+
+
 class Outputs(NamedTuple):
     assembly: str
     lowered: str
@@ -57,10 +62,9 @@ def run_nvcc(text: str, file: str, arch: str, compilation: Compilation = PLAIN) 
     beside = Path(file).parent.resolve()
     try:
         return _run(text, file, beside, arch, compilation)
-    except Error as error:
+    except _MissingHeader as error:
         # `#include <x.h>` looks there too, but only if it must: a project's own `cuda.h` would hide the toolkit's.
-        missing = _MISSING.match(error.message.removeprefix("nvcc: "))
-        if not missing or not os.path.isfile(beside / (missing[1] or missing[2] or "")):
+        if not os.path.isfile(beside / error.header):
             raise
     flags = (*compilation.preprocessor_flags, f"-I{beside}")
     return _run(text, file, beside, arch, replace(compilation, preprocessor_flags=flags))
@@ -140,19 +144,25 @@ def _rejection(log: str, text: str, file: str) -> Error:
         line, lines = int(fault["line"] or fault["row"]), text.split("\n")
         is_own = fault["file"] == SOURCE_NAME and 0 < line <= len(lines)
         span = line_span(file, lines, line) if is_own else Span(shortest_path(fault["file"]), line)
-        return Error(f"nvcc: {fault['message']}", span, _help_for(fault["message"]))
+        return _error_at(span, fault["message"])
     if _NO_HOST_COMPILER.search(log):
         help = "install g++, or name another after `--`: -ccbin clang++"
         return Error("nvcc needs a host C++ compiler to read a .cu file, and found none", help=help)
     return Error(f"nvcc wrote no PTX for {file}: {' '.join(log.split())[:400] or 'it gave no reason'}")
 
 
-def _help_for(message: str) -> str | None:
-    if _OF_ANOTHER_VERSION.match(message):
-        return "if this is for another version of CUDA, name that toolkit with --nvcc"
-    if not (missing := _MISSING.match(message)):
-        return None
-    if _LIBRARY_HEADER.match(missing[1] or missing[2] or ""):
+def _error_at(span: Span, message: str) -> Error:
+    if missing := _MISSING.match(message):
+        header = missing[1] or missing[2] or ""
+        error = _MissingHeader(f"nvcc: {message}", span, _how_to_find(header))
+        error.header = header
+        return error
+    help = "if this is for another version of CUDA, name that toolkit with --nvcc"
+    return Error(f"nvcc: {message}", span, help if _OF_ANOTHER_VERSION.match(message) else None)
+
+
+def _how_to_find(header: str) -> str:
+    if _LIBRARY_HEADER.match(header):
         return "this nvcc lacks CUDA's libraries; name a whole toolkit's, as in `--nvcc /usr/local/cuda/bin/nvcc`"
     return (
         "give nvcc its -I flags after `--`, or take them from the build with -p; a generated header must be built first"

@@ -146,8 +146,9 @@ def _with_fixes(function: Analysed, outcomes: Mapping[_Trial, list[Finding]]) ->
     for each, finding in zip(function.kernel.accesses, function.findings, strict=True):
         trial, fix = _trial_for(finding), None
         after = successors(finding, placed_lanes(outcomes[trial])) if trial and trial in outcomes else ()
-        if trial and after and len(after) < len(each.instructions):
-            fix = Fix(trial.facts, _NO_ALIAS if trial.unaliased else None, after, "compiled", UNTESTED_WARNING)
+        if trial and finding.remedy and after and len(after) < len(each.instructions):
+            edit = _NO_ALIAS if trial.unaliased else None
+            fix = Fix(trial.facts, edit, after, "compiled", UNTESTED_WARNING, multiples=finding.remedy.facts)
         accesses.append(replace(each, fix=fix))
     return replace(function.kernel, accesses=tuple(accesses))
 

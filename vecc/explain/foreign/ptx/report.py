@@ -128,7 +128,8 @@ def _analysed_fix(finding: Finding) -> Fix | None:
         Instruction(_widened(finding, transfer.size_bytes), transfer.size_bytes, 0) for transfer in remedy.transfers
     )
     notes = [PARTIAL_NOTE] * remedy.is_partial + [UNTESTED_WARNING] * bool(remedy.facts)
-    return Fix(tuple(map(str, remedy.facts)), remedy.edit, instructions, "analysed", "; ".join(notes) or None)
+    facts, note = tuple(map(str, remedy.facts)), "; ".join(notes) or None
+    return Fix(facts, remedy.edit, instructions, "analysed", note, multiples=remedy.facts)
 
 
 def _widened(finding: Finding, size_bytes: int) -> str:

@@ -161,9 +161,10 @@ class Search:
                 is_unmerged = each.fix and each.access in self._unhelped
                 return replace(each, fix=replace(each.fix, note=UNMERGED_NOTE)) if each.fix and is_unmerged else each
             change, instructions = passed.outcome.widened[each.access]
-            facts, note = each.fix.assume if each.fix else (), PARTIAL_NOTE if is_partial else None
-            edit = Edit(change.description, insertions=insertions)
-            return replace(each, fix=Fix(facts, edit, instructions, "compiled", note, checks=passed.checks))
+            facts, multiples = (each.fix.assume, each.fix.multiples) if each.fix else ((), ())
+            edit, note = Edit(change.description, insertions=insertions), PARTIAL_NOTE if is_partial else None
+            fix = Fix(facts, edit, instructions, "compiled", note, checks=passed.checks, multiples=multiples)
+            return replace(each, fix=fix)
 
         pairs = zip(function.kernel.accesses, function.findings, strict=True)
         return replace(
