@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -99,10 +100,7 @@ def command(
         file, options = last_compiled(options, keep_target=not any(map(is_given, ("target", "arch", "gpu"))))
         paths = [file]
     options = _for_gpu(options, gpu)
-    if sass and options.target.name != "cuda":
-        raise click.UsageError(f"--sass is for the target cuda, not {options.target.name}")
-    if diff and (form or STDIN in paths):
-        raise click.UsageError("--diff takes no --format" if form else "--diff needs a file, not standard input")
+    _check_flags(options, paths, form, sass, diff)
     selection = select(paths, options, database, nvcc, nvcc_flags)
     inputs = gather(selection)
     is_of_one_call = bool(assignments or launch or shared_bytes is not None)
@@ -112,7 +110,7 @@ def command(
 
     read = [*(each.file for each in inputs), selection.database_file, *map(os.path.expanduser, assignments.values())]
     read += imported_files(each.file for each in inputs if output)
-    name = "project" if not one else "stdin" if one.file == STDIN else Path(one.file).stem
+    name = _report_name(one.file if one else None)
     to = Destination.of(
         "diff" if diff else form, output, name, Layout(everything, why_scalar, top=top), list(filter(None, read))
     )
@@ -131,6 +129,17 @@ def command(
     to.write_project(project, selection.title, options.target)
     if project.failures:
         raise click.exceptions.Exit(1)
+
+
+def _check_flags(options: Options, paths: Sequence[str], form: str | None, sass: bool, diff: bool) -> None:
+    if sass and options.target.name != "cuda":
+        raise click.UsageError(f"--sass is for the target cuda, not {options.target.name}")
+    if diff and (form or STDIN in paths):
+        raise click.UsageError("--diff takes no --format" if form else "--diff needs a file, not standard input")
+
+
+def _report_name(only_file: str | None) -> str:
+    return "project" if only_file is None else "stdin" if only_file == STDIN else Path(only_file).stem
 
 
 def _paths_and_assignments(words: tuple[str, ...]) -> tuple[list[str], dict[str, str]]:

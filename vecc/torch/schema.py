@@ -41,19 +41,23 @@ class Schema:
         `gradients` names the inputs whose layout autograd picks, so that no fact about it would hold by itself.
         """
         self.pipeline, self.title = pipeline, pipeline.plan.name
-        declared = pipeline.signature.parameters
+        self._list_arguments(templates)
+        self._list_outputs(is_in_place)
+        self.free_scalars = _free_among(self.number_names, pipeline)
+        """Those that set no shape, so that a compiled graph need not know their values."""
+        self._copied = [each.name for each in self.tensors if each.kind == "InOut" and not is_in_place]
+        self._templates = tuple(templates)
+        self._copy = _copy_with_strides if pipeline.facts else _dense_copy
+        self._made_dense = tuple(gradients) if pipeline.facts else ()
+        self._settled: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+    def _list_arguments(self, templates: Collection[str]) -> None:
+        declared = self.pipeline.signature.parameters
         self.tensors = [each for each in declared if each.kind in ("In", "InOut") or each.name in templates]
         self.numbers = [each for kind in ("scalar", "size") for each in declared if each.kind == kind]
-        self.outputs = [each for each in declared if each.kind in ("Out", "InOut")]
-        self.mutated = [each.name for each in self.outputs if is_in_place and each.kind == "InOut"]
-        self.results = [each.name for each in self.outputs if each.name not in self.mutated]
         self.tensor_names = [each.name for each in self.tensors]
         self.number_names = [each.name for each in self.numbers]
-        in_shapes = set(walk([size for buffer in pipeline.plan.buffers for size in buffer.shape]))
-        free = {each.name for each in pipeline.plan.parameters if each.variable not in in_shapes}
-        self.free_scalars = [name for name in self.number_names if name in free]
-        """Those that set no shape, so that a compiled graph need not know their values."""
-        self.type_names = [each.name for each in pipeline.signature.choices]
+        self.type_names = [each.name for each in self.pipeline.signature.choices]
         self._options = dict.fromkeys(self.type_names, "ScalarType")
         if any(each.has_leading_axes for each in declared) and not any(x.has_leading_axes for x in self.tensors):
             self._options[LEADING] = "SymInt[]"
@@ -61,6 +65,11 @@ class Schema:
         if self.takes_device:
             self._options["device"] = "Device"
         self.names = [*self.tensor_names, *self.number_names, *self._options]
+
+    def _list_outputs(self, is_in_place: bool) -> None:
+        self.outputs = [each for each in self.pipeline.signature.parameters if each.kind in ("Out", "InOut")]
+        self.mutated = [each.name for each in self.outputs if is_in_place and each.kind == "InOut"]
+        self.results = [each.name for each in self.outputs if each.name not in self.mutated]
         unsolved = {each.name for each in self.numbers if each.kind == "size" and not each.is_solved}
         self.told_by_outputs = [
             (each.name, each.type_name or "", [size if size in unsolved else "" for size in each.dimensions])
@@ -68,11 +77,6 @@ class Schema:
             if each.name not in self.names
         ]
         """For each `Out`, the names of its type and of its last sizes. Where it tells of none, the name is empty."""
-        self._copied = [each.name for each in self.tensors if each.kind == "InOut" and not is_in_place]
-        self._templates = tuple(templates)
-        self._copy = _copy_with_strides if pipeline.facts else _dense_copy
-        self._made_dense = tuple(gradients) if pipeline.facts else ()
-        self._settled: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     @property
     def text(self) -> str:
@@ -155,6 +159,12 @@ class Schema:
             for name, (shape, type) in outputs.items()
             if name not in self.mutated
         }
+
+
+def _free_among(names: Sequence[str], pipeline: Pipeline) -> list[str]:
+    in_shapes = set(walk([size for buffer in pipeline.plan.buffers for size in buffer.shape]))
+    free = {each.name for each in pipeline.plan.parameters if each.variable not in in_shapes}
+    return [name for name in names if name in free]
 
 
 def _dense_copy(tensor: Any) -> Any:

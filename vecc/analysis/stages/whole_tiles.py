@@ -117,16 +117,17 @@ class WholeTiles:
         reads_no_tile = self._arrays.isdisjoint(call.ref.func for call in calls)
         return border.kind == "wrap" or (border.kind == "clamp" and is_one_read and reads_no_tile)
 
+    def _are_steady(self, readers: Mapping[Stage, Sequence[Expr]]) -> bool:
+        indices = ((key, index) for key, calls in readers.items() for call in calls for index in call.args)
+        return all(is_steady(index, _steady_variables(self.stages[key])) for key, index in indices)
+
     def _move_fill(self, own: Stage, readers: Mapping[Stage, Sequence[Expr]]) -> Expr | None:
         """If each read gives one constant outside one box, make the tile hold that constant, and return it."""
-        array, found = own.array, {}
-        for node in walk(expr for key in readers for expr in self.stages[key].expressions()):
-            if (filled := fill_borders(node)) and node.args[1].ref.func is array:
-                found[node] = filled
+        array, roots = own.array, [expr for key in readers for expr in self.stages[key].expressions()]
+        found = {n: filled for n in walk(roots) if (filled := fill_borders(n)) and n.args[1].ref.func is array}
         fills = {node.args[2] for node in found}
         if len(fills) != 1 or array.region is None:
             return None
-        roots = [expr for key in readers for expr in self.stages[key].expressions()]
         has_plain_reads = any(n.op is Op.REF and n.ref.func is array for n in walk(roots, found.__contains__))
         inside = []
         for (variable, axis), *borders in zip(own.pure, *found.values(), strict=True):
@@ -134,8 +135,7 @@ class WholeTiles:
             if any(borders) and not border:
                 return None
             inside += [border.holds(variable, variable)] if border else []
-        indices = ((key, index) for key, calls in readers.items() for call in calls for index in call.args)
-        if not all(is_steady(index, _steady_variables(self.stages[key])) for key, index in indices):
+        if not self._are_steady(readers):
             return None
         for key in readers:
             self.stages[key] = _rewritten(self.stages[key], {node: node.args[1] for node in found})

@@ -81,12 +81,7 @@ def _describe(
     report: Report, given: GivenLaunch, facts: Sequence[str]
 ) -> tuple[KernelReport, ptx.Module, Submitted, list[VirtualBuffer]]:
     """Each pointer gets a buffer of its own. Raises `Error` unless the report has one kernel, and `given` suits it."""
-    if report.target != "cuda":
-        raise Error(f"estimates are for NVIDIA's GPUs, and the target is {report.target}", help="leave out --launch")
-    if any(each.origin == "sass" for each in report.kernels):
-        raise Error(f"an estimate needs PTX, and {report.source} has only SASS", help="leave out --launch")
-    if len({each.module_lines for each in report.kernels}) > 1:
-        raise Error(f"--launch is for one kernel, and {report.source} has several", help="pick one with --kernel")
+    _check_can_launch(report)
     file = report.source if report.source.lower().endswith(".ptx") else f"the PTX of {report.source}"
     module = ptx.parse(report.assembly, file)
     kernel, function = _the_kernel(report, module)
@@ -113,6 +108,15 @@ def _describe(
         report.assembly, kernel.name, given.grid, given.block, tuple(map(bytes, arguments)), given.shared_bytes, file
     )
     return kernel, module, Submitted(launch, given.grid), buffers
+
+
+def _check_can_launch(report: Report) -> None:
+    if report.target != "cuda":
+        raise Error(f"estimates are for NVIDIA's GPUs, and the target is {report.target}", help="leave out --launch")
+    if any(each.origin == "sass" for each in report.kernels):
+        raise Error(f"an estimate needs PTX, and {report.source} has only SASS", help="leave out --launch")
+    if len({each.module_lines for each in report.kernels}) > 1:
+        raise Error(f"--launch is for one kernel, and {report.source} has several", help="pick one with --kernel")
 
 
 def _check_facts(

@@ -39,11 +39,7 @@ def with_wide_edges_as_seams(block: Block, known: Knowledge) -> Block:
     if lanes is None or len(hints) > 2 or lanes.has_windows:
         return block
     plain: dict[Expr, Expr] = {}
-    for hint in hints:
-        parts = [part for part in conjuncts(hint) if lanes.varies(part)]
-        is_outside_loops = all(v in lanes.counts or not lanes.box.varies(v) for v in variables(*parts))
-        if not is_outside_loops or all(not poly or known.least(poly) > -NEAR_END for poly in map(lanes.worst, parts)):
-            continue
+    for hint in (each for each in hints if _may_fail_far_from_ends(each, lanes, known)):
         indices = [node for node in nodes if node.op is Op.SELECT and node.args[0] is hint and node.level < DATA_LEVEL]
         plain |= (
             {each: remainder for each in indices if (remainder := _as_remainder(each, lanes.known))}
@@ -51,6 +47,12 @@ def with_wide_edges_as_seams(block: Block, known: Knowledge) -> Block:
             else {hint: hint.args[0]}
         )
     return substitute_in(block, plain) if plain else block
+
+
+def _may_fail_far_from_ends(hint: Expr, lanes: Lanes, known: Knowledge) -> bool:
+    parts = [part for part in conjuncts(hint) if lanes.varies(part)]
+    is_outside_loops = all(v in lanes.counts or not lanes.box.varies(v) for v in variables(*parts))
+    return is_outside_loops and any(poly and known.least(poly) <= -NEAR_END for poly in map(lanes.worst, parts))
 
 
 def _as_remainder(index: Expr, known: Knowledge) -> Expr | None:

@@ -39,10 +39,7 @@ def _early_reads(later: Block, last: For, context: Context) -> Block:
     """The loop `last` with nothing but those of its reads that can come before `later`, which holds it."""
     stmts = statements(later)
     before = stmts[: next(n for n, stmt in enumerate(stmts) if stmt is last)]
-    stores = [stmt for stmt in statements(last.body) if isinstance(stmt, Write) and stmt.site.storage.space == "global"]
-    # A stage's stores are under no condition known at launch but that their loops are not empty.
-    around = [stmt for stmt in before if isinstance(stmt, If | For) and _holds(stmt, last)]
-    if not stores or not all(isinstance(stmt, If) and stmt.condition.level <= LAUNCH_LEVEL for stmt in around):
+    if not _always_stores(last, before):
         return ()
     unbound = {stmt.variable for stmt in stmts if isinstance(stmt, Let)}
     in_hand = {node.site.storage for node in walk(all_operands(_leaves(before))) if node.op is Op.READ}
@@ -61,6 +58,13 @@ def _early_reads(later: Block, last: For, context: Context) -> Block:
 
     found = only_reads(last)
     return found if _is_known(all_operands(found), unbound) else ()
+
+
+def _always_stores(loop: For, before: Sequence[Stmt]) -> bool:
+    """A stage's stores are under no condition known at launch but that their loops are not empty."""
+    stores = any(isinstance(stmt, Write) and stmt.site.storage.space == "global" for stmt in statements(loop.body))
+    around = [stmt for stmt in before if isinstance(stmt, If | For) and _holds(stmt, loop)]
+    return stores and all(isinstance(stmt, If) and stmt.condition.level <= LAUNCH_LEVEL for stmt in around)
 
 
 def _leaves(stmts: Sequence[Stmt]) -> Block:

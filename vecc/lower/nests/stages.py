@@ -235,6 +235,12 @@ class _StageBuilder:
 
         return reduce_into(results, self.changing, surroundings, self, self.context)
 
+    def _for_target(self, tile: Storage, stage: Stage) -> Storage:
+        # A GPU's tile may have points that were never computed, and packed lanes would carry from those.
+        if not self.context.target.has_threads:
+            tile = replace(tile, values=stage.array.values)
+        return with_rows_on_lines(tile) if self.context.target.has_vector_registers else tile
+
     def produce(self, producer: Producer, consumer: Block, surroundings: Surroundings) -> Block:
         """`consumer`, after the code that computes the part of the producer that it reads."""
         placeholders = self.storages(producer)
@@ -248,11 +254,9 @@ class _StageBuilder:
             region = whole_region(producer.nests[0], region, tile.overhangs if tile else {}, surroundings.known)
         shape = [size.integer for _, size in region]
         by_column = is_read_by_column(placeholders, region, consumer)
-        storages = [local_storage(old.name, old.type, shape, shared, by_column) for old in placeholders]
-        # A GPU's tile may have points that were never computed, and packed lanes would carry from those.
-        if not self.context.target.has_threads:
-            storages = [replace(each, values=producer.nests[0].stage.array.values) for each in storages]
-        storages = list(map(with_rows_on_lines, storages)) if self.context.target.has_vector_registers else storages
+        storages = [
+            self._for_target(local_storage(old.name, old.type, shape, shared, by_column), stage) for old in placeholders
+        ]
         size_bytes = sum(storage.size_bytes for storage in storages) * surroundings.copies
         if shared and surroundings.copies == 1:
             storages, size_bytes = self._tiles.place(storages, producer, self.nest)

@@ -60,14 +60,7 @@ def join_rows(members: Sequence[Stage], leader: Stage, setting: Setting) -> Join
     _check_reads(explicit, layout, inside_loops(loops, [e for each in members for e in each.expressions()], known))
 
     known = inside_loops(loops, [each.value for own in kept.values() for each in own], known)
-    stores: list[list[Assignment]] = [[] for _ in tiers]
-    for member in sorted(members, key=lambda each: each is leader):
-        tier, point = layout.places[member]
-        at = dict(zip(point_of(member), point, strict=True))
-        for each in kept[member]:
-            *indices, value = reindexed([*each.indices, each.value], at, known)
-            stores[tier].append(Assignment(each.target, tuple(indices), value))
-
+    stores = _stores_by_tier(sorted(members, key=lambda each: each is leader), kept, layout, known)
     old = OldValues({each.target.func: setting.held.get(each.target.func, 0) for own in stores for each in own})
     whole = {variable: axis for axis, variable in tiers[0].index.items() if tiers[0].grain[axis] is ONE}
     end = None
@@ -77,14 +70,31 @@ def join_rows(members: Sequence[Stage], leader: Stage, setting: Setting) -> Join
     nest, assignments = nest_of(tiers, stores, whole, old, setting.declared)
     independent = tuple(loop.variable for tier in tiers for loop in tier.loops if loop.variable not in whole)
     stage = Stage(leader.name, tuple(whole.items()), nest, assignments, independent, by_rows=True)
-    if repeated := _inside_others(without_names(stage)).difference(*map(_inside_others, members)):
-        raise CannotJoin(
-            f"a generator of {min(each.func for each in repeated)} would run again for each term of another"
-        )
+    _check_generators(stage, members)
     if end and len(tiers) > 1:
         raise CannotJoin("its rows do not fall into whole groups of elements that read one another")
     before = end and Stage(leader.name._replace(func=f"{leader.name.func}.end"), stage.pure, (end[0],), end[1])
     return Joined(redirect(stage, old.as_running), layout, before and redirect(before, old.as_running))
+
+
+def _check_generators(joined: Stage, members: Sequence[Stage]) -> None:
+    if repeated := _inside_others(without_names(joined)).difference(*map(_inside_others, members)):
+        name = min(each.func for each in repeated)
+        raise CannotJoin(f"a generator of {name} would run again for each term of another")
+
+
+def _stores_by_tier(
+    members: Sequence[Stage], kept: Mapping[Stage, Sequence[Assignment]], layout: Layout, known: Knowledge
+) -> list[list[Assignment]]:
+    """What the members store, in the variables of the joined stage."""
+    stores: list[list[Assignment]] = [[] for _ in layout.tiers]
+    for member in members:
+        tier, point = layout.places[member]
+        at = dict(zip(point_of(member), point, strict=True))
+        for each in kept[member]:
+            *indices, value = reindexed([*each.indices, each.value], at, known)
+            stores[tier].append(Assignment(each.target, tuple(indices), value))
+    return stores
 
 
 def _inside_others(stage: Stage) -> set[StageName]:

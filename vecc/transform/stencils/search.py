@@ -123,12 +123,10 @@ class GreedySearch:
         fused = [inlined] if freedom is Freedom.ANY else []
         if len(using) == 1:
             ((number, group),) = using.items()
-            reads = self._reads(function, group)
             is_free = _is_slight(function) or self._is_pointwise(function, group)
             if fused and is_free and self.seconds([inlined[number]]) < inf:
                 return fused
-            is_stencil = any(each and each.axis is not None and each.high > each.low for x in reads for each in x)
-            is_shared = is_stencil or len(reads) > 1 or any(each and 0 < each.scale < 1 for each in reads[0])
+            is_stencil, is_shared = self._how_read(function, group)
             if policy.has_tiles and self._has_room(group) and (is_shared or not fused):
                 fused.append({number: group._replace(tiles=(*group.tiles, function))})
                 if policy.prefers_tiles and is_stencil and self.seconds([fused[-1][number]]) < inf:
@@ -136,6 +134,12 @@ class GreedySearch:
                 if max(unit.written_nodes for unit in self._units(inlined[number])) > policy.long_code_nodes:
                     fused.reverse()
         return [*fused, *self._storing(function, freedom, using, groups)]
+
+    def _how_read(self, function: Function, group: Group) -> tuple[bool, bool]:
+        """Whether the group reads it as a stencil, and whether it uses one value several times in any way."""
+        reads = self._reads(function, group)
+        is_stencil = any(each and each.axis is not None and each.high > each.low for x in reads for each in x)
+        return is_stencil, is_stencil or len(reads) > 1 or any(each and 0 < each.scale < 1 for each in reads[0])
 
     def _has_room(self, group: Group) -> bool:
         return self._problem.functions[group.roots[0]] is not Freedom.UNTILED and len(group.tiles) < _MOST_TILES

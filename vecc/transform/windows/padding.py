@@ -13,6 +13,7 @@ from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
 from vecc.analysis.stages.windows import linear_indices, moved
 from vecc.ir.build import add, all_of, clamp, lt, select, sub
+from vecc.ir.errors import Span
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, make, substitute, variables
 from vecc.ir.pipeline import Loop, StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure
@@ -76,6 +77,20 @@ def _copy_of(
     is_plain = len(point) > 1 and all(len(atoms) == 1 and abs(step) == 1 for atoms, step in terms)
     if not is_plain or moved(value, dict(zip(point, position, strict=True))) is not moved(read, {}):
         return None
+    read_at, span = dict(zip(point, positions, strict=True)), calls_in(read)[0].ref.span
+    return _copying_stage(value, read_at, loops, spare, name, span), position
+
+
+def _copying_stage(
+    value: Expr,
+    read_at: Mapping[Expr, Poly],
+    loops: Mapping[Expr, Loop],
+    spare: Mapping[Expr, int],
+    name: str,
+    span: Span,
+) -> Stage:
+    """It stores `value` wherever the loops read it. `read_at` has the position on each of its variables' axes."""
+    point, positions = tuple(read_at), read_at.values()
     is_needed = all_of(lt(loop.start, loop.stop) for loop in loops.values())
     longer = {v: Loop(v, loop.start, add(loop.stop, spare.get(v, 0))) for v, loop in loops.items()}
     ends, widest = ([(_end(each, own, -1), _end(each, own, 1)) for each in positions] for own in (loops, longer))
@@ -83,10 +98,8 @@ def _copy_of(
     # Bounds checks cover only what is read, so the spare points repeat the last of that.
     clamps = {v: clamp(v, *own) for v, own, wide in zip(point, ends, widest, strict=True) if own != wide}
     value = moved(value, {v: clamped for v, clamped in clamps.items() if not _stays_inside(value, v)})
-    span = calls_in(read)[0].ref.span
-    target = Ref(Array(name, (read.type,), span, region), 0, 1, span)
-    axes = as_pure(point)
-    return Stage(StageName(name), axes, (), (Assignment(target, point, value),)), position
+    target = Ref(Array(name, (value.type,), span, region), 0, 1, span)
+    return Stage(StageName(name), as_pure(point), (), (Assignment(target, point, value),))
 
 
 def _stays_inside(read: Expr, variable: Expr) -> bool:

@@ -87,7 +87,11 @@ def _for_tiles(stage: Stage, functions: Functions) -> Stage | None:
     # With the same variables, searches share the windows that they both have.
     common = _named_apart(searches[0].reduction.variables, stage)
     alike = {node: with_variables(node, common) for node in searches}
-    stage, searches = stage.map(lambda expr: substitute(expr, alike)), list(alike.values())
+    return _with_square_windows(stage.map(lambda expr: substitute(expr, alike)), list(alike.values()), functions)
+
+
+def _with_square_windows(stage: Stage, searches: Sequence[Expr], functions: Functions) -> Stage | None:
+    """None unless each window of the searches can have two sides, and a point's state fits in a tile."""
     outer = outermost_reductions([node.args[1] for node in searches])
     merged = {node: each for node in outer if len((each := flattened(node, functions.known)).args) > len(node.args)}
     windows = [merged.get(node, node) for node in outer]

@@ -39,13 +39,7 @@ def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
     if index.frame_bytes > _MOST_BYTES_IN_SHARED_MEMORY and not index.parameter and index.cause != "table":
         return None
     fellows = kernel.on("local", each.access.buffer)
-    indexed = [(x, x.usage.local_index.cause) for x in fellows if x.usage.local_index]
-    if index.cause != "value" and any(cause == "walk" for _, cause in indexed):
-        return None  # The loop fills or searches a stack, which stays there if it is unrolled.
-    # A loop may only fill or copy an array that something else keeps there.
-    by_value = [x for x, cause in indexed if not cause.endswith("loop")]
-    culprits = by_value or [x for x, cause in indexed if cause != "loop"] or [x for x, _ in indexed]
-    if each not in culprits or (index.cause == "loop" and all(x.access.kind == "store" for x in culprits)):
+    if each not in (culprits := _culprits(index, fellows)):
         return None
     cost = kernel.share_of(sum(x.cycles for x in fellows)) * each.cycles / (sum(x.cycles for x in culprits) or 1)
     arrays = _arrays_on_the_line(each, index, kernel)
@@ -59,6 +53,17 @@ def indexed_at_run_time(each: Priced, kernel: PricedKernel) -> Waste | None:
         cost,
         _LEAST_COST,
     )
+
+
+def _culprits(index: LocalIndex, fellows: Sequence[Priced]) -> list[Priced]:
+    """Of the accesses to one array, those that keep it in local memory."""
+    indexed = [(x, x.usage.local_index.cause) for x in fellows if x.usage.local_index]
+    if index.cause != "value" and any(cause == "walk" for _, cause in indexed):
+        return []  # The loop fills or searches a stack, which stays there if it is unrolled.
+    # A loop may only fill or copy an array that something else keeps there.
+    by_value = [x for x, cause in indexed if not cause.endswith("loop")]
+    found = by_value or [x for x, cause in indexed if cause != "loop"] or [x for x, _ in indexed]
+    return [] if index.cause == "loop" and all(x.access.kind == "store" for x in found) else found
 
 
 def _advice(index: LocalIndex) -> str:

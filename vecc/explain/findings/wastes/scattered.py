@@ -175,6 +175,12 @@ def _advice(each: Priced, step: ThreadStep, kernel: PricedKernel) -> str | None:
         return f"{index} steps through {guide.name} by one element, so swap its role with that of {thread}"
     if walks:
         return _for_a_stretch_each(each, step)
+    return _for_crossing_rows(each, step, rival, thread)
+
+
+def _for_crossing_rows(each: Priced, step: ThreadStep, rival: Priced | None, thread: str) -> str | None:
+    """`rival` is an access that the same threads take along its rows."""
+    access, name = each.access, each.name
     if each.index_along_rows and rival:
         return (
             f"{each.index_along_rows} steps through {name} by one element, and {thread} through {rival.name}: "

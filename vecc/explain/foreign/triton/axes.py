@@ -117,8 +117,10 @@ def _result(value: Value, known: dict[Value, Known], supposed: Supposed) -> Know
     operands = [known[each] for each in value.operands if each in known]
     if value.op == "merge":
         return _joined([*operands, *filter(None, [known.get(value)])]) if operands else None
-    if len(operands) < len(value.operands):
-        return None
+    return _from_operands(value, operands, supposed) if len(operands) == len(value.operands) else None
+
+
+def _from_operands(value: Value, operands: list[Known], supposed: Supposed) -> Known:
     if value.op in _ELEMENTWISE and len(operands) == 2:
         a, b = (_shaped(each, value.shape) for each in operands)
         if supposed.unscaled and supposed.unscaled[0] is value:

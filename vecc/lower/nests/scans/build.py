@@ -45,22 +45,26 @@ def build_scan(
         return nest.build([], lambda _: _in_one_thread(steps, chain, count))
 
     first = sum(leaf.kind is not LoopKind.THREAD for leaf in leaves)
-    extents = [nest.extent(n) for n in range(first, len(leaves))]
-    if any(extent.op is not Op.CONST for extent in extents):
-        raise Error("the threads of this scan need constant extents", stage.span, "split their loops first")
-    guards = [guard for n in range(first, len(leaves)) for guard in nest.tail_guards[n]]
-    sizes = [max(extent.integer, 1) for extent in extents]
-    guards += [
-        lt(variable, extent)
-        for variable, extent in zip(nest.variables[first:], extents, strict=True)
-        if not extent.integer
-    ]
-    chains = BlockChains(chain, nest.variables[first:], sizes, all_of(guards), max(position - first, 0))
+    chains = _chains_of_block(nest, range(first, len(leaves)), chain, max(position - first, 0), stage)
     threads, body = (through_shared if scan.movers else across_threads)(steps, chains, scan)
     if threads > context.target.max_threads:
         message = f"this scan needs {threads:,} threads in a block, and the limit is {context.target.max_threads:,}"
         raise Error(message, stage.span, "give a block fewer chains or threads")
     return nest.build([], lambda _: (), {first - 1: lambda *_: body})
+
+
+def _chains_of_block(
+    nest: LoopNest, on_threads: range, chain: dict[Expr, Expr], outer: int, stage: Stage
+) -> BlockChains:
+    """`on_threads` are the nest's last loops. `outer` of those lie outside the loop over steps."""
+    variables = nest.variables[on_threads.start :]
+    extents = [nest.extent(n) for n in on_threads]
+    if any(extent.op is not Op.CONST for extent in extents):
+        raise Error("the threads of this scan need constant extents", stage.span, "split their loops first")
+    guards = [guard for n in on_threads for guard in nest.tail_guards[n]]
+    sizes = [max(extent.integer, 1) for extent in extents]
+    guards += [lt(variable, extent) for variable, extent in zip(variables, extents, strict=True) if not extent.integer]
+    return BlockChains(chain, variables, sizes, all_of(guards), outer)
 
 
 def _in_one_thread(steps: Steps, chain: dict[Expr, Expr], count: int) -> Block:

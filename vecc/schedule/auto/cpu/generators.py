@@ -58,15 +58,14 @@ def generator_loops(
         if node.reduction.name in situation.written or node.reduction.is_window:
             continue
         choice, around = ChosenLoops(node.reduction.name), reductions_around(node, nodes)
-        free = {variable for each in (node, *around) for variable in free_variables(each)}
+        free = set[Expr]().union(*map(free_variables, (node, *around)))
         # What a row's points share is outside their lanes, and interleaved rows divide the registers.
         is_shared = stage.by_rows and x is not None and x not in free
         repeats = prod(count for variable, count in copies.items() if not (is_shared and variable is x))
         room = MAX_LANES // (repeats if stage.loops or not free.isdisjoint(copies) else 1)
         room //= prod(unrolled_trips(each) or 1 for each in around)
         if trips := unrolled_trips(node):
-            has_loops = any(not unrolled_trips(inner) for inner in reductions_in(*node.args))
-            if trips <= room and not (around or stage.loops or has_loops):
+            if trips <= room and not (around or stage.loops or _has_loops_inside(node)):
                 _unroll(choice, node)
         elif is_row_reduction(node) and x not in free and not any(map(_is_in_lanes, around)):
             # A typical size stands for those down to half of it.
@@ -76,6 +75,10 @@ def generator_loops(
             _in_lanes(choice, node, situation.variant, situation.target, own, room, shortest)
         found.setdefault(choice.stage, choice)
     return list(found.values())
+
+
+def _has_loops_inside(node: Expr) -> bool:
+    return not all(map(unrolled_trips, reductions_in(*node.args)))
 
 
 def row_totals(stage: Stage, situation: Situation) -> Iterator[Candidate]:

@@ -147,12 +147,12 @@ class _Shapes:
             if any(self._is_shared(variable, body) or _slides_along(variable, body) for body in self.body.inner):
                 yield from ((variable, n, MOST_NODES) for n in (4, 8) if n < extent)
             elif variable is self.y and extent > _MOST_PLANES:
-                if self._rows_alternate:
-                    yield variable, 2, MOST_NODES
-                elif self._repeats_work(variable):
-                    yield from ((variable, n, MOST_NODES) for n in (2, 4, 8))
-                elif self._overlaps(variable):
-                    yield from ((variable, n, MOST_NODES) for n in (2, 4))
+                yield from ((variable, n, MOST_NODES) for n in self._rows_at_once(variable))
+
+    def _rows_at_once(self, y: Expr) -> tuple[int, ...]:
+        if self._rows_alternate:
+            return (2,)
+        return (2, 4, 8) if self._repeats_work(y) else (2, 4) if self._overlaps(y) else ()
 
     @property
     def _waits_in_each_row(self) -> bool:

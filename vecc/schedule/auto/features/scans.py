@@ -48,12 +48,19 @@ class ScanFeatures:
         self._variables = [each.variable for each in stage.loops]
         self._step, self._in_bounds = loop.variable, self.counts.keys() & variables(loop.start, loop.stop)
         self.accesses = features.body(stage).accesses
-        self.streams = [each for each in self.accesses if loop.variable in self.moving(each)]
+        self._weigh_streams()
+        self._weigh_steps(stage)
+
+    def _weigh_streams(self) -> None:
+        self.streams = [each for each in self.accesses if self._step in self.moving(each)]
         fullest = max((len(self.moving(each)) for each in self.streams), default=0)
         main = [each for each in self.streams if len(self.moving(each)) == fullest]
         self.element_bytes = max((each.type.bytes for each in main), default=4)
         self.loaded_bytes = sum(each.type.bytes for each in main if not each.is_write)
 
+    def _weigh_steps(self, stage: Stage) -> None:
+        recurrence = stage.recurrence
+        assert recurrence
         self.carries = [each.variable for each in recurrence.carries]
         self.following = [each.following for each in recurrence.carries]
         stored = [each.value for each in stage.assignments if is_stored_at_each_step(stage, each)]
@@ -66,7 +73,7 @@ class ScanFeatures:
         self.work_at_any_time = size_of(self.at_any_time)
         self.most_steps = max(_MOST_NODES // max(size_of(nodes), 1), 1)
         self.group_steps = group_steps(self.following, self.carries)
-        _, terms = staged_terms(self.following, self.carries, loop.variable, recurrence.interior, Knowledge())
+        _, terms = staged_terms(self.following, self.carries, self._step, recurrence.interior, Knowledge())
         self.staged = [*terms, *(each for each in walk(stored) if each in self.carries)]
         """What passes through shared memory, if movers feed the chains."""
         self.staged_bytes = sum(each.type.bytes for each in self.staged)

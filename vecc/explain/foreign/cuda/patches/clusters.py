@@ -134,6 +134,23 @@ def _are_apart(group: Neighbours, other: Reference, evidence: Evidence) -> bool:
     return evidence.never_overlap(first, other)
 
 
+def _pairs_that_may_overlap(
+    cluster: Cluster, references: Sequence[Reference], evidence: Evidence
+) -> list[tuple[Neighbours, Stretch]]:
+    """A group with another, or with a reference in none, where either is written."""
+    function, code = cluster.region.function, cluster.region.code
+    grouped = {each.run for group in cluster.groups for each in group.references}
+    ungrouped = (each for each in references if each.run not in grouped)
+    others = {(code.on_one_line(x.run), x.is_written, *map(function.variable, x.run)): x for x in ungrouped}.values()
+    pairs: list[tuple[Neighbours, Stretch]] = [*combinations(cluster.groups, 2)]
+    pairs += [(group, other) for group in cluster.groups for other in others]
+    return [
+        (a, b)
+        for a, b in pairs
+        if (a.is_written or b.is_written) and not all(_are_apart(a, each, evidence) for each in _references(b))
+    ]
+
+
 def _with_tests(cluster: Cluster, references: Sequence[Reference], evidence: Evidence) -> Cluster | None:
     """None unless the statements can go in an `else`, and every address can be worked out before them."""
     region, function, code = cluster.region, cluster.region.function, cluster.region.code
@@ -141,16 +158,7 @@ def _with_tests(cluster: Cluster, references: Sequence[Reference], evidence: Evi
     declared = {variable for at in region.body if (variable := function.variable(at)) and variable.at == at}
     if not region.can_be_copied() or any(function.uses(each, later) for each in declared):
         return None
-    grouped = {each.run for group in cluster.groups for each in group.references}
-    ungrouped = (each for each in references if each.run not in grouped)
-    others = {(code.on_one_line(x.run), x.is_written, *map(function.variable, x.run)): x for x in ungrouped}.values()
-    pairs: list[tuple[Neighbours, Stretch]] = [*combinations(cluster.groups, 2)]
-    pairs += [(group, other) for group in cluster.groups for other in others]
-    pairs = [
-        (a, b)
-        for a, b in pairs
-        if (a.is_written or b.is_written) and not all(_are_apart(a, each, evidence) for each in _references(b))
-    ]
+    pairs = _pairs_that_may_overlap(cluster, references, evidence)
     tested = [each for stretch in (*cluster.groups, *(b for _, b in pairs)) for each in _references(stretch)]
     are_known = all(_is_same_throughout(region, each) and not takes_a_load(code, each) for each in tested)
     are_known &= not any(region.may_divide_by_zero(b.run) for _, b in pairs if isinstance(b, Reference))

@@ -135,15 +135,19 @@ class Trial:
                 if taken := _successors(finding.access, before[finding.access], pool, change):
                     widened[finding.access] = change, tuple(_instruction(each) for each in taken)
                     pool = [each for each in pool if each not in taken]
-        names = {each.name for _, instructions in widened.values() for each in instructions}
-        wide_lines = {x.site.instruction.line for x in after if x.sides and x.site.instruction.mnemonic in names}
-        return Outcome(widened, frozenset(wide_lines))
+        return Outcome(widened, _lines_of([each for _, own in widened.values() for each in own], after))
 
 
 class Outcome(NamedTuple):
     widened: dict[Access, tuple[Change, tuple[Instruction, ...]]]
     wide_lines: frozenset[int]
     """Of the PTX, with the accesses that run only where a test has passed."""
+
+
+def _lines_of(instructions: Sequence[Instruction], uses: Sequence[_Use]) -> frozenset[int]:
+    """Where the changed code has instructions like these."""
+    names = {each.name for each in instructions}
+    return frozenset(x.site.instruction.line for x in uses if x.sides and x.site.instruction.mnemonic in names)
 
 
 def _instruction(use: _Use) -> Instruction:
