@@ -27,6 +27,10 @@ def test_compile_imports_no_heavy_library(tmp_path):
     assert not modules_imported_by("compile", RAMP, cwd=tmp_path) & {"numpy", "rich", "cuda.core"}
 
 
+def test_typical_sizes_need_no_numpy(tmp_path):
+    assert "numpy" not in modules_imported_by("compile", RAMP, "H=32", "W=4096", cwd=tmp_path)
+
+
 def test_a_simple_compile_imports_nothing_for_other_targets_or_kinds_of_program(tmp_path):
     (tmp_path / "copy.vp").write_text("a: In[f32, H, W]\no: Out[f32, H, W]\no[y, x] = a[y, x]\n")
     unused = ("vecc.lower.cpu", "vecc.schedule.auto.cpu", "vecc.transform.ordered", "vecc.lower.nests.scans")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import wraps
 from typing import Any
@@ -11,10 +12,15 @@ from msgspec.structs import replace
 
 from vecc.cli.assignments import parse_assignments, read_call
 from vecc.cli.options import Callback, compile_options
+from vecc.ir.arithmetic import Scalar
 from vecc.ir.errors import Error
+from vecc.ir.expr import Expr, variables
 from vecc.ir.pipeline import LEADING
+from vecc.ir.plan import Plan
 from vecc.sources import TextSource
 from vecc.targets import Options
+
+_NATURAL = re.compile("[0-9]{1,19}")
 
 
 def scheduling_options(callback: Callback) -> Callback:
@@ -52,24 +58,35 @@ def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, s
     from vecc.analysis.index.facts import knowledge_of
     from vecc.analysis.stages.extents import extent_setters
     from vecc.ir.arguments import size_checks
-    from vecc.ir.expr import variables
-    from vecc.ir.plan import Plan
-    from vecc.runtime.arguments.binding import make_checks
-    from vecc.runtime.classes import options_for_sizes
-    from vecc.runtime.instances import options_with
-    from vecc.runtime.scalars import scalar_values
+    from vecc.runtime.arguments.checks import make_checks
+    from vecc.runtime.rounded_sizes import options_for_sizes
     from vecc.transform.specialize import known_values
 
     plan = Plan.declared(pipeline := source.pipeline(options))
     for buffer in (each for each in plan.buffers if each.name in assignments):
         raise Error(f"{buffer.name} is a buffer, and only sizes and scalars steer a schedule", buffer.span)
-    instance, given = read_call(plan, assignments)
-    if instance.define:
-        options = options_with(options, instance.define)
-        plan = Plan.declared(pipeline := source.pipeline(options))
-    values = scalar_values([each for each in plan.parameters if each.name in given], given)
+    if (values := _plain_integers(plan, assignments)) is None:
+        from vecc.runtime.instances import options_with
+        from vecc.runtime.scalars import scalar_values
+
+        instance, given = read_call(plan, assignments)
+        if instance.define:
+            options = options_with(options, instance.define)
+            plan = Plan.declared(pipeline := source.pipeline(options))
+        values = scalar_values([each for each in plan.parameters if each.name in given], given)
     if not values:
         return options
     make_checks([each for each in size_checks(plan) if values.keys() >= set(variables(each.condition))], values)
     fixed = known_values(pipeline, knowledge_of(pipeline.facts, pipeline.buffers), {})
     return options_for_sizes(options, [each for each in extent_setters(pipeline) if each.variable not in fixed], values)
+
+
+def _plain_integers(plan: Plan, assignments: Mapping[str, str]) -> dict[Expr, Scalar] | None:
+    """The usual case, which spares the import of NumPy and the runtime: a third of a small compile."""
+    if plan.choices or any(each.leading for each in plan.buffers):
+        return None
+    found = {}
+    for each in (each for each in plan.parameters if each.name in assignments and each.variable.type.is_int):
+        if _NATURAL.fullmatch(text := assignments[each.name]) and int(text) <= each.variable.type.max:
+            found[each.variable] = int(text)
+    return found if len(found) == len(assignments) else None

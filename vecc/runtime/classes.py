@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from math import prod
 from typing import TypeVar
@@ -10,14 +10,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from vecc.ir.arguments import scratch_checks
-from vecc.ir.arithmetic import Scalar, evaluate
+from vecc.ir.arithmetic import evaluate
 from vecc.ir.errors import Error
-from vecc.ir.expr import Expr
 from vecc.ir.layout import MAX_CHANNELS
-from vecc.ir.plan import ExtentSetter, Interface
-from vecc.runtime.arguments.binding import BoundArguments, make_checks
+from vecc.ir.plan import Interface
+from vecc.runtime.arguments.binding import BoundArguments
+from vecc.runtime.arguments.checks import make_checks
 from vecc.runtime.layouts import layouts_of_call, orders_differ
 from vecc.runtime.planning import LoweredPipeline, plan_launches
+from vecc.runtime.rounded_sizes import by_name, exact_sizes, options_for_sizes, rounded_up
 from vecc.targets import Options
 
 _TINY_POINTS = 1024
@@ -55,36 +56,11 @@ def options_for_call(options: Options, interface: Interface, bound: BoundArgumen
     if max(points, *(prod(each.shape) for each in bound.layouts)) < _TINY_POINTS:
         sizes = {each.variable: bound.values[each.variable] for each in interface.extents}
         return replace(
-            options, sizes=_by_name({size: _rounded_up(size, n, _LEAST_TINY_SIZE) for size, n in sizes.items()})
+            options, sizes=by_name({size: rounded_up(size, n, _LEAST_TINY_SIZE) for size, n in sizes.items()})
         )
     extents = interface.extents
     if orders_differ(interface, bound):
         # A size that would have been merged may then count channels.
         extents = tuple(replace(each, most_exact=max(each.most_exact, MAX_CHANNELS)) for each in extents)
-    layouts = layouts_of_call(interface, bound, _exact(extents, bound.values), options.target)
+    layouts = layouts_of_call(interface, bound, exact_sizes(extents, bound.values), options.target)
     return replace(options_for_sizes(options, extents, bound.values), layouts=layouts)
-
-
-def options_for_sizes(options: Options, extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> Options:
-    """Each up to the next power of two, and the small ones exactly. `values` may lack some."""
-    exact = _exact(extents, values) if options.specialize else {}
-    rounded = {
-        each.variable: _rounded_up(each.variable, values[each.variable]) for each in extents if each.variable in values
-    }
-    return replace(options, sizes=_by_name(rounded | exact), constants=_by_name(exact))
-
-
-def _exact(extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> dict[Expr, Scalar]:
-    return {
-        each.variable: values[each.variable] for each in extents if 1 <= values.get(each.variable, 0) <= each.most_exact
-    }
-
-
-def _rounded_up(variable: Expr, value: int, least: int = 1) -> int:
-    """A negative scalar, such as the start of a window, keeps its sign."""
-    power = 1 << (max(abs(value), least) - 1).bit_length()
-    return -power if value < 0 else min(power, variable.type.max)
-
-
-def _by_name(values: Mapping[Expr, Scalar]) -> tuple[tuple[str, int], ...]:
-    return tuple((variable.symbol.name, int(value)) for variable, value in values.items())

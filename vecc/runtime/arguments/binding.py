@@ -15,6 +15,7 @@ from vecc.ir.pipeline import LEADING, Buffer, Fact, Parameter
 from vecc.ir.plan import Check, Plan
 from vecc.ir.types import I64, Type
 from vecc.ir.wording import plural
+from vecc.runtime.arguments.checks import make_checks
 from vecc.runtime.arguments.kind import Description
 from vecc.runtime.arguments.layout import Layout, dtype_name, element_type, numpy_type
 from vecc.runtime.arguments.outputs import Placement, place
@@ -142,11 +143,3 @@ def spell(type: Type | str) -> str:
     if isinstance(type, str) or type.kind == "bool":
         return str(type)
     return f"{type} ({dtype_name(type)})"
-
-
-def make_checks(checks: Sequence[Check], values: Mapping[Expr, Scalar]) -> None:
-    for check, holds in zip(checks, evaluate([check.condition for check in checks], values), strict=True):
-        if not holds:
-            first, *rest = check.message.split("{}", len(check.shown))
-            shown = "".join(f"{value}{text}" for value, text in zip(evaluate(check.shown, values), rest, strict=False))
-            raise Error(first + shown, check.span, check.help)

@@ -1,0 +1,37 @@
+"""The sizes that stand for a class of calls. `vecc compile` needs them too, and need not import NumPy for that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from vecc.ir.arithmetic import Scalar
+from vecc.ir.expr import Expr
+from vecc.ir.plan import ExtentSetter
+from vecc.targets import Options
+
+
+def options_for_sizes(options: Options, extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> Options:
+    """Each up to the next power of two, and the small ones exactly. `values` may lack some."""
+    exact = exact_sizes(extents, values) if options.specialize else {}
+    rounded = {
+        each.variable: rounded_up(each.variable, values[each.variable]) for each in extents if each.variable in values
+    }
+    return replace(options, sizes=by_name(rounded | exact), constants=by_name(exact))
+
+
+def exact_sizes(extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> dict[Expr, Scalar]:
+    return {
+        each.variable: values[each.variable] for each in extents if 1 <= values.get(each.variable, 0) <= each.most_exact
+    }
+
+
+def rounded_up(variable: Expr, value: int, least: int = 1) -> int:
+    """A negative scalar, such as the start of a window, keeps its sign."""
+    power = 1 << (max(abs(value), least) - 1).bit_length()
+    return -power if value < 0 else min(power, variable.type.max)
+
+
+def by_name(values: Mapping[Expr, Scalar]) -> tuple[tuple[str, int], ...]:
+    return tuple((variable.symbol.name, int(value)) for variable, value in values.items())
