@@ -16,7 +16,7 @@ from vecc.schedule.auto.gpu.predict import gpu_for
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.schedule import Schedule
 from vecc.transform.stencils.graph import Function, row_axis
-from vecc.transform.stencils.kernels import Layout, Pricer, Tile
+from vecc.transform.stencils.kernels import Pricer, Tile, Tiling
 from vecc.transform.stencils.units import Reach, Reaches, Unit, hull, own_reaches
 
 _MOST_COPIES, _MOST_PARTNERS = 4, 5
@@ -41,7 +41,7 @@ class Groups:
         is_aligned = schedule.typical_variant in ("aligned", "static")
         self._pricer = Pricer(schedule.sizes, gpu_for(schedule.options), schedule.target.shared_bytes, is_aligned)
         self._units: dict[tuple[object, ...], Unit] = {}
-        self._layouts: dict[Group, Layout] = {}
+        self._layouts: dict[Group, Tiling] = {}
         self._copies: dict[Array, Function] = {}
 
     def unit(self, roots: Sequence[Function], inlined: Iterable[Function], wraps: Reaches | None = None) -> Unit:
@@ -60,17 +60,17 @@ class Groups:
         unit = self.unit([function], earlier)
         return bool(function.shape) and self._pricer.repeats_much(unit)
 
-    def layout(self, group: Group) -> Layout:
+    def layout(self, group: Group) -> Tiling:
         """Its seconds are infinite if it cannot be built."""
         if group not in self._layouts:
             host = self.unit(group.roots, group.inlined)
             self._layouts[group] = self._tiled(group, host) if group.tiles else self._pricer.untiled(host)
         return self._layouts[group]
 
-    def _tiled(self, group: Group, host: Unit) -> Layout:
+    def _tiled(self, group: Group, host: Unit) -> Tiling:
         apart = self._tiles(group, host, joins=False)
         joined = self._tiles(group, host, joins=True) if apart and len(group.tiles) > 1 else None
-        layouts = [Layout(inf)]
+        layouts = [Tiling(inf)]
         for tiles, needed in (each for each in (apart, joined) if each and (each is apart or each != apart)):
             x = row_axis(host.root.array, len(host.root.shape))
             long = [axis for axis in range(x + 1) if axis == x or axis not in short_axes(host.root.array)]

@@ -24,7 +24,7 @@ from vecc.ir.staged import Patches
 from vecc.schedule.auto.gpu.predict.registers import MOST_REGISTERS, WORDS_IN_FLIGHT, registers_for
 from vecc.schedule.auto.sizes import TypicalSizes, power_of_two_above
 from vecc.transform.stencils.graph import array_bytes, row_axis
-from vecc.transform.stencils.units import VECTOR_BYTES, Patch, Reaches, Unit, Work
+from vecc.transform.stencils.units import VECTOR_BYTES, Patch, PatchWork, Reaches, Unit
 
 _MOST_NODES, _MOST_EVALUATIONS = 6000, 10000
 """In a patch's straight-line code, and in all its points before they share any. They bound the time to compile."""
@@ -61,7 +61,7 @@ class Tile(NamedTuple):
     """On each axis, the points that its border may add."""
 
 
-class Layout(NamedTuple):
+class Tiling(NamedTuple):
     """How a kernel is cut up."""
 
     seconds: float
@@ -95,10 +95,10 @@ class Pricer:
         self._patches: dict[tuple[Unit, bool], list[tuple[Patch, float]]] = {}
         self._bytes: dict[Array, int] = {}
 
-    def untiled(self, host: Unit) -> Layout:
+    def untiled(self, host: Unit) -> Tiling:
         return self._cheapest(host, (), [_UNTILED_THREADS])
 
-    def tiled(self, host: Unit, tiles: Sequence[Tile], is_deep: bool) -> Layout:
+    def tiled(self, host: Unit, tiles: Sequence[Tile], is_deep: bool) -> Tiling:
         """`tiles` has readers first. `is_deep` says that they overlap along a third axis."""
         return self._cheapest(host, tiles, _DEEP_THREADS if is_deep else _FLAT_THREADS)
 
@@ -114,11 +114,11 @@ class Pricer:
         round_trip_seconds = gpu.launch_seconds + 2 * root.size_bytes / gpu.dram_bytes_per_second
         return unit.repeats_windows or unit.written_nodes > _MOST_NODES_IN_A_LOOP or seconds > round_trip_seconds
 
-    def _cheapest(self, host: Unit, tiles: Sequence[Tile], shapes: Iterable[tuple[int, ...]]) -> Layout:
+    def _cheapest(self, host: Unit, tiles: Sequence[Tile], shapes: Iterable[tuple[int, ...]]) -> Tiling:
         patches = [patch for patch, _ in self._patches_of(host, bool(tiles))[: 3 if tiles else 2]]
         options = dict.fromkeys((patch, _threads(host, patch, shape)) for patch, shape in product(patches, shapes))
         layouts = (self._layout(host, tiles, *option) for option in options)
-        return min(layouts, key=lambda layout: layout.seconds, default=Layout(inf))
+        return min(layouts, key=lambda layout: layout.seconds, default=Tiling(inf))
 
     def _patches_of(self, unit: Unit, is_tiled: bool) -> list[tuple[Patch, float]]:
         """Those that fit a thread, each with the cycles that a warp takes for it; the cheapest for a point first."""
@@ -141,7 +141,7 @@ class Pricer:
             self._patches[unit, is_tiled] = sorted(found, key=lambda each: each[1] / prod(each[0]))
         return self._patches[unit, is_tiled]
 
-    def _layout(self, host: Unit, tiles: Sequence[Tile], patch: Patch, threads: tuple[int, ...]) -> Layout:
+    def _layout(self, host: Unit, tiles: Sequence[Tile], patch: Patch, threads: tuple[int, ...]) -> Tiling:
         size = Patches(patch, threads).sides(channels_of(host.root.array))
         grid = [-(-extent // side) for extent, side in zip(host.root.shape, size, strict=True)]
         block, patches = _Block(prod(threads)), []
@@ -162,7 +162,7 @@ class Pricer:
             extents = [high - low + 1 + margin for (low, high), margin in zip(wanted, margins, strict=True)]
             in_shared.difference_update(arrays)
             if not (own := self._tile_patch(unit, extents, block.threads, not in_shared.issuperset(unit.sources))):
-                return Layout(inf)
+                return Tiling(inf)
             patches.append(own)
             extents = [extent + -extent % count for extent, count in zip(extents, own, strict=True)]
             for type in (type for array in arrays for type in array.types):
@@ -174,9 +174,9 @@ class Pricer:
             self._add(block, unit, own, box, counts, in_shared, edge_share)
             last_steps = dict.fromkeys(unit.sources, step) | last_steps
         if sum(slots.sizes_bytes) > self._shared_bytes:
-            return Layout(inf)
+            return Tiling(inf)
         resources = self._resources(block, prod(grid), host, patch, sum(slots.sizes_bytes), len(tiles))
-        return Layout(
+        return Tiling(
             time_launch(resources, self._gpu).seconds,
             threads,
             patch,
@@ -384,28 +384,28 @@ def _tile_bytes(array: Array, extents: Sequence[int], element_bytes: int) -> int
     return prod(extents[:row]) * (row_bytes + -row_bytes % VECTOR_BYTES) + 32
 
 
-def _instructions(work: Work) -> float:
+def _instructions(work: PatchWork) -> float:
     moves = [*work.loads.values(), *work.stores]
     return _ITEM_INSTRUCTIONS + sum(work.price) + sum(each.instructions for each in moves)
 
 
-def _l1_cycles(work: Work, across: int = WARP_THREADS) -> float:
+def _l1_cycles(work: PatchWork, across: int = WARP_THREADS) -> float:
     """With only so many threads `across` a row, a warp's rows meet in the same banks unless each fills them all."""
     moves = (*work.loads.values(), *work.stores)
     return sum(each.l1_cycles * max(1, min(4, LINE_BYTES / (across * each.width_bytes))) for each in moves)
 
 
-def _warp_cycles(work: Work) -> float:
+def _warp_cycles(work: PatchWork) -> float:
     """Of an SM, which issues four instructions a cycle."""
     return float(((_instructions(work) / 4) ** 2 + _l1_cycles(work) ** 2) ** 0.5)
 
 
-def _never_spills(work: Work) -> bool:
+def _never_spills(work: PatchWork) -> bool:
     """`ptxas` may well make all of a patch's loads before it uses any."""
     return max(_registers(work), sum(each.words for each in work.loads.values())) <= _MOST_PATCH_REGISTERS
 
 
-def _registers(work: Work) -> float:
+def _registers(work: PatchWork) -> float:
     loaded = sum(each.words for each in work.loads.values())
     # Several roots keep what they share until the last has used it.
     words = max(loaded, work.live_words) + sum(each.words for each in work.stores) / 2 + work.live_words / 2

@@ -77,7 +77,7 @@ class Loads(NamedTuple):
     """How much of each sector that an instruction touches it moves."""
 
 
-class Work(Struct, frozen=True):
+class PatchWork(Struct, frozen=True):
     """For one patch."""
 
     price: Price
@@ -105,7 +105,7 @@ class Unit:
         windows = [self.reaches[each.array] for each in inlined if each.has_windows]
         self.repeats_windows = not all(each and each.low == each.high for reaches in windows for each in reaches)
         """Its points would each run an inlined window several times, and share none of that."""
-        self._works: dict[Patch, Work] = {}
+        self._works: dict[Patch, PatchWork] = {}
         self._serials: dict[Hashable, int] = {}
 
     @cached_property
@@ -128,12 +128,12 @@ class Unit:
         """A patch of one channel stands for lanes that run across the channels, as elements of a row."""
         return self.can_merge_channels and patch[-1] == 1
 
-    def work(self, patch: Patch) -> Work:
+    def work(self, patch: Patch) -> PatchWork:
         if patch not in self._works:
             self._works[patch] = self._work(patch)
         return self._works[patch]
 
-    def _work(self, patch: Patch) -> Work:
+    def _work(self, patch: Patch) -> PatchWork:
         coordinates = {each.array: [set(range(count)) for count in patch] for each in self.roots}
         counts: dict[Array, float] = {each.array: prod(patch) for each in self.roots}
         price, nodes, live_words = [0.0] * len(Price._fields), 0.0, 0.0
@@ -154,7 +154,7 @@ class Unit:
         moves = [*loads.items(), *zip((each.array for each in self.roots), stores, strict=True)]
         narrow = sum(each.words * 2 for array, each in moves if array.types[0].bytes < 4)
         price[Price._fields.index("alu")] += _UNPACKING * narrow
-        return Work(Price(*price), loads, stores, nodes, live_words)
+        return PatchWork(Price(*price), loads, stores, nodes, live_words)
 
     def _add_price(self, total: list[float], function: Function, own: Sequence[set[int]], share: float) -> None:
         tile = {variable: len(own[axis]) for variable, axis in function.stage.pure}
