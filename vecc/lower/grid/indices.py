@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from vecc.ir.access import Blocker
 from vecc.ir.build import add, all_of, cast, ceildiv, eq, floordiv, le, lt, maximum, minimum, mod, mul, sub
-from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, const
+from vecc.ir.expr import LAUNCH_LEVEL, ONE, ZERO, Expr, const, variables
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, FIRST_BLOCK, GRID_LIMITS, THREAD_INDEX
 from vecc.ir.stmt import (
     Allocate,
@@ -47,6 +47,10 @@ def has_collectives(block: Block) -> bool:
         type(stmt) in (Barrier, Exchange) or (type(stmt) is For and stmt.kind is LoopKind.CACHED)
         for stmt in statements(block)
     )
+
+
+def _threads_meet_in(block: Block) -> bool:
+    return any(isinstance(stmt, Barrier | Exchange) for stmt in statements(block))
 
 
 def involves_other_threads(block: Block) -> bool:
@@ -98,6 +102,9 @@ class _GridMapper:
         self.shape = GridShape(nests, bool(self.cached), context)
         self._in_flat_grid: list[Expr] = []
         """The block's number along each axis of the nest that is being mapped."""
+        self._per_thread = {
+            loop.variable for loop, _ in self.shape.thread_loops if self.shape.threads_along(loop)[1] is not ONE
+        }
 
     def _block_number(self, axis: int) -> Expr:
         index, most = cast(BLOCK_INDEX[axis], I64), self.context.known.range(self.shape.blocks[axis])[1]
@@ -135,7 +142,7 @@ class _GridMapper:
             return (stmt,)
         if not isinstance(stmt, For) or stmt.kind not in _PARALLEL:
             mapped = map_blocks(stmt, lambda body: self._map_block(body, idle))
-            return self._as_asked(mapped) if isinstance(mapped, For) else (mapped,)
+            return self._as_asked(self._in_step(mapped)) if isinstance(mapped, For) else (mapped,)
         if stmt.kind is not LoopKind.BLOCK:
             own = range(3) if stmt.kind is LoopKind.ALL_THREADS else [depth_of(stmt.body, ON_THREADS)]
             idle = [axis for axis in idle if axis not in own]
@@ -153,6 +160,13 @@ class _GridMapper:
         if extent.level <= LAUNCH_LEVEL and known.greatest(known.poly(sub(extent, count))) <= 0:
             return _once(loop, index)
         return self._striding(loop, index, count)
+
+    def _in_step(self, loop: For) -> For:
+        """The last strip of a split is shorter, but its threads must still meet the others at each barrier."""
+        if self._per_thread.isdisjoint(variables(loop.stop)) or not _threads_meet_in(loop.body):
+            return loop
+        most = self.context.known.range(loop.stop)[1]
+        return replace(loop, stop=const(most), body=(If(lt(loop.variable, loop.stop), loop.body),))
 
     def _over_blocks(self, loop: For, axis: int, thread: Expr, threads: Expr) -> Block:
         number = self._in_flat_grid[axis] if self.shape.is_flat else self._block_number(axis)
