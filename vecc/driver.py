@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
@@ -265,7 +266,7 @@ class Program:
         buffers = self.pipeline.buffers
         checks = checks_of(facts, buffers)
         for step in steps if pipeline.schedule else ():
-            checks += next(self._lower(step, step.variants[-1]))[2].checks
+            checks += self._lower(step, step.variants[-1], "loops")[1].checks
         checks = [*dict.fromkeys(checks), *bounds.checks]
         traces, logs = traces_of(options.trace, self._stages())
         scratch = (*scratch_for([root for source in self._sources.values() for root in source.roots]), *logs)
@@ -310,8 +311,17 @@ class Program:
         self._sources[name] = _Source(roots, stages, variants)
         return Step(name, variants.needed(self._scheduler.can_go_wide(roots)), merges)
 
-    def _lower(self, step: Step, variant: Variant) -> Iterator[tuple[str, Block, Context]]:
-        """The kernel's body after each pass."""
+    def _lower(self, step: Step, variant: Variant, last_pass: str = "") -> tuple[Block, Context]:
+        """Only lowering knows all the limits, such as that of shared memory. If it refuses, other loops are tried."""
+        try:
+            return self._lower_as_chosen(step, variant, last_pass)
+        except Error:
+            for _ in self._scheduler.fall_back(self._sources[step.name].roots, variant):
+                with suppress(Error):
+                    return self._lower_as_chosen(step, variant, last_pass)
+            raise
+
+    def _lower_as_chosen(self, step: Step, variant: Variant, last_pass: str) -> tuple[Block, Context]:
         source = self._sources[step.name]
         context = Context(self._lowering_options, source.variants.knowledge(variant, step.variants))
         context.may_decline = variant == "aligned" and "unaligned" in step.variants
@@ -322,11 +332,13 @@ class Program:
             body = body if name == "loops" else PASSES[name](body, context)
             if verifier:
                 verifier.after_pass(name, body)
-            yield name, body, context
+            if name == last_pass:
+                break
+        return body, context
 
     def kernel(self, step: Step, variant: Variant) -> Kernel:
         if (step.name, variant) not in self._kernels:
-            source, (*_, (_, body, context)) = self._sources[step.name], self._lower(step, variant)
+            source, (body, context) = self._sources[step.name], self._lower(step, variant)
             when = source.variants.conditions(variant, step.variants, wide_buffers(body))
             kernel = make_kernel(
                 identifier(f"{self.pipeline.name}_{step.name}_{variant}"), variant, when, body, context
@@ -351,6 +363,11 @@ class Program:
         # The merges decide which of the declared bounds the kernel may rely on.
         own = (step.name, step.variants, step.merges, variant)
         return fingerprint((self._lowering_options, own, is_exact, layouts, nests))
+
+    def is_first_choice(self, step: Step, variant: Variant) -> bool:
+        """If not, lowering has refused the loops that its key stood for."""
+        self.kernel(step, variant)
+        return not self._scheduler.has_fallen_back(self._sources[step.name].roots, variant)
 
     def _needs_exact_floats(self, source: _Source) -> bool:
         return self.options.fast_math and not self._with_float_indices.isdisjoint(source.stages)
@@ -380,7 +397,7 @@ class Program:
         parts = []
         for step in self.plan.steps:
             for variant in step.variants:
-                body = next(body for name, body, _ in self._lower(step, variant) if name == last)
+                body, _ = self._lower(step, variant, last)
                 parts.append(f"# {step.name}, {variant}\n{show_block(body)}\n")
         return "\n".join(parts)
 
@@ -399,5 +416,12 @@ class Program:
 
     def schedule_text(self) -> str:
         """The directives that the compiler chose for the first variant, to add to those that the program has."""
+        variant = self._scheduler.schedule.typical_variant
+        for step in (each for each in self.plan.steps if variant in each.variants):
+            self.kernel(step, variant)
+        return self.first_choices_text()
+
+    def first_choices_text(self) -> str:
+        """The same without lowering anything, and so with any loops that lowering has yet to refuse."""
         chosen = self._scheduler.chosen_directives(self._scheduler.schedule.typical_variant)
         return show_directives(chosen, {func.name for func in self.pipeline.funcs})

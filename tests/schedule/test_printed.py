@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import check_everywhere
 from tests.transform.test_rows import aligned_kernels, scheduled_for
+from vecc.driver import compile_source
+from vecc.targets import Options, gpu_target
 
 IMAGE = "a: In[i32, H, W]\nout: Out[i64, H, W]\n"
 PROGRAMS = {
@@ -54,3 +56,11 @@ out.update(0).scan(k, 4)
     steps = [step.name for step in scheduled_for(IMAGE + text, ()).plan.steps]
     assert "running" in steps[0] and steps[-2:] == ["out", "out_update0"]
     check_everywhere(IMAGE + text, [{"H": 3, "W": 37}], ["aligned"])
+
+
+def test_threads_down_columns_have_room_for_their_totals():
+    text = "out: Out[u8, H, W]\nout[y, x] = u8(argmax(x - k for k in range(W) if u32(k - 1) < u32(x - 2))) - u8(y)\n"
+    picks = (("the stages that share the rows of out", "in one kernel, by rows"),)
+    chosen = compile_source(text, "test.vp", Options(gpu_target("cuda"), sizes=(("H", 512), ("W", 512)), picks=picks))
+    assert 'axis="y"' in chosen.first_choices_text()
+    assert chosen.is_first_choice(chosen.plan.steps[0], "aligned")

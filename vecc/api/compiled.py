@@ -101,20 +101,25 @@ class CachedProgram:
 
     def __init__(self, entries: _Entries, options: Options) -> None:
         self._entries, self._options = entries, options
-        self._codes: dict[str, Code] = {}
+        self._codes: dict[tuple[object, ...], Code] = {}
         self.plan: Plan = entries.get(("plan", options), lambda: self._program.plan)
 
     @property
     def _program(self) -> Program:
         return self._entries.program(self._options)
 
-    def _kernel_key(self, step: Step, variant: Variant) -> str:
+    def _kernel_key(self, step: Step, variant: Variant) -> tuple[object, ...]:
+        """Where lowering refuses the loops that classes share, each class falls back to its own."""
+
+        def shared_launch() -> Launch | None:
+            return self._program.launch(step, variant) if self._program.is_first_choice(step, variant) else None
+
         name = ("kernel", self._options, step.name, variant)
-        key: str = self._entries.get(name, lambda: self._program.kernel_key(step, variant))
-        return key
+        key = self._entries.get(name, lambda: self._program.kernel_key(step, variant))
+        return (key,) if self._entries.get(("launch", key), shared_launch) else (key, self._options)
 
     def launch(self, step: Step, variant: Variant) -> Launch:
-        name = ("launch", self._kernel_key(step, variant))
+        name = ("launch", *self._kernel_key(step, variant))
         launch: Launch = self._entries.get(name, lambda: self._program.launch(step, variant))
         return launch
 
@@ -127,6 +132,6 @@ class CachedProgram:
             return module.llvm_ir, module.assembly, base64.b64encode(module.object_code or b"").decode()
 
         if (key := self._kernel_key(step, variant)) not in self._codes:
-            llvm_ir, assembly, object_code = self._entries.get(("code", key), emit)
+            llvm_ir, assembly, object_code = self._entries.get(("code", *key), emit)
             self._codes[key] = Code(llvm_ir, assembly, base64.b64decode(object_code) or None)
         return self._codes[key]

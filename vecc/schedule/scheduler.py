@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import get_args
 
@@ -27,15 +27,39 @@ from vecc.schedule.variants import buffers_of
 
 Candidates = dict[tuple[object, ...], dict[str, ScheduledRoot]]
 """The legal candidates by label, for each root with what is inside it, in each variant."""
+_MOST_FALLBACKS = 4
+"""Each is lowered before a program that is past a limit under any loops is refused."""
 
 
 class Scheduler:
     def __init__(self, program: StagedProgram, inputs: ScheduleInputs, tried: Candidates) -> None:
         """Programs that share stages can share `tried`."""
         self.program, self.schedule, self._tried = program, inputs, tried
+        self._fallbacks: dict[tuple[Stage, Variant], dict[str, ScheduledRoot]] = {}
+        """What a root has in place of its candidates, where lowering refused the one that was taken."""
 
     def nests(self, kernel: Roots, variant: Variant) -> list[Nest]:
         return [self._best(stage, variant).nest for stage in kernel]
+
+    def fall_back(self, kernel: Roots, variant: Variant) -> Iterator[None]:
+        """Takes other loops for the kernel at each step: the next cheapest few, and then the default ones.
+
+        If the caller runs through them all, the first choice holds again.
+        """
+        for stage in kernel:
+            first = self._best(stage, variant)
+            others = [pair for pair in self._candidates(stage, variant).items() if pair[1] is not first]
+            others = sorted(others, key=lambda pair: pair[1].seconds)[:_MOST_FALLBACKS]
+            with suppress(Error):
+                default = schedule_root(stage, Candidate(""), first.situation, self.schedule)
+                others += [("", default)] if default.choices != first.choices else []
+            for label, other in others:
+                self._fallbacks[stage, variant] = {label: other}
+                yield
+            self._fallbacks.pop((stage, variant), None)
+
+    def has_fallen_back(self, kernel: Roots, variant: Variant) -> bool:
+        return any((stage, variant) in self._fallbacks for stage in kernel)
 
     def seconds(self, kernel: Roots, variant: Variant) -> float:
         """As predicted, with its launch."""
@@ -85,13 +109,17 @@ class Scheduler:
         return found
 
     def _best(self, stage: Stage, variant: Variant) -> ScheduledRoot:
+        question = f"the loops of {show_stage(stage.name)} ({variant})"
+        options = self._fallbacks.get((stage, variant)) or self._candidates(stage, variant)
+        return self.schedule.search.cheapest(question, options, lambda each: each.seconds)
+
+    def _candidates(self, stage: Stage, variant: Variant) -> dict[str, ScheduledRoot]:
         stages = self.program.stages_with(stage)
         places = [(each.host, each.loop) for host in stages for each in self.program.inside(host)]
         key = (variant, self.program.tiles.get(stage), *stages, *places)
         if key not in self._tried:
             self._tried[key] = self._legal_candidates(stage, variant)
-        question = f"the loops of {show_stage(stage.name)} ({variant})"
-        return self.schedule.search.cheapest(question, self._tried[key], lambda each: each.seconds)
+        return self._tried[key]
 
     def _legal_candidates(self, stage: Stage, variant: Variant) -> dict[str, ScheduledRoot]:
         """Where the buffers' layouts differ, the candidates for each kind of layout compete."""

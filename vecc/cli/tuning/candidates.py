@@ -58,7 +58,7 @@ class Candidates:
 
     def _candidate(self, options: Options) -> Candidate:
         program = Program(self._pipeline, options)
-        block = for_target(program.schedule_text(), options.target.name)
+        block = for_target(program.first_choices_text(), options.target.name)
         if options.constants:  # The directives may rely on one, and the file must take any size.
             pasted = replace(self._source, text=f"{self._source.text}\n{block}")
             interface_of(pasted.pipeline(options), replace(options, constants=(), picks=()))

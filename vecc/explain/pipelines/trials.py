@@ -123,7 +123,7 @@ class Trials:
 
     def _schedule(self, change: Change) -> str | None:
         try:
-            return program.schedule_text() if (program := self._program(change)) else None
+            return program.first_choices_text() if (program := self._program(change)) else None
         except Error:
             return None
 

@@ -14,13 +14,14 @@ from math import gcd, prod
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import constant_count, reduction_loops, runs_along, unrolled_trips
 from vecc.analysis.stages.rows import column_totals
 from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.block_sizes import MOST_STRIDING_THREADS
 from vecc.ir.expr import LAUNCH_LEVEL
 from vecc.ir.pipeline import Loop
-from vecc.ir.stage import Stage
+from vecc.ir.stage import Stage, state_types
 from vecc.schedule.auto.choice import (
     USUAL_VECTOR_BYTES,
     WORD_BYTES,
@@ -101,6 +102,10 @@ def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situat
     length, words = max(situation.sizes.count(each.along) for each in passes.all), kept_words(stage)
     size_bytes, operations = stage.last.value.type.bytes, sum(len(each.nodes()) for each in passes.all)
     widest = USUAL_VECTOR_BYTES // size_bytes if situation.variant in ("aligned", "static") else 1
+    # Each thread has a place in shared memory for the totals of each lane, and of an edge.
+    state_bytes = sum(type.bytes for node in reductions_in(*stage.expressions()) for type in state_types(node))
+    while widest > 1 and (widest + 1) * state_bytes * _COLUMN_BLOCK_THREADS > situation.target.shared_bytes:
+        widest //= 2
     for lanes in dict.fromkeys([widest, max(1, widest // 4)]):
         most_threads = _COLUMN_BLOCK_THREADS * lanes * size_bytes // SECTOR_BYTES
         counts = (min(most_threads, power_of_two_above(length * lanes / elements)) for elements in (16, 32, 64))
