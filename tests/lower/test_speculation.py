@@ -40,3 +40,30 @@ def test_a_condition_on_whole_rows_still_saves_their_loads():
     sizes = {"H": 32, "W": 512}
     assert profile_of(some, sizes).sectors < 0.8 * profile_of(every, sizes).sectors
     assert_agrees(vecc.loads(some), sizes)
+
+
+def chain_of(first, link, length):
+    lines = [f"v{n} = {link.format(last=f'v{n - 1}', n=n)}" for n in range(1, length + 1)]
+    head = "a: In[i32, W]\nb: In[i32, W]\nout: Out[i32, W]\ne = clamp_edges(a)\nf = mirror_edges(b)\n"
+    return "\n".join([head, f"v0 = {first}", *lines, f"out[x] = i32(v{length})\n"])
+
+
+SKIPS = "{last} + 1 if e[x + {n}] % 2 == 0 else {last} * 3 if f[x + {n}] % 16 > 0 else 7"
+
+
+@pytest.mark.parametrize(
+    ("first", "link"),
+    [
+        ("a[b[x] % 64] if b[x] % 64 < W else 0", SKIPS),
+        ("e[x] > 0", "(e[x + {n}] > 0 and {last}) or (x + {n} < W and b[x + {n}] > 0 and not {last})"),
+    ],
+)
+def test_a_chain_whose_branches_share_each_link_stays_small(first, link):
+    text = chain_of(first, link, 12)
+    assert len(widths(built(text), "a", "load")) < 12 * 16
+    check_everywhere(text, [{"W": 1}, {"W": 45}], ["aligned"])
+
+
+def test_such_a_chain_over_a_generator_that_cannot_be_shared_is_refused():
+    with pytest.raises(vecc.Error, match="long chain of conditions"):
+        built(chain_of("i32(sum(e[x + k] for k in range(b[x])))", SKIPS, 13))

@@ -254,7 +254,8 @@ class LoopNest:
         """`exprs` with each reduction's result in its place, computed at `innermost` or further out."""
         exprs = _replaced(exprs, self.results)
         exprs = _replaced(exprs, self._place_reductions(shared_reductions(exprs), innermost))
-        exprs = predicate_reads(exprs, self._speculation(innermost).predicate)
+        speculation = self._speculation(innermost)
+        exprs = predicate_reads(exprs, speculation.predicate, speculation.guard)
         return _replaced(exprs, self._place_reductions(outermost_reductions(exprs), innermost))
 
     def _place_reductions(self, found: Sequence[Expr], innermost: int) -> dict[Expr, Expr]:

@@ -34,7 +34,7 @@ class Speculation:
         """`values` has what stands for each loop's variable in the reads, and `readable` gives a storage's indices."""
         self._loops, self._outside, self._readable = loops, outside, readable
         self._in_source = {values[loop.variable]: loop.variable for loop in loops}
-        self._bounds: dict[tuple[Storage, tuple[Expr, ...]], list[Expr] | None] = {}
+        self._bounds: dict[tuple[Storage, tuple[Expr, ...]], list[Expr]] = {}
         self._uses: dict[Expr, set[Expr]] = {}
 
     def predicate(self, read: Expr, conditions: Sequence[Expr]) -> Expr:
@@ -45,7 +45,13 @@ class Speculation:
             return all_of(conditions)
         kept = [part for part in parts if self._saves_traffic(part, read, region)]
         bounds = self._tests_of_bounds(read, region) if len(kept) < len(parts) else None
-        return all_of(conditions if bounds is None else [*kept, *bounds])
+        is_cheap = bounds is not None and all(test.level < DATA_LEVEL for test in bounds)
+        return all_of([*kept, *(bounds or ())] if is_cheap else conditions)
+
+    def guard(self, read: Expr) -> Expr | None:
+        """A condition under which the read is safe, whatever leads to it."""
+        region = self._readable(read.site.storage)
+        return None if region is None else all_of(self._tests_of_bounds(read, region))
 
     @staticmethod
     def _parts(condition: Expr) -> list[Expr]:
@@ -86,8 +92,8 @@ class Speculation:
                 known = within(assuming(known, [lt(start, stop)]), loop.variable, start, stop)
         return known
 
-    def _tests_of_bounds(self, read: Expr, region: Region) -> list[Expr] | None:
-        """What must still be tested for the element to exist. None if that would take a test of data."""
+    def _tests_of_bounds(self, read: Expr, region: Region) -> list[Expr]:
+        """What must still be tested for the element to exist."""
         key = (read.site.storage, read.args[1:])
         if key not in self._bounds:
             # A clamped index is inside any array that is not empty.
@@ -95,5 +101,5 @@ class Speculation:
             known = assuming(self._known, nonempty)
             inside = list(region_tests(read.args[1:], region))
             unproved = [test for test in inside if simplify(self._source(test), known) is not TRUE]
-            self._bounds[key] = None if any(test.level >= DATA_LEVEL for test in unproved) else nonempty + unproved
+            self._bounds[key] = nonempty + unproved
         return self._bounds[key]

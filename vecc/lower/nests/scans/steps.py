@@ -100,12 +100,11 @@ class Steps:
         def predicate(node: Expr, conditions: Sequence[Expr]) -> Expr:
             if not conditions or node in depending_on(self.carries, [node]):
                 return all_of(conditions)
-            axes = zip(node.args[1:], node.site.storage.shape, strict=True)
-            exists = simplify(all_of(test for at, size in axes for test in (le(0, at), lt(at, size))), self.known)
+            exists = simplify(_exists(node), self.known)
             self._usual.append(exists)
             return exists
 
-        return predicate_reads(values, predicate)
+        return predicate_reads(values, predicate, _exists)
 
     def name_bounds(self, chain: Point) -> Block:
         """Bounds that differ from chain to chain are worked out once."""
@@ -240,4 +239,9 @@ def _tightest(tests: Sequence[Expr]) -> list[Expr]:
 
 
 def _exactly(values: Sequence[Expr]) -> list[Expr]:
-    return predicate_reads(values, lambda _, conditions: all_of(conditions))
+    return predicate_reads(values, lambda _, conditions: all_of(conditions), _exists)
+
+
+def _exists(read: Expr) -> Expr:
+    axes = zip(read.args[1:], read.site.storage.shape, strict=True)
+    return all_of(test for at, size in axes for test in (le(0, at), lt(at, size)))
