@@ -31,7 +31,7 @@ _MOST_INTERLEAVED_BYTES = 512
 """Reads that jump back and forth over more than this defeat the prefetcher, and run at half the speed from DRAM."""
 _MUCH_WORK = 8
 """In instructions."""
-_TRANSPOSE_TILE, _GATHER_TILE = (128, 64), (32, 256)
+_TRANSPOSE_TILE, _GATHER_TILE = (64, 256), (32, 256)
 
 
 class Shape(NamedTuple):
