@@ -175,3 +175,12 @@ def test_fast_math_leaves_integer_division_exact():
     pipeline, multiples = vecc.loads(text, fast_math=True), np.arange(-20000, 20000, dtype=np.int16)
     for divisor in (41, -47, 0):
         assert_agrees(pipeline, {"N": multiples.size, "d": divisor}, device="cpu", given={"a": multiples})
+
+
+@needs_x86
+def test_spilled_vectors_are_aligned():
+    text = (PIPELINES.parent / "workloads" / "routines" / "median3_rgb.vp").read_text()
+    program = compile_source(text, "test.vp", AVX2)
+    assembly = emit([program.kernel(program.plan.steps[0], "aligned")], "test", "test.vp", AVX2).assembly
+    spills = re.findall(r"vmov(\w+)\t%ymm\d+, -?\d*\(%rsp\)", assembly)
+    assert spills and set(spills) <= {"dqa", "aps"}

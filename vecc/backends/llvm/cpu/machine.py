@@ -73,7 +73,9 @@ class Cpu(LlvmMachine):
         _loop_over_blocks(code, write_body, self._polls.after_block)
         bits = 8 * self.options.target.vector_bytes
         # The frame is small, so it needs no stack probes. LLVM's inline ones overwrite %r11 even where it is live.
-        attributes = f'noinline nounwind "no-builtins" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        # Without a frame pointer it does not align the frame, and each spilled vector may cross a cache line.
+        attributes = 'noinline nounwind "frame-pointer"="all" "no-builtins"'
+        attributes += f' "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         code.finish("internal", [*_WATCHED[1:], *map(str, from_slots + tiles)], attributes)
         self._define_entries(code, kernel.launch.kernel, from_slots, workspace)
 
