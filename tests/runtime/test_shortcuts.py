@@ -23,7 +23,7 @@ def launches(monkeypatch):
     made, launch = [], Launcher.__call__
     monkeypatch.setattr(Launcher, "__call__", lambda *given: made.append(1) or launch(*given))
     monkeypatch.setattr(kernels, "SHORT_SECONDS", 100.0)
-    monkeypatch.setattr(shortcuts, "_CALLS_BEFORE_KEYS", 1)
+    monkeypatch.setattr(shortcuts, "CALLS_BEFORE_REPLAY", 1)
     return made
 
 
@@ -107,6 +107,21 @@ def test_a_fact_about_a_whole_address_is_checked_in_each_call():
         pipeline(a=good)
     with pytest.raises(vecc.Error):
         pipeline(a=bad)
+
+
+def test_new_scalars_are_launched_by_native_code(monkeypatch):
+    text = """a: In[i32, N]
+n: i32
+s: f32
+out: Out[f32, N]
+top = max(a[k] for k in range(N))
+out[x] = f32(a[x] - top + n * n) * (s + 1) + n
+"""
+    pipeline, a = vecc.loads(text), np.arange(3001, dtype=np.int32)
+    for n in range(-20, 20):
+        assert np.array_equal(pipeline(a=a, n=n, s=n / 2), (a - 3000 + n * n) * (n / 2 + 1) + n)
+        if n == 0:
+            monkeypatch.delattr(kernels.CpuKernel, "__call__")
 
 
 LOOP = "n: In[i32, 1]\nout: Out[f32, 1]\nout[x] = sum(sin(f32(j ^ k)) for j in range(n[0]) for k in range(n[0]))\n"

@@ -18,6 +18,12 @@ from vecc.runtime.record import Record
 Runner = Callable[[list[int], Mapping[int, Found], int, Record | None], None]
 """Runs a call, given its words without the scratch's, the arrays that were passed, and the stream. Thread-safe."""
 
+Replay = Callable[..., bool | None]
+"""Runs a call's kernels from native code: see `cpu/native.py`."""
+
+CALLS_BEFORE_REPLAY = 16
+"""That code takes some milliseconds to compile, once in a process. A few calls do not pay for that."""
+
 
 class BoundCall(Struct, frozen=True):
     """A call whose arguments are bound and checked. It stands for every call whose arrays have the same layouts."""
@@ -61,8 +67,8 @@ class Replayer(Protocol):
 
     def replay(
         self, words: Sequence[int], places: Sequence[int], count: int, apart: Sequence[tuple[int, int, range]]
-    ) -> Callable[..., bool | None] | None:
-        """A function of `count` values, among which `places` has each buffer's array. It is as in `cpu/native.py`."""
+    ) -> Replay | None:
+        """A function of `count` values, among which `places` has each buffer's array."""
 
 
 @runtime_checkable

@@ -16,13 +16,11 @@ from msgspec import Struct
 from vecc.ir.pipeline import Buffer
 from vecc.runtime.arguments.kind import Allocator
 from vecc.runtime.arguments.layout import OverlapTest
-from vecc.runtime.device import Replayer
+from vecc.runtime.device import CALLS_BEFORE_REPLAY, Replayer
 
 Shortcut = Callable[[Mapping[str, Any]], Any]
 """Gives what the call returns, or None if it has done nothing."""
 
-_CALLS_BEFORE_KEYS = 16
-"""The code that makes keys takes some milliseconds to compile, once in a process. A few calls do not pay for that."""
 _MOST_KEYS = 1024
 
 
@@ -50,7 +48,7 @@ class Shortcuts:
         """From a call that the launcher has made. A key must come twice, since one with a new seed never will."""
         if key is None:
             self._calls += 1
-            if self._calls % _CALLS_BEFORE_KEYS == 0 and self.key_of is _no_key and recipe.replayer.was_short(words):
+            if self._calls % CALLS_BEFORE_REPLAY == 0 and self.key_of is _no_key and recipe.replayer.was_short(words):
                 self.key_of = recipe.replayer.key_maker() or _no_key
         elif key not in self._seen:
             if len(self._seen) >= _MOST_KEYS:

@@ -72,13 +72,12 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         if len(named) > len(self._tensor_names) and not self._are_plain(named):
             return self._dispatch(named)
         # Nothing but autograd could tell that the dispatcher was left out, which would take as long as the call.
-        values = [*map(named.get, self._declared.names)]
         if not (needs_gradient and torch.is_grad_enabled()):
-            result = self._declared.run(values)
+            result = self._declared.run_named(named.copy())
         elif self._on_copies:
-            result = self._through_copies(values, self._on_copies)
+            result = self._through_copies([*map(named.get, self._declared.names)], self._on_copies)
         else:
-            result = self._record(*values, self._declared.run)
+            result = self._record(*map(named.get, self._declared.names), self._declared.run)
         return self._outputs(named, result) if self._on_copies else result
 
     def _are_plain(self, named: Mapping[str, Any]) -> bool:

@@ -124,7 +124,10 @@ class Schema:
 
     def run(self, values: Sequence[Any]) -> Any:
         """The op's kernel."""
-        named = self._by_name(values)
+        return self.run_named(self._by_name(values))
+
+    def run_named(self, named: dict[str, Any]) -> Any:
+        """It may change `named`, which has no None."""
         for name in self._made_dense:
             if not named[name].is_contiguous() or named[name].data_ptr() % _BLOCK_ALIGNMENT_BYTES:
                 named[name] = _dense_copy(named[name])

@@ -112,7 +112,11 @@ class CpuKernel:
             self._seconds[shape] = self._seconds[grid] = perf_counter() - started
 
     def was_short(self, grid: Extents, words: Sequence[int]) -> bool:
-        return self._seconds.get(self._shape_of((*grid, *words)), inf) < SHORT_SECONDS
+        return (self._seconds.get(self._shape_of((*grid, *words))) or self._seconds.get(grid, inf)) < SHORT_SECONDS
+
+    def forget_times(self) -> None:
+        """After a launch that it did not time was long. The next is then shared among the cores."""
+        self._seconds.clear()
 
     def head(self, grid: Extents) -> tuple[int, ...]:
         """The words that a `Caller` takes before the arguments, to run a whole grid."""

@@ -8,7 +8,7 @@ argument is anything but a plain `ndarray`, `float`, `int`, `bool` or None. Stri
 so whoever keeps a key must keep those alive.
 
 `replay(table, *values)` runs the kernels of a `pack_table` on those of the values that the table names, which must be
-arrays. It gives whether that took less than the table's limit, or None if two arrays are too near for it to start.
+arrays or integers. It gives whether that took less than the table's limit, or None if two arrays are too near to start.
 """
 
 from __future__ import annotations
@@ -25,18 +25,18 @@ import numpy as np
 from vecc.runtime.arguments.layout import PAGE_BYTES
 from vecc.runtime.cpu.watcher import Caller, link_with_python
 
-MOST_WORDS = 1024
-"""Of a key, and of one launch. Both are put together on the stack."""
+MOST_WORDS, _MOST_KEY_WORDS = 256, 1024
+"""Of one launch, and of a key. Both are put together on the stack, where a launch's stay while its kernel runs."""
 
 _HEAD_BYTES = object.__basicsize__
 """Each object starts with these, of which the last 8 are its type."""
 _METH_FASTCALL = 0x80
 _PYTHON_FUNCTIONS = (
     *("PyBool_FromLong", "PyBytes_AsString", "PyBytes_FromStringAndSize", "PyDict_Next", "PyErr_Occurred"),
-    *("PyFloat_AsDouble", "PyLong_AsLongLongAndOverflow", "Py_IncRef"),
+    *("PyFloat_AsDouble", "PyLong_AsLongLongAndOverflow", "PyLong_AsUnsignedLongLongMask", "Py_IncRef"),
 )
 _OBJECTS = {"ndarray": np.ndarray, "float": float, "int": int, "bool": bool, "None": None}
-_END, _KEEP_APART, _COPY, _ADD_ADDRESS, _RUN = range(5)
+_END, _KEEP_APART, _COPY, _ADD_WORD, _RUN = range(5)
 
 _LLVM_IR = f"""
 ; After its head, an array has its data, rank, shape, strides, base, dtype and flags.
@@ -55,6 +55,7 @@ declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
 declare ptr @PyErr_Occurred()
 declare double @PyFloat_AsDouble(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare i64 @PyLong_AsUnsignedLongLongMask(ptr)
 declare void @Py_IncRef(ptr)
 declare i32 @clock_gettime(i32, ptr)
 declare ptr @memcpy(ptr, ptr, i64)
@@ -62,7 +63,7 @@ declare void @call(ptr)
 
 define ptr @key_of(ptr %self, ptr %given, i64 %count) noinline optnone {{
 start:
-  %key = alloca [{MOST_WORDS} x i64]
+  %key = alloca [{_MOST_KEY_WORDS} x i64]
   %cursor = alloca i64
   %name.place = alloca ptr
   %value.place = alloca ptr
@@ -79,7 +80,7 @@ next:
   %is.done = icmp eq i32 %more, 0
   br i1 %is.done, label %done, label %room
 room:
-  %is.full = icmp ugt i64 %size, {8 * MOST_WORDS - 32 - 16 * 64} ; An array has at most 64 axes.
+  %is.full = icmp ugt i64 %size, {8 * _MOST_KEY_WORDS - 32 - 16 * 64} ; An array has at most 64 axes.
   br i1 %is.full, label %none, label %entry
 entry:
   %here = getelementptr i8, ptr %key, i64 %size
@@ -168,7 +169,7 @@ start:
   %started = call i64 @nanoseconds()
   br label %next
 next:
-  %step = phi ptr [%first, %start], [%after, %keep.apart], [%after.words, %copy], [%after, %add.address], [%after, %run]
+  %step = phi ptr [%first, %start], [%after, %keep.apart], [%after.words, %copy], [%after, %add.word], [%after, %run]
   %a.place = getelementptr i64, ptr %step, i64 1
   %b.place = getelementptr i64, ptr %step, i64 2
   %c.place = getelementptr i64, ptr %step, i64 3
@@ -179,14 +180,14 @@ next:
   switch i64 %kind, label %end [
     i64 {_KEEP_APART}, label %keep.apart
     i64 {_COPY}, label %copy
-    i64 {_ADD_ADDRESS}, label %add.address
+    i64 {_ADD_WORD}, label %add.word
     i64 {_RUN}, label %run
   ]
 keep.apart:
   %one.position = and i64 %a, 65535
   %other.position = lshr i64 %a, 16
-  %one = call i64 @address(ptr %given, i64 %one.position)
-  %other = call i64 @address(ptr %given, i64 %other.position)
+  %one = call i64 @word_of(ptr %given, i64 %one.position)
+  %other = call i64 @word_of(ptr %given, i64 %other.position)
   %distance = sub i64 %other, %one
   %past.least = sub i64 %distance, %b
   %c = load i64, ptr %c.place
@@ -196,10 +197,10 @@ copy:
   call ptr @memcpy(ptr %words, ptr %after, i64 %a)
   %after.words = getelementptr i8, ptr %after, i64 %a
   br label %next
-add.address:
+add.word:
   %word = getelementptr i64, ptr %words, i64 %a
   %offset = load i64, ptr %word
-  %base = call i64 @address(ptr %given, i64 %b)
+  %base = call i64 @word_of(ptr %given, i64 %b)
   %sum = add i64 %base, %offset
   store i64 %sum, ptr %word
   br label %next
@@ -222,11 +223,19 @@ raise:
   ret ptr null
 }}
 
-define internal i64 @address(ptr %given, i64 %position) noinline optnone {{
+define internal i64 @word_of(ptr %given, i64 %position) noinline optnone {{
   %values = getelementptr ptr, ptr %given, i64 1
   %place = getelementptr ptr, ptr %values, i64 %position
-  %array = load ptr, ptr %place
-  %data.place = getelementptr %Array, ptr %array, i32 0, i32 1
+  %value = load ptr, ptr %place
+  %type.place = getelementptr i8, ptr %value, i64 {_HEAD_BYTES - 8}
+  %type = load ptr, ptr %type.place
+  %is.array = icmp eq ptr %type, @ndarray
+  br i1 %is.array, label %array, label %integer
+integer:
+  %bits = call i64 @PyLong_AsUnsignedLongLongMask(ptr %value)
+  ret i64 %bits
+array:
+  %data.place = getelementptr %Array, ptr %value, i32 0, i32 1
   %data = load i64, ptr %data.place
   ret i64 %data
 }}
@@ -246,9 +255,9 @@ define internal i64 @nanoseconds() noinline optnone {{
 
 class TableLaunch(NamedTuple):
     words: Sequence[int]
-    """What a `Caller` takes, with only an offset in the place of each address."""
-    addresses: Sequence[tuple[int, int]]
-    """The place of each address among the words, with the position of its array among the values."""
+    """What a `Caller` takes, before anything is added."""
+    added: Sequence[tuple[int, int]]
+    """Places among the words, each with the position of the value whose bits or address is added there."""
 
 
 def pack_table(apart: Sequence[tuple[int, int, range]], launches: Sequence[TableLaunch], most_seconds: float) -> bytes:
@@ -259,7 +268,7 @@ def pack_table(apart: Sequence[tuple[int, int, range]], launches: Sequence[Table
     ]
     for launch in launches:
         steps.append((_COPY, 8 * len(launch.words), 0, 0, *launch.words))
-        steps += [(_ADD_ADDRESS, word, position, 0) for word, position in launch.addresses]
+        steps += [(_ADD_WORD, word, position, 0) for word, position in launch.added]
         steps.append((_RUN, 0, 0, 0))
     words = [*chain.from_iterable(steps), _END, int(1e9 * most_seconds), 0, 0]
     return struct.pack(f"{len(words)}Q", *words)

@@ -17,8 +17,9 @@ import numpy as np
 from vecc.ir.types import ELEMENT_TYPES
 from vecc.nvidia.driver import LEGACY_STREAM
 from vecc.runtime.arguments.kind import Allocator, Description, Found, Kind, Refused, Signature, Unusable
-from vecc.runtime.arguments.layout import dtype_name
+from vecc.runtime.arguments.layout import dtype_name, numpy_lacks
 from vecc.runtime.arguments.outputs import Placement
+from vecc.runtime.libraries.numpy_arrays import NUMPY
 
 torch: Any = sys.modules["torch"]
 
@@ -94,8 +95,15 @@ class _TensorKind(Kind):
             elements = torch.frombuffer(block, dtype=dtype, count=count, offset=offset)
             return elements.as_strided_(shape, strides), start + offset
 
-        if gpu is None:
+        def through_numpy(stream: int) -> tuple[Any, int]:
+            array, address = in_numpy(stream)
+            return torch.from_numpy(array), address
+
+        if gpu is None and (numpy_lacks(element) or placement.layout.is_empty or placement.layout.padding_bytes):
             return on_host
+        if gpu is None:
+            in_numpy = NUMPY.allocator(placement, None, None)
+            return through_numpy  # It is a third quicker.
         device = torch.device("cuda", gpu)
 
         def on_gpu(_stream: int) -> tuple[Any, int]:
