@@ -224,3 +224,17 @@ def test_a_launch_that_cannot_run_is_refused(ptx, change, message):
     machine = replace(H100, shared_bytes_per_sm=102_400)
     with pytest.raises(Error, match=message):
         estimate_call([KernelLaunch(ptx, **fields | change)], [VirtualBuffer("out", 4096)], machine)
+
+
+@pytest.mark.parametrize("space", ["global", "shared"])
+def test_an_index_of_made_up_data_may_point_anywhere(space):
+    text = f""".version 8.0\n.target sm_90\n.address_size 64
+    .visible .entry wild(.param .u64 table) {{
+        .reg .b64 %a, %i; .reg .b32 %r; .shared .align 4 .b8 bins[64];
+        ld.param.u64 %a, [table]; ld.global.u64 %i, [%a];
+        {"neg.s64 %i, %i;" if space == "global" else "mov.u64 %a, bins;"}
+        add.s64 %i, %a, %i; ld.{space}.u32 %r, [%i]; st.{space}.u32 [%a], %r; ret;
+    }}"""
+    launch = KernelLaunch(text, "wild", (4,), (32,), (Pointer("table"),))
+    (estimate,) = estimate_call([launch], [VirtualBuffer("table", 4096)], H100).launches
+    assert sum(each.executions for each in estimate.accesses if each.kind == "load") == 2 * 4 * 32

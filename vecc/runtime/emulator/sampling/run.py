@@ -24,7 +24,7 @@ from vecc.runtime.emulator.memory import AddressSpace, MemoryRegion
 from vecc.runtime.emulator.sampling.loops import Loop, find_loops, lines_of
 from vecc.runtime.emulator.sampling.observer import Observer
 from vecc.runtime.emulator.sampling.skipping import LoopRun
-from vecc.runtime.emulator.sampling.virtual import UncheckedAccess, VirtualRegion
+from vecc.runtime.emulator.sampling.virtual import UncheckedAccess, VirtualRegion, can_serve
 from vecc.runtime.emulator.scheduler import leave_block, run_operations
 from vecc.runtime.emulator.variables import Argument, module_variables, parameter_regions
 
@@ -43,6 +43,8 @@ _PATIENT_BUDGETS = 2
 """After so many times the budget, a loop with no end in sight is cut short."""
 _MOST_WORK = 6e6
 """After this every loop is. Only deep nests of loops get so far, since each loop runs a few turns at least."""
+_NULL_BYTES = 1 << 32
+"""A global address below this comes from a null pointer. Any other stray one comes from an index of made-up data."""
 
 
 def sample_blocks(
@@ -148,6 +150,9 @@ class _SampledBatch(Batch):
     def _observed_access(
         self, site: AccessSite, batch: Batch, group: ThreadGroup, region: MemoryRegion, low: int, high: int
     ) -> UncheckedAccess:
+        if not can_serve(region, site) and not (site.space == "global" and 0 <= low <= high < _NULL_BYTES):
+            others = (each for each in self.regions if can_serve(each, site))
+            region = min(others, key=lambda each: abs(each.address - low), default=region)
         access = UncheckedAccess(site, batch, group, region, low, high)
         if region.space in ("global", "shared", "local"):
             self._work += ACCESS_WORK + ACCESS_THREAD_WORK * len(group.threads)

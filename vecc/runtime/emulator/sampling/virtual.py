@@ -20,6 +20,10 @@ class VirtualRegion(MemoryRegion, eq=False, kw_only=True):
     """From offsets past `start` and a width to a matrix with that many bytes for each."""
 
 
+def can_serve(region: MemoryRegion, site: AccessSite) -> bool:
+    return site.space in ("generic", region.space) and region.end - region.start >= site.width
+
+
 class UncheckedAccess(MemoryAccess):
     """Made-up data and skipped turns can lead to any address, so one outside its region is moved to the nearer end."""
 
@@ -28,7 +32,7 @@ class UncheckedAccess(MemoryAccess):
     ) -> None:
         self.site, self.batch, self.group, self.region, self.shadow = site, batch, group, region, None
         self.addresses = group.registers[site.address].view(np.int64)
-        if site.space not in ("generic", region.space) or region.end - region.start < site.width:
+        if not can_serve(region, site):
             self._check_addresses(low, high)
         self.offsets = self.addresses - region.origin
         if low < region.address or high > region.origin + region.end - site.width:
