@@ -33,6 +33,8 @@ _LEAST_RUN_BYTES = 32
 _MOVER_OPERATIONS, _MOST_MOVERS = 128, 256
 """What a mover does for each tile should take less time than its loads do."""
 _WORDS_IN_FLIGHT = 32
+_WORDS_WITH_ADDRESSES, _ADDRESS_WORDS = 96, 2
+"""Where data picks what each step reads, as in a sorted scatter, each load in flight has an address of its own."""
 _LEAST_THREADS = 128
 _SHARING_ROWS, _CHAINS_TO_SPARE = 4, 1 << 16
 
@@ -97,12 +99,14 @@ class _Family:
             choice.add("vectorize", across[-1].variable, lanes, tail="spread")
         words = max(lanes * scan.channels * scan.loaded_bytes // WORD_BYTES, 1)
         copies = lanes * scan.channels * (_SHARING_ROWS if row else 1)
-        choice.add("scan", self.step, self._steps_at_once(words, copies))
+        choice.add("scan", self.step, self._steps_at_once(words, copies, _SHARING_ROWS if row else 1))
         return Candidate(f"{plural(copies, 'chain')} in each thread{', in rows' * bool(row)}", [choice])
 
-    def _steps_at_once(self, loaded_words: int, copies: int) -> int:
+    def _steps_at_once(self, loaded_words: int, copies: int, rows: int = 1) -> int:
         """Where lengths come from data, the kernel often waits for a few chains far longer than the rest."""
         longest = power_of_two_above(self.scan.steps) * (1 if is_formula_loop(self.stage.loops[-1]) else 4)
+        if any(each.waits for each in self.scan.streams):
+            longest = min(longest, _WORDS_WITH_ADDRESSES // (rows * (loaded_words + _ADDRESS_WORDS)))
         return power_of_two_below(min(_WORDS_IN_FLIGHT // loaded_words, longest, self.scan.most_steps // copies))
 
     def _chains_on_threads(self, choice: ChosenLoops, wanted: int) -> tuple[list[int], list[int]]:
