@@ -85,3 +85,16 @@ def test_a_generator_stays_under_the_condition_that_makes_it_safe():
     program = IMAGE + "out: Out[f32, H, W]\n"
     program += "out[y, x] = max(a[y + 1, k] for k in range(W)) if y + 1 < H and x > 0 else 0.0\n"
     check_everywhere(program, SHAPES[2:4], ["aligned"])
+
+
+@pytest.mark.parametrize("search", ["argmax", "argmin"])
+@pytest.mark.parametrize("condition", ["", " if a[k, x] != 0"])
+def test_a_search_down_columns_finds_the_first_extreme_or_nan(search, condition):
+    program = (
+        IMAGE + f"out: Out[i64, W]\nout[x] = {search}(a[k, x] for k in range(H){condition})\nout.vectorize(x, 4)\n"
+    )
+    special = np.array([-np.inf, np.inf, np.nan, 0, -0.0, 1], np.float32)
+    every = special[np.indices([len(special)] * 3).reshape(3, -1)]
+    pipeline = vecc.loads(program, specialize=False)
+    assert_agrees(pipeline, {"H": 3, "W": every.shape[1]}, given={"a": every})
+    assert_agrees(pipeline, {"H": 0, "W": 5})

@@ -57,10 +57,17 @@ class _Lane(Struct):
     """The lane's mask: the condition under which its reads and writes happen."""
     is_kept: bool = False
     """Later code reuses what it loads, so its mask must not become a branch."""
+    scalars: Mapping[Storage, Expr] = {}
+    """For each register that holds one value, the mask under which it was allocated."""
     done: dict[Knowledge, dict[Expr, Expr]] = field(default_factory=dict)
 
     def fork(self, values: dict[Expr, Expr] | None = None, active: Expr | None = None) -> _Lane:
-        return _Lane({**self.values, **(values or {})}, dict(self.copies), active or self.active, self.is_kept)
+        values = {**self.values, **(values or {})}
+        return _Lane(values, dict(self.copies), active or self.active, self.is_kept, self.scalars)
+
+    def mask_for(self, storage: Storage) -> Expr:
+        """A register that lives wholly under a mask needs none, since nothing uses it in a lane that is off."""
+        return TRUE if self.scalars.get(storage) is self.active else self.active
 
     def bind(self, variable: Expr, value: Expr) -> None:
         if variable in self.values:
@@ -84,7 +91,8 @@ class _Lane(Struct):
         def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
             if node.op is Op.READ:
                 site, indices = self.locate(node.site, args[1:])
-                predicate = simplify(self.active if args[0] is TRUE else all_of([self.active, args[0]]), known)
+                mask = self.mask_for(node.site.storage)
+                predicate = simplify(mask if args[0] is TRUE else all_of([mask, args[0]]), known)
                 return (
                     const(0, node.type) if predicate is FALSE else make(Op.READ, node.type, (predicate, *indices), site)
                 )
@@ -260,6 +268,8 @@ class _Expander:
 
     def _allocate(self, stmt: Allocate, lanes: list[_Lane], known: Knowledge) -> Block:
         storage, count = stmt.storage, len(lanes)
+        if storage.space == "register" and not storage.shape and any(lane.active is not TRUE for lane in lanes):
+            lanes = [replace(lane.fork(), scalars={**lane.scalars, storage: lane.active}) for lane in lanes]
         if count > 1:
             shape, strides = (*storage.shape, const(count)), (*(mul(s, count) for s in storage.strides), ONE)
             storage = replace(storage, shape=shape, strides=strides, size_bytes=storage.size_bytes * count)
@@ -285,7 +295,8 @@ class _Expander:
         result = write.result and self.context.fresh("found", Role.DATA, write.result.type)
         if write.result and result:
             lane.bind(write.result, result)
-        return Write(site, indices, lane.evaluate(write.value, known), lane.active, write.combine, result)
+        value = lane.evaluate(write.value, known)
+        return Write(site, indices, value, lane.mask_for(write.site.storage), write.combine, result)
 
 
 def _unmasked(lanes: Sequence[_Lane]) -> list[_Lane]:

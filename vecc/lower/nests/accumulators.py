@@ -49,12 +49,15 @@ class Accumulator(ABC):
         return None
 
 
-def accumulator_for(result: Expr, node: Expr, known: Knowledge, target: Target) -> Accumulator:
+def accumulator_for(result: Expr, node: Expr, known: Knowledge, target: Target, in_turn: bool) -> Accumulator:
+    """With `in_turn`, it gets its terms one at a time and in their order."""
     if fold := node.reduction.fold:
         return _Folding(result, node, fold)
     if target.has_vector_registers and _finds_first_true(node):
         return _FirstTrue(result, node, known)
-    return _Search(result, node, known) if node.reduction.finds_position else _Total(result, node)
+    if not node.reduction.finds_position:
+        return _Total(result, node)
+    return (_SearchInTurn if in_turn and target.has_threads else _Search)(result, node, known)
 
 
 class _Total(Accumulator):
@@ -152,6 +155,16 @@ class _Search(Accumulator):
 
     def is_worse(self, best: State, term: State) -> Expr:
         return lt(best[0], term[0]) if self._op is Op.MIN else lt(term[0], best[0])
+
+
+class _SearchInTurn(_Search):
+    """A later term never wins a tie, which halves the work."""
+
+    def take_in(self, term: State, context: Context) -> Block:
+        (best, found), value = map(read, self.registers), context.fresh("term", Role.DATA, self.start[0].type)
+        # A first term that equals the identity beats nothing, but its position is less than `nowhere`.
+        position = select(self._beats(value, best), term[1], binary(Op.MIN, found, term[1]))
+        return Let(value, term[0]), Together((self.write(0, binary(self._op, best, value)), self.write(1, position)))
 
 
 class _Folding(Accumulator):

@@ -17,7 +17,7 @@ from vecc.ir.build import all_of, select
 from vecc.ir.expr import DATA_LEVEL, FALSE, TRUE, Expr
 from vecc.ir.folds import Combiner, State
 from vecc.ir.pipeline import Guard
-from vecc.ir.stage import reduction_levels
+from vecc.ir.stage import Loops, reduction_levels
 from vecc.ir.stmt import Block, If, LoopKind, Marked, Storage, Together, Write, allocated, statements
 from vecc.lower.context import Context
 from vecc.lower.nests.accumulators import accumulator_for
@@ -40,7 +40,7 @@ def reduce_into(
     (result, node), *_ = results.items()
     if needs_its_own_loops(node, contents.loops_of(node), context):
         return largest_into(result, node, changing, surroundings, contents, context)
-    group = _Siblings(results, surroundings.known, context)
+    group = _Siblings(results, surroundings.known, context, _runs_in_turn(contents.loops_of(node)))
     leader = group.members[0].node
     loops, span, predicate = contents.loops_of(leader), leader.reduction.span, leader.args[0]
     levels = reduction_levels(leader)
@@ -79,6 +79,11 @@ def reduce_into(
     return before
 
 
+def _runs_in_turn(loops: Loops) -> bool:
+    one_at_a_time = (LoopKind.SERIAL, LoopKind.UNROLL)
+    return not loops.transforms and all(leaf.kind in one_at_a_time and leaf.team.copies == 1 for leaf in loops.leaves)
+
+
 def _unguarded(body: Block) -> Marked:
     return Marked("main", (), body, unguarded=True)
 
@@ -86,11 +91,11 @@ def _unguarded(body: Block) -> Marked:
 class _Siblings:
     """Their states, laid end to end."""
 
-    def __init__(self, results: Mapping[Expr, Expr], known: Knowledge, context: Context) -> None:
+    def __init__(self, results: Mapping[Expr, Expr], known: Knowledge, context: Context, in_turn: bool) -> None:
         # New variables, since one sibling's may be bound again inside another.
         common = [context.fresh(each.symbol.name) for each in next(iter(results.values())).reduction.variables]
         members = [
-            accumulator_for(result, with_variables(node, common), known, context.target)
+            accumulator_for(result, with_variables(node, common), known, context.target, in_turn)
             for result, node in results.items()
         ]
         self.members, self.context = sorted(members, key=lambda each: not each.is_long_sum), context
