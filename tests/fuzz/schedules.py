@@ -213,7 +213,8 @@ class _Loops:
         blocks = [loop for loop in self.loops if loop.role == "blocks"]
         small = all(extent and extent.constant for extent in self._stage.source.shape)
         if self.is_atomic and self._stage.accumulates and blocks and small and dice.chance(0.7):
-            options = dice.choice(("", ", elements=3", ", elements=300, replicas=32", ", elements=1024, replicas=3"))
+            sizes = (", elements=3", ", elements=300, replicas=32", ", elements=1024, replicas=3", ", slots=8")
+            options = dice.choice(("", *sizes))
             self.calls.append(f"privatize({blocks[-1].name}{options})")
 
     def sites(self):

@@ -116,3 +116,34 @@ def test_a_loop_that_keeps_the_best_value_is_a_search(name, device):
         for shape, start in (((0, 2), 0.0), ((9, 60), 0.0), ((9, 60), -np.inf), ((9, 60), np.inf)):
             given = {"a": rng.choice(np.float32(values), shape)}
             assert_agrees(pipeline, {"H": shape[0], "W": shape[1], "start": start}, device=device, given=given)
+
+
+NEAREST = """
+a: In[f32, H, W, 2]
+out: Out[f32, B, B]
+out[i, j] = inf
+for y in range(H):
+    for x in range(W):
+        i, j = i32(a[y, x, 0] * 3), i32(a[y, x, 1] * 40)
+        if 0 <= i < B and 0 <= j < B:
+            out[i, j] = min(out[i, j], a[y, x, 0] - a[y, x, 1])
+"""
+
+
+def test_bins_that_no_block_can_copy_get_slots_and_may_then_be_crowded():
+    options = Options(gpu_target("cuda", "sm_90"), sizes=(("H", 2048), ("W", 1024), ("B", 1024)))
+    schedule = compile_source(NEAREST, "t.vp", options).schedule_text()
+    assert "slots=" in schedule
+    assert compile_source(NEAREST + schedule, "t.vp", options).schedule_text().strip() == ""
+    pipeline = vecc.Pipeline(TextSource("t.vp", NEAREST), options)
+    for shape in [*SHAPES[:2], {"H": 70, "W": 133, "B": 50}, {"H": 3, "W": 1100, "B": 7}]:
+        for layout in ("aligned", "odd"):
+            assert_agrees(pipeline, shape, layout)
+
+
+def test_a_guard_on_data_may_have_a_generator_inside():
+    update = "if a[0, y, x] > 0:\n      out[clamp(argmax(a[c, y, x] for c in range(B)), 0, 18)] += 1"
+    program = counting("i32, 19", update, "f16, B + 1, H, W")
+    pipeline = vecc.Pipeline(TextSource("t.vp", program), LARGE)
+    for layout in ("aligned", "odd"):
+        assert_agrees(pipeline, {"H": 9, "W": 133, "B": 21}, layout)

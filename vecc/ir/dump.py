@@ -16,6 +16,7 @@ from vecc.ir.recurrence import Recurrence
 from vecc.ir.stage import RUNNING, Array, Level, Ref, Stage, level_expressions
 from vecc.ir.staged import StagedProgram
 from vecc.ir.stmt import (
+    CLAIM,
     OVERWRITE,
     Allocate,
     Barrier,
@@ -166,7 +167,7 @@ class _BlockPrinter(_Values):
         if not stmt.combine:
             return f"{guard}{place} = {shown[stmt.value][0]}"
         found = f"{self.name(stmt.result)} = " if stmt.result else ""
-        combine = "exchange" if stmt.combine is OVERWRITE else stmt.combine.name.lower()
+        combine = {OVERWRITE: "exchange", CLAIM: "claim"}.get(stmt.combine, stmt.combine.name.lower())
         return f"{guard}{found}{place} atomic {combine} {shown[stmt.value][0]}"
 
 

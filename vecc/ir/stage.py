@@ -304,6 +304,8 @@ class Private(NamedTuple):
     """The most that it holds. A launch that needs more goes without it. With 0, there is no limit."""
     replicas: int = 1
     """Of each element, among which the threads are dealt out."""
+    slots: int = 0
+    """If not 0, it holds up to so many of the elements that the block meets first, wherever in the array they are."""
 
 
 class Loops(Struct, frozen=True):

@@ -53,6 +53,8 @@ class Storage(Struct, frozen=True, eq=False):
 
 OVERWRITE = Op.SELECT
 """As a `combine`: the new value replaces the old."""
+CLAIM = Op.EQ
+"""As a `combine`: the value is stored only if the element is 0."""
 SCRATCH_ALIGN_BYTES = 256
 
 
@@ -245,8 +247,8 @@ class Load(Struct, frozen=True):
 
 
 class Store(Struct, frozen=True):
-    """One instruction, with fields as in `Load`. With `combine` (ADD MUL MIN MAX AND OR XOR, or `OVERWRITE`) it is a
-    relaxed atomic update of a 32- or 64-bit scalar, and `result`, if given, is bound to the old value."""
+    """One instruction, with fields as in `Load`. With `combine` (ADD MUL MIN MAX AND OR XOR, `OVERWRITE` or `CLAIM`)
+    it is a relaxed atomic update of a 32- or 64-bit scalar, and `result`, if given, is bound to the old value."""
 
     value: Expr
     storage: Storage

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vecc.ir.expr import Expr, Op
 from vecc.ir.stmt import (
+    CLAIM,
     OVERWRITE,
     SCRATCH_ALIGN_BYTES,
     Allocate,
@@ -38,7 +39,7 @@ LOOP_FORMS = {
     **dict.fromkeys(_OF_LANES, between(Form.LOOPS, Form.THREADS)),
     **dict.fromkeys((LoopKind.THREAD, LoopKind.ALL_THREADS, LoopKind.BLOCK, LoopKind.GRID), frozenset([Form.LOOPS])),
 }
-_COMBINES = (None, OVERWRITE, Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
+_COMBINES = (None, OVERWRITE, CLAIM, Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
 
 
 def check_loop(loop: For, form: Form) -> None:

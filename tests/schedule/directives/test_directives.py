@@ -55,6 +55,12 @@ def test_atomic_updates(type, more):
     check_everywhere(HISTOGRAM.replace("T", type) + f"out.update(0).atomic(){more}\n", SIZES, ["aligned", "odd"])
 
 
+@pytest.mark.parametrize("type", ["u8", "i64", "f32"])
+def test_slots_hold_some_elements_and_the_array_takes_the_rest(type):
+    schedule = "out.update(0).atomic().vectorize(x, 4).gpu_blocks(y).gpu_threads(x).privatize(y, slots=8)\n"
+    check_everywhere(HISTOGRAM.replace("T", type) + schedule, SIZES, ["aligned", "odd"])
+
+
 @pytest.mark.parametrize(
     ("program", "message"),
     [
@@ -89,6 +95,7 @@ def test_atomic_updates(type, more):
         ),
         (HISTOGRAM.replace("T", "u32") + "out.update(0).gpu_blocks(y).privatize(y)", "atomic"),
         (HISTOGRAM.replace("T", "u32") + "out.update(0).atomic().gpu_blocks(y).privatize(x)", "runs on blocks"),
+        (HISTOGRAM.replace("T", "u32") + "out.update(0).atomic().gpu_blocks(y).privatize(y, slots=24)", "power of two"),
         (
             "n: In[u8, H]\nout: InOut[u8, H]\nfor k in range(n[y]):\n    out[y] *= 3\nn.stage_at(out, k)",
             "computed inside that loop",

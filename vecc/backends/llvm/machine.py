@@ -12,7 +12,7 @@ from vecc.backends.llvm.instruction_set import InstructionSet
 from vecc.backends.llvm.operations import arithmetic
 from vecc.ir.expr import Expr, Op
 from vecc.ir.plan import BLOCK_SHAPE, GRID_LIMITS, THREAD_INDEX, Kernel
-from vecc.ir.stmt import OVERWRITE, For, Gather, Storage
+from vecc.ir.stmt import CLAIM, OVERWRITE, For, Gather, Storage
 from vecc.ir.types import F16, I32, U16, U32, Type
 from vecc.targets import Options
 
@@ -117,6 +117,8 @@ class LlvmMachine(InstructionSet):
     def atomic(self, update: Atomic) -> Value | None:
         """Carry out `update`. Gives the old value, at least if that is wanted."""
         op, pointer, value, location, _ = update
+        if op is CLAIM:
+            return self._swap_if(value.like(0), value, update)
         if not has_atomic_instruction(update):
             return self._compare_and_swap(update)
         name = op.name.lower()
@@ -125,9 +127,15 @@ class LlvmMachine(InstructionSet):
         instruction = f"atomicrmw {operation} {pointer}, {value} {self.atomic_scope}monotonic"
         return value.code.value(value.type, instruction, location)
 
+    def _swap_if(self, guess: Value, wanted: Value, update: Atomic) -> Value:
+        """Gives what was there."""
+        code, order = guess.code, f"{self.atomic_scope}monotonic monotonic"
+        pair = code.define(f"cmpxchg {update.pointer}, {guess}, {wanted} {order}", update.location)
+        return code.value(guess.type, f"extractvalue {{{code.type_name(guess.type)}, i1}} {pair}, 0")
+
     def _compare_and_swap(self, update: Atomic) -> Value:
         """Starts from a guess and not from a load, so that the update is still one memory instruction."""
-        op, pointer, value, location, _ = update
+        op, value = update.op, update.value
         code, zero = value.code, value.bits().like(0)
         found = zero
 
@@ -136,8 +144,7 @@ class LlvmMachine(InstructionSet):
 
         def attempt(guess: Value, wanted: Value) -> tuple[Value, Sequence[Value]]:
             nonlocal found
-            pair = code.define(f"cmpxchg {pointer}, {guess}, {wanted} {self.atomic_scope}monotonic monotonic", location)
-            found = code.value(guess.type, f"extractvalue {{{code.type_name(guess.type)}, i1}} {pair}, 0")
+            found = self._swap_if(guess, wanted, update)
             wanted = updated(found)
             return found.differs(guess) & found.differs(wanted), (found, wanted)
 

@@ -58,6 +58,7 @@ from vecc.ir.stmt import (
 from vecc.ir.types import I32, type_of
 from vecc.lower.context import Context
 from vecc.lower.nests.regions import box_of_loops
+from vecc.lower.nests.slots import MOST_ELEMENTS, Slots
 from vecc.lower.storage import local_storage, read
 
 _LONGEST_AXIS = 1 << 16
@@ -93,12 +94,17 @@ def privatize(
     context: Context,
 ) -> Block:
     span, writes = stage.span, [stmt for stmt in statements(body) if isinstance(stmt, Write)]
-    box = _reached(body, [each for each in writes if each.site.storage is targets[0]], targets[0], known)
+    if private.slots and not context.target.has_threads:
+        return body  # A core's cache already keeps what it meets often.
+    slots = Slots(private.slots, span, context) if private.slots else None
+    own = [] if slots else [each for each in writes if each.site.storage is targets[0]]
+    box = _reached(body, own, targets[0], known)
     count = simplify(product(size for _, size in box), known)
     most = max(known.range(count)[1], 1) if known.fits(known.poly(count)) else 2**63
-    fits = simplify(le(count, private.elements), known) if private.elements else TRUE
+    limit = MOST_ELEMENTS if slots else private.elements
+    fits = simplify(le(count, limit), known) if limit else TRUE
     # Shared memory has no 64-bit atomic addition. Counts take words, in launches where those cannot overflow.
-    is_bounded, inside = private.elements and all(map(is_formula_loop, stage.loops)), box_of_loops(body, known).known
+    is_bounded, inside = limit and all(map(is_formula_loop, stage.loops)), box_of_loops(body, known).known
     in_words = {each.site.storage for each in writes if is_bounded and each.combine}
     in_words -= {
         each.site.storage for each in writes if not each.combine or not is_small_count(each.combine, each.value, known)
@@ -106,7 +112,7 @@ def privatize(
     fits = all_of([fits, *(lt(_most_updates(body, each, inside), _MANY) for each in targets if each in in_words)])
     if fits is FALSE:
         return body
-    room, replicas = min(most, private.elements or most), private.replicas if context.target.has_threads else 1
+    room, replicas = private.slots or min(most, limit or most), private.replicas if context.target.has_threads else 1
     copies = []
     for target, combine in zip(targets, combines, strict=True):
         storage = local_storage(
@@ -115,17 +121,20 @@ def privatize(
         advice = "give privatize() a number of elements, or leave it out"
         context.reserve_shared(storage.size_bytes, f"at its largest, a copy of {target.name}", span, advice)
         copies.append(_Copy(target, storage, combine, replicas))
+    if slots:
+        context.reserve_shared(slots.owners.size_bytes, "the table of these slots' elements", span, "use fewer slots")
 
     def for_each(number: Expr, count: Expr, block: Block) -> Stmt:
         return If(fits, (Marked("main", (_ONCE,), (For(number, ZERO, count, ONE, block, LoopKind.ALL_THREADS),)),))
 
-    word, element = context.fresh("word"), context.fresh("element")
-    clear = Together(tuple(Write(Site(each.storage, span), (word,), each.nothing) for each in copies))
-    merges = tuple(_merge(each, element, box, stage) for each in copies)
-    body = _redirected(body, {each.target: each for each in copies}, box, fits)
-    body = (for_each(word, mul(count, replicas), (clear,)), Barrier(), *body, Barrier())
-    body += (for_each(element, count, merges), Barrier())
-    return allocated((each.storage for each in copies), body)
+    word, place, places = context.fresh("word"), context.fresh("element"), const(slots.count) if slots else count
+    clear = [Write(Site(each.storage, span), (word,), each.nothing) for each in copies]
+    clear += [slots.freed(word)] if slots else []
+    merges = tuple(_merge(each, place, slots.element_in(place) if slots else place, box, stage) for each in copies)
+    body = _redirected(body, {each.target: each for each in copies}, box, fits, slots)
+    body = (for_each(word, mul(places, replicas), (Together(tuple(clear)),)), Barrier(), *body, Barrier())
+    body += (for_each(place, places, merges), Barrier())
+    return allocated([*(each.storage for each in copies), *([slots.owners] if slots else [])], body)
 
 
 def _most_updates(block: Block, target: Storage, known: Knowledge) -> Expr:
@@ -158,32 +167,50 @@ def _reached(body: Block, writes: Sequence[Write], target: Storage, known: Knowl
     return tuple(box)
 
 
-def _redirected(block: Block, copies: dict[Storage, _Copy], box: Region, fits: Expr) -> Block:
+def _redirected(block: Block, copies: dict[Storage, _Copy], box: Region, fits: Expr, slots: Slots | None) -> Block:
     """Where the copy is too small for this launch's array, the updates go to the array itself."""
 
-    def to_copy(write: Write) -> Write:
-        element, copy = ZERO, copies[write.site.storage]
+    def number_of(write: Write) -> Expr:
+        element = ZERO
         for index, (start, size) in zip(write.indices, box, strict=True):
             element = add(mul(element, size), sub(index, start))
+        return element
+
+    def to_copy(write: Write, element: Expr) -> Write:
+        copy = copies[write.site.storage]
         site, value = Site(copy.storage, write.site.span), cast(write.value, copy.storage.type)
         return replace(write, site=site, indices=copy.place(element, LINEAR_THREAD), value=value)
 
-    def visit(stmt: Stmt) -> Stmt:
+    def on_copy(stmt: Together) -> Block:
+        if slots is None:
+            return (replace(stmt, writes=tuple(to_copy(each, number_of(each)) for each in stmt.writes)),)
+        names, stmt = slots.with_named_operands(stmt)
+        claim, slot, is_own = slots.claim(number_of(stmt.writes[0]))
+        return (
+            *names,
+            *claim,
+            If(is_own, (replace(stmt, writes=tuple(to_copy(w, slot) for w in stmt.writes)),), (stmt,)),
+        )
+
+    def visit(stmt: Stmt) -> Block:
         if not isinstance(stmt, Together) or stmt.writes[0].site.storage not in copies:
-            return map_blocks(stmt, lambda body: tuple(map(visit, body)))
-        private = replace(stmt, writes=tuple(map(to_copy, stmt.writes)))
-        return private if fits is TRUE else If(fits, (private,), (stmt,))
+            return (map_blocks(stmt, visit_all),)
+        return on_copy(stmt) if fits is TRUE else (If(fits, on_copy(stmt), (stmt,)),)
 
-    return tuple(map(visit, block))
+    def visit_all(body: Block) -> Block:
+        return tuple(new for stmt in body for new in visit(stmt))
+
+    return visit_all(block)
 
 
-def _merge(copy: _Copy, element: Expr, box: Region, stage: Stage) -> Stmt:
+def _merge(copy: _Copy, place: Expr, element: Expr, box: Region, stage: Stage) -> Stmt:
+    """The copy holds the box's `element` at `place`."""
     point, rest = [], element
     for n, (start, size) in reversed(list(enumerate(box))):
         point.append(add(start, mod(rest, size) if n else rest))
         rest = floordiv(rest, size)
     # Each thread starts at another replica, so that a warp's reads fall in different banks.
-    values = [read(copy.storage, copy.place(element, add(element, n)), stage.span) for n in range(copy.replicas)]
+    values = [read(copy.storage, copy.place(place, add(place, n)), stage.span) for n in range(copy.replicas)]
     while len(values) > 1:
         values = [*values[2:], binary(copy.combine, *values[:2])]
     # An element that nothing reached is skipped, which also keeps the merge inside the array's true extent.

@@ -14,9 +14,10 @@ from vecc.analysis.stages.dependence import (
     is_formula_loop,
     is_order_free,
     is_small_count,
+    running_reads,
 )
-from vecc.analysis.stages.reads import calls_in, constant_count, free_variables, reads_along, reduction_loops
-from vecc.ir.expr import Expr, Op
+from vecc.analysis.stages.reads import calls_in, constant_count, free_variables, reads_along, reduction_loops, row_axis
+from vecc.ir.expr import DATA_LEVEL, Expr, Op
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Stage, outermost_reductions
@@ -53,6 +54,12 @@ def needs_atomics(stage: Stage) -> bool:
     counts = [extents.get(loop.variable, _MOST_SERIAL + 1) for loop in stage.loops if is_formula_loop(loop)]
     only_pure = len(independent) == len(stage.pure)
     return prod(counts) > _MOST_SERIAL and only_pure and _are_few(stage, independent) and is_order_free(stage)
+
+
+def may_crowd(stage: Stage) -> bool:
+    """Whether data picks the single elements or pixels that it accumulates into, so that most could be the same few."""
+    indices = stage.assignments[0].indices[row_axis(stage.array) :]
+    return any(index.level >= DATA_LEVEL for index in indices) and bool(running_reads(*stage.expressions()))
 
 
 def private_element_bytes(stage: Stage) -> int:

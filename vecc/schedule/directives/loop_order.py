@@ -26,9 +26,10 @@ from vecc.ir.stmt import WRITTEN_OUT, LoopKind, Team
 _GPU_KINDS = (LoopKind.THREAD, LoopKind.BLOCK)
 _INNER_NAMES = {LoopKind.VECTOR: "lane", LoopKind.SLIDE: "step"}
 _MOST_FACTOR = 2**30
+_FEWEST_SLOTS = 8
 _OPTIONS = {
     "gpu_threads": {"steps", "threads", "unroll", "axis", "keep", "order"},
-    "privatize": {"elements", "replicas"},
+    "privatize": {"elements", "replicas", "slots"},
 }
 
 
@@ -296,7 +297,11 @@ class LoopOrder:
 
     def _privatize(self, name: str, options: Options) -> None:
         counts = self._count(options, "elements", 0, _MOST_FACTOR), self._count(options, "replicas", 1, 64)
-        self.privatized = Private(self.leaves[self.position(name)].axis, *counts)
+        slots = self._count(options, "slots", 0, _MOST_FACTOR)
+        if slots and (slots < _FEWEST_SLOTS or slots.bit_count() > 1 or len(options) > 1):
+            message = f"slots must be a power of two from {_FEWEST_SLOTS} on, and takes no elements or replicas"
+            raise Error(message, self.span, f"write privatize({name}, slots=2048)")
+        self.privatized = Private(self.leaves[self.position(name)].axis, *counts, slots)
 
 
 def _check_usage(directive: Directive) -> None:
@@ -351,5 +356,5 @@ _USAGE = {
     "slide": 'slide(y) or slide(y, 16, tail="guard")',
     "gpu_blocks": "gpu_blocks(y, x)",
     "gpu_threads": "gpu_threads(y, x), gpu_threads(x, steps=4) or gpu_threads(x, threads=128, unroll=4)",
-    "privatize": "privatize(xo) or privatize(xo, elements=256, replicas=32)",
+    "privatize": "privatize(xo), privatize(xo, elements=256, replicas=32) or privatize(xo, slots=2048)",
 }

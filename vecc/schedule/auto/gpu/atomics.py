@@ -17,17 +17,18 @@ from vecc.analysis.stages.dependence import (
 from vecc.cost.resources import WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL, Expr, variables
 from vecc.ir.names import unused_name
-from vecc.ir.stage import Stage
-from vecc.schedule.auto.choice import Candidate, ChosenLoops, vector_bytes, why_scalar
-from vecc.schedule.auto.common import needs_atomics, private_element_bytes
+from vecc.ir.stage import Stage, outermost_reductions
+from vecc.schedule.auto.choice import WORD_BYTES, Candidate, ChosenLoops, vector_bytes, why_scalar
+from vecc.schedule.auto.common import may_crowd, needs_atomics, private_element_bytes
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.features.footprints import Piece, box_of
 from vecc.schedule.auto.gpu.reductions.along_rows import SHORTEST_PEELED, share_out
-from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, Layout, Walk, layout_of_update
+from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, Layout, Walk, layout_of_update
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 _PRIVATE_BYTES = 48 << 10
+_SLOTS_BYTES = 16 << 10
 _SHORTEST_TURN_BYTES = 1024
 _FEWEST_SHARED_OUT = 64
 """Iterations. Fewer cost a thread less than atomics would."""
@@ -55,10 +56,13 @@ def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
     yield Candidate("atomics on the array", [update.on_array()])
     from vecc.schedule.auto.gpu.predict import gpu_for  # A kernel with one candidate needs none of it.
 
-    sms = gpu_for(situation.options).sms
+    sms, has_copies = gpu_for(situation.options).sms, False
     for blocks, threads in ((2, 512), (1, 512), (8, 256)) if running_reads(*stage.expressions()) else ():
         if choice := update.on_copies(blocks * sms, threads):
+            has_copies = True
             yield Candidate(f"private copies, {blocks} on each multiprocessor", [choice])
+    if not has_copies and may_crowd(stage):
+        yield Candidate("slots for the elements that a block meets first", [update.on_slots(2 * sms, 512)])
 
 
 class _Update:
@@ -102,27 +106,16 @@ class _Update:
 
     def on_copies(self, blocks: int, threads: int) -> ChosenLoops | None:
         """None if a block would reach more than shared memory holds."""
-        inside, outside = [self.along, *self.others], list[Walk]()
-        while len(inside) > 1 and (not inside[-1].is_term or prod(w.extent for w in (*outside, inside[-1])) < blocks):
-            outside.append(inside.pop())
+        inside, outside = self._inside_and_outside(blocks)
         room, choice = _PRIVATE_BYTES // private_element_bytes(self.stage), self._start()
         if strip := self._strip(inside, room):
             outside.append(self._cut_strips(choice, inside, strip))
             inside[0] = replace(self.along, extent=strip)
-        points = prod(each.extent for each in inside)
-        parts = max(1, min(blocks // prod(each.extent for each in outside), points // (threads * self.lanes)))
-        counts = {each: each.extent for each in inside} | {inside[-1]: power_of_two_above(inside[-1].extent / parts)}
+        counts, parts = self._share_of_block(inside, outside, blocks, threads)
         if (elements := self._elements_reached(counts)) > room:
             return None
-        threads = min(threads, max(WARP_THREADS, power_of_two_above(points / self.lanes / 2)))
-        extents = self._cut(choice, counts, parts, threads)
-        outer = [*(each.name for each in outside), self.block]
-        for name in outer[1:-2]:
-            choice.add("fuse", outer[0], name, outer[0])
-        choice.add("gpu_blocks", *dict.fromkeys([outer[0], *outer[-2:]]))
-        self._add_lanes(choice)
-        copies = self.lanes * (self.channel.extent if self.channel else 1)
-        share_out(choice, extents, threads, [self.layout], copies, self.peels)
+        self._on_blocks(choice, counts, outside, parts, threads)
+        points = prod(each.extent for each in inside)
         # With a replica for each thread of a warp, no two of them meet in a bank.
         replicas = power_of_two_below(min(WARP_THREADS, room / elements, points / parts / elements / 2))
         options = {"replicas": replicas} if replicas >= WARP_THREADS // 2 else {}
@@ -134,6 +127,46 @@ class _Update:
             **options,
         )
         return choice
+
+    def on_slots(self, blocks: int, threads: int) -> ChosenLoops:
+        (inside, outside), choice = self._inside_and_outside(blocks), self._start()
+        counts, parts = self._share_of_block(inside, outside, blocks, threads)
+        self._on_blocks(choice, counts, outside, parts, threads)
+        slots = power_of_two_below(_SLOTS_BYTES // (WORD_BYTES + private_element_bytes(self.stage)))
+        choice.add("privatize", self.block, slots=slots)
+        return choice
+
+    def _inside_and_outside(self, blocks: int) -> tuple[list[Walk], list[Walk]]:
+        """The loops that a block runs, the innermost first, and those of which it has one value."""
+        inside, outside = [self.along, *self.others], list[Walk]()
+        while len(inside) > 1 and (not inside[-1].is_term or prod(w.extent for w in (*outside, inside[-1])) < blocks):
+            outside.append(inside.pop())
+        return inside, outside
+
+    def _share_of_block(
+        self, inside: Sequence[Walk], outside: Sequence[Walk], blocks: int, threads: int
+    ) -> tuple[dict[Walk, int], int]:
+        """How many iterations of each loop a block has, and among how many blocks the last loop is shared."""
+        points = prod(each.extent for each in inside)
+        parts = max(1, min(blocks // prod(each.extent for each in outside), points // (threads * self.lanes)))
+        counts = {each: each.extent for each in inside} | {inside[-1]: power_of_two_above(inside[-1].extent / parts)}
+        return counts, parts
+
+    def _on_blocks(
+        self, choice: ChosenLoops, counts: Mapping[Walk, int], outside: Sequence[Walk], parts: int, threads: int
+    ) -> None:
+        points = prod(each.extent for each in counts)
+        threads = min(threads, max(WARP_THREADS, power_of_two_above(points / self.lanes / 2)))
+        extents = self._cut(choice, counts, parts, threads)
+        outer = [*(each.name for each in outside), self.block]
+        for name in outer[1:-2]:
+            choice.add("fuse", outer[0], name, outer[0])
+        choice.add("gpu_blocks", *dict.fromkeys([outer[0], *outer[-2:]]))
+        self._add_lanes(choice)
+        copies = self.lanes * (self.channel.extent if self.channel else 1)
+        # Each lane of a term with a generator has totals and loads in flight of its own, which fill the registers.
+        copies *= IN_FLIGHT if outermost_reductions(self.stage.expressions()) else 1
+        share_out(choice, extents, threads, [self.layout], copies, self.peels)
 
     def _strip(self, inside: Sequence[Walk], room: int) -> int | None:
         """How many columns a block takes, if each has bins of its own and those of a whole row do not fit."""

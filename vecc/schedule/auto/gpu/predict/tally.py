@@ -27,7 +27,7 @@ from vecc.ir.expr import Expr, Op
 from vecc.ir.folds import Combiner, is_long_list, sorts_maxima
 from vecc.ir.stage import Array, Private, Stage
 from vecc.ir.stmt import LoopKind
-from vecc.schedule.auto.common import private_element_bytes
+from vecc.schedule.auto.common import may_crowd, private_element_bytes
 from vecc.schedule.auto.features.bodies import Access, merge_operations
 from vecc.schedule.auto.features.footprints import box_of, byte_runs, units_touched, values_of
 from vecc.schedule.auto.features.placed import PlacedKernel
@@ -40,6 +40,10 @@ from vecc.schedule.auto.gpu.predict.traffic import Moved, left_in_l2, moved_byte
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.merges import possible_merges
 
+_CROWDED_LINES = 32
+"""Real data is seldom even. The busiest line is taken to get as many updates as if an array had only so many."""
+_CLAIM = 8
+"""Instructions that find an element's slot and test its owner."""
 # These were fitted, roughly, to the code that ptxas makes of the sample pipelines.
 _PROLOGUE, _LOOP_STEP, _ROW_ADDRESS = 16, 4, 2.5
 """Instructions that start a thread, go round a loop, and find one row of an access."""
@@ -225,6 +229,13 @@ class Tally:
         lanes, private = prod(each.values for each in share.lanes), share.placed.loops.privatized
         updates, lines = lanes * share.warp_runs, max(1, prod(access.shape) * access.type.bytes / LINE_BYTES)
         self._add_instructions(Price(alu=2 * lanes), share.warp_runs, share.trips, lanes)
+        if not private and may_crowd(share.placed.nest.stage):
+            lines = min(lines, _CROWDED_LINES)
+        if private and private.slots:
+            # Data that is spread evenly claims the slots, and then goes past them.
+            self._add_instructions(Price(alu=_CLAIM * lanes), share.warp_runs, share.trips, lanes)
+            self._counts["shared_turns"] += updates * accesses.RANDOM_CONFLICTS
+            private = None
         if not private and access.array not in self._shared:
             # Threads that update neighbouring elements share sectors, and those that update one element take turns.
             across = byte_runs(access, share.warp, with_offsets=False)
