@@ -37,6 +37,7 @@ from vecc.lower.gpu.dots import use_dot_products
 from vecc.lower.gpu.early_loads import load_early
 from vecc.lower.gpu.narrow import narrow_arithmetic
 from vecc.lower.gpu.pack import pack_lanes
+from vecc.lower.gpu.products import fuse_exact_products
 from vecc.lower.gpu.quotients import share_reciprocals
 from vecc.lower.gpu.sectors import fill_sectors
 from vecc.lower.gpu.totals import keep_totals_in_registers
@@ -134,6 +135,7 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "vectors": on_demand("lower.cpu.simd", "pack_vectors"),
     "trips": on_demand("lower.cpu.trips", "bound_trips"),
     "dots": use_dot_products,
+    "products": fuse_exact_products,  # While each conversion is still a cast, which shows how many digits it gives.
     "conversions": convert_by_adding,
     "strength": reduce_strength,
     "pack": pack_lanes,
@@ -184,7 +186,10 @@ _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "early_loads", "quotients")
 RECIPES: dict[TargetName, Recipe] = {
     "cuda": Recipe(
-        "gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, "dots", "conversions", *_GPU_FINISH, "sectors", "hoist")
+        "gpu",
+        _GPU_REWRITES,
+        LoopForms(),
+        (*_GPU_START, "dots", "products", "conversions", *_GPU_FINISH, "sectors", "hoist"),
     ),
     "amdgcn": Recipe("gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, *_GPU_FINISH, "hoist")),
     "cpu": Recipe(
@@ -325,6 +330,7 @@ class Program:
         source = self._sources[step.name]
         context = Context(self._lowering_options, source.variants.knowledge(variant, step.variants))
         context.may_decline = variant == "aligned" and "unaligned" in step.variants
+        context.may_limit_sizes = variant in step.variants[:-1]
         padded = [fact.owns_padding for fact in self.pipeline.facts if fact.owns_padding]
         body = build_loop_nests(self._scheduler.nests(source.roots, variant), padded, self._recipe.loop_forms, context)
         verifier = self._verifier and self._verifier.for_lowering(f"{step.name} ({variant})")

@@ -191,6 +191,8 @@ class CallLayout(Struct, frozen=True):
     """What the first vector of each row starts on a multiple of, up to the target's widest access."""
     needs_merging: bool = False
     """That alignment holds only once the launcher has made one row of all."""
+    rows_differ: bool = False
+    """It is their pitch that keeps the rows from a wider boundary, so each has its own distance from that."""
 
 
 class Options(Struct, frozen=True):

@@ -42,6 +42,8 @@ class Context(Struct, dict=True):
     """A change to the schedule that the report may suggest for an access with too few lanes."""
     may_decline: bool = False
     """A later variant is nearly as quick, so this one may leave it the sizes that do not meet `requires`."""
+    may_limit_sizes: bool = False
+    """There is a later variant, however slow, so `requires` may rule out sizes that hardly any call has."""
     requires: list[Expr] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -18,6 +18,8 @@ from vecc.targets import CallLayout, Target
 _LONGEST_STEP = 8
 """A stride up to this is compiled in, as that of `a[::-1]`, of `a[::2]`, or of three channels out of four."""
 _WORD_BYTES = 4
+_LONGEST_UNPEELED_BYTES = 512
+"""A longer row is peeled to a boundary wherever it starts. A shorter one, such as 28 `f16`, takes narrower vectors."""
 
 
 class _Array(NamedTuple):
@@ -104,12 +106,16 @@ def _describe(
     # No merge takes in an axis of constant size, such as the planes of an image.
     has_odd_pitch, merge_away = bool(odd), is_one_row and all(buffer.shape[axis].level for axis in odd)
     align_bytes = gcd(address + lead_bytes, target.vector_bytes)
+    rows_differ = False
     if target.alignment_rule == "none" or not is_short:
         lead_bytes, align_bytes, has_odd_pitch = 0, target.vector_bytes, False
     elif align_bytes < _WORD_BYTES or (has_odd_pitch and not merge_away):
-        align_bytes, has_odd_pitch = size, False
+        shared_bytes = gcd(align_bytes, *(layout.strides[axis] * size for axis in odd))
+        row_bytes = size * prod(layout.shape[axis] for axis in inner)
+        rows_differ = shared_bytes >= max(_WORD_BYTES, 2 * size) and row_bytes <= _LONGEST_UNPEELED_BYTES
+        align_bytes, has_odd_pitch = shared_bytes if rows_differ else size, False
     known = tuple(step if abs(step) <= _LONGEST_STEP else None for step in steps)
-    return CallLayout(buffer.name, tuple(order), known, has_gaps, lead_bytes, align_bytes, has_odd_pitch)
+    return CallLayout(buffer.name, tuple(order), known, has_gaps, lead_bytes, align_bytes, has_odd_pitch, rows_differ)
 
 
 def _is_usual(layout: CallLayout, target: Target) -> bool:

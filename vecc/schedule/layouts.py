@@ -75,7 +75,13 @@ class BufferLayouts:
     def keeps_rows_in_step(self, buffer: Buffer) -> bool:
         """Whether its rows are known to be all equally far from a boundary."""
         layout = self._of_call.get(buffer)
-        return bool(layout and (layout.align_bytes > buffer.type.bytes or len(layout.order) == len(layout.steps)))
+        if layout is None or layout.rows_differ:
+            return False
+        return layout.align_bytes > buffer.type.bytes or len(layout.order) == len(layout.steps)
+
+    def narrow_boundaries(self) -> dict[str, int]:
+        """For the buffers whose short rows all start on a boundary of 4 or 8 bytes, that number."""
+        return {buffer.name: layout.align_bytes for buffer, layout in self._of_call.items() if layout.rows_differ}
 
     def typical_variant(self, sizes: TypicalSizes) -> Variant:
         if not self._of_call:

@@ -132,7 +132,9 @@ class Scheduler:
         situation = Situation(
             variant, inputs.options, inputs.features, self.program, inputs.written, buffer_variants=own
         )
-        situation = replace(situation, cheapest_inside=self._cheapest_inside)
+        situation = replace(
+            situation, narrow_boundaries=layouts.narrow_boundaries(), cheapest_inside=self._cheapest_inside
+        )
         if len(kinds) == 1:
             return self._candidates_in(stage, replace(situation, variant=kinds.pop()))
         # A tie goes to the first, and stores suffer most from the wrong kind.

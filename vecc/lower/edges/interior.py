@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
+from math import prod
 
 from msgspec import Struct, field
 
@@ -50,6 +51,7 @@ _DEEPEST_PREDICATE = 32
 _FAR = 64
 """A constant limit on an index is taken for the far edge of an array if it is at least this."""
 _MOST_MASKED = 3
+_WORD_BYTES = 4
 NEAR_END = 16
 """An edge has a thread for each element, which is cheap only for so few."""
 
@@ -142,7 +144,8 @@ def realigning_margins(storage: Storage, indices: Sequence[Expr], lanes: Lanes) 
     address = address_of(storage, [simplify(substitute(index, first_lane), known) for index in indices], known)
     # Only the row's start counts. A short step from thread to thread, as with few lanes, is no reason to realign.
     row, _ = address.partition(lambda m, _: len(m) > 1 or m[0].op is not Op.VAR or m[0].symbol.role is not Role.INDEX)
-    if known.alignment(row, REALIGN_BYTES).modulus >= REALIGN_BYTES:
+    vector_bytes = storage.type.bytes * prod(lanes.counts[each] for each in lanes.vector)
+    if known.alignment(row, REALIGN_BYTES).modulus >= min(max(vector_bytes, _WORD_BYTES), REALIGN_BYTES):
         return []
     return [le(REALIGN_BYTES // storage.type.bytes - 1, side) for side in sides]
 
@@ -238,7 +241,7 @@ class _InteriorSearch(Lanes):
         agree = True
         for part in filter(self.varies, conjuncts(predicate)):
             tests = (lt(*part.args), lt(*part.args[::-1])) if part.op is Op.NE else (part,)
-            settled = [test for test in tests if self._is_near_an_end(test) and self._require(test, self.found.edges)]
+            settled = [test for test in tests if self._is_near_an_end(test) and self._require(test, self.found.masks)]
             agree &= bool(settled)
         return agree
 

@@ -7,10 +7,12 @@ of `n`, the split's tail says what becomes of the last strip.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import add, ceildiv, eq, floordiv, le, likely, lt, maximum, minimum, mod, mul, select, sub
-from vecc.ir.expr import TRUE, Expr, Role, const
+from vecc.ir.expr import LAUNCH_LEVEL, TRUE, Expr, Role, const
+from vecc.ir.layout import SMALL_SIZE
 from vecc.ir.stage import Axis, Fuse, Loops, Split
 from vecc.ir.stmt import LoopKind
 from vecc.lower.context import Context
@@ -55,7 +57,7 @@ class Axes:
         if axis not in self._extents:
             step = self._made_by[axis]
             if isinstance(step, Fuse):
-                extent = mul(self.extent(step.outer), self.extent(step.inner))
+                extent = self._fused_extent(step)
             elif axis is step.outer:
                 extent = self.spread_extent if step is self.spread else ceildiv(self.extent(step.whole), step.factor)
             elif self._stops_early(step):
@@ -66,6 +68,36 @@ class Axes:
                 extent = const(step.factor)
             self._extents[axis] = extent
         return self._extents[axis]
+
+    def _fused_extent(self, fuse: Fuse) -> Expr:
+        """Each thread divides to find its plane, and that takes a hundred instructions in 64 bits."""
+        extent, context = mul(self.extent(fuse.outer), self.extent(fuse.inner)), self.context
+        may_limit = fuse in self._planes and context.may_limit_sizes and extent.level == LAUNCH_LEVEL
+        if may_limit and context.known.range(extent)[1] > SMALL_SIZE:
+            context.requires.append(le(extent, SMALL_SIZE))
+            return minimum(extent, SMALL_SIZE)
+        return extent
+
+    @cached_property
+    def _planes(self) -> list[Fuse]:
+        """The fuses that make the outermost of a full grid's three loops, as of `n` and `c` in `a[n, c, y, x]`."""
+        on_grid = [leaf.axis for leaf in self.loops.leaves[:3] if leaf.kind in (LoopKind.GRID, LoopKind.BLOCK)]
+        found, axes = [], on_grid[:1] if len(on_grid) == 3 and self.context.target.has_threads else []
+        while axes:
+            if isinstance(step := self._made_by.get(axes.pop()), Fuse):
+                found.append(step)
+                axes += (step.outer, step.inner)
+        return found
+
+    def plane_facts(self) -> list[Expr]:
+        """What holds inside that loop, but would not be proved: its parts are within their extents."""
+        parts = [(self.value(axis), self.extent(axis)) for fuse in self._planes for axis in (fuse.outer, fuse.inner)]
+        return [
+            test
+            for value, extent in parts
+            if extent.level <= LAUNCH_LEVEL
+            for test in (le(0, value), lt(value, extent))
+        ]
 
     def _stops_early(self, split: Split) -> bool:
         """Whether the inner loop can simply be shorter in the last strip, and so needs no guard."""
@@ -103,6 +135,13 @@ class Axes:
         if split.tail != "shift_inwards" or self.divides(split):
             return first
         last = sub(self.extent(split.whole), split.factor)
+        if (
+            self.context.target.has_threads
+            and split.inner in self.leaves
+            and self.leaves[split.inner].kind is LoopKind.JAM
+        ):
+            # Rows have no alignment to lose, so the last strip takes the same path as the others in its warp.
+            return maximum(minimum(first, last), 0)
         return select(likely(le(first, last)), first, maximum(last, 0))
 
     def guard(self, split: Split) -> Expr:

@@ -36,7 +36,7 @@ from vecc.ir.stage import (
     iteration_count,
     outermost_reductions,
 )
-from vecc.ir.stmt import WRITTEN_OUT, Block, For, If, Let, LoopKind, Storage
+from vecc.ir.stmt import WRITTEN_OUT, Block, For, If, Let, LoopKind, Marked, Storage
 from vecc.lower.context import Context
 from vecc.lower.edges.spread import Vectors, spread
 from vecc.lower.grid.indices import has_collectives
@@ -303,6 +303,8 @@ class LoopNest:
             outside.append(self._enter(outside[-1], leaf, variable, extent))
         for n in reversed(range(-1, len(self.leaves))):
             body = self._with_code_at(n, body, outside[n + 1], (around or {}).get(n))
+            if n == 0 and (facts := self.axes.plane_facts()):
+                body = (Marked("main", (), body, tuple(map(self._resolved, facts))),)
             if n >= 0:
                 body = self._loop(n, extents[n], body, outside[n])
         return self._unless_empty(body) if self.results else body

@@ -43,6 +43,8 @@ class Situation(Struct, frozen=True):
     """Those of its reductions that run on threads."""
     buffer_variants: Mapping[str, Variant] = {}
     """Where the buffers' layouts differ, the variant that describes each. Any of them is then tried as `variant`."""
+    narrow_boundaries: Mapping[str, int] = {}
+    """For `unaligned` buffers whose rows can still take short vectors, the bytes of those."""
     cheapest_inside: Callable[[Stage, Situation], Candidate] = lambda stage, situation: Candidate("")
     """The best of a stage's candidates for when it runs in a tile, whatever the tile's size."""
 

@@ -24,6 +24,7 @@ _HEAVY_OPERATIONS, _LIGHT_OPERATIONS = 1000, 100
 _FEW_THREADS = 1 << 16
 """Too few to fill a GPU."""
 _SHORT_ROW_BYTES, _FEWEST_STRIPS = 128, 8
+_MOST_SMALL_ROWS = 64
 _SHORTEST_PEELED_BYTES = 1024
 """The ends of a peeled row take up to a warp of threads, which is more than the vectors of a shorter one save."""
 
@@ -39,7 +40,20 @@ def along_rows(axes: PointAxes) -> list[ThreadWork]:
             found += _scalars(axes, whole)
         else:
             found += _on_any_rows(axes, whole) if variant == "unaligned" else _vectors(axes, whole)
+    # A tie goes to the first, and at rounded sizes the predictor sees no last strip.
+    found = [new for work in found for new in (*_on_small_planes(axes, work), work)]
     return list(dict.fromkeys(_fitting(axes, found))) or [ThreadWork()]
+
+
+def _on_small_planes(axes: PointAxes, work: ThreadWork) -> Iterator[ThreadWork]:
+    """Strips of rows that overlap at the end. Else most warps would have a last strip, and run its edge path too."""
+    if not work.copies or work.copies.spacing != "together" or not axes.stage.is_plain:
+        return
+    y = work.copies.variable
+    if axes.extents[y] <= _MOST_SMALL_ROWS and axes.period(y) == 1 and axes.row_sharing(y) < SHARED:
+        # Sizes are rounded up, so the real one is more than half of this.
+        counts = [count for count in (8, 4, 2) if 2 * count <= axes.extents[y]]
+        yield from (replace(work, copies=Copies(y, count, "overlapping")) for count in counts[:2])
 
 
 def _fitting(axes: PointAxes, options: list[ThreadWork]) -> Iterator[ThreadWork]:
@@ -172,6 +186,17 @@ def _on_any_rows(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWor
     if not vectors or not is_narrow or axes.gathers or axes.period(axes.x) > 1 or whole:
         yield from _scalars(axes, whole)
     yield from vectors
+    yield from _short_vectors(axes, whole)
+
+
+def _short_vectors(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
+    """For rows that start on 4 or 8 bytes, as those of a 28 x 28 plane of `f16` do."""
+    boundaries = axes.situation.narrow_boundaries
+    lanes = min(boundaries.get(each.array.name, 0) // each.type.bytes for each in axes.writes)
+    if lanes > 1 and axes.channel is None and lanes % axes.period(axes.x) == 0:
+        work = ThreadWork(lanes=lanes, whole=whole)
+        if _suits_row(axes, work):
+            yield from (replace(work, copies=each) for each in _copies(axes, work))
 
 
 def _realigned(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:

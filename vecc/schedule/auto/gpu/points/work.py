@@ -13,11 +13,12 @@ from vecc.schedule.auto.gpu.points.axes import PointAxes
 
 FEWER_LANES = Blocker("slower", "with one point in each thread, a warp reads fewer lines or the grid is fuller")
 
-Spacing = Literal["together", "a warp apart", "in step"]
+Spacing = Literal["together", "overlapping", "a warp apart", "in step"]
 """How a thread's copies lie along their variable.
 
-Together they share reads. A warp apart, each instruction of a warp covers neighbours. In step, they are 16 rows apart,
-and so equally misaligned whatever the pitch, which lets a thread peel once for all of them.
+Together they share reads. Overlapping is the same, but the last strip moves back until it is whole. A warp apart, each
+instruction of a warp covers neighbours. In step, they are 16 rows apart, and so equally misaligned whatever the pitch,
+which lets a thread peel once for all of them.
 """
 
 
@@ -37,7 +38,7 @@ class Copies(Struct, frozen=True):
             return
         if self.spacing == "in step":
             choice.add("split", v, v, part_of(v, "phase"), USUAL_VECTOR_BYTES)
-        choice.add("unroll", v, self.count)
+        choice.add("unroll", v, self.count, **{"tail": "shift_inwards"} if self.spacing == "overlapping" else {})
 
 
 class ThreadWork(Struct, frozen=True):

@@ -116,6 +116,8 @@ def _width(
     width = max(size, gcd(width, round(across_warp[0].step)) if across_warp else width)
     if not on_buffer or situation.variant_of(access.array) != "unaligned":
         return width, False
+    if width <= situation.narrow_boundaries.get(access.array.name, 0):
+        return width, False
     loops = (share.placed.loops, share.placed.nest.loops)
     tails = {step.tail for each in loops for step in each.transforms if isinstance(step, Split)}
     if "peel" not in tails and (access.is_write or "spread" not in tails):
