@@ -16,11 +16,15 @@ def write_rows(draft):
     program = _Program(draft)
     for _ in range(dice.randint(1, 4)):
         dice.choice((program.add_statistic, program.add_statistic, program.add_points))()
+    if dice.chance(0.15):
+        program.add_total()
     program.add_points(is_last=True)
     if dice.chance(0.3):
         program.add_statistic(is_output=True)
     if dice.chance(0.35):
         program.add_column_total()
+    if dice.chance(0.4):
+        program.add_total()
 
 
 def _write_norm(draft):
@@ -166,3 +170,15 @@ class _Program:
         kind = self.dice.choice(("max", "min") if self.is_float else ("sum", "sum", "max"))
         text = f"{self.wide}({kind}({self._value('x', None)} {clauses}))"
         self._define(self._source(self.shape[-1:], self.wide, True), ["x"], text, loops)
+
+    def add_total(self):
+        """Of all points, or of each plane."""
+        kept = self.outer[: self.dice.randint(0, len(self.outer) - 1)]
+        loops = tuple(Variable(*each) for each in zip((*self.outer, "x"), self.shape, strict=True))
+        clauses = " ".join(f"for {each.name} in range({each.extent})" for each in loops[len(kept) :])
+        clauses += f" if {self._at(self.points[0], 'x')} > 1" * self.dice.chance(0.2)
+        kind = self.dice.choice(("max", "min") if self.is_float else ("sum", "sum", "max"))
+        source = self._source(self.shape[: len(kept)], self.wide, True)
+        value = self._value("x", f"x // {self.group}")
+        self.draft.lines.append(f"{subscript(source.name, kept)} = {self.wide}({kind}({value} {clauses}))")
+        self.draft.stages.append(Stage(source.name, source, loops[: len(kept)], nests=[loops[len(kept) :]]))

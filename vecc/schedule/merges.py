@@ -11,6 +11,7 @@ from vecc.ir.layout import SMALL_SIZE, as_checked
 from vecc.ir.pipeline import Buffer, Loop, Pipeline
 from vecc.ir.plan import Merge
 from vecc.ir.stage import Stage, level_expressions
+from vecc.ir.types import I64
 
 
 def dense_merges(stage: Stage, pipeline: Pipeline) -> tuple[Merge, ...]:
@@ -31,6 +32,8 @@ def possible_merges(stage: Stage) -> dict[Expr, Merge]:
     for distance, variable in enumerate(order[-2::-1], 1):
         rows, expected = axes.sizes.get(variable), {buffer: axis - distance for buffer, axis in inner.items()}
         if not rows or axes.in_buffers(variable) != expected or not _keeps_order(stage, order[-distance - 1 :]):
+            break
+        if any(factors.count(rows) != factors.count(length) for factors in axes.products):
             break
         strides = [(buffer.strides[axis - distance], buffer.strides[axis]) for buffer, axis in inner.items()]
         merges[variable] = _merge(rows, length, strides, [axes.sizes[each] or ONE for each in order[-distance:-1]])
@@ -78,7 +81,7 @@ class _PointwiseAxes:
         self.sizes = {loop.variable: _size_in(loop.stop) for loop in loops if loop.start is ZERO and loop.step == 1}
         self._accesses = [(call.ref.func, call.args) for call in stage.calls()]
         self._accesses += [(each.target.func, each.indices) for each in stage.assignments]
-        self._as_values = _used_as_values(stage)
+        self._as_values, self.products = _used_as_values(stage)
         others = (loop for loop in loops if not self.sizes.get(loop.variable))
         self._as_values.update(variables(*(bound for loop in others for bound in (loop.start, loop.stop))))
         self._as_values.update(variables(*(start for array, _ in self._accesses for start, _ in array.region or ())))
@@ -106,11 +109,21 @@ class _PointwiseAxes:
         return len(axes) == 1 and buffer.shape[axes[0]] is size
 
 
-def _used_as_values(stage: Stage) -> set[Expr]:
-    """All that the stage uses other than as a whole index or a loop's bound."""
-    found = {arg for node in walk(stage.expressions()) if node.op is not Op.REF for arg in node.args}
+def _used_as_values(stage: Stage) -> tuple[set[Expr], list[list[Expr]]]:
+    """All that the stage uses other than as a whole index or a loop's bound, and the factors of each product of sizes.
+
+    Those factors are no such use: the `H * W` of a mean stays the same when its rows are merged.
+    """
+    nodes = walk(stage.expressions())
+    factors = {node: [node] for node in nodes if _size_in(node) or node.op is Op.CONST}
+    for node in (each for each in nodes if each.op is Op.MUL and each.type is I64):
+        if all(arg in factors for arg in node.args):
+            factors[node] = [factor for arg in node.args for factor in factors[arg]]
+    found = {arg for node in nodes if node.op is not Op.REF and node not in factors for arg in node.args}
     found |= {each.value for each in stage.assignments}
-    return found | {expr for level in stage.nest if level not in stage.loops for expr in level_expressions(level)}
+    found |= {expr for level in stage.nest if level not in stage.loops for expr in level_expressions(level)}
+    found.update(arg for node in nodes if node.op is Op.REF for arg in node.args if arg.op is Op.MUL)
+    return found, [factors[each] for each in found if each in factors]
 
 
 def _size_in(extent: Expr) -> Expr | None:

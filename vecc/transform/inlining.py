@@ -27,6 +27,8 @@ from vecc.ir.errors import Error
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, make, rewrite, var, variables, walk
 from vecc.ir.stage import Array, Stage, outermost_reductions
 from vecc.schedule.auto.rules import Prices
+from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.inputs import ScheduleInputs
 
 # Costs are in instructions for each point.
 _COSTS = {Op.MATH: 20, Op.DIV: 8, Op.SQRT: 8, Op.FLOORDIV: 4, Op.MOD: 4, Op.CAST: 0.5}
@@ -55,10 +57,10 @@ class _Candidate(Struct, frozen=True):
 
 
 def inline_functions(
-    stages: Sequence[Stage], decided: Mapping[Array, bool], prices: Prices
+    stages: Sequence[Stage], decided: Mapping[Array, bool], schedule: ScheduleInputs
 ) -> tuple[list[Stage], list[Stage]]:
     """The stages that remain and those that were inlined. `decided` says whether to inline, where that is settled."""
-    all_uses = _uses_by_array(stages)
+    all_uses, prices = _uses_by_array(stages), schedule.rules.prices
     updated = {stage.array for stage in stages if stage.name.update is not None}
     results = _results_by_array(stages, all_uses, updated)
     inliner, stored, inlined_costs = _Inliner(), [], dict[Stage, float]()
@@ -74,7 +76,7 @@ def inline_functions(
         }
         is_forced = decided.get(array) or array.region is None
         candidate = _Candidate(stage, nodes, cost, uses, evaluations, len(results[array]))
-        if not is_forced and not _is_worth_inlining(candidate, prices):
+        if not is_forced and not _is_worth_inlining(candidate, prices, schedule.sizes):
             stored.append(stage)
             continue
         inliner.bodies[array] = stage
@@ -183,25 +185,26 @@ def _overlap(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:
     return max((prod(map(times, window_axes(node, user))) for node in windows), default=1)
 
 
-def _density(user: Stage, calls: Sequence[Expr]) -> float:
+def _density(user: Stage, calls: Sequence[Expr], sizes: TypicalSizes) -> float:
     """How many points of the function would be stored for each point of its user.
 
-    It is 4 for a user that reads `f[2 * y, 2 * x]`, and 1/4 for `f[y // 2, x // 2]`. Reads with different constant
+    It is 4 for a user that reads `f[2 * y, 2 * x]`, 1/4 for `f[y // 2, x // 2]`, and 1/H for `f[x]`. Reads with different constant
     indices, such as channels, are counted apart.
     """
     planes = {tuple(index if index.op is Op.CONST else None for index in call.args): call for call in reversed(calls)}
-    return sum(_plane_density(user, call) for call in planes.values())
+    return sum(_plane_density(user, call, sizes) for call in planes.values())
 
 
-def _plane_density(user: Stage, call: Expr) -> float:
+def _plane_density(user: Stage, call: Expr, sizes: TypicalSizes) -> float:
     if _is_small_table(call.ref.func):
         return 0
     if any(node.type.is_float or node.level >= DATA_LEVEL for node in walk(call.args)):
         return 1  # A gather could read anything, so take the function to be as large as its user.
-    if not set(variables(*call.args)).issuperset(_point_variables(user)):
-        return 0  # A whole axis of the user shares each point.
-    known = Knowledge()
-    return prod(_axis_density(known.poly(index)) for index in call.args)
+    known, shared = Knowledge(), set(_point_variables(user)).difference(variables(*call.args))
+    density = prod(_axis_density(known.poly(index)) for index in call.args)
+    if shared and user.array.region is not None:
+        return density / prod(sizes.count(loop) for loop in user.all_loops() if loop.variable in shared)
+    return 0 if shared else density
 
 
 def _is_small_table(array: Array) -> bool:
@@ -219,7 +222,7 @@ def _axis_density(index: Poly) -> float:
     return 1 / 8 if len(steps) > len({step for _, step in steps}) else 1
 
 
-def _is_worth_inlining(candidate: _Candidate, prices: Prices) -> bool:
+def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSizes) -> bool:
     stage, uses, cost = candidate.stage, candidate.uses, candidate.cost
     most_copies = max((len({call.args for call in calls}) for calls in uses.values()), default=0)
     if candidate.nodes * most_copies > _USUAL_NODES and candidate.nodes > 12:
@@ -230,7 +233,7 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices) -> bool:
             return False
         return len(uses) <= 3 and all(_computes_once(stage, reductions, *use) for use in uses.items())
     needed = sum(candidate.evaluations.values())
-    density = max((_density(user, calls) for user, calls in uses.items()), default=0)
+    density = max((_density(user, calls, sizes) for user, calls in uses.items()), default=0)
     stored_bytes = stage.array.point_bytes
     cost_if_stored = density * (cost + stored_bytes * prices.stored_byte) + _COST_OF_LOAD * needed + _COST_OF_KERNEL
     return needed * cost <= cost_if_stored

@@ -30,7 +30,7 @@ _USAGE = {1: "(g) or compute_with(g, v)", 2: "(g, v), where v is a loop of g", 0
 def choose_inlining(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """Put each function that is not stored into the stages that read it."""
     decided, settled = settled_inlining(program, schedule), _placements(program, schedule)
-    remaining, inlined = inline_functions(program.roots, decided, schedule.rules.prices)
+    remaining, inlined = inline_functions(program.roots, decided, schedule)
     chosen = [Directive(stage.name, "inline") for stage in inlined if stage.name.func not in settled]
     return replace(program.with_roots(remaining), chosen=(*program.chosen, *chosen))
 
@@ -128,9 +128,8 @@ def _check_arguments(directive: Directive) -> None:
     if (arity := _ARITY.get(directive.name)) is None:
         return
     arity += directive.name == "compute_with" and len(directive.arguments) == 2
-    allowed = (
-        {"rows"} if directive.name == "compute_with" and arity == 2 and directive.stage.reduction is not None else set()
-    )
+    is_of_generator = directive.name == "compute_with" and arity == 2 and directive.stage.reduction is not None
+    allowed = ({"rows"} if "rows" in dict(directive.options) else {"size"}) if is_of_generator else set()
     if tuple(map(type, directive.arguments)) != (StageName, str)[:arity] or dict(directive.options).keys() - allowed:
         raise Error(f"wrong arguments for {directive.name}", directive.span, f"write {directive.name}{_USAGE[arity]}")
     if directive.name in _PLACEMENTS and directive.stage[1:] != (None, None):

@@ -64,7 +64,7 @@ def _values_of(value: Expr) -> Sequence[Expr]:
     return value.args if value.op is Op.TUPLE else [value]
 
 
-def _second_pass(node: Expr, term: Expr, axes: Axes, condition: Expr = TRUE) -> Expr:
+def second_pass(node: Expr, term: Expr, axes: Axes, condition: Expr = TRUE) -> Expr:
     reduction = node.reduction
     name = reduction.name._replace(func=f"{reduction.name.func}.total")
     # It may end up inside another first pass, whose stage has variables of the same names.
@@ -96,10 +96,10 @@ def with_partials(
         term, over = next(reads), {**runs.part, **runs.kept}
         if node.reduction.finds_position:
             position = next(reads)
-            best = _second_pass(node, term, over, le(0, position))
+            best = second_pass(node, term, over, le(0, position))
             totals.append(select(lt(best, 0), -1, substitute(position, dict.fromkeys(over, best))))
         else:
-            totals.append(_second_pass(node, term, over))
+            totals.append(second_pass(node, term, over))
     return stage, totals
 
 
@@ -112,7 +112,7 @@ def _with_partial_lists(
     words = [part_of(first, type, Part(n, fold.width, node.reduction.span), place) for n, type in enumerate(fold.words)]
     stage, calls = stored(name, words, condition, {**results, **runs.part, place: (ZERO, const(fold.places))}, node)
     at = {part: floordiv(place, fold.places), place: mod(place, fold.places)}
-    second = _second_pass(node, substitute(tuple_of(calls), at), {place: (ZERO, mul(count, fold.places))})
+    second = second_pass(node, substitute(tuple_of(calls), at), {place: (ZERO, mul(count, fold.places))})
     # It is as long as many a first pass, and is scheduled as one.
     return stage, [make(second.op, second.type, second.args, second.reduction._replace(is_second_pass=False))]
 
@@ -231,7 +231,7 @@ def over_blocks(node: Expr, order: LoopOrder, condition: Expr, results: Axes, na
     first_pass = make(Op.REDUCTION, node.type, (*node.args, *parts), reduction._replace(block_loops=len(parts)))
     own, (part,) = stored(name, [first_pass], condition, {**parts, **results}, node)
     if not reduction.finds_position:
-        return own, _second_pass(node, part, parts)
+        return own, second_pass(node, part, parts)
     # Each block stored only a position, or -1. The second pass evaluates the term there again, and picks a block.
-    best = _second_pass(node, substitute(node.args[1], {loops[0].variable: part}), parts, le(0, part))
+    best = second_pass(node, substitute(node.args[1], {loops[0].variable: part}), parts, le(0, part))
     return own, select(lt(best, 0), -1, substitute(part, dict.fromkeys(parts, best)))

@@ -18,6 +18,7 @@ from itertools import groupby
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify, simplify_node
 from vecc.ir.build import add, all_of, any_of, binary, ceildiv, lt, maximum, mul, select, sub
@@ -85,6 +86,12 @@ class _Lane(Struct):
     def evaluate_at(self, expr: Expr, values: Mapping[Expr, Expr], known: Knowledge) -> Expr:
         return (self.fork(dict(values)) if values else self).evaluate(expr, known)
 
+    def where_active(self, condition: Expr, known: Knowledge) -> Expr:
+        """A kept lane has a mask in place of its interior's branch, and so would not see which guards that settles."""
+        if not self.is_kept or self.active is TRUE or not LAUNCH_LEVEL < condition.level < DATA_LEVEL:
+            return condition
+        return TRUE if simplify(condition, assuming(known, [self.active])) is TRUE else condition
+
     def evaluate(self, expr: Expr, known: Knowledge) -> Expr:
         simple = known.simplified
 
@@ -92,7 +99,8 @@ class _Lane(Struct):
             if node.op is Op.READ:
                 site, indices = self.locate(node.site, args[1:])
                 mask = self.mask_for(node.site.storage)
-                predicate = simplify(mask if args[0] is TRUE else all_of([mask, args[0]]), known)
+                own = self.where_active(args[0], known) if mask is self.active else args[0]
+                predicate = simplify(mask if own is TRUE else all_of([mask, own]), known)
                 return (
                     const(0, node.type) if predicate is FALSE else make(Op.READ, node.type, (predicate, *indices), site)
                 )
@@ -131,6 +139,10 @@ class _Expander:
             return self.block(stmt.body, _unmasked(lanes), known)
         if _can_branch_on_mask(stmt, lanes):
             return self._branch(If(lanes[0].active, (stmt,)), _unmasked(lanes), known)
+        if isinstance(stmt, Marked) and stmt.path == "edge" and lanes[0].is_kept and not has_collectives((stmt,)):
+            # Nothing reuses what an edge loads, and few threads have one.
+            unkept = [replace(lane.fork(), is_kept=False) for lane in lanes]
+            return self._branch(If(any_of(lane.active for lane in lanes), (stmt,)), unkept, known)
         match stmt:
             case Let() | Exchange():
                 return self._bindings(stmt, lanes, known)
@@ -189,7 +201,7 @@ class _Expander:
 
     def _if(self, stmt: If, lanes: list[_Lane], known: Knowledge) -> Block:
         plain = stmt.condition.args[0] if stmt.condition.op is Op.LIKELY else stmt.condition
-        conditions = [lane.evaluate(plain, known) for lane in lanes]
+        conditions = [lane.where_active(lane.evaluate(plain, known), known) for lane in lanes]
         all_must_enter = conditions[0].level > LAUNCH_LEVEL and (lanes[0].is_kept or has_collectives((stmt,)))
         if len(set(conditions)) == 1 and not all_must_enter:
             return self._branch(replace(stmt, condition=conditions[0]), lanes, known)

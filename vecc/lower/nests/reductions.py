@@ -13,11 +13,11 @@ from functools import partial
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import without_spans
 from vecc.analysis.stages.generators import with_variables
-from vecc.ir.build import all_of, select
-from vecc.ir.expr import DATA_LEVEL, FALSE, TRUE, Expr
+from vecc.ir.build import all_of, likely, select
+from vecc.ir.expr import DATA_LEVEL, FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, variables
 from vecc.ir.folds import Combiner, State
-from vecc.ir.pipeline import Guard
-from vecc.ir.stage import Loops, reduction_levels
+from vecc.ir.pipeline import Guard, Loop
+from vecc.ir.stage import Level, Loops, reduction_levels
 from vecc.ir.stmt import Block, If, LoopKind, Marked, Storage, Together, Write, allocated, statements
 from vecc.lower.context import Context
 from vecc.lower.nests.accumulators import accumulator_for
@@ -44,6 +44,7 @@ def reduce_into(
     leader = group.members[0].node
     loops, span, predicate = contents.loops_of(leader), leader.reduction.span, leader.args[0]
     levels = reduction_levels(leader)
+    levels = levels if leader.reduction.is_window else _with_likely_ends(levels)
     levels[-1] = levels[-1] if group.share_condition else Guard(TRUE)
     block_indices = leader.args[len(leader.args) - leader.reduction.block_loops :]
     nest = LoopNest(Domain(levels, loops, span, changing, block_indices, reduces=True), surroundings, contents, context)
@@ -82,6 +83,19 @@ def reduce_into(
 def _runs_in_turn(loops: Loops) -> bool:
     one_at_a_time = (LoopKind.SERIAL, LoopKind.UNROLL)
     return not loops.transforms and all(leaf.kind in one_at_a_time and leaf.team.copies == 1 for leaf in loops.leaves)
+
+
+def _with_likely_ends(levels: Sequence[Level]) -> list[Level]:
+    """In `for k in range(128) if 128 * g + k < N` only the last group is cut short, so the others can have vectors."""
+
+    def hinted(loop: Level, level: Level) -> Level:
+        if not (isinstance(loop, Loop) and loop.stop.op is Op.CONST and isinstance(level, Guard)):
+            return level
+        test, used = level.condition, variables(level.condition)
+        is_end = test.op in (Op.LT, Op.LE) and test.level < DATA_LEVEL and loop.variable in used
+        return Guard(likely(test)) if is_end and any(each.level == LAUNCH_LEVEL for each in used) else level
+
+    return [levels[0], *map(hinted, levels, levels[1:])]
 
 
 def _unguarded(body: Block) -> Marked:

@@ -26,11 +26,12 @@ from vecc.transform.fusion import is_pointwise
 from vecc.transform.old_values import keep_old_values
 from vecc.transform.rows.cells import has_cells, loops_of_cells
 from vecc.transform.rows.columns import MOST_ROWS, column_reductions
-from vecc.transform.rows.groups import Columns, Group, with_cells, with_columns, with_one_loop
+from vecc.transform.rows.groups import Group, Reductions, with_cells, with_columns, with_one_loop, with_totals
 from vecc.transform.rows.join import Joined
 from vecc.transform.rows.loop_forms import as_own_kernel, as_statistic, has_parallel_loops
 from vecc.transform.rows.requests import follow_requests
 from vecc.transform.rows.tiers import CannotJoin
+from vecc.transform.rows.totals import long_totals, usual_groupings
 from vecc.transform.shared_generators import share_generators
 from vecc.transform.split_reductions import split_reductions
 
@@ -51,7 +52,8 @@ def fuse_rows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     statistics = {stage: as_statistic(stage) or reduced[stage] for stage in looped}
     program = program.map_roots(lambda stage: statistics.get(stage, stage))
     free = _unscheduled(program, schedule)
-    if any(_is_statistic(stage) or _reads_own_neighbours(stage) for stage in free):
+    has_totals = any(long_totals(stage, schedule.sizes) for stage in _unscheduled(program, schedule, is_pointwise))
+    if has_totals or any(_is_statistic(stage) or _reads_own_neighbours(stage) for stage in free):
         for name in [stage.name for stage in reversed(free)]:
             program = _choose(name, program, schedule)
     alone = {new: reduced[old] for old, new in statistics.items()}
@@ -66,7 +68,7 @@ def _choose_cells(program: StagedProgram, schedule: Schedule) -> StagedProgram:
         return prod(schedule.sizes.shape(array))
 
     readers: dict[Array, list[Stage]] = {}
-    for stage in _unscheduled(program, schedule, lambda each: is_pointwise(each) and has_cells(each)):
+    for stage in _unscheduled(program, schedule, lambda each: _has_points(each) and has_cells(each)):
         for array in dict.fromkeys(call.ref.func for call in stage.calls()):
             if elements(array) >= _POINTS_AT_ONCE and len(walk(stage.expressions())) <= _MOST_CELL_NODES:
                 readers.setdefault(array, []).append(stage)
@@ -101,15 +103,19 @@ def _with_partner_loops(program: StagedProgram, schedule: Schedule) -> StagedPro
     return program
 
 
+def _has_points(stage: Stage) -> bool:
+    return bool(stage.pure) and is_pointwise(stage)
+
+
 def _unscheduled(
-    program: StagedProgram, schedule: Schedule, has_form: Callable[[Stage], bool] = is_pointwise
+    program: StagedProgram, schedule: Schedule, has_form: Callable[[Stage], bool] = _has_points
 ) -> list[Stage]:
     def is_free(stage: Stage) -> bool:
         is_own = stage.name.func in schedule.functions and schedule.may_rewrite(stage, program)
         return is_own and not any(node.reduction.name in schedule.written for node in _reductions(stage))
 
     alone = (stage for stage, *others in program.kernels if not others)
-    return [stage for stage in alone if (stage.pure or stage.nest) and has_form(stage) and is_free(stage)]
+    return [stage for stage in alone if has_form(stage) and is_free(stage)]
 
 
 def _reductions(stage: Stage) -> list[Expr]:
@@ -142,22 +148,57 @@ def _choose(name: StageName, program: StagedProgram, schedule: Schedule) -> Stag
         options["in one kernel, by rows"] = _with_directives(group.applied(), group, members, leader)
     if not group or len(members) > 1 or len(group.joined.layout.tiers) > 1:  # Partners cost nothing, and save a copy.
         options["in separate kernels"] = program
-    # A column's total may have joined as the statistic of a row that runs across memory.
+    # A column's total may have joined as the statistic of a row that runs across memory, and a long total as any.
     along_rows = [stage for stage in members if not column_reductions(stage, leader)]
-    columns = _columns_beside(along_rows, leader, free)
-    for rows in _chunk_sizes(leader, schedule) if columns else ():
-        with suppress(CannotJoin):
-            chunked, whole = with_columns(along_rows, leader, columns, rows, program, schedule)
-            if _is_sensible(whole.joined, schedule):
-                where, names = (
-                    (leader.name, whole.loop_of(leader)),
-                    [n.reduction.name for c in columns.values() for n in c],
-                )
-                own = [Directive(each, "compute_with", where, (("rows", rows),)) for each in names]
-                options[f"with the columns of {rows} rows"] = _with_directives(chunked, whole, along_rows, leader, own)
-    others = {stage.name for stage in program.roots if stage not in (*members, *columns)}
+    columns = _beside(along_rows, leader, free, partial(column_reductions, leader=leader))
+    options |= _with_columns_options(along_rows, leader, columns, program, schedule)
+    beside_totals, totals = _with_totals_beside(members, leader, program, schedule)
+    options |= _with_totals_options(beside_totals, leader, totals, program, schedule)
+    others = {stage.name for stage in program.roots if stage not in (*members, *beside_totals, *columns, *totals)}
     question = f"the stages that share the rows of {show_stage(leader.name)}"
     return schedule.search.cheapest(question, options, lambda each: _seconds(each, others, schedule))
+
+
+def _with_columns_options(
+    members: Sequence[Stage], leader: Stage, columns: Reductions, program: StagedProgram, schedule: Schedule
+) -> Iterator[tuple[str, StagedProgram]]:
+    for rows in _chunk_sizes(leader, schedule) if columns else ():
+        with suppress(CannotJoin):
+            chunked, group = with_columns(members, leader, columns, rows, program, schedule)
+            if _is_sensible(group.joined, schedule):
+                own = _requests(columns, (leader.name, group.loop_of(leader)), (("rows", rows),))
+                yield f"with the columns of {rows} rows", _with_directives(chunked, group, members, leader, own)
+
+
+def _with_totals_beside(
+    members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule
+) -> tuple[Sequence[Stage], Reductions]:
+    """The members as they would be if the long totals that could join them came last, and those totals."""
+    find, read = partial(long_totals, sizes=schedule.sizes), {c.ref.func for stage in members for c in stage.calls()}
+    rest = [stage for stage in members if stage is leader or stage.array in read or not find(stage)]
+    free = [stage for stage in _unscheduled(program, schedule, is_pointwise) if stage.array not in read]
+    totals = _beside(rest, leader, free, find)
+    if any(program.roots.index(stage) < program.roots.index(rest[-1]) for stage in totals):
+        program = program.with_roots(stage for stage in program.roots if stage not in totals)
+        free = _unscheduled(program, schedule)
+        group = _largest_group(rest[-1], free[: free.index(rest[-1])], program, schedule)
+        rest = [*group.members] if group and leader in group.members else rest
+    return rest, totals
+
+
+def _with_totals_options(
+    members: Sequence[Stage], leader: Stage, totals: Reductions, program: StagedProgram, schedule: Schedule
+) -> Iterator[tuple[str, StagedProgram]]:
+    for grouping in usual_groupings(next(iter(totals.values()))[0], leader, schedule.sizes) if totals else ():
+        with suppress(CannotJoin):
+            group, loop = with_totals(members, leader, totals, grouping, program, schedule)
+            if _is_sensible(group.joined, schedule):
+                own = _requests(totals, (leader.name, loop), (("size", grouping.size),) * (grouping.size > 1))
+                yield f"with a total for each {loop}", _with_directives(group.applied(), group, members, leader, own)
+
+
+def _requests(of: Reductions, where: tuple[StageName, str], options: tuple[tuple[str, int], ...]) -> list[Directive]:
+    return [Directive(node.reduction.name, "compute_with", where, options) for own in of.values() for node in own]
 
 
 def _leader_of(members: Sequence[Stage], schedule: Schedule) -> Stage:
@@ -171,15 +212,17 @@ def _with_directives(
     return replace(program, chosen=(*program.chosen, *([*own, *more] or [Directive(leader.name, "by_rows")])))
 
 
-def _columns_beside(members: Sequence[Stage], leader: Stage, free: Sequence[Stage]) -> Columns:
-    """The reductions down the columns of arrays that the members have in hand."""
+def _beside(
+    members: Sequence[Stage], leader: Stage, free: Sequence[Stage], find: Callable[[Stage], Sequence[Expr]]
+) -> Reductions:
+    """Those reductions of other stages that are over arrays which the members have in hand."""
     arrays = {ref.func for m in members for ref in (*(c.ref for c in m.calls()), *(a.target for a in m.assignments))}
     arrays = {each for each in arrays if each.region == leader.array.region}
     names = Counter(node.reduction.name for stage in free for node in _reductions(stage))
     found = {
         stage: [
             node
-            for node in column_reductions(stage, leader)
+            for node in find(stage)
             if names[node.reduction.name] == 1 and not arrays.isdisjoint(call.ref.func for call in calls_in(node))
         ]
         for stage in free

@@ -19,9 +19,10 @@ from vecc.transform.rows.columns import in_chunks, with_stored_terms
 from vecc.transform.rows.join import Joined, Setting, join_rows
 from vecc.transform.rows.loop_forms import join_updates
 from vecc.transform.rows.tiers import CannotJoin, region_of
+from vecc.transform.rows.totals import Grouping, with_stored_partials
 
-Columns = Mapping[Stage, Sequence[Expr]]
-"""Reductions down columns, by the stage that has them."""
+Reductions = Mapping[Stage, Sequence[Expr]]
+"""By the stage that has them."""
 
 
 class Group(Struct, frozen=True):
@@ -46,27 +47,58 @@ class Group(Struct, frozen=True):
 
 
 def with_columns(
-    members: Sequence[Stage], leader: Stage, columns: Columns, rows: int, program: StagedProgram, schedule: Schedule
+    members: Sequence[Stage], leader: Stage, columns: Reductions, rows: int, program: StagedProgram, schedule: Schedule
 ) -> tuple[StagedProgram, Group]:
     """The members in one kernel, which also leaves the columns' totals for each so many rows. Raises `CannotJoin`."""
     split = {stage: with_stored_terms(stage, nodes, leader) for stage, nodes in columns.items()}
     terms, readers = [each for own, _ in split.values() for each in own], [reader for _, reader in split.values()]
+    group = _with_first_passes(members, leader, split, program, schedule)
+    new = dict(zip((group.joined.stage, *readers), in_chunks(group.joined.stage, readers, terms, rows), strict=True))
+    return group.applied().map_roots(lambda stage: new.get(stage, stage)), group
+
+
+def with_totals(
+    members: Sequence[Stage],
+    leader: Stage,
+    totals: Reductions,
+    grouping: Grouping,
+    program: StagedProgram,
+    schedule: Schedule,
+) -> tuple[Group, str]:
+    """The members with the first passes of the totals, and the loop that those run in. Raises `CannotJoin`."""
+    split = {stage: with_stored_partials(stage, nodes, grouping) for stage, nodes in totals.items()}
+    group = _with_first_passes(members, leader, split, program, schedule)
+    loop, *others = {group.loop_of(first) for firsts, _ in split.values() for first in firsts}
+    if others or len(group.joined.layout.tiers) == 1:
+        raise CannotJoin("their generators do not run over the same rows")
+    return group, loop
+
+
+def _with_first_passes(
+    members: Sequence[Stage],
+    leader: Stage,
+    split: Mapping[Stage, tuple[list[Stage], Stage]],
+    program: StagedProgram,
+    schedule: Schedule,
+) -> Group:
+    """`split` has the stages that are to join in place of each, and what is left of it, which moves below them all."""
+    firsts, readers = [each for own, _ in split.values() for each in own], [reader for _, reader in split.values()]
     roots = program.roots
-    last = max(members[-1], *columns, key=roots.index)
+    last = max(members[-1], *split, key=roots.index)
     for stage, (_, reader) in split.items():
-        passed = [each for each in roots[roots.index(stage) + 1 : roots.index(last) + 1] if each not in columns]
-        if not _are_independent(reader, passed, program):
+        passed = [each for each in roots[roots.index(stage) + 1 : roots.index(last) + 1] if each not in split]
+        needs_another = any(call.ref.func is other.array for other in split for call in stage.calls())
+        if needs_another or not _are_independent(reader, passed, program):
             raise CannotJoin(f"{stage.array.name} is needed before the rows are done")
     kernels: list[Roots] = []
     for kernel in program.kernels:
         kernels += [(each,) for each in split[kernel[0]][0]] if kernel[0] in split else [kernel]
         kernels += [(reader,) for reader in readers if last in kernel]
     program = replace(program, kernels=tuple(kernels))
-    group = Group.of([each for each in program.roots if each in (*members, *terms)], leader, program, schedule)
+    group = Group.of([each for each in program.roots if each in (*members, *firsts)], leader, program, schedule)
     if group.joined.before:
         raise CannotJoin("its rows do not fall into whole groups of elements that read one another")
-    new = dict(zip((group.joined.stage, *readers), in_chunks(group.joined.stage, readers, terms, rows), strict=True))
-    return group.applied().map_roots(lambda stage: new.get(stage, stage)), group
+    return group
 
 
 def with_one_loop(members: Sequence[Stage], leader: Stage, program: StagedProgram, schedule: Schedule) -> StagedProgram:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from functools import partial
 
 from vecc.ir.errors import Error
+from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
@@ -14,9 +16,10 @@ from vecc.schedule.schedule import Schedule
 from vecc.transform.fusion import is_pointwise, row_requests
 from vecc.transform.rows.cells import loops_of_cells
 from vecc.transform.rows.columns import MOST_ROWS, column_reductions
-from vecc.transform.rows.groups import Columns, Group, with_cells, with_columns, with_one_loop
+from vecc.transform.rows.groups import Group, Reductions, with_cells, with_columns, with_one_loop, with_totals
 from vecc.transform.rows.loop_forms import as_statistic, has_parallel_loops
 from vecc.transform.rows.tiers import CannotJoin
+from vecc.transform.rows.totals import LARGEST_GROUP, Grouping, total_reductions
 
 
 def follow_requests(program: StagedProgram, schedule: Schedule) -> StagedProgram:
@@ -64,16 +67,21 @@ def _check_loop_names(requests: Sequence[Directive], loop_of: Callable[[Directiv
 def _follow_rows(
     name: StageName, requests: Sequence[Directive], program: StagedProgram, schedule: Schedule
 ) -> StagedProgram:
-    of_columns = [each for each in requests if each.stage.reduction is not None and each.arguments]
+    of_generators = [each for each in requests if each.stage.reduction is not None and each.arguments]
     leader = _stage_named(name, requests[0], program)
-    stages = {each: _stage_named(each.stage, each, program) for each in requests if each not in of_columns}
+    stages = {each: _stage_named(each.stage, each, program) for each in requests if each not in of_generators}
     members = [stage for stage in program.roots if stage in (leader, *stages.values())]
-    if not of_columns and (joined := _as_cells(members, leader, program, schedule)):
+    if not of_generators and (joined := _as_cells(members, leader, program, schedule)):
         _check_loop_names(requests, lambda _: loops_of_cells(leader)[-1][0].symbol.name)
         return joined
-    if of_columns:
-        columns = _columns(of_columns, leader, members, program)
-        program, group = with_columns(members, leader, columns, _rows(of_columns), program, schedule)
+    if of_generators and not any("rows" in dict(each.options) for each in of_generators):
+        group, loop = _with_totals(of_generators, leader, members, program, schedule)
+        _check_loop_names(requests, lambda request: group.loop_of(stages[request]) if request in stages else loop)
+        return group.applied()
+    if of_generators:
+        find, what = partial(column_reductions, leader=leader), f"down each column of {show_stage(leader.name)}"
+        columns = _reductions(of_generators, find, what, members, program)
+        program, group = with_columns(members, leader, columns, _rows(of_generators), program, schedule)
     elif (group := Group.of(members, leader, program, schedule)).joined.stage.independent:
         program = group.applied()
     else:
@@ -105,19 +113,45 @@ def _stage_named(name: StageName, request: Directive, program: StagedProgram) ->
     raise Error(message, request.span, f"remove {request.name}")
 
 
-def _columns(requests: Sequence[Directive], leader: Stage, members: Sequence[Stage], program: StagedProgram) -> Columns:
+def _reductions(
+    requests: Sequence[Directive],
+    find: Callable[[Stage], Sequence[Expr]],
+    what: str,
+    members: Sequence[Stage],
+    program: StagedProgram,
+) -> Reductions:
     names = {each.stage for each in requests}
     found = {
         stage: nodes
         for stage in _candidates(program)
-        if stage not in members
-        and (nodes := [n for n in column_reductions(stage, leader) if n.reduction.name in names])
+        if stage not in members and (nodes := [n for n in find(stage) if n.reduction.name in names])
     }
     for request in requests:
         if sum(node.reduction.name == request.stage for nodes in found.values() for node in nodes) != 1:
-            message = f"{show_stage(request.stage)} does not run once down each column of {show_stage(leader.name)}"
-            raise Error(message, request.span, "remove compute_with")
+            raise Error(f"{show_stage(request.stage)} does not run once {what}", request.span, "remove compute_with")
     return found
+
+
+def _with_totals(
+    requests: Sequence[Directive], leader: Stage, members: Sequence[Stage], program: StagedProgram, schedule: Schedule
+) -> tuple[Group, str]:
+    """With a partial result for each iteration of the loop that was asked for, or else of another that could have."""
+    totals = _reductions(
+        requests, total_reductions, "for each result, over whole ranges in any order", members, program
+    )
+    size, *others = {dict(each.options).get("size", 1) for each in requests}
+    if others or not isinstance(size, int) or not 1 <= size <= LARGEST_GROUP:
+        message = f"the generators that share a kernel's groups need one size for them, up to {LARGEST_GROUP:,}"
+        raise Error(message, requests[0].span, "write compute_with(g, x_group, size=4096)")
+    found, failure = [], CannotJoin("a column needs rows=, and a total over one loop needs size=")
+    for inner_loops in range(size == 1, len(next(iter(totals.values()))[0].reduction.variables)):
+        try:
+            found.append(with_totals(members, leader, totals, Grouping(inner_loops, size), program, schedule))
+        except CannotJoin as cause:
+            failure = cause
+    if not found:
+        raise failure
+    return next((each for each in found if each[1] == requests[0].arguments[1]), found[-1])
 
 
 def _rows(requests: Sequence[Directive]) -> int:

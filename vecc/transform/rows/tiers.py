@@ -132,7 +132,7 @@ class _Axes:
         grain, axes = {}, iter(enumerate(self.region))
         for _, size in region_of(member):
             for axis, (_, extent) in axes:
-                if group := self._quotient(extent, size):
+                if group := self._quotient(extent, size) or self._rounded_quotient(extent, size):
                     grain[axis] = group
                     break
             else:
@@ -144,6 +144,11 @@ class _Axes:
             return ONE
         quotient, rest = exact_quotient(*(self.declared.poly(simplify(e, self.declared)) for e in (whole, divisor)))
         return None if rest.terms or rest.constant or self.declared.least(quotient) < 0 else quotient.expr()
+
+    def _rounded_quotient(self, whole: Expr, groups: Expr) -> Expr | None:
+        """The size of a group, where the last may be partial."""
+        sizes = (node.args[1] for node in walk([groups]) if node.op is Op.FLOORDIV and node.args[1].op is Op.CONST)
+        return next((size for size in sizes if size.integer > 1 and self._same(groups, ceildiv(whole, size))), None)
 
     def grains_of_reductions(self, member: Stage) -> Iterable[Grain]:
         for node in outermost_reductions(self._values if member is self.leader else self._simplified(member)):

@@ -102,7 +102,7 @@ def _has_steady_tiles(
         return True
     stored = {each.array: False for group in plan for each in (*group.roots, *group.tiles)}
     inlined = {each.array: True for group in plan for each in group.inlined}
-    remaining = inline_functions(program.roots, {**decided, **stored, **inlined}, schedule.rules.prices)[0]
+    remaining = inline_functions(program.roots, {**decided, **stored, **inlined}, schedule)[0]
     stages = {stage.name: stage for stage in remaining}
     for group in (each for each in plan if each.tiles):
         kernel = [stages[each.stage.name] for each in (*group.roots, *group.tiles)]

@@ -51,7 +51,7 @@ class ProblemSetter:
 
     @cached_property
     def _inlined_by_price(self) -> set[Array]:
-        return {each.array for each in inline_functions(self._stages, self.decided, self._schedule.rules.prices)[1]}
+        return {each.array for each in inline_functions(self._stages, self.decided, self._schedule)[1]}
 
     def problem(self) -> Problem:
         functions, other_reads = dict[Function, Freedom](), dict[Array, int]()

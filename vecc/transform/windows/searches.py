@@ -40,7 +40,7 @@ def rewrite_searches(program: StagedProgram, functions: Functions) -> StagedProg
         inlined = {array for node in searches for array in _read_once(node, stages) if array in volumes[node]}
         inlined |= {each for node in searches for each in volumes[node] if not windows_in(*_values([each], functions))}
     decided = {stage.array: stage.array in inlined and stage.array.name not in functions.named for stage in stages}
-    return program.with_roots(inline_functions(stages, decided, functions.schedule.rules.prices)[0])
+    return program.with_roots(inline_functions(stages, decided, functions.schedule)[0])
 
 
 def _read_once(search: Expr, stages: Sequence[Stage]) -> list[Array]:

@@ -8,6 +8,8 @@ from math import prod
 
 from msgspec import Struct
 
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import running_reads, without_spans
 from vecc.analysis.stages.generators import generations, reductions_in
 from vecc.analysis.stages.reads import (
@@ -154,4 +156,4 @@ def _standard(term: Expr, of: Pass) -> Expr:
     inner = {node: var("total", type=node.type, serial=node.order % (1 << 30)) for node in reductions_in(term)}
     loops = [*filter(None, [of.channel]), *reversed(of.loops[:-1])]
     others = {loop.variable: var("across", serial=n, phase=Phase.SCHEDULING) for n, loop in enumerate(loops)}
-    return without_spans(substitute(term, {**inner, **others, of.along.variable: _ALONG}))
+    return simplify(without_spans(substitute(term, {**inner, **others, of.along.variable: _ALONG})), Knowledge())
