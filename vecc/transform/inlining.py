@@ -188,8 +188,8 @@ def _overlap(user: Stage, calls: Sequence[Expr], prices: Prices) -> float:
 def _density(user: Stage, calls: Sequence[Expr], sizes: TypicalSizes) -> float:
     """How many points of the function would be stored for each point of its user.
 
-    It is 4 for a user that reads `f[2 * y, 2 * x]`, 1/4 for `f[y // 2, x // 2]`, and 1/H for `f[x]`. Reads with different constant
-    indices, such as channels, are counted apart.
+    It is 4 for a user that reads `f[2 * y, 2 * x]`, 1/4 for `f[y // 2, x // 2]`, and 1/H for `f[x]`. Reads with
+    different constant indices, such as channels, are counted apart.
     """
     planes = {tuple(index if index.op is Op.CONST else None for index in call.args): call for call in reversed(calls)}
     return sum(_plane_density(user, call, sizes) for call in planes.values())
