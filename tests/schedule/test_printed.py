@@ -32,6 +32,23 @@ def test_it_gives_the_same_kernels(name):
     check_everywhere(pasted, [{"H": 3, "W": 37}], ["aligned"])
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "out[y] = 0\nfor k in range(H):\n    out[y] = min(out[y], sum(a[y, j] ^ a[k, j] for j in range(W)))",
+        "f[y] = argmax(a[y, k] for k in range(W))\nf.inline()\nout[y] = min(f[k] ^ y for k in range(H))\n"
+        "more: Out[i64, 2, H]\nmore[i, y] = f[y] + i",
+        "out[y] = sum(a[y, k] for k in range(W))\nout[y] += sum(a[y, k] * k for k in range(W))",
+    ],
+)
+@pytest.mark.parametrize("seed", [None, 1])
+def test_it_names_nothing_that_would_change_another_decision(lines, seed):
+    text = f"a: In[i32, H, W]\nout: Out[i64, H]\n{lines}\n"
+    options = Options(gpu_target("cuda"), sizes=(("H", 256), ("W", 16384)), random_picks=seed)
+    chosen = compile_source(text, "test.vp", options)
+    assert aligned_kernels(compile_source(text + chosen.schedule_text(), "test.vp", options)) == aligned_kernels(chosen)
+
+
 def test_a_generator_stays_with_the_stage_that_it_reads():
     text = """a: In[u8, W]
 weight: Out[i64, 32]

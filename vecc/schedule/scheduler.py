@@ -16,7 +16,7 @@ from vecc.ir.plan import Variant
 from vecc.ir.stage import Nest, Stage
 from vecc.ir.staged import Roots, StagedProgram
 from vecc.ir.stmt import WRITTEN_OUT
-from vecc.schedule.auto.choice import Candidate
+from vecc.schedule.auto.choice import Candidate, ChosenLoops
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import TypicalSizes
@@ -85,7 +85,7 @@ class Scheduler:
 
     def chosen_directives(self, variant: Variant) -> list[Directive]:
         """All that the program did not say itself."""
-        by_root = [self._best(root, variant).choices for root in self.program.roots]
+        by_root = [self._choices_of(root, variant) for root in self.program.roots]
         choices = {choice.stage: choice for own in by_root for choice in own}
         # A generator that is inlined into two kernels has one name, so no directive can give it different loops.
         disputed = {each.stage for own in by_root for each in own if each.directives != choices[each.stage].directives}
@@ -95,6 +95,13 @@ class Scheduler:
         found = [each for each in found if each.name != "atomic" or not self.schedule.directive(each.stage, "atomic")]
         left_open = self._left_open()
         return [each for each in found if left_open.isdisjoint(_functions_named(each))]
+
+    def _choices_of(self, root: Stage, variant: Variant) -> list[ChosenLoops]:
+        """With an empty one for each generator that stays serial."""
+        own = self._best(root, variant).choices
+        nodes = (node for stage in self.program.stages_with(root) for node in reductions_in(*stage.expressions()))
+        names = dict.fromkeys(node.reduction.name for node in nodes if not node.reduction.is_second_pass)
+        return [*own, *(ChosenLoops(name) for name in names if all(each.stage != name for each in own))]
 
     def _left_open(self) -> set[str]:
         """With all that shares a kernel with one of them, since part of a kernel's schedule would mean another."""

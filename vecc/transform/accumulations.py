@@ -46,7 +46,9 @@ def accumulations_as_reductions(program: StagedProgram, schedule: Schedule) -> S
             if len(definition) == 1:
                 own = _with_definition(own, *folding.take_definition(original))
             folding.replace(original.name, [*before, own])
-    return program.with_roots(folding.stages)
+            # With loops written for one of its generators, the update would stay as it is.
+            folding.left_open.update([original.name.func] if reductions_in(*original.expressions()) else [])
+    return folding.applied_to(program)
 
 
 def row_statistics(stages: Sequence[Stage]) -> dict[Stage, Stage]:

@@ -7,7 +7,7 @@ the same loops and read the same arrays, move together.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -123,7 +123,7 @@ class _Splitter:
         options = {label: keeps for label, keeps in options.items() if keeps in self._ways_with_one_row(stage, whole)}
         made = self._each([partial(self._split, stage, [*moved, *whole], keeps) for keeps in options.values()])
         splits = dict(zip(options, made, strict=True))
-        return self._schedule.search.cheapest(f"the reductions of {show_stage(stage.name)}", splits, self._seconds)
+        return self._cheapest(f"the reductions of {show_stage(stage.name)}", splits)
 
     def _whole_row_reductions(self, stage: Stage) -> list[Expr]:
         if len(stage.pure) != 1 or stage.nest or not self._schedule.target.has_threads:
@@ -144,13 +144,18 @@ class _Splitter:
 
     def _each(self, makers: Sequence[Callable[[], _Split]]) -> list[_Split]:
         """Alternatives, which may give their stages the same names."""
-        before, after, made = self._names, set(self._names), []
+        before, made = self._names, []
         for make in makers:
             self._names = set(before)
             made.append(make())
-            after |= self._names
-        self._names = after
+        self._names = before
         return made
+
+    def _cheapest(self, question: str, options: Mapping[str, _Split]) -> _Split:
+        """Only its names are taken, so that later ones do not depend on what else was tried."""
+        best = self._schedule.search.cheapest(question, options, self._seconds)
+        self._names.update(stage.name.func for stage in best.stages)
+        return best
 
     def _split(self, stage: Stage, whole: Sequence[Expr], keeps_whole: bool) -> _Split:
         stages, chosen = list[Stage](), list[Directive]()
@@ -165,8 +170,7 @@ class _Splitter:
             is_new = all(option.chosen != other.chosen for other in options.values())
             if is_new and _can_be_written(option.chosen, whole, keeps_whole):
                 options[label] = option
-        question = f"the passes of {show_stage(stage.name)}"
-        best = self._schedule.search.cheapest(question, options, self._seconds)
+        best = self._cheapest(f"the passes of {show_stage(stage.name)}", options)
         return _Split(stages + best.stages, chosen + best.chosen)
 
     def _seconds(self, split: _Split) -> float:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from vecc.analysis.stages.reads import calls_in
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import ORDERED_DIRECTIVES, StageName
@@ -52,6 +54,9 @@ class Folding:
         self._inner_reads += [call.ref for host in hosts for call in program.reads_of(host)]
         self._joined.update(host.name for host in hosts)
         self._placed.update(host.name for host in hosts)
+
+    def applied_to(self, program: StagedProgram) -> StagedProgram:
+        return replace(program.with_roots(self.stages), left_open=program.left_open | self.left_open)
 
     def is_free(self, stage: Stage) -> bool:
         """Whether the compiler may change its form."""

@@ -49,8 +49,7 @@ def carry_scans(program: StagedProgram, schedule: Schedule) -> StagedProgram:
             stages, directives = _in_best_chunks(interleaved(scan, walk.stride) if walk else scan, schedule)
             folding.replace(scan.name, stages)
             chosen += directives
-    left_open = program.left_open | folding.left_open
-    return replace(program.with_roots(folding.stages), chosen=tuple(chosen), left_open=left_open)
+    return replace(folding.applied_to(program), chosen=tuple(chosen))
 
 
 def _seconds(stages: Sequence[Stage], schedule: Schedule) -> float:

@@ -46,7 +46,7 @@ def order_scatters(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     planner, chosen = _Planner(program, schedule), list(program.chosen)
     for stage in program.roots:
         chosen += planner.rewrite(stage)
-    return replace(program.with_roots(planner.folding.stages), chosen=tuple(chosen))
+    return replace(planner.folding.applied_to(program), chosen=tuple(chosen))
 
 
 class _Planner:
@@ -106,7 +106,11 @@ class _Planner:
             stages = [*(each for each in definition if each not in plan.folded), *plan.stages]
             return self.schedule.seconds(carry_scans(StagedProgram(()).with_roots(stages), self.schedule))
 
-        return self.schedule.search.cheapest(f"the order of {show_stage(stage.name)}", plans, seconds)
+        best = self.schedule.search.cheapest(f"the order of {show_stage(stage.name)}", plans, seconds)
+        if needs_order and definition and not best.directives:
+            # No directive says "in turn", and loops for the definition would change what the other plan costs.
+            self.folding.left_open.add(stage.name.func)
+        return best
 
     def _worth_trying(self, stage: Stage) -> Scatter | None:
         is_free = stage.loops and self.folding.is_free(stage) and not self.schedule.directive(stage.name, "chunk")
