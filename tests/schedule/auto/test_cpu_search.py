@@ -68,3 +68,24 @@ def test_every_kind_of_candidate_is_right_far_from_its_sizes(name):
         pipeline = vecc.Pipeline(TextSource("test.vp", PROGRAMS[name]), replace(options, picks=(pick,)), "cpu")
         for height, width, steps in ((1, 1, 1), (19, 133, 7)):
             assert_agrees(pipeline, {"H": height, "W": width, "S": steps}, "odd", device="cpu")
+
+
+SPREAD = """a: In[i32, H, W]
+scale: In[i32, H]
+out: Out[i32, H]
+def merged(p, q):
+    return min(p[0], q[0]), max(p[1], q[1]), p[2] + q[2]
+low, high, total = reduce(merged, ((a[y, k], a[y, k], a[y, k] * scale[y]) for k in range(W) if k != 3), (7, 7, 1))
+out[y] = high - low ^ total
+"""
+
+
+def test_short_rows_share_the_merges_of_a_reduce():
+    options = Options(find_target("cpu"), sizes=(("H", 1024), ("W", 64)))
+    [question] = compile_source(SPREAD, "test.vp", options).rankings
+    pipeline = vecc.Pipeline(
+        TextSource("test.vp", SPREAD), replace(options, picks=((question, "totals of 4 rows"),)), "cpu"
+    )
+    assert "unroll(y, 4)" in compile_source(SPREAD, "test.vp", options).schedule_text()
+    for height, width, layout in ((1, 0, "dense"), (7, 5, "odd"), (33, 77, "odd"), (9, 64, "transposed")):
+        assert_agrees(pipeline, {"H": height, "W": width}, layout, device="cpu")

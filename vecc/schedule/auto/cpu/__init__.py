@@ -8,14 +8,14 @@ from vecc.ir.stage import Leaf
 from vecc.ir.stmt import WRITTEN_OUT
 from vecc.schedule.auto.choice import ChosenLoops
 from vecc.schedule.auto.cpu.cuts import CUTTERS
-from vecc.schedule.auto.cpu.generators import choose_for_reduction, row_totals
+from vecc.schedule.auto.cpu.generators import choose_for_reduction, row_totals, short_rows_together
 from vecc.schedule.auto.cpu.predict import predict_seconds
 from vecc.schedule.auto.cpu.scans import rows_of_scans
 from vecc.schedule.auto.cpu.updates import atomic_updates, side_by_side, wants_atomics
 from vecc.schedule.auto.cpu.vectors import vectors_along_rows
 from vecc.schedule.auto.rules import Prices, Rules
 
-FAMILIES = (vectors_along_rows, row_totals, side_by_side, atomic_updates)
+FAMILIES = (vectors_along_rows, row_totals, short_rows_together, side_by_side, atomic_updates)
 
 
 def _is_tile(around: Sequence[Leaf], within: Sequence[Leaf]) -> bool:

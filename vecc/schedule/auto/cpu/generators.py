@@ -17,6 +17,7 @@ from vecc.analysis.stages.reads import (
     unrolled_trips,
 )
 from vecc.ir.expr import Expr, Op, walk
+from vecc.ir.folds import Combiner
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import StageName
 from vecc.ir.plan import Variant
@@ -34,6 +35,7 @@ _ACCUMULATORS = 4
 """Registers for each reduction. An addition takes about as long as it takes to start this many."""
 _STEPS_FOR_A_FOLD = 8
 """That each lane of a `reduce` or `topk` should take, to pay for merging it with the others."""
+_ROWS_TOGETHER, _LONGEST_SHARED_ROW_BYTES = 4, 1024
 
 
 def choose_for_reduction(node: Expr, variant: Variant, target: Target) -> ChosenLoops:
@@ -72,7 +74,9 @@ def generator_loops(
             along = RowReduction.of(node).along
             shortest = constant_count(along) or situation.sizes.count(along) // 2
             own = max(registers // repeats, 1) if is_shared else registers
-            _in_lanes(choice, node, situation.variant, situation.target, own, room, shortest)
+            # Where each count of registers is a candidate, the predictor weighs a helper's waits against its merges.
+            steps = 2 if x is None and isinstance(node.reduction.fold, Combiner) else _STEPS_FOR_A_FOLD
+            _in_lanes(choice, node, situation.variant, situation.target, own, room, shortest, steps)
         found.setdefault(choice.stage, choice)
     return list(found.values())
 
@@ -106,6 +110,29 @@ def row_totals(stage: Stage, situation: Situation) -> Iterator[Candidate]:
                 )
 
 
+def short_rows_together(stage: Stage, situation: Situation) -> Iterator[Candidate]:
+    """Merging the lanes of a `reduce` takes a few calls of its helper in turn, on ever fewer lanes. On a short row that
+    is most of the time, so several rows share those calls."""
+    nodes, loops = reductions_in(*stage.expressions()), ParallelLoops.of(stage)
+    if not nodes or stage.nest or not stage.pure or loops.x is not None or stage in situation.program.tiles:
+        return
+    row, longest = stage.pure[-1][0], _LONGEST_SHARED_ROW_BYTES // WORD_BYTES
+    if loops.channel or not has_lanes(stage, situation) or loops.extents.get(row, inf) < _ROWS_TOGETHER:
+        return
+    for node in nodes:
+        if not (isinstance(node.reduction.fold, Combiner) and node.reduction.fold.commutes and _is_in_lanes(node)):
+            return
+        if (
+            node.reduction.name in situation.written
+            or prod(map(situation.sizes.count, reduction_loops(node))) > longest
+        ):
+            return
+    own = ChosenLoops(stage.name)
+    own.add("unroll", row, _ROWS_TOGETHER)
+    generators = generator_loops(stage, situation, {row: _ROWS_TOGETHER}, None, registers=1)
+    yield Candidate(f"totals of {_ROWS_TOGETHER} rows", (own, *generators))
+
+
 def _channels(stage: Stage, loops: ParallelLoops) -> Iterator[dict[Expr, int]]:
     """No variable, and then the last one if it picks a channel of the pixels that are read."""
     yield {}
@@ -132,6 +159,7 @@ def _in_lanes(
     registers: int,
     most_lanes: int = MAX_LANES,
     shortest: float = inf,
+    steps_for_a_fold: int = _STEPS_FOR_A_FOLD,
 ) -> None:
     row = RowReduction.of(node)
     if variant == "strided":
@@ -141,7 +169,7 @@ def _in_lanes(
         is_small = term.type.is_int and max(map(abs, Knowledge().range(term))) <= U16.max
         lane_bytes = WORD_BYTES if is_small else max(term.type.bytes, WORD_BYTES)
         lanes = registers * target.vector_bytes // lane_bytes // (2 if row.channel else 1)
-        while node.reduction.fold and lanes * lane_bytes > target.vector_bytes and lanes * _STEPS_FOR_A_FOLD > shortest:
+        while node.reduction.fold and lanes * lane_bytes > target.vector_bytes and lanes * steps_for_a_fold > shortest:
             lanes //= 2
         if row.channel:
             choice.add("vectorize", row.channel.variable)
