@@ -3,7 +3,7 @@
 import pytest
 
 import vecc
-from tests.support import assert_agrees
+from tests.support import assert_agrees, built, check_everywhere, widths
 from tests.transform.test_rows import aligned_kernels, scheduled_for
 from vecc.sources import TextSource
 from vecc.targets import Options, gpu_target
@@ -80,3 +80,24 @@ def test_a_schedule_says_which_terms_have_one_partial_result(where):
 def test_refusals(text, where, message):
     with pytest.raises(vecc.Error, match=message):
         vecc.loads(f"{text}total.reduction(0).compute_with(out, {where})\n")
+
+
+RAGGED = """a: In[f32, H, W]\nout: Out[f32, H, W]\ntop: Out[f32, H, (W + 127) // 128]
+top[y, g] = max(a[y, 128 * g + k] for k in range(128) if 128 * g + k < W)
+out[y, x] = a[y, x] - top[y, x // 128]
+"""
+
+
+def test_only_the_last_of_ragged_groups_has_scalars():
+    build = built(RAGGED, sizes=(("H", 8192), ("W", 4100)))
+    assert len(build.report.kernels) <= 3
+    assert {*widths(build, "a", "load"), *widths(build, "out", "store")} == {16}
+    check_everywhere(RAGGED, [{"H": 2, "W": width} for width in (3, 128, 262)], ["aligned"])
+
+
+def test_a_mean_over_all_points_does_not_keep_rows_apart():
+    text = "a: In[f32, C, H, W]\nout: Out[f32, C, H, W]\nout[c, y, x] = a[c, y, x] / f32({})\n"
+    for count, merges in (("C * H * W", 2), ("2 * W * H", 1), ("C * H", 0), ("H * W + W", 0)):
+        pipeline = check_everywhere(text.format(count), [{"C": 2, "H": 3, "W": 5}], ["dense"])
+        assert len(scheduled_for(text.format(count), ()).plan.steps[0].merges) == merges
+        assert_agrees(pipeline, {"C": 2, "H": 3, "W": 5}, device="cpu")

@@ -8,9 +8,11 @@ from math import gcd, inf, lcm, prod
 from typing import NamedTuple
 
 from vecc.analysis.index.period import period
-from vecc.analysis.stages.reads import free_variables, reads_along, row_axis, unrolled_trips
+from vecc.analysis.stages.generators import reductions_in
+from vecc.analysis.stages.reads import free_variables, reads_along, reduction_loops, row_axis, unrolled_trips
 from vecc.analysis.stages.rows import chunk_loops, waits_before
-from vecc.ir.expr import Expr, Op, variables, walk
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, variables, walk
+from vecc.ir.pipeline import Guard
 from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops
 from vecc.schedule.auto.cpu.blocks import BlockLoops, Placement, ordered_loops
@@ -163,7 +165,10 @@ class _Shapes:
         stage = self.stage
         if not stage.by_rows or chunk_loops(stage) or waits_before(stage) or ordered_loops(stage, self.loops):
             return False
-        return bool(self.body.inner) and not self.generators
+        # Rows of different lengths, as where the last group is partial, would have to run lane by lane.
+        ends = [level.condition for level in stage.nest if isinstance(level, Guard)]
+        ends += [loop.stop for node in reductions_in(*stage.expressions()) for loop in reduction_loops(node)]
+        return bool(self.body.inner) and not self.generators and all(each.level <= LAUNCH_LEVEL for each in ends)
 
     @cached_property
     def _rows_alternate(self) -> bool:

@@ -202,9 +202,14 @@ class _Named(NamedTuple):
 
 def _layout(exprs: Sequence[Expr], loops: Sequence[_Named], reads: Sequence[Access], root: Body) -> Layout:
     extents = {v: n for each in _bodies(root) for v, n in zip(each.variables, each.extents, strict=True)}
-    main = max(
-        reads, key=lambda each: each.type.bytes * prod(extents.get(v, 1) for v in moved_by(each.motions)), default=None
-    )
+
+    def bytes_read(access: Access) -> float:
+        """A mask of bits, read at `k // 32`, must not count as much as the data that it is for."""
+        slopes = {variable: abs(slope) for motion in access.motions for variable, slope in motion.slopes}
+        counts = (extents.get(each, 1) * min(1, slopes.get(each, 1)) for each in moved_by(access.motions))
+        return access.type.bytes * prod(counts)
+
+    main = max(reads, key=bytes_read, default=None)
     strides = _strides(main) if main else {}
     walks = [
         Walk(loop, name, extents[variable], strides.get(variable, inf), is_term, position)
