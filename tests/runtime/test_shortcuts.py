@@ -92,6 +92,15 @@ def test_a_call_that_differs_in_anything_is_looked_at_again(launches):
         pipeline(a=a, out=out)
 
 
+@pytest.mark.parametrize("name", ["N", "s"])
+def test_a_size_or_a_scalar_in_an_array_is_read_in_each_call(name):
+    pipeline, held = vecc.loads("s: i32\nout: Out[i32, N]\nout[x] = x * s\n"), np.array(0)
+    for value in [3] * 6 + [5]:
+        held[...] = value
+        given = {"N": 4, "s": 2, name: held}
+        assert np.array_equal(pipeline(**given), np.arange(given["N"]) * given["s"])
+
+
 @pytest.mark.parametrize("rows", [-3, 0, 3])
 def test_arrays_that_overlap_are_refused(launches, rows):
     block = floats(16, 64)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
 from vecc.ir.pipeline import Buffer
@@ -54,12 +55,18 @@ class Shortcuts:
             if len(self._seen) >= _MOST_KEYS:
                 self._seen, self.by_key = set(), {}
             self._seen.add(key)
-        elif recipe.replayer.was_short(words) and _are_apart(recipe, words):
+        elif _key_has_scalars(arguments, recipe) and recipe.replayer.was_short(words) and _are_apart(recipe, words):
             in_key = device, [*arguments], [getattr(each, "dtype", None) for each in arguments.values()]
             # The launcher may have renamed an argument, or another thread may have reshaped an array meanwhile.
             if key == self.key_of(arguments, device) and (shortcut := _shortcut([*arguments], recipe, words)):
                 vars(shortcut)["keeps"] = in_key  # The key holds their addresses.
                 self.by_key[key] = shortcut
+
+
+def _key_has_scalars(arguments: Mapping[str, Any], recipe: Recipe) -> bool:
+    """A key holds no array's elements, and so not the value of a scalar that is passed in one."""
+    arrays = {name for name, value in arguments.items() if isinstance(value, np.ndarray)}
+    return arrays <= {buffer.name for buffer in recipe.buffers}
 
 
 def _are_apart(recipe: Recipe, words: Sequence[int]) -> bool:
