@@ -165,7 +165,8 @@ class Case(Struct, frozen=True, dict=True):
     def empty(self, name: str) -> Array:
         type, shape, offset = self.workload.buffer(name).type, self.shape(name), self.offset_bytes(name)
         strides = [stride * type.bytes for stride in self.strides(name)]
-        return np.ndarray(shape, numpy_type(type), aligned_bytes(offset + shape[0] * strides[0]).data, offset, strides)
+        size_bytes = offset + (shape[0] * strides[0] if shape else type.bytes)
+        return np.ndarray(shape, numpy_type(type), aligned_bytes(size_bytes).data, offset, strides)
 
     def storage(self, name: str, array: Array) -> Array:
         """The flat, aligned array of which `array`, one of `empty`'s, is a slice."""

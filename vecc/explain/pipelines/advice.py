@@ -24,7 +24,7 @@ from vecc.ir.stage import Stage
 _START_FROM_THE_SCHEDULE = "`vecc schedule` prints the lanes, unrolling and steps to start from"
 _IN_PIECES = (
     "call the pipeline on pieces so small that {name} stays in L2 from one launch to the next: "
-    "fewer images at a time, or strips with the overlap that halo() gives, where it gives one"
+    "a part of the batch at a time, or strips with the overlap that halo() gives, where it gives one"
 )
 _MOSTLY = 0.5
 _OLD_COPY = ".old"
