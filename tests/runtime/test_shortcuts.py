@@ -94,7 +94,7 @@ def test_a_call_that_differs_in_anything_is_looked_at_again(launches):
 
 @pytest.mark.parametrize("name", ["N", "s"])
 def test_a_size_or_a_scalar_in_an_array_is_read_in_each_call(name):
-    pipeline, held = vecc.loads("s: i32\nout: Out[i32, N]\nout[x] = x * s\n"), np.array(0)
+    pipeline, held = vecc.loads("out: Out[i32, N]\ns: i32\nout[x] = i32(x) * s\n"), np.array(0)
     for value in [3] * 6 + [5]:
         held[...] = value
         given = {"N": 4, "s": 2, name: held}
