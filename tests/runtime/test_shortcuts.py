@@ -1,9 +1,12 @@
 """A repeated call leaves the launcher out, and no argument that the launcher would treat otherwise gets past."""
 
 import gc
+import os
 import signal
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -29,7 +32,7 @@ def launches(monkeypatch):
 
 def warm(text, launches, **arguments):
     pipeline = vecc.loads(text)
-    for _ in range(3):
+    for _ in range(4):
         pipeline(**arguments)
     launches.clear()
     pipeline(**arguments)
@@ -154,6 +157,43 @@ def test_a_signal_stops_a_shortcut(launches):
     finally:
         signal.signal(signal.SIGVTALRM, before)
     assert not launches
+
+
+def test_names_and_dtypes_that_are_new_in_each_call_make_no_shortcuts():
+    pipeline, a = vecc.loads(SCALED), floats(2, 2)
+    for _ in range(30):
+        pipeline(a=a.view(np.dtype("f4", copy=True)))
+    for _ in range(30):
+        pipeline(a=a, **{"OUT".lower(): None})
+    assert not pipeline._launch.shortcuts.by_key
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_warm_calls_go_on_in_a_child_that_was_forked_while_another_thread_linked(monkeypatch, is_linked):
+    pipeline, a = vecc.loads(SCALED), floats(2, 2)
+    pipeline(a=a)
+    if not is_linked:
+        monkeypatch.setattr(kernels, "_native", cache(kernels._native.__wrapped__))
+    meeting = threading.Barrier(2)
+
+    def link():
+        with kernels._linking:
+            meeting.wait()
+            meeting.wait()
+
+    (thread := threading.Thread(target=link)).start()
+    meeting.wait()
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(10)
+            os._exit(any((pipeline(a=a) != a * 2).any() for _ in range(40)))
+        finally:
+            os._exit(2)
+    meeting.wait()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_shortcut_keeps_no_array_alive(launches):

@@ -40,27 +40,37 @@ class Shortcuts:
     def __init__(self) -> None:
         self.key_of: Callable[[Mapping[str, Any], str], bytes | None] = _no_key
         self.by_key: dict[bytes | None, Shortcut] = {}
-        self._seen: set[bytes] = set()
+        self._seen: dict[bytes, object] = {}
         self._calls = 0
 
     def learn(
         self, key: bytes | None, arguments: Mapping[str, Any], device: str, recipe: Recipe, words: Sequence[int]
     ) -> None:
-        """From a call that the launcher has made. A key must come twice, since one with a new seed never will."""
+        """From a call that the launcher has made. A key must come again, since one with a new seed never will.
+
+        A name or a dtype that is made anew for each call often gets the address of the last. So those of the second
+        call are kept, and only a third with the very same objects makes a shortcut.
+        """
         if key is None:
             self._calls += 1
             if self._calls % CALLS_BEFORE_REPLAY == 0 and self.key_of is _no_key and recipe.replayer.was_short(words):
                 self.key_of = recipe.replayer.key_maker() or _no_key
         elif key not in self._seen:
             if len(self._seen) >= _MOST_KEYS:
-                self._seen, self.by_key = set(), {}
-            self._seen.add(key)
+                self._seen, self.by_key = {}, {}
+            self._seen[key] = None
+        elif self._seen.get(key) is None:
+            self._seen[key] = _objects_in_key(arguments, device)
         elif _key_has_scalars(arguments, recipe) and recipe.replayer.was_short(words) and _are_apart(recipe, words):
-            in_key = device, [*arguments], [getattr(each, "dtype", None) for each in arguments.values()]
+            in_key = _objects_in_key(arguments, device)
             # The launcher may have renamed an argument, or another thread may have reshaped an array meanwhile.
             if key == self.key_of(arguments, device) and (shortcut := _shortcut([*arguments], recipe, words)):
                 vars(shortcut)["keeps"] = in_key  # The key holds their addresses.
                 self.by_key[key] = shortcut
+
+
+def _objects_in_key(arguments: Mapping[str, Any], device: str) -> object:
+    return device, [*arguments], [getattr(each, "dtype", None) for each in arguments.values()]
 
 
 def _key_has_scalars(arguments: Mapping[str, Any], recipe: Recipe) -> bool:

@@ -136,13 +136,15 @@ def _linked(
     apart: Sequence[tuple[int, int, range]],
 ) -> Replay | None:
     """`launches` has each one's arguments, and which value is added to which of them."""
+    if not (native := kernels.native()):
+        return None
     from vecc.runtime.cpu.native import MOST_WORDS, TableLaunch, pack_table
 
     table = []
     for (kernel, call), (arguments, added) in zip(calls, launches, strict=True):
         head = kernel.head(call.grid)
         table.append(TableLaunch((*head, *arguments), [(len(head) + at, value) for at, value in added]))
-    if any(len(each.words) > MOST_WORDS for each in table) or not (native := kernels.native()):
+    if any(len(each.words) > MOST_WORDS for each in table):
         return None
     run = partial(native.replay, pack_table(apart, table, kernels.SHORT_SECONDS * max(1, len(table))))
     vars(run)["keeps"] = calls  # The table holds the addresses of their code.

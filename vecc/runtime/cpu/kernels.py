@@ -60,6 +60,11 @@ def _caller() -> Caller:
 
 
 def native() -> Native | None:
+    """A warm call asks for it, so it must not wait for a lock that no thread is left to open."""
+    if _native.cache_info().currsize:
+        return _native()
+    if _pool.may_have_lost_locks:
+        return None
     with _linking:
         return _native()
 
@@ -188,6 +193,17 @@ class _Pool:
     """A worker for each core but the caller's, started when first needed."""
 
     def __init__(self) -> None:
+        self.may_have_lost_locks = False
+        """Whether this process was forked beside threads that were not workers. One may have been inside LLVM."""
+        self._has_other_threads = False
+        self.reset()
+
+    def before_fork(self) -> None:
+        self._has_other_threads = threading.active_count() > 1 + self._workers
+
+    def after_fork_in_child(self) -> None:
+        """A child has none of its parent's threads."""
+        self.may_have_lost_locks |= self._has_other_threads
         self.reset()
 
     def reset(self) -> None:
@@ -213,4 +229,4 @@ class _Pool:
 
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)  # a child has none of its parent's threads
+    os.register_at_fork(before=_pool.before_fork, after_in_child=_pool.after_fork_in_child)
