@@ -101,3 +101,12 @@ def test_a_mean_over_all_points_does_not_keep_rows_apart():
         pipeline = check_everywhere(text.format(count), [{"C": 2, "H": 3, "W": 5}], ["dense"])
         assert len(scheduled_for(text.format(count), ()).plan.steps[0].merges) == merges
         assert_agrees(pipeline, {"C": 2, "H": 3, "W": 5}, device="cpu")
+
+
+@pytest.mark.parametrize(("index", "merges"), [("2 * W", 0), ("3 * H", 0), ("H * W", 1)])
+def test_a_store_at_a_product_of_sizes_stays_in_its_place(index, merges):
+    text = f"a: In[i32, H, W]\nout: InOut[i32, 40, H, W]\nout[{index}, y, x] = a[y, x]\n"
+    typical = (("H", 2048), ("W", 2048))
+    assert len(scheduled_for(text, typical).plan.steps[0].merges) == merges
+    pipeline = vecc.Pipeline(TextSource("test.vp", text), Options(gpu_target("cuda"), sizes=typical))
+    assert_agrees(pipeline, {"H": 3, "W": 5}, "dense")

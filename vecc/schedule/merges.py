@@ -122,7 +122,8 @@ def _used_as_values(stage: Stage) -> tuple[set[Expr], list[list[Expr]]]:
     found = {arg for node in nodes if node.op is not Op.REF and node not in factors for arg in node.args}
     found |= {each.value for each in stage.assignments}
     found |= {expr for level in stage.nest if level not in stage.loops for expr in level_expressions(level)}
-    found.update(arg for node in nodes if node.op is Op.REF for arg in node.args if arg.op is Op.MUL)
+    indices = [*(call.args for call in stage.calls()), *(each.indices for each in stage.assignments)]
+    found.update(index for own in indices for index in own if index.op is Op.MUL)
     return found, [factors[each] for each in found if each in factors]
 
 
