@@ -38,6 +38,9 @@ def test_it_gives_the_same_kernels(name):
         "out[y] = 0\nfor k in range(H):\n    out[y] = min(out[y], sum(a[y, j] ^ a[k, j] for j in range(W)))",
         "f[y] = argmax(a[y, k] for k in range(W))\nf.inline()\nout[y] = min(f[k] ^ y for k in range(H))\n"
         "more: Out[i64, 2, H]\nmore[i, y] = f[y] + i",
+        "out[y] = sum(a[y, k] for k in range(W))\nf: Out[i64, H, W]\n"
+        "f[y, x] = a[y, x] + sum(a[k, x] for k in range(H))\nf[y, x] += sum(a[k, x] * k for k in range(H))\n"
+        "top: Out[i32, H]\ntop[y] = max(a[y, k] for k in range(W))",
         "out[y] = sum(a[y, k] for k in range(W))\nout[y] += sum(a[y, k] * k for k in range(W))",
     ],
 )

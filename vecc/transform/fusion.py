@@ -134,10 +134,10 @@ class _Fusion:
         """Join the stages whose reductions can then share one pass over their data, and give the directives."""
         chosen = []
         free = [k[0] for k in self.kernels if len(k) == 1 and k[0].name.func in functions and is_pointwise(k[0])]
-        free = [stage for stage in free if stage.name not in self._by_rows]
         names = [stage.name for stage in free if outermost_reductions(stage.expressions())]
         # One with a schedule still stands between its neighbours, as it did when that schedule was printed.
-        for early, late in (pair for pair in pairwise(names) if not any(map(self._loop_directives, pair))):
+        scheduled = {name for name in names if name in self._by_rows or self._loop_directives(name)}
+        for early, late in filter(scheduled.isdisjoint, pairwise(names)):
             request = Directive(early, "compute_with", (late,))
             first, second = (self._kernel_number(name, request) for name in (early, late))
             if self._share_a_pass(self.kernels[first][0], self.kernels[first + 1 : second], self.kernels[second][0]):
