@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import get_args
 
@@ -93,7 +93,7 @@ class Scheduler:
         found = [each for each in self.program.chosen if each.name != "partials" or each.stage not in unsaid]
         found += [each for name, choice in choices.items() if name not in unsaid for each in choice.directives]
         found = [each for each in found if each.name != "atomic" or not self.schedule.directive(each.stage, "atomic")]
-        left_open = self._left_open()
+        left_open = self._left_open({name for own in by_root for name in self._resting_on_added_stage(own)})
         return [each for each in found if left_open.isdisjoint(_functions_named(each))]
 
     def _choices_of(self, root: Stage, variant: Variant) -> list[ChosenLoops]:
@@ -103,9 +103,20 @@ class Scheduler:
         names = dict.fromkeys(node.reduction.name for node in nodes if not node.reduction.is_second_pass)
         return [*own, *(ChosenLoops(name) for name in names if all(each.stage != name for each in own))]
 
-    def _left_open(self) -> set[str]:
+    def _resting_on_added_stage(self, choices: Sequence[ChosenLoops]) -> list[str]:
+        """The functions whose generators run in single threads of a stage that the compiler added.
+
+        Their loops do not say which lanes that stage has, and no directive can name it.
+        """
+        generators = [each for each in choices if each.stage.reduction is not None and each.directives]
+        added = [each for each in choices if each.stage.func not in self.schedule.functions and each.directives]
+        is_serial = all(step.name != "gpu_threads" for each in generators for step in each.directives)
+        rests = self.schedule.target.has_threads and is_serial and any(each.stage.reduction is None for each in added)
+        return [each.stage.func for each in generators] if rests else []
+
+    def _left_open(self, more_functions: set[str]) -> set[str]:
         """With all that shares a kernel with one of them, since part of a kernel's schedule would mean another."""
-        found, program = set(self.program.left_open), self.program
+        found, program = {*self.program.left_open, *more_functions}, self.program
         kernels = [
             {name for root in kernel for stage in program.stages_with(root) for name in _functions_of(stage)}
             for kernel in (program.kernels if found else ())
