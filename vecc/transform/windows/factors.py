@@ -39,7 +39,7 @@ from vecc.ir.pipeline import Directive, Loop, StageName
 from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure, identity
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
-from vecc.transform.windows.functions import Functions, has_written_tiles
+from vecc.transform.windows.functions import IN_LOOPS, Functions, has_written_tiles
 
 _MOST_LEVELS = 5
 _LEAST_TYPICAL = 31
@@ -127,7 +127,13 @@ def _written_tile(stage: Stage, program: StagedProgram, schedule: Schedule) -> t
         return None
     outer = splits[0][len(splits[0]) // 2 - 1]
     is_kept = any(each.name == "gpu_blocks" and each.arguments[-1:] == (outer,) for each in schedule.written[host])
-    return (host, str(outer)) if is_kept and loop in (None, outer) and width >= _NARROWEST_TILE else None
+    if not is_kept or loop not in (None, outer) or width < _NARROWEST_TILE:
+        return None
+    # The new functions could read neither what is computed further in, nor a copy that serves the stage alone.
+    names = {host, stage.name, StageName(host.func), StageName(stage.name.func)}
+    inside = [each for each in schedule.directives if each.name in IN_LOOPS and not names.isdisjoint(each.arguments)]
+    is_in_reach = all(each.arguments == (host, outer) and each.name != "stage_at" for each in inside)
+    return (host, str(outer)) if is_in_reach else None
 
 
 def certain_nodes(value: Expr) -> Iterator[Expr]:

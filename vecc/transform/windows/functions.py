@@ -12,6 +12,8 @@ from vecc.ir.stage import Array
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 
+IN_LOOPS = ("compute_at", "stage_at", "pad_at")
+
 
 def named_stages(schedule: Schedule) -> set[StageName]:
     """Those that a directive applies to or refers to. One that names a generator names its stage too."""
@@ -20,7 +22,7 @@ def named_stages(schedule: Schedule) -> set[StageName]:
 
 
 def has_written_tiles(schedule: Schedule) -> bool:
-    return any(each.name in ("compute_at", "stage_at", "pad_at") for each in schedule.directives)
+    return any(each.name in IN_LOOPS for each in schedule.directives)
 
 
 class Functions:
