@@ -98,9 +98,10 @@ def test_only_the_last_of_ragged_groups_has_scalars():
 def test_a_mean_over_all_points_does_not_keep_rows_apart():
     text = "a: In[f32, C, H, W]\nout: Out[f32, C, H, W]\nout[c, y, x] = a[c, y, x] / f32({})\n"
     for count, merges in (("C * H * W", 2), ("2 * W * H", 1), ("C * H", 0), ("H * W + W", 0)):
-        pipeline = check_everywhere(text.format(count), [{"C": 2, "H": 3, "W": 5}], ["dense"])
-        assert len(scheduled_for(text.format(count), ()).plan.steps[0].merges) == merges
-        assert_agrees(pipeline, {"C": 2, "H": 3, "W": 5}, device="cpu")
+        own, typical = text.format(count), (("C", 8), ("H", 1024), ("W", 1024))
+        assert len(scheduled_for(own, typical).plan.steps[0].merges) == merges
+        pipeline = vecc.Pipeline(TextSource("test.vp", own), Options(gpu_target("cuda"), sizes=typical))
+        assert_agrees(pipeline, {"C": 2, "H": 3, "W": 5}, "dense")
 
 
 @pytest.mark.parametrize(("index", "merges"), [("2 * W", 0), ("3 * H", 0), ("H * W", 1)])
