@@ -36,7 +36,7 @@ _MOST_OPERATIONS_REPEATED = 4
 def choose_vector_forms(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     def change(stage: Stage) -> Stage:
         if schedule.may_rewrite(stage, program):
-            stage = _with_extremes_first(_with_narrow_sums(_without_mask(stage)), schedule.sizes)
+            stage = _with_extremes_first(_with_narrow_sums(_without_mask(stage)), schedule)
         done: dict[Expr, Expr] = {}
         return stage if stage.recurrence else stage.map(lambda expr: rewrite(expr, _magnitudes_as_bits, done))
 
@@ -100,13 +100,14 @@ def _accumulator(node: Expr, used_bits: int, known: Knowledge) -> Type | None:
     return None
 
 
-def _with_extremes_first(stage: Stage, sizes: TypicalSizes) -> Stage:
+def _with_extremes_first(stage: Stage, schedule: Schedule) -> Stage:
     """`argmax(a[k] ...)` as the first `k` at which `a[k]` is the `max`. Neither pass has pairs to merge."""
     if stage.nest or stage.recurrence or not reductions_in(*stage.expressions()):
         return stage
     # The first pass runs before all else, so it must not leave a condition.
     certain = always_evaluated(each.value for each in stage.assignments)
-    searches = [node for node in certain if _is_short_search(node, sizes)]
+    searches = [node for node in certain if _is_short_search(node, schedule.sizes)]
+    searches = [node for node in searches if node.reduction.name not in schedule.partials]
     # Where each lane has a search of its own, there is nothing to merge.
     done = {node: _in_two_passes(node) for node in searches if ParallelLoops.of(stage).x not in free_variables(node)}
     return stage.map(lambda expr: rewrite(expr, Expr.with_args, done)) if done else stage
