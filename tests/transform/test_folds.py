@@ -287,6 +287,24 @@ def test_errors(value, message):
         vecc.loads(f"{HELPERS}src: In[i32, W]\nout: Out[i64]\nout[()] = {value}\n")
 
 
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [("a[1] + b[1]", 2**19), ("max(a[1], b[1])", 1), ("b[1] if b[1] != 0 else a[1]", 1)],
+    ids=["sum", "max", "ordered"],
+)
+def test_a_total_in_a_tuple_has_the_bound_of_a_sum(second, expected):
+    terms = "((src[j, k], 1) for j in range(H) for k in range(j, W) if src[j, k] > 0)"
+    pipeline = vecc.loads(
+        "src: In[f32, H, W]\ntotal: Out[f32]\nother: Out[i64]\n"
+        f"s, n = reduce(lambda a, b: (a[0] + b[0], {second}), {terms}, (3, 0))\ntotal[()] = s\nother[()] = n"
+    )
+    src = np.full((2, 2**18 + 1), 0.1, np.float32)
+    src[:, 0] = 0
+    total, other = pipeline(src=src, device="cpu")
+    assert total == pytest.approx(3 + src.sum(dtype=np.float64), rel=1e-6) and other == expected
+    assert pipeline(src=src[:, :11], device=DEVICE)[0] == pytest.approx(5)
+
+
 def test_a_program_keeps_its_own_use_of_the_names():
     text = "sorted: In[i32, topk]\nout: Out[i32, topk]\nout[reduce] = sorted[reduce] + i32(topk)\n"
     assert vecc.loads(text).on("reference")(sorted=np.int32([1, 2])).tolist() == [3, 4]

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import count
+from typing import NamedTuple
 
 from vecc.frontend import limits
 from vecc.frontend.interpreter import generators, helpers
@@ -17,16 +18,35 @@ from vecc.frontend.values.model import Builtin, Helper, Scalar, TableValue, Type
 from vecc.frontend.values.promotion import cast_expr, common_type, convert
 from vecc.ir import networks
 from vecc.ir.build import binary, eq, select
-from vecc.ir.errors import Error
-from vecc.ir.expr import Expr, Op, const, rewrite, substitute
+from vecc.ir.errors import Error, Span
+from vecc.ir.expr import Expr, Op, const, rewrite, substitute, walk
 from vecc.ir.folds import parts_of
-from vecc.ir.pipeline import ReductionKind
+from vecc.ir.pipeline import Loop, ReductionKind
+from vecc.ir.pipeline_builder import PipelineBuilder
+from vecc.ir.types import F32
 
 _USAGE = "write `reduce(combine, (a[k] for k in range(N)), initial)`, where `combine` is a helper of two arguments"
 _KINDS: dict[Op, ReductionKind] = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}
 _EXPONENTIALS = ("exp", "exp2", "expm1")
 
 _Combine = Callable[[Value, Value], Value]
+_Levels = Sequence[tuple[Loop, Expr]]
+
+
+class _Element(NamedTuple):
+    """One number of the state."""
+
+    first: Expr
+    second: Expr
+    """Variables, for its place in the helper's two arguments."""
+    combined: Expr
+    start: Expr
+    term: Expr
+
+    @property
+    def kind(self) -> ReductionKind | None:
+        """The built-in generator that combines it in the same way."""
+        return _KINDS.get(self.combined.op) if set(self.combined.args) == {self.first, self.second} else None
 
 
 def reduced(evaluator: SyntaxEvaluator, call: ast.Call, scope: NameScope) -> Value:
@@ -81,18 +101,14 @@ class _Reducer:
             term = evaluator.expect(lambda value: self._flat(value, "the term"), generator.elt, inner)
             first, second, combined = self._expanded(states.first_types(initial, term))
         starts, terms = ([convert(v, a.type) for v, a in zip(each, first, strict=True)] for each in (initial, term))
-        arguments = [a.expr for a in first], [b.expr for b in second]
-        if kind := _built_in_kind(combined, *arguments):
-            wide = accumulated(Typed(terms[0])).expr if kind in ("sum", "prod") else terms[0]
-            total = cast_expr(builder.reduce(kind, wide, levels, span), terms[0].type)
-            results: Sequence[Expr] = [binary(combined[0].op, starts[0], total)]
-        else:
-            node = builder.combine(*arguments, combined, terms, levels, span)
-            assert node.generator.combiner
-            has_terms, *totals = parts_of(node, node.generator.combiner, span)
-            at = dict(zip((*arguments[0], *arguments[1]), (*starts, *totals), strict=True))
-            results = networks.either(has_terms, [substitute(each, at) for each in combined], starts)
-        return states.shaped((Typed(each, a.origin) for each, a in zip(results, first, strict=True)), self._initial)
+        columns = zip(first, second, combined, starts, terms, strict=True)
+        elements = [_Element(a.expr, b.expr, *rest) for a, b, *rest in columns]
+        results: dict[_Element, Expr] = {}
+        for group in _groups(elements):
+            own, loops = _with_new_variables(group, levels, builder) if results else (group, levels)
+            results.update(zip(group, _results(own, loops, builder, span), strict=True))
+        values = (Typed(results[each], a.origin) for each, a in zip(elements, first, strict=True))
+        return states.shaped(values, self._initial)
 
     def _flat(self, value: Value, role: str) -> list[Scalar]:
         return states.flattened(value, self._initial, role)
@@ -113,10 +129,44 @@ class _Reducer:
         return first, second, [rewrite(each, _with_safe_exponents, done) for each in exprs]
 
 
-def _built_in_kind(combined: Sequence[Expr], first: Sequence[Expr], second: Sequence[Expr]) -> ReductionKind | None:
-    """A helper that only adds is a `sum`, with the accuracy and the rewrites that those have."""
-    is_one_operation = len(combined) == 1 and set(combined[0].args) == {*first, *second}
-    return _KINDS.get(combined[0].op) if is_one_operation else None
+def _groups(elements: Sequence[_Element]) -> list[Sequence[_Element]]:
+    """By generator. An `f32` total that no other element reads has its own, since only a `sum` never stalls."""
+    read = set(walk([each.combined for each in elements if not each.kind]))
+    free = [each for each in elements if each.kind and read.isdisjoint((each.first, each.second))]
+    sums = [each for each in free if each.kind == "sum" and each.first.type is F32]
+    if not sums:
+        return [elements]
+    if len(free) == len(elements):
+        return [[each] for each in elements]
+    return [[each for each in elements if each not in sums], *([each] for each in sums)]
+
+
+def _with_new_variables(
+    elements: Sequence[_Element], levels: _Levels, builder: PipelineBuilder
+) -> tuple[Sequence[_Element], _Levels]:
+    new: dict[Expr, Expr] = {}
+    found = []
+    for loop, condition in levels:
+        own = builder.loop(
+            loop.variable.symbol.name, substitute(loop.start, new), substitute(loop.stop, new), loop.step
+        )
+        new[loop.variable] = own.variable
+        found.append((own, substitute(condition, new)))
+    return [each._replace(term=substitute(each.term, new)) for each in elements], found
+
+
+def _results(elements: Sequence[_Element], levels: _Levels, builder: PipelineBuilder, span: Span) -> Sequence[Expr]:
+    """From one generator. A helper that only adds is a `sum`, with the accuracy and the rewrites that those have."""
+    first, second, combined, starts, terms = zip(*elements, strict=True)
+    if len(elements) == 1 and (kind := elements[0].kind):
+        wide = accumulated(Typed(terms[0])).expr if kind in ("sum", "prod") else terms[0]
+        total = cast_expr(builder.reduce(kind, wide, levels, span), terms[0].type)
+        return [binary(combined[0].op, starts[0], total)]
+    node = builder.combine(first, second, combined, terms, levels, span)
+    assert node.generator.combiner
+    has_terms, *totals = parts_of(node, node.generator.combiner, span)
+    at = dict(zip((*first, *second), (*starts, *totals), strict=True))
+    return networks.either(has_terms, [substitute(each, at) for each in combined], starts)
 
 
 def _with_safe_exponents(node: Expr, args: tuple[Expr, ...]) -> Expr:
