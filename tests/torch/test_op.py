@@ -178,6 +178,17 @@ def test_a_gradient_with_no_backward_is_an_error(wrap):
         y.sum().backward()
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_a_buffer_that_is_changed_in_place_does_not_lose_its_gradient(wrap):
+    add = op(f"y: Out[T, N]; {ADD}; y[i] = 2 * x[i]", "grad_y: In[T, N]; grad_x: Out[T, N]; grad_x[i] = 2 * grad_y[i]")
+    call = wrap(lambda x, total: add(x=x, total=total * 1))
+    with pytest.raises(vecc.Error, match="f_backward has no output grad_total"):
+        call(leaf(5), leaf(5))[1].sum().backward()
+    x = leaf(5)
+    y, total = call(x, leaf(5).detach())
+    assert not total.requires_grad and torch.autograd.grad(y.sum(), x)[0].tolist() == [2] * 5
+
+
 def test_no_gradient_is_lost_in_silence(either_way):
     only_x = op(SCALE, "grad_y: In[T, ..., N]; grad_x: Out[T, ..., N]; grad_x[..., j] = grad_y[..., j]")
     with pytest.raises(vecc.Error, match="f_backward has no output grad_w"):

@@ -36,11 +36,11 @@ class Gradients:
 
     def backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         found: list[Any] = [None] * len(self._forward.tensors)
-        if (gradient := self._rule.first_of(gradients) if self._rule else gradients[0]) is None:
+        if (gradient := next((each for each in gradients if each is not None), None)) is None:
             return tuple(found)
         for position, shape, dtype in ctx.missing if self._missing else ():
             found[position] = _missing_gradient(gradient, shape, dtype, *self._complaint(position))
-        if self._rule:
+        if self._rule and self._rule.first_of(gradients) is not None:
             self._rule.run(ctx, gradients, found)
         return tuple(found)
 
@@ -91,6 +91,12 @@ class _Rule:
             help = f"declare {_PREFIX}{forward.results[0]} as an input"
             raise Error(f"{self.title} takes the gradient of no output of {forward.title}", help=help)
         self._constant_outputs = [n for n in range(len(forward.results)) if n not in self._gradients.values()]
+        self._unanswered = {
+            forward.results.index(each.name): n
+            for n, each in enumerate(forward.tensors)
+            if each.kind == "InOut" and n not in self.made
+        }
+        """For an `InOut` buffer whose gradient the backward does not give, its input's position by its output's."""
         self._templates = {each.name: (self._input_of(each), each) for each in outputs if _needs_shape(each, declared)}
         schema = Schema(backward, templates=self._templates, gradients=self._gradients)
         self._types = _inherited_types(forward, schema)
@@ -150,7 +156,9 @@ class _Rule:
         ctx.inputs_after_tensors = inputs[len(self._forward.tensors) :]
         ctx.settled = self._forward.settled(inputs) if self._depends_on_types else {}
         if self._constant_outputs:
-            ctx.mark_non_differentiable(*map(outputs.__getitem__, self._constant_outputs))
+            # A buffer that comes with a gradient must reach the error, or all before the call would get zeros.
+            asking = [n for n, position in self._unanswered.items() if ctx.needs_input_grad[position]]
+            ctx.mark_non_differentiable(*[outputs[n] for n in self._constant_outputs if n not in asking])
             # Autograd would fill a gradient with zeros for each of them. With several to take, we need that.
             ctx.set_materialize_grads(len(self._gradients) > 1)
         if self._templates:
