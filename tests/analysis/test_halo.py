@@ -166,3 +166,12 @@ def check_random_program(rng):
 def test_random_programs_in_chunks():
     with_halo = sum(check_random_program(random.Random(seed)) for seed in range(50))
     assert 20 <= with_halo <= 45
+
+
+def test_a_halo_suits_every_type_of_a_choice():
+    pipeline = vecc.loads(
+        "T = f16 | f32 | f64 | u8\nsrc: In[T, H, W]\nout: Out[T, H, W]\nedge = clamp_edges(src)\n"
+        "out[y, x] = sqrt(edge[0 if T == f64 else y, x + (3 if T == f32 else -1)])"
+    )
+    assert pipeline.halo() == {"src": (None, (1, 3))}
+    assert pipeline.halo(T="f32") == {"src": ((0, 0), (0, 3))}

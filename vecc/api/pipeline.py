@@ -7,7 +7,9 @@ import os
 import reprlib
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any, Never, TypedDict, Unpack, cast
 
 import numpy as np
@@ -228,14 +230,21 @@ class Pipeline:
         """For each axis of each input, how many elements before and after it a chunk needs to give the same results.
 
         None stands for an axis that must not be cut. The answer may depend on scalars, which are passed as in a call.
+        It holds for every type of a choice that is not passed.
         """
-        from vecc.analysis.bounds.halo import find_halos
+        from vecc.analysis.bounds.halo import find_halos, widest_halos
 
         declared = {each.name for each in self.plan.parameters} | {each.name for each in self.plan.choices}
         if unknown := sorted(scalars.keys() - declared):
             raise Error(f"{self.plan.name} has no size or scalar named {unknown[0]}")
-        pipeline = self._devices.of_instance(chosen_types(self.plan.choices, {}, scalars)).checked.pipeline
-        return find_halos(pipeline, scalar_values(pipeline.parameters, scalars))
+        instances = [self._devices.of_instance(chosen_types(self.plan.choices, {}, scalars))]
+        left_open = {each.name: each.types for each in self.plan.choices if scalars.get(each.name) is None}
+        for types in islice(product(*left_open.values()), 1, None):
+            define = chosen_types(self.plan.choices, {}, scalars | dict(zip(left_open, types, strict=True)))
+            with suppress(Error):  # No call can have types that the program is wrong for.
+                instances.append(self._devices.of_instance(define))
+        pipelines = (each.checked.pipeline for each in instances)
+        return widest_halos([find_halos(each, scalar_values(each.parameters, scalars)) for each in pipelines])
 
     def run(self, arguments: Mapping[str, Any], record: Record | None = None) -> list[Any]:
         """A call that always gives a list, and tells `record` of its progress, device, variants and traces."""

@@ -66,6 +66,16 @@ def find_halos(pipeline: Pipeline, scalars: Mapping[Expr, Scalar]) -> dict[str, 
     return {buffer.name: tuple(halos[extent] for extent in buffer.shape) for buffer in inputs}
 
 
+def widest_halos(halos: Sequence[Mapping[str, tuple[Reach, ...]]]) -> dict[str, tuple[Reach, ...]]:
+    """Those that suit several forms of one pipeline."""
+
+    def widest(*reaches: Reach) -> Reach:
+        found = [each for each in reaches if each]
+        return (max(x[0] for x in found), max(x[1] for x in found)) if len(found) == len(reaches) else None
+
+    return {name: tuple(map(widest, *(each[name] for each in halos))) for name in halos[0]}
+
+
 def _lines_up(buffers: Sequence[Buffer], size: Expr) -> bool:
     """Whether it is the extent of one axis of every output, of the same axis of some inputs, and of nothing else."""
     if size.op is not Op.VAR or size.symbol.role is not Role.SIZE:
