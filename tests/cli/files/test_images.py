@@ -149,6 +149,17 @@ def test_a_png_past_the_limit_of_libpng(read, capfd):
     assert not capfd.readouterr().err
 
 
+def fits_cube():
+    cards = {"SIMPLE": "T", "BITPIX": 8, "NAXIS": 3, "NAXIS1": 10, "NAXIS2": 8, "NAXIS3": 3}
+    header = "".join(f"{key:8}= {value}".ljust(80) for key, value in cards.items()) + "END"
+    return header.ljust(2880).encode() + bytes(2880)
+
+
+def dds_cube():
+    data = pillow(RGB, "DDS")
+    return data[:112] + (0xFE00).to_bytes(4, "little") + data[116:128] + data[128:] * 6
+
+
 def two_frames(format):
     return pillow(RGB, format, save_all=True, append_images=[Image.fromarray(~RGB)])
 
@@ -160,6 +171,8 @@ def bmp_of_16_bits():
 
 REFUSED = {
     **{f"frames of {f}": (lambda f=f: two_frames(f), "2 frames") for f in ("PNG", "TIFF", "GIF", "WEBP")},
+    "cube of FITS": (fits_cube, "3 planes"),
+    "cube of DDS": (dds_cube, "6 frames"),
     "frames of PGM": (lambda: netpbm(GREY, 255) * 2, "follows its first frame"),
     "PGM in text mode": (lambda: netpbm(GREY, "255\r"), "CR LF"),
     "frames of PBM": (lambda: pillow(MASK, "PPM") * 2, "follows its first frame"),

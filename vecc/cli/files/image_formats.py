@@ -30,6 +30,8 @@ _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MOST_LIBPNG_SIDE_PIXELS = 1_000_000
 _PCX_PALETTE_BYTES = 769
+_DDS_CUBE_FACES, _DDS_VOLUME = 0xFC00, 0x200000
+_FITS_FURTHER_AXIS = re.compile(rb"NAXIS[3-9] *= *(\d+)")
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _RESCALING_RAW_MODE = re.compile(r"(L|LA|[RGBAX]{3,4});\d")
 """Pillow's names for layouts of other than 8 bits that it unpacks into 8, such as `L;4`, `BGR;15` and `RGB;16B`."""
@@ -201,12 +203,28 @@ def _decode_icon(image: Any, data: bytes) -> Array:
     return _decode_with_pillow(picture, data) if picture.format else np.asarray(picture)
 
 
+def _decode_fits(image: Any, data: bytes) -> Array:
+    """Pillow would give the first plane of a cube."""
+    _require_one_frame(prod(map(int, _FITS_FURTHER_AXIS.findall(data, 0, image.tile[0].offset))), "planes")
+    return _decode_with_pillow(image, data)
+
+
+def _decode_dds(image: Any, data: bytes) -> Array:
+    """Pillow would give the first picture of a volume, a cube map or an array."""
+    depth, kinds, length = (int.from_bytes(data[offset : offset + 4], "little") for offset in (24, 112, 140))
+    slices, faces = depth if kinds & _DDS_VOLUME else 1, (kinds & _DDS_CUBE_FACES).bit_count()
+    _require_one_frame(prod(max(each, 1) for each in (slices, faces, length if data[84:88] == b"DX10" else 1)))
+    return _decode_with_pillow(image, data)
+
+
 _DECODERS: dict[str, Callable[[Any, bytes], Array]] = {
     "PNG": _decode_png,
     "JPEG2000": _decode_jpeg_2000,
     "AVIF": _decode_avif,
     "PPM": _decode_netpbm,
     "PCX": _decode_pcx,
+    "FITS": _decode_fits,
+    "DDS": _decode_dds,
     "ICO": _decode_icon,
     "ICNS": _decode_icon,
 }
