@@ -66,6 +66,15 @@ def test_update_does_not_overwrite_some_other_file():
     assert "my-package" in Path("widths.json").read_text()
 
 
+@pytest.mark.parametrize(("schedule", "status"), [("", 0), ("doubled.gpu_tile(i, io, ii, 256)", 1)])
+def test_a_renamed_output_is_still_guarded(schedule, status):
+    text = "a: In[f32, N]\nb: In[u8, M]\n{0}: Out[f32, N]\ncopy: Out[u8, M]\n{0}[i] = 2 * a[i]\ncopy[i] = b[i]\n"
+    text += "assume(aligned(a, 16), aligned({0}, 16))\n"
+    check(text.format("out"), "--update")
+    result = check(text.format("doubled") + schedule, status=status)
+    assert "in 2 kernels" in result.stdout and ("is narrower" in result.stderr) == bool(status)
+
+
 def test_comparing_nothing_is_no_pass():
     check(WIDE, "--update")
     assert "nothing could be compared" in check(WIDE.replace("out", "dst"), status=1).stderr

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from vecc.explain.check.baseline import AccessRecord, KernelRecord, record_kernel
@@ -12,6 +12,7 @@ from vecc.explain.report.model import KernelReport
 from vecc.ptx.symbols import demangle
 
 Pair = tuple[KernelRecord, KernelReport]
+_Step = str | None
 
 _BEST_FIRST = {"aligned": 0, "unaligned": 1}
 _ANONYMOUS = "(anonymous namespace)::"
@@ -96,12 +97,29 @@ def _paired_variants(before: Sequence[KernelRecord], after: Sequence[KernelRepor
     by_variant = {(new.step, new.variant): new for new in after}
     best_now = {new.step: new for new in reversed(after)}
     best_then = {old.step: old for old in sorted(before, key=lambda old: -_BEST_FIRST.get(old.variant, 2))}
+    renamed = _renamed_steps(best_then, best_now)
     pairs = []
     for old in (each for each in before if each.name not in symbols):
-        heir = best_now.get(old.step) if best_then[old.step] is old else None
-        if new := by_variant.get((old.step, old.variant), heir):
+        step = renamed.get(old.step, old.step)
+        heir = best_now.get(step) if best_then[old.step] is old else None
+        if new := by_variant.get((step, old.variant), heir):
             pairs.append((old, new))
     return pairs
+
+
+def _renamed_steps(before: Mapping[_Step, KernelRecord], after: Mapping[_Step, KernelReport]) -> dict[_Step, _Step]:
+    """A step is named after what it stores. One that is gone and one that is new are one if they load the same."""
+
+    def role(kernel: KernelRecord) -> Hashable:
+        """With its plan, since the steps of all plans load the same."""
+        loads = frozenset(each.buffer for each in kernel.accesses if each.kind == "load" and each.space != "shared")
+        return (loads, str(kernel.step).partition("_for_")[2]) if loads else kernel.step
+
+    waiting = defaultdict(list)
+    for step in sorted(after.keys() - before.keys(), key=str):
+        waiting[role(record_kernel(after[step]))].append(step)
+    gone = sorted(before.keys() - after.keys(), key=str)
+    return {step: heirs.pop(0) for step in gone if (heirs := waiting[role(before[step])])}
 
 
 def _most_alike(
