@@ -74,3 +74,15 @@ def test_amdgcn_has_the_f32_functions_and_names_an_f64_one_that_it_lacks():
     assert "v_fma" in compile_for("amdgcn", mapping((F32, F32), all_functions(F32))[0]).assembly
     with pytest.raises(Error, match="amdgcn has no exp for f64"):
         compile_for("amdgcn", mapping((F64, F64), all_functions(F64))[0])
+
+
+def exp_and_sigmoid(x):
+    return [op(Op.MATH, F32, x, attr=name) for name in ("exp", "sigmoid")]
+
+
+def test_exp_and_sigmoid_hold_their_bounds_from_the_subnormals_to_the_greatest_float():
+    x = np.linspace(-105, 88.7228, 2**20).astype(np.float32)
+    results = map_arrays("cpu", (F32,), exp_and_sigmoid, [x], 8)
+    exp = np.exp(x.astype(np.float64))
+    for (bits, _), exact, bound in zip(results, (exp, exp / (1 + exp)), (2, 3.5), strict=True):
+        assert (abs(bits.view(np.float32) - exact) / np.spacing(exact.astype(np.float32))).max() < bound

@@ -29,7 +29,7 @@ from vecc.backends.llvm.cpu.stack import call_on_own_stack, large_frames
 from vecc.backends.llvm.cpu.workspace import Workspace
 from vecc.backends.llvm.machine import GatherOperands, Geometry, LlvmMachine, LlvmParameter, LlvmPointer, LoopWriter
 from vecc.backends.llvm.maths.angles import tan_of_f64
-from vecc.backends.llvm.maths.exponentials import exp_by_scaling, sigmoid
+from vecc.backends.llvm.maths.exponentials import exp_by_even_powers, exp_by_scaling, sigmoid
 from vecc.ir.expr import Op
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, THREAD_INDEX, Kernel
 from vecc.ir.stmt import For
@@ -155,6 +155,8 @@ class Cpu(LlvmMachine):
         from_library = partial(code.lanewise, partial(code.call, function, element))
         if function == "sigmoid" and element is F32:
             return sigmoid(args[0], partial(self.math, "exp"))
+        if function == "exp" and element is F32 and not self._has_avx512:
+            return exp_by_even_powers(args[0])
         if function == "exp" and self._has_avx512 and avx512.fills_registers(args[0]):
             return exp_by_scaling(args[0], avx512.scaled)
         if function == "tan" and element is F64:

@@ -16,6 +16,11 @@ _LN2_HIGH = round(_LN2 * 2**12) / 2**12
 _LN2_REST = 3.1946184945309415e-05
 _EXP_RANGES = {F32: (-105, 89), F64: (-746, 710)}
 """Beyond these, `exp` is 0 or infinite."""
+_EXP = ((0.50000036, 0.16666618), (0.041661233, 0.008335938), (0.0014104681, 0.00019629044))
+"""The terms of `exp(r)` from `r**2` up, fitted for `abs(r) <= log(2)` to a relative error of 1.5e-8.
+
+They are in pairs that do not wait for one another, since a core cannot see far enough ahead to hide one long chain.
+"""
 _LOG_ERFC = (-1.84960561, -2.63895853, -0.843226957, -0.0410259555, 0.0090260562, -0.00115044034)
 """Fitted to `log(erfc(1 + t))` for t from 0 to 3, for the least absolute error in `erfc`: 1.6e-8."""
 
@@ -48,19 +53,34 @@ def _small_expm1(r: Value) -> Value:
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """`p` and `k` with `exp(x) = (1 + p) * 2**k`."""
     whole, k = nearest(x * (1 / _LN2))
-    return _expm1_of_rest(x, whole), k
+    return _small_expm1(_rest(x, whole)), k
 
 
-def _expm1_of_rest(x: Value, whole: Value) -> Value:
-    """Of `x - whole * log(2)`."""
-    return _small_expm1(whole.apply("fmuladd", -_LN2_REST, whole.apply("fmuladd", -_LN2_HIGH, x)))
+def _rest(x: Value, whole: Value) -> Value:
+    """`x - whole * log(2)`."""
+    return whole.apply("fmuladd", -_LN2_REST, whole.apply("fmuladd", -_LN2_HIGH, x))
 
 
 def exp_by_scaling(x: Value, scaled: Callable[[Value, Value], Value]) -> Value:
     """The same bits as `_exp`, for a machine that multiplies by a power of two in one instruction."""
     x = _clamp(x, *_EXP_RANGES[x.type.element])
     whole = (x * (1 / _LN2)).apply("roundeven")
-    return scaled(_expm1_of_rest(x, whole) + 1, whole)
+    return scaled(_small_expm1(_rest(x, whole)) + 1, whole)
+
+
+def exp_by_even_powers(x: Value) -> Value:
+    """Of an f32, in two thirds of the instructions of `_exp`.
+
+    The root of an even power of two is one normal float, and two products with it reach infinity and the subnormals.
+    """
+    x, format = _clamp(x, *_EXP_RANGES[F32]), F32.format
+    # Its last place is worth 2, so a sum with it rounds to an even number, and ends in the root's exponent field.
+    shift = 2 * (1.5 * 2**format.mantissa_bits + format.bias)
+    shifted = x.apply("fmuladd", 1 / _LN2, shift)
+    r, root = _rest(x, shifted - shift), (shifted.bits() << format.mantissa_bits).bitcast(x.type)
+    square = r * r
+    p = square.apply("fmuladd", polynomial(square, [polynomial(r, pair) for pair in _EXP]), r)
+    return p.apply("fmuladd", root, root) * root
 
 
 def _exp(x: Value) -> Value:

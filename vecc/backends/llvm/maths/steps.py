@@ -8,7 +8,7 @@ from vecc.backends.llvm.builder import Value
 from vecc.ir.types import I32
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
     """From the constant term up."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
