@@ -12,9 +12,10 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from vecc.analysis.bounds.inference import Bounds
+from vecc.analysis.stages.reads import constant_count
 from vecc.analysis.stages.windows import as_window, has_windows_under, is_search
 from vecc.ir.build import add, all_of, le, lt, mul, refold, select
-from vecc.ir.expr import TRUE, ZERO, Expr, Op, make, rewrite, walk
+from vecc.ir.expr import TRUE, ZERO, Expr, Op, const, make, rewrite, walk
 from vecc.ir.on_demand import on_demand
 from vecc.ir.pipeline import Func, Guard, Pipeline, StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Reduction, Ref, Stage
@@ -93,7 +94,8 @@ def _converted(
             return folds().reduction(node, args, name, stage, is_scheduled=name in scheduled)
         node = node.with_args(args)
         if node.generator.kind.startswith("arg"):
-            return _position_of_extreme(node, name)
+            is_empty = constant_count(counted_from_zero(node)[0]) == 0 and name not in scheduled
+            return const(-1, node.type) if is_empty else _position_of_extreme(node, name)
         kind, bound, steps, span, *_ = node.generator
         reduction = Reduction(COMBINES[kind], False, bound, steps, span, name)
         whole = make(Op.REDUCTION, node.type, (TRUE, *args), reduction)

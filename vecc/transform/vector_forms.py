@@ -23,9 +23,11 @@ from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, walk
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import RUNNING, Stage
 from vecc.ir.staged import StagedProgram
+from vecc.ir.stmt import LoopKind
 from vecc.ir.types import I16, I32, U8, U16, U32, Type, type_of
 from vecc.schedule.auto.cpu.roles import ParallelLoops
 from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.directives.legality import reduction_order
 from vecc.schedule.schedule import Schedule
 
 _MOST_TERMS_READ_TWICE = 16_384
@@ -107,10 +109,16 @@ def _with_extremes_first(stage: Stage, schedule: Schedule) -> Stage:
     # The first pass runs before all else, so it must not leave a condition.
     certain = always_evaluated(each.value for each in stage.assignments)
     searches = [node for node in certain if _is_short_search(node, schedule.sizes)]
-    searches = [node for node in searches if node.reduction.name not in schedule.partials]
+    searches = [node for node in searches if not _is_split(node, schedule)]
     # Where each lane has a search of its own, there is nothing to merge.
     done = {node: _in_two_passes(node) for node in searches if ParallelLoops.of(stage).x not in free_variables(node)}
     return stage.map(lambda expr: rewrite(expr, Expr.with_args, done)) if done else stage
+
+
+def _is_split(node: Expr, schedule: Schedule) -> bool:
+    """Whether the written schedule gives it partial results."""
+    written = schedule.written.get(node.reduction.name, ())
+    return node.reduction.name in schedule.partials or bool(reduction_order(node, written).first(LoopKind.BLOCK))
 
 
 def _is_short_search(node: Expr, sizes: TypicalSizes) -> bool:
