@@ -89,3 +89,18 @@ def test_short_rows_share_the_merges_of_a_reduce():
     assert "unroll(y, 4)" in compile_source(SPREAD, "test.vp", options).schedule_text()
     for height, width, layout in ((1, 0, "dense"), (7, 5, "odd"), (33, 77, "odd"), (9, 64, "transposed")):
         assert_agrees(pipeline, {"H": height, "W": width}, layout, device="cpu")
+
+
+def test_short_rows_of_a_large_volume_go_one_at_a_time():
+    taps = " + ".join(f"a[z + {k}, y + 4, x] + a[z + 4, y + {k}, x]" for k in range(9))
+    text = f"a: In[f32, D + 8, H + 8, W]\nout: Out[f32, D, H, W]\nout[z, y, x] = {taps}"
+    options = Options(AVX2.target, sizes=(("D", 256), ("H", 256), ("W", 256)))
+    assert "y_copy" not in compile_source(text, "test.vp", options).schedule_text()
+
+
+@pytest.mark.parametrize(("side", "is_cut"), [(3, False), (5, True)])
+def test_a_square_goes_one_side_at_a_time(side, is_cut):
+    taps = f"a[y + j, x + i] for j in range({side}) for i in range({side})"
+    text = f"a: In[u8, H + 4, W + 4]\nout: Out[u8, H, W]\nout[y, x] = min({taps})"
+    program = compile_source(text, "test.vp", AVX2)
+    assert any("window" in stage.array.name for stage in program.stages_of(program.plan.steps[-1])) == is_cut

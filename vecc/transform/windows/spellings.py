@@ -41,6 +41,8 @@ from vecc.transform.windows.functions import named_stages
 _DEEPEST_TERM = 16
 _LEAST_SEARCHED = 5
 """A search repeats its windows so often that even those with so short a side are worth sharing."""
+_LEAST_SQUARE_ON_A_CPU = 5
+"""A CPU's lanes share no terms along a row, so it gains sooner from a pass down the columns and one along the rows."""
 
 
 def find_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
@@ -58,7 +60,8 @@ def find_windows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
             stages[-1] = merged
         else:
             least = _LEAST_SEARCHED if stage.array in searched else LEAST_LONG
-            stages.append(_Chains(stage, least, serials).rewritten())
+            square = least if schedule.target.has_threads or not is_free else min(least, _LEAST_SQUARE_ON_A_CPU)
+            stages.append(_Chains(stage, least, square, serials).rewritten())
     return program.with_roots(stages)
 
 
@@ -95,9 +98,9 @@ def _with_update(definition: Stage, update: Stage) -> Stage | None:
 
 
 class _Chains:
-    def __init__(self, stage: Stage, least: int, serials: Iterator[int]) -> None:
-        """A window needs a side of `least` terms."""
-        self._least, self._serials = least, serials
+    def __init__(self, stage: Stage, least: int, square: int, serials: Iterator[int]) -> None:
+        """A window needs a side of `least` terms, or two of `square`."""
+        self._least, self._square, self._serials = least, square, serials
         self._stage, self._known, self._numbers = stage, Knowledge(), count()
         self._points = [*(variable for variable, _ in stage.pure), *(loop.variable for loop in stage.loops)]
 
@@ -153,11 +156,8 @@ class _Chains:
         sides = {k: range(min(each[k] for each in offsets), max(each[k] for each in offsets) + 1) for k in offsets[0]}
         points = sorted(tuple(each[k] for k in sides) for each in offsets)
         lengths = [side.stop - side.start for side in sides.values()]
-        if (
-            max(lengths, default=0) < self._least
-            or max(lengths) > len(points)
-            or points != list(product(*sides.values()))
-        ):
+        least = self._square if sum(length >= self._square for length in lengths) > 1 else self._least
+        if max(lengths, default=0) < least or max(lengths) > len(points) or points != list(product(*sides.values())):
             return None
         own = {k: self._counter() for k, side in sides.items() if len(side) > 1}
         term = moved(pattern, {k: add(own.get(k, ZERO), side.start) for k, side in sides.items()})
@@ -166,7 +166,7 @@ class _Chains:
         return as_window(
             make_window(term, counts, Reduction(combine, False, (), (), self._stage.span, name)),
             self._points,
-            self._least,
+            least,
         )
 
 

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from itertools import groupby
 from math import inf, prod
 from operator import itemgetter
 
+from msgspec.structs import replace
+
+from vecc.analysis.stages.reads import row_axis
 from vecc.cost.processors import LINE_BYTES, Processor
 from vecc.ir.stage import Array
 from vecc.ir.stmt import WRITTEN_OUT
@@ -20,6 +24,9 @@ _STREAM_START_BYTES, _STREAM_START_BYTES_IN_MEMORY = 384, 2048
 """Until the prefetcher follows a new stretch of memory, the core waits as long as it takes to bring in this much."""
 _MOST_STREAMS = 32
 """That it follows at once."""
+MOST_INTERLEAVED_BYTES, _PAGE_BYTES = 512, 4096
+_INTERLEAVED_SLOWDOWN = 3
+"""The prefetcher follows one stream in each page. Accesses that jump further back and forth inside one defeat it."""
 
 
 def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[float, ...]:
@@ -27,6 +34,7 @@ def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[flo
     sizes = [_USABLE * size for size in machine.cache_bytes]
     totals, tiles_bytes = [0.0] * len(sizes), sum(tile.size_bytes for tile in kernel.tiles.values())
     whole: dict[Array, float] = {}
+    unforeseen: set[Array] = set()
     of_bodies = [_Footprints(placed, kernel) for placed in kernel.bodies]
     row_bytes = _row_bytes(of_bodies) if not kernel.tiles else inf
     for placed, footprints in zip(kernel.bodies, of_bodies, strict=True):
@@ -36,9 +44,12 @@ def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[flo
         for access in (each for each in placed.body.accesses if each.array not in kernel.tiles):
             touched = min(footprints.of(access, 0), prod(access.shape) * access.type.bytes)
             whole[access.array] = max(whole.get(access.array, 0), touched * (1 + access.is_write / 2))
+            unforeseen.update([access.array] * footprints.is_interleaved(access))
     # Arguments that fit a cache stay there from one call to the next, and so does a part of those that nearly fit.
     # Scratch must share the cache with all that the call's other kernels touch.
     totals[-1] = sum(whole.values()) + _STREAM_START_BYTES_IN_MEMORY * sum(each.rows_of_tiles() for each in of_bodies)
+    late_bytes = (_INTERLEAVED_SLOWDOWN - 1) * sum(size for array, size in whole.items() if array in unforeseen)
+    totals[1:] = [total + late_bytes for total in totals[1:]]
     crowding = sum(whole.values()) * (1 if all(array.buffer for array in whole) else _KERNELS_IN_A_CALL)
     return totals[0], *(
         total * min(max(crowding / size - 1, 0), 1) for total, size in zip(totals[1:], sizes[1:], strict=True)
@@ -66,8 +77,19 @@ class _Footprints:
     def _stretches(self, access: Access, depth: int) -> tuple[float, float]:
         if (access, depth) not in self._found:
             pieces = [*self._straight, *(piece for each in self._pieces[depth:] for piece in each)]
-            self._found[access, depth] = stretches(byte_runs(access, pieces), access.type.bytes, LINE_BYTES)
+            # The box around a star of taps has far more rows than its planes have together.
+            box, *planes = (
+                stretches(byte_runs(each, pieces), access.type.bytes, LINE_BYTES) for each in (access, *_planes(access))
+            )
+            apart_bytes = sum(count * length for count, length in planes) or inf
+            self._found[access, depth] = min(box[0], apart_bytes / box[1]), box[1]
         return self._found[access, depth]
+
+    def is_interleaved(self, access: Access) -> bool:
+        """Whether each trip takes turns between rows that share a page."""
+        runs = byte_runs(access, self._straight, with_offsets=False)
+        _, length = stretches(runs, access.type.bytes, LINE_BYTES)
+        return any(length < step < _PAGE_BYTES and step * values > MOST_INTERLEAVED_BYTES for step, values in runs)
 
     def of(self, access: Access, depth: int) -> float:
         count, length = self._stretches(access, depth)
@@ -97,6 +119,13 @@ class _Footprints:
             self._stretches(each, depth)[0] for each in self.placed.body.accesses if each.array not in self.tiles
         )
         return rows * _trips(self.serial[:depth]) if rows > _MOST_STREAMS else 0
+
+
+def _planes(access: Access) -> list[Access]:
+    """Its taps in each plane of a volume, if they are in several."""
+    outer = row_axis(access.array) - 1
+    planes = [set(taps) for _, taps in groupby(sorted(access.points), lambda point: point[:outer])]
+    return [replace(access, points=taps) for taps in planes] if planes[1:] else []
 
 
 def _trips(loops: Sequence[PlacedLoop]) -> int:
