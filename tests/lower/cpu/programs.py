@@ -34,6 +34,8 @@ PROGRAMS = {
     "narrow sums": IMAGE.format("u8")
     + "n = sum(clamp_edges(src)[y + j, x + i] for j in range(12) for i in range(12))\n"
     "out[y, x] = u8(n // 144) + u8(sum(src[y, k] for k in range(W)))",
+    "square of pixels": RGB + "e = clamp_edges(src)\n"
+    "out[y, x, c] = u8(sum(e[y + j, x + i, c] for j in range(-2, 3) for i in range(-2, 3)) // 25)",
     "narrow signs": IMAGE.format("i8") + "v = i64(src[y, x])\n"
     "out[y, x] = i8((abs(v) >> 1) + v // 7 + v % 5 + (v << x % 11) + (v * v > 9000))",
     "scans": IMAGE.format("f32") + "out[y, x] = src[y, x]\nfor i in range(1, W):\n    out[y, i] += out[y, i - 1]\n"

@@ -60,6 +60,22 @@ def test_it_gives_the_reference_result(name):
         assert_agrees(pipeline, {"H": height, "W": width}, "odd", device="cpu")
 
 
+@needs_x86
+@pytest.mark.parametrize("name", ["resize rgb", "resize backwards", "warp rgb", "two passes", "many floats"])
+def test_it_gives_that_with_no_gather_instruction(name):
+    options = Options(find_target("cpu", "x86-64"), sizes=(("H", 64), ("W", 128)))
+    pipeline = vecc.Pipeline(TextSource("test.vp", PROGRAMS[name]), options, "cpu")
+    assert_agrees(pipeline, {"H": 21, "W": 131}, "odd", device="cpu")
+
+
+@needs_x86
+def test_unrolled_rows_take_their_taps_at_once():
+    text = _resize("u8", 0, 0.7).replace("y - 1", "y") + '\nout.split(y, y, r, 4).split(x, x, n, 8, tail="spread")'
+    kernel = first_kernel(text + ".reorder(y, x, r, n).unroll(r).vectorize(n)")
+    spans = [stmt.gather.span_bytes for stmt in statements(kernel.body) if isinstance(stmt, Load) and stmt.gather]
+    assert spans.count(2) >= 4
+
+
 def test_an_index_that_wraps_is_no_neighbour():
     pipeline = vecc.loads(PROGRAMS["flow"], device="cpu")
     assert_agrees(pipeline, {"H": 4, "W": 512}, device="cpu", given={"d": np.full((4, 512), 2**31 - 1, np.int32)})

@@ -179,7 +179,8 @@ def test_fast_math_leaves_integer_division_exact():
 
 @needs_x86
 def test_spilled_vectors_are_aligned():
-    text = (PIPELINES.parent / "workloads" / "routines" / "median3_rgb.vp").read_text()
+    taps = "a[y + j, x + i] for j in range(5) for i in range(5)"
+    text = f"a: In[u8, H + 4, W + 4]\nout: Out[u8, H, W]\nout[y, x] = sorted({taps})[12]"
     program = compile_source(text, "test.vp", AVX2)
     assembly = emit([program.kernel(program.plan.steps[0], "aligned")], "test", "test.vp", AVX2).assembly
     spills = re.findall(r"vmov(\w+)\t%ymm\d+, -?\d*\(%rsp\)", assembly)

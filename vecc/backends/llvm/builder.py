@@ -105,6 +105,8 @@ class Builder:
         self._nowhere = self.location(1, 0)
         self.widened: dict[str, Value] = {}
         """By its `ref`, the 32-bit form of each narrow value that a machine has converted in a way of its own."""
+        self.unrounded: dict[str, Value] = {}
+        """By the `ref` of each result of `round`, its operand."""
 
     def location(self, line: int, column: int, file: str | None = None) -> str:
         scope = self._scope if file is None else self.module.scope_in(file, self._scope)

@@ -55,6 +55,16 @@ def parse(source: str | bytes, machine: TargetMachine, context: Any = None) -> M
     return module
 
 
+def assembly_with_fewest_live(module: ModuleRef, machine: TargetMachine) -> str:
+    """With the instructions in the order that needs the fewest registers, and not in that of the IR."""
+    with binding.ffi.lib._lock:  # The switch is the whole process's, so no other thread may compile meanwhile.
+        try:
+            binding.set_option("vecc", "--pre-RA-sched=list-burr")
+            return str(machine.emit_assembly(module))
+        finally:
+            binding.set_option("vecc", "--pre-RA-sched=default")
+
+
 def assemble(assembly: str, machine: TargetMachine) -> bytes:
     """The host's assembly as an object, which is much quicker than generating the code a second time."""
     escaped = assembly.replace("\\", "\\5C").replace('"', "\\22")

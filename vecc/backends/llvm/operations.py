@@ -98,7 +98,10 @@ def _in_own_type(op: Op, args: Sequence[Value], machine: InstructionSet) -> Valu
     if op in (Op.MIN, Op.MAX):
         return machine.extreme(op, *args)
     if op in _FLOAT_INTRINSICS:
-        return args[0].code.intrinsic(_FLOAT_INTRINSICS[op], *args, flags=flags)
+        result = args[0].code.intrinsic(_FLOAT_INTRINSICS[op], *args, flags=flags)
+        if op is Op.ROUND:
+            result.code.unrounded[result.ref] = args[0]
+        return result
     a, b = args
     return (_float_modulo if op is Op.MOD else _float_floor_divide)(a, b, machine.remainder(a, b))
 

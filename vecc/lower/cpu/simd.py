@@ -79,7 +79,7 @@ def _pack_values(stores: list[Store], packer: VectorPacker) -> list[Store]:
     lanes = tuple(lane for s in stores for lane in (s.value.args if s.value.op is Op.VECTOR else [s.value]))
     if len(lanes) == len(stores) < LEAST_LANES:
         return stores
-    if len(lanes).bit_count() > 1 and len(stores) > 1 and _are_float_totals(stores):
+    if len(lanes).bit_count() > 1 and len(stores) > 1 and _are_totals(stores):
         # What LLVM moves out of their loop would cross to it as scalars, unless it has a power of two of lanes.
         return [packed for store in stores for packed in _pack_values([store], packer)]
     vector, result, start = packer.pack(lanes, lanes[0].type), [], 0
@@ -88,8 +88,8 @@ def _pack_values(stores: list[Store], packer: VectorPacker) -> list[Store]:
     return result
 
 
-def _are_float_totals(stores: Sequence[Store]) -> bool:
-    return all(s.storage.space == "register" and s.value.type.is_float and s.value.type.lanes > 1 for s in stores)
+def _are_totals(stores: Sequence[Store]) -> bool:
+    return all(s.storage.space == "register" and s.value.type.lanes > 1 for s in stores)
 
 
 def _pack_indices(offsets: Sequence[Expr], packer: VectorPacker, loads: LoadIndex) -> Iterator[tuple[Expr, Expr]]:

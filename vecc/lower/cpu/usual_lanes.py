@@ -46,7 +46,10 @@ def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
     """`body` is the loops over one vector's lanes."""
     stmts = statements(body)
     lanes = {stmt.variable: stmt.stop.integer for stmt in stmts if isinstance(stmt, For) and stmt.kind in WRITTEN_OUT}
-    if not all(isinstance(s, Together | Write | Marked) or (isinstance(s, For) and s.variable in lanes) for s in stmts):
+    guards = [stmt for stmt in stmts if isinstance(stmt, If) and stmt.condition.level < DATA_LEVEL]
+    if len(stmts) > len(guards) + sum(
+        isinstance(s, Together | Write | Marked) or (isinstance(s, For) and s.variable in lanes) for s in stmts
+    ):
         return body
     reads = _gathers(body)
     has_permutes = context.target.vector_bytes == _PERMUTED_BYTES
@@ -58,6 +61,8 @@ def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
     usual = substitute_in(body, edges.replacements())
     if _neighbourhoods(_gathers(usual), known) >= _neighbourhoods(reads, known) or len(edges.tests()) > _MOST_TESTS:
         return body
+    if guards and any(test.level >= DATA_LEVEL for test in edges.tests()):
+        return body  # The tests come first, and would read for rows that a guard rules out.
     near = [has_short_offsets(storage) for storage in dict.fromkeys(read.site.storage for read in reads)]
     tests = [
         Let(context.fresh("usual", Role.DATA, BOOL), all_of(substitute(test, point) for point in _points(test, lanes)))

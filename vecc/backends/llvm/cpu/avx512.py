@@ -47,7 +47,9 @@ def parts(vector: Value, count: int) -> list[Value]:
 
 
 def joined(vectors: Sequence[Value]) -> Value:
-    """There are a power of two of them."""
+    """They are of one type."""
+    lanes = len(vectors) * vectors[0].type.lanes
     while len(vectors) > 1:
-        vectors = [a.shuffle(b, range(2 * a.type.lanes)) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [a.shuffle(b, range(min(2 * a.type.lanes, lanes))) for a, b in pairs]
     return vectors[0]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vecc.backends.llvm.builder import Builder, Value, mangled, select
 from vecc.backends.llvm.cpu.avx512 import joined, parts
 from vecc.backends.llvm.machine import GatherOperands
-from vecc.ir.types import BOOL, I32, I64, U8, U32, U64, Type
+from vecc.ir.types import BOOL, I32, I64, U8, U32, U64, Type, type_of
 from vecc.targets import Processor
 
 _REGISTER = U8.vector(64)
@@ -22,8 +22,9 @@ def write_gather(gather: GatherOperands, processor: Processor) -> Value:
             return writer.from_table()
         if gather.form.is_ordered and gather.indices.type.bits == 32:
             return writer.from_windows()
-    has_instruction = "+avx512bw" in processor.features
-    return writer.lane_by_lane(gather.indices, U32 if has_instruction else U8)
+    if "+avx512bw" in processor.features:
+        return writer.lane_by_lane(gather.indices, U32)
+    return writer.lane_by_lane(gather.indices, U8) if gather.mask else writer.from_scalars()
 
 
 class _GatherWriter(NamedTuple):
@@ -52,6 +53,22 @@ class _GatherWriter(NamedTuple):
         )
         words = code.value(type, f"call {name} {callee}({pointers} align 1 {places}, {mask}, {code.constant(0, type)})")
         return (words if back is None else words >> (back << 3).to(word)).to(gather.type.element)
+
+    def from_scalars(self) -> Value:
+        """For a machine with no quick instruction. A span that is not a whole word is two halves that overlap."""
+        word, form = self.gather.type.element, self.gather.form
+        offsets = [index * form.scale for index in _scalars(self.gather.indices)]
+        if not (spare_bytes := word.bytes - form.span_bytes):
+            return self._each_loaded(offsets, 0, word)
+        half = type_of("u", word.bits // 2, 1)
+        low, high = (self._each_loaded(offsets, at, half) for at in (0, half.bytes - spare_bytes))
+        in_turn = [side + lane for lane in range(len(offsets)) for side in (0, len(offsets))]
+        return low.shuffle(high >> 8 * spare_bytes, in_turn).bitcast(self.gather.type)
+
+    def _each_loaded(self, offsets: Sequence[Value], further: int, word: Type) -> Value:
+        code = self.code
+        places = (code.define(f"getelementptr i8, {self.gather.pointer}, {each + further}") for each in offsets)
+        return code.vector([code.value(word, f"load {code.type_name(word)}, ptr {each}, align 1") for each in places])
 
     def from_table(self) -> Value:
         """The whole table is in registers."""
@@ -114,6 +131,17 @@ class _GatherWriter(NamedTuple):
         ]
         found = select(picks < _WINDOW_BYTES, halves[0], halves[1]) if halves[1:] else halves[0]
         return found.shuffle(found, range(used)).bitcast(word.vector(lanes))
+
+
+def _scalars(indices: Value) -> list[Value]:
+    """Each lane as an `i64`. Two of 32 bits leave their vector together, which LLVM would undo if it could see it."""
+    if indices.type.bits == 64:
+        return [indices.lane(lane) for lane in range(indices.type.lanes)]
+    code, pairs, found = indices.code, indices.bitcast(I64.vector(indices.type.lanes // 2)), []
+    for lane in range(pairs.type.lanes):
+        pair = code.value(I64, f'call i64 asm "", "=r,0"({pairs.lane(lane)}) nounwind willreturn memory(none)')
+        found += [half.to(indices.type.element).to(I64) for half in (pair, pair >> 32)]
+    return found
 
 
 def _low_bits(count: Value) -> Value:

@@ -24,7 +24,9 @@ from vecc.backends.llvm.builder import Builder, ModuleText, Value, ascii_name, s
 from vecc.backends.llvm.cpu import avx512
 from vecc.backends.llvm.cpu.gathers import write_gather
 from vecc.backends.llvm.cpu.interleaves import interleaved
+from vecc.backends.llvm.cpu.packs import saturated
 from vecc.backends.llvm.cpu.polls import WATCHER, Polls
+from vecc.backends.llvm.cpu.spills import with_few_spills
 from vecc.backends.llvm.cpu.stack import call_on_own_stack, large_frames
 from vecc.backends.llvm.cpu.workspace import Workspace
 from vecc.backends.llvm.machine import GatherOperands, Geometry, LlvmMachine, LlvmParameter, LlvmPointer, LoopWriter
@@ -33,7 +35,7 @@ from vecc.backends.llvm.maths.exponentials import exp_by_even_powers, exp_by_sca
 from vecc.ir.expr import Op
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, THREAD_INDEX, Kernel
 from vecc.ir.stmt import For
-from vecc.ir.types import BF16, F16, F32, F64, I32, I64, U32
+from vecc.ir.types import BF16, F16, F32, F64, I32, I64, U32, Type
 from vecc.targets import Options, processor
 
 _RANGE = ("%first", "%last")
@@ -51,6 +53,7 @@ class Cpu(LlvmMachine):
         self.triple = library.host_triple()
         self.processor = processor(options.target.arch)
         self._has_avx512 = "+avx512bw" in self.processor.features
+        self._is_narrow_x86 = self.triple.startswith("x86") and not self._has_avx512
         converts_f16 = "+f16c" in self.processor.features or not self.triple.startswith("x86")
         self.soft_floats = frozenset((BF16,) if converts_f16 else (BF16, F16))
         self.address_spaces = dict.fromkeys(("global", "constant", "shared", "register"), 0)
@@ -108,6 +111,10 @@ class Cpu(LlvmMachine):
     def shuffle(self, a: Value, b: Value, lanes: tuple[int, ...]) -> Value:
         by_registers = self.triple.startswith("x86") and interleaved(a, b, lanes, self.options.target.vector_bytes)
         return by_registers or a.shuffle(b, lanes)
+
+    def saturate(self, value: Value, element: Type) -> Value:
+        by_packs = self._is_narrow_x86 and saturated(value, element, self.options.target.vector_bytes)
+        return by_packs or super().saturate(value, element)
 
     def write_loop(self, loop: For, start: Value, stop: Value, write: LoopWriter) -> None:
         self._polls.write_loop(loop, start, stop, write)
@@ -169,7 +176,7 @@ class Cpu(LlvmMachine):
         module.verify()
         # No later compiler hoists work out of loops here. The price is that an access may lose its debug location.
         library.optimize(module, machine, 2)
-        assembly = machine.emit_assembly(module)
+        assembly = with_few_spills(module, machine) if self._is_narrow_x86 else machine.emit_assembly(module)
         return assembly, library.assemble(assembly, machine)
 
 

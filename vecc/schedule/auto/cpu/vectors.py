@@ -18,6 +18,7 @@ from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops
 from vecc.schedule.auto.cpu.blocks import BlockLoops, Placement, ordered_loops
 from vecc.schedule.auto.cpu.generators import generator_loops
 from vecc.schedule.auto.cpu.predict.prices import price_of
+from vecc.schedule.auto.cpu.predict.traffic import MOST_INTERLEAVED_BYTES
 from vecc.schedule.auto.cpu.predict.widths import usual_bytes
 from vecc.schedule.auto.cpu.roles import MOST_NODES, USUAL_NODES, ParallelLoops, affordable, has_lanes, size_of
 from vecc.schedule.auto.cpu.updates import takes_atomics
@@ -29,8 +30,6 @@ from vecc.schedule.merges import possible_merges
 _MOST_LANES = 128
 _MOST_PLANES = 16
 _MOST_ODD_PERIOD = 5
-_MOST_INTERLEAVED_BYTES = 512
-"""Reads that jump back and forth over more than this defeat the prefetcher, and run at half the speed from DRAM."""
 _MUCH_WORK = 8
 """In instructions."""
 _TRANSPOSE_TILE, _GATHER_TILE = (64, 256), (32, 256)
@@ -138,7 +137,7 @@ class _Shapes:
         """Each outer variable that is worth unrolling, by how much, and the most operations that this may make."""
         if self.y and self._waits_in_each_row:
             row_bytes = self.typical[self.x] * max((call.type.bytes for call in self.calls), default=1)
-            most = min(self.typical[self.y] / 2, _MOST_INTERLEAVED_BYTES / max(row_bytes, 1))
+            most = min(self.typical[self.y] / 2, MOST_INTERLEAVED_BYTES / max(row_bytes, 1))
             yield from ((self.y, n, USUAL_NODES) for n in (2, 4) if n <= most)
         if self.stage.nest or self.crosses_rows:
             return
