@@ -102,8 +102,8 @@ def _where(options: Options, device: str, gpu: str | None) -> tuple[Options, boo
 
     source_of = click.get_current_context().get_parameter_source
     named = {name for name in ("target", "arch") if source_of(name) is not ParameterSource.DEFAULT}
-    if options.target.name == "amdgcn":
-        raise Error("vecc can neither run nor estimate kernels for amdgcn", help="tune for cuda or cpu")
+    if options.target.name not in ("cuda", "cpu"):
+        raise Error(f"vecc can neither run nor estimate kernels for {options.target.name}", help="tune for cuda or cpu")
     is_for_gpu = gpu is not None or (bool(named) and options.target.name == "cuda")
     if (device == "cpu" and is_for_gpu) or (options.target.name == "cpu" and (gpu or device == "cuda")):
         raise click.UsageError("--device, --gpu and --target name different machines")
