@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import sys
 import time
 from collections import Counter
@@ -24,6 +25,8 @@ from tests.fuzz.shrink import cpu_seconds, shrink
 
 _BATCH = 50
 """Programs for each forked process. That is enough to pay for the fork, and bounds what a leak can take."""
+_KILLED_AFTER_SECONDS = 180
+"""Of CPU time. The judge's own limit cannot interrupt LLVM."""
 
 
 class _Entry(Struct):
@@ -70,10 +73,11 @@ class _Campaign(Struct):
                 break
             note(seed)
             started = cpu_seconds()
+            _die_after(_KILLED_AFTER_SECONDS + self.shrink_seconds)
             outcome = judge(case := self._case(seed))
             is_new = outcome.verdict == "failed" and all(each.outcome.cause != outcome.cause for each in self.entries())
             self._record(case, outcome, cpu_seconds() - started)
-            if is_new and self.shrink_seconds:
+            if is_new and self.shrink_seconds and not outcome.cause.endswith("too slow"):
                 self._path(case).write_text(str(shrink(case, outcome.cause, self.shrink_seconds)))
 
     def _path(self, case):
@@ -85,6 +89,12 @@ class _Campaign(Struct):
             click.echo(f"{self._path(case)}: {outcome.cause}")
         with self.log.open("ab") as log:
             log.write(msgspec.json.encode(_Entry(case.seed, outcome, round(seconds, 3))) + b"\n")
+
+
+def _die_after(seconds):
+    _, hard = resource.getrlimit(resource.RLIMIT_CPU)
+    if hard == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + seconds, hard))
 
 
 def _summarize(entries):

@@ -27,6 +27,7 @@ def emit(kernels: Sequence[Kernel], name: str, file: str, options: Options) -> C
 
     def attempt() -> Code:
         text = ModuleText(name, file, machine.triple, machine.soft_floats)
+        text.hides_extremes = machine.reassociates_extremes
         for kernel in kernels:
             write_kernel(kernel, text, machine)
         llvm_ir = text.finish()

@@ -225,3 +225,19 @@ def test_a_cpu_object_needs_only_libm(tmp_path):
 def test_an_unknown_target_or_arch_is_an_error(name, arch):
     with pytest.raises(Error, match=r"unknown .*\n.*help: use"):
         find_target(name, arch)
+
+
+@pytest.mark.parametrize("target", ["cuda", "amdgcn"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "min(u16(clamp(x - k, 0, 6) + 2) for k in range(1, 10))",
+        "least(least(least(t(5), t(4)), least(t(3), t(2))), least(t(9), t(1)))",
+    ],
+)
+def test_nested_integer_extremes_finish_compiling(tmp_path, target, value):
+    """In a child, since nothing can interrupt LLVM."""
+    helpers = "def least(a, b):\n    return a if a < b else b\ndef t(k):\n    return u32(clamp(x - k, 0, 6) + 2)\n"
+    (file := tmp_path / "nest.vp").write_text(f"out: Out[u16, 7]\n{helpers}out[x] = u16({value})\n")
+    words = ["compile", file, "--target", target, "-o", tmp_path]
+    assert subprocess.run([sys.executable, "-m", "vecc", *words], timeout=60, check=False).returncode == 0

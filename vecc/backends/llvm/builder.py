@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import PurePath
 
 from vecc.ir.arithmetic import from_bits, round_to, to_bits
@@ -37,6 +38,8 @@ class ModuleText:
         self.definitions = [f'source_filename = "{self.name}"\ntarget triple = "{triple}"']
         self.declarations: dict[str, str] = {}
         self.tables: dict[bytes, str] = {}
+        self.hides_extremes = False
+        """Whether an integer `min` or `max` is kept from seeing that its operand is one too."""
         self.has_allocas = False
         self.widest_access_bytes = 0
         self.most_parameters = 0
@@ -107,6 +110,9 @@ class Builder:
         """By its `ref`, the 32-bit form of each narrow value that a machine has converted in a way of its own."""
         self.unrounded: dict[str, Value] = {}
         """By the `ref` of each result of `round`, its operand."""
+        self.compared: dict[str, set[str]] = {}
+        """By the `ref` of each comparison of integers, those of its operands."""
+        self._extremes: set[str] = set()
 
     def location(self, line: int, column: int, file: str | None = None) -> str:
         scope = self._scope if file is None else self.module.scope_in(file, self._scope)
@@ -163,6 +169,17 @@ class Builder:
     def intrinsic(self, name: str, *args: Value, flags: str = "") -> Value:
         """A call of `llvm.NAME`, which has its first operand's type."""
         return self.call(f"llvm.{name}.{mangled(args[0].type)}", args[0].type, *args, flags=flags)
+
+    def extreme(self, pick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+        """`pick` gives the lesser or the greater of two integers.
+
+        On some nests of those, the n-ary reassociation that LLVM runs for a GPU never ends, and it has no switch. It
+        does not see through `llvm.expect`, which leaves no instruction.
+        """
+        result = pick(*(each.apply("expect", 0) if each.ref in self._extremes else each for each in (a, b)))
+        if self.module.hides_extremes and result.type.lanes == 1:
+            self._extremes.add(result.ref)
+        return result
 
     def vector(self, lanes: Sequence[Value]) -> Value:
         first = lanes[0]
@@ -271,7 +288,11 @@ def _arithmetic(on_unsigned: str, on_signed: str, on_floats: str = "") -> Callab
 def _comparison(on_unsigned: str, on_signed: str, on_floats: str) -> Callable[[Value, Value | float], Value]:
     def method(a: Value, b: Value | float) -> Value:
         test = f"fcmp {on_floats}" if a.type.is_float else f"icmp {on_signed if a.type.is_signed else on_unsigned}"
-        return a.code.value(BOOL.vector(a.type.lanes), f"{test} {a}, {a.like(b).ref}")
+        other = a.like(b).ref
+        result = a.code.value(BOOL.vector(a.type.lanes), f"{test} {a}, {other}")
+        if not a.type.is_float:
+            a.code.compared[result.ref] = {a.ref, other}
+        return result
 
     return method
 
@@ -329,12 +350,16 @@ class Value:
         """A NaN gives the limit."""
         if self.type.is_float:
             return select(self < limit, self, limit)
-        return self.apply("smin" if self.type.is_signed else "umin", limit)
+        return self._integer_extreme("min", limit)
 
     def at_least(self, limit: Value | float) -> Value:
         if self.type.is_float:
             return select(self > limit, self, limit)
-        return self.apply("smax" if self.type.is_signed else "umax", limit)
+        return self._integer_extreme("max", limit)
+
+    def _integer_extreme(self, name: str, limit: Value | float) -> Value:
+        intrinsic = ("s" if self.type.is_signed else "u") + name
+        return self.code.extreme(partial(self.code.intrinsic, intrinsic), self, self.like(limit))
 
     def is_nan(self) -> Value:
         return self.differs(self)
@@ -396,4 +421,9 @@ def select(condition: Value, if_true: Value | float, if_false: Value | float) ->
     """At least one side must be a `Value`."""
     typed = if_true if isinstance(if_true, Value) else if_false
     assert isinstance(typed, Value)
-    return typed.code.value(typed.type, f"select {condition}, {typed.like(if_true)}, {typed.like(if_false)}")
+    code, a, b = typed.code, typed.like(if_true), typed.like(if_false)
+
+    def pick(a: Value, b: Value) -> Value:
+        return code.value(a.type, f"select {condition}, {a}, {b}")
+
+    return code.extreme(pick, a, b) if code.compared.get(condition.ref) == {a.ref, b.ref} else pick(a, b)

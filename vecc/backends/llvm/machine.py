@@ -74,6 +74,8 @@ class LlvmMachine(InstructionSet):
     atomic_scope = ""
     has_read_only_path = True
     """Whether loads from memory that the kernel never writes are marked as such."""
+    reassociates_extremes = False
+    """Whether its code generator rearranges nests of integer `min` and `max`, which may never end."""
     body_suffix = ""
     """Added to a kernel's name for the function that holds its statements, if that is not the entry point."""
 
@@ -160,6 +162,7 @@ class Gpu(LlvmMachine):
     """A machine whose hardware runs the grid."""
 
     calling_convention: str
+    reassociates_extremes = True
 
     @abstractmethod
     def attributes(self, kernel: Kernel) -> str: ...
