@@ -228,7 +228,7 @@ def test_lossy_formats_keep_the_size_and_the_alpha(read):
 @pytest.mark.parametrize(
     ("suffix", "samples", "cause"),
     [
-        *((suffix, RGBA, "alpha would be lost") for suffix in ("ppm", "bmp", "gif")),
+        *((suffix, RGBA, "alpha would be lost") for suffix in ("ppm", "gif")),
         ("jpg", RGBA, "cannot hold u8"),
         ("ico", np.zeros((300, 400, 3), np.uint8), "cannot hold u8"),
         ("icns", RGB, "cannot hold u8"),

@@ -113,6 +113,8 @@ def _raw_mode(tile: Any) -> str:
 
 
 def _would_be_rescaled(image: Any) -> bool:
+    if image.mode == "1":
+        return False
     if image.format == "FITS":
         return bool(image.mode != "L")
     for tile in image.tile:
@@ -126,7 +128,7 @@ def _would_be_rescaled(image: Any) -> bool:
 
 def _decode_png(image: Any, data: bytes) -> Array:
     layout = _raw_mode(image.tile[0]).partition(";")[2]
-    if image.mode == "P" or not layout or (image.mode == "I;16" and not image.has_transparency_data):
+    if image.mode in ("1", "P") or not layout or (image.mode == "I;16" and not image.has_transparency_data):
         return _decode_with_pillow(image, data)
     import imagecodecs
 
