@@ -15,6 +15,7 @@ from vecc.analysis.bounds.float_indices import stages_with_float_indices
 from vecc.analysis.bounds.inference import infer_bounds
 from vecc.analysis.index.facts import checks_of, facts_of, knowledge_of
 from vecc.analysis.stages.extents import extent_setters, merged_sizes
+from vecc.analysis.stages.planes import plane_sizes
 from vecc.ir.errors import Error
 from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
@@ -41,6 +42,7 @@ from vecc.lower.gpu.products import fuse_exact_products
 from vecc.lower.gpu.quotients import share_reciprocals
 from vecc.lower.gpu.sectors import fill_sectors
 from vecc.lower.gpu.totals import keep_totals_in_registers
+from vecc.lower.gpu.vector_masks import mask_whole_vectors
 from vecc.lower.grid.indices import map_to_grid
 from vecc.lower.lanes.expand import expand_lanes
 from vecc.lower.lanes.long_sums import carry_long_sums
@@ -62,6 +64,7 @@ from vecc.targets import Options, TargetName
 from vecc.transform.fusion import fuse_kernels
 from vecc.transform.old_values import keep_old_values
 from vecc.transform.placement import attach_to_loops, choose_inlining
+from vecc.transform.planes import Planes
 from vecc.transform.specialize import known_values, specialized
 from vecc.transform.staging import stages_of
 from vecc.transform.stencils import plan_stencils
@@ -94,6 +97,8 @@ REWRITES: dict[str, Rewrite] = {
     # It only adds directives, which `inline`, `attach` and `fuse` carry out.
     "stencils": plan_stencils,
     "inline": choose_inlining,
+    # What is inlined is seen whole, and no stage is inside another yet.
+    "tables": on_demand("transform.tables", "tabulate_bytes"),
     # These fold what is inlined into an update, before anything else takes its stages.
     "bins": _unless_plain("transform.bins", "gather_bins"),
     "accumulations": _unless_plain("transform.accumulations", "accumulations_as_reductions"),
@@ -120,6 +125,8 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "partition": split_interior_from_edges,
     # Threads come before lanes, which then keep every barrier outside the guards.
     "grid": map_to_grid,
+    # A vector's facts are still at hand, which a kept step loses with its branch.
+    "masks": mask_whole_vectors,
     "vectorize": expand_lanes,
     # What the next iteration needs again is found among the nodes that all lanes share.
     "slide": slide_loops,
@@ -168,20 +175,11 @@ class Recipe(NamedTuple):
         return rules
 
 
-_PLACE = ("inline", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
-_GPU_REWRITES = ("store_order", "windows", "stencils", *_PLACE, "shared_generators", "split_reductions", "word_atomics")
-_CPU_REWRITES = (
-    "store_order",
-    "windows",
-    *_PLACE,
-    "vector_forms",
-    "shared_generators",
-    "split_reductions",
-    "word_atomics",
-    "cache_tiles",
-)
-_START = ("partition", "grid", "vectorize", "slide")
-_GPU_START = (*_START, "totals", "sums", "gathers", "accesses")
+_PLACE = ("bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
+_SPLIT = ("shared_generators", "split_reductions", "word_atomics")
+_GPU_REWRITES = ("store_order", "windows", "stencils", "inline", *_PLACE, *_SPLIT)
+_CPU_REWRITES = ("store_order", "windows", "inline", "tables", *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
+_GPU_START = ("partition", "grid", "masks", "vectorize", "slide", "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "early_loads", "quotients")
 RECIPES: dict[TargetName, Recipe] = {
@@ -196,7 +194,7 @@ RECIPES: dict[TargetName, Recipe] = {
         "cpu",
         _CPU_REWRITES,
         LoopForms(on_demand("lower.cpu.rows", "cover_row"), on_demand("lower.cpu.accumulators", "reduce_in_lanes")),
-        (*_START, "sums", "accesses", "vectors", "trips", "strength", *_FINISH),
+        ("partition", "grid", "vectorize", "slide", "sums", "accesses", "vectors", "trips", "strength", *_FINISH),
     ),
 }
 
@@ -226,7 +224,8 @@ def interface_of(pipeline: Pipeline, options: Options) -> Interface:
     sizes = {size for buffer in pipeline.buffers for size in buffer.shape if size.level}
     is_automatic = not pipeline.schedule and not options.trace
     merges_rows = is_automatic and bool(sizes) and sizes <= merged_sizes(pipeline)
-    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows)
+    planes = plane_sizes(pipeline) if is_automatic else ()
+    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows, planes)
 
 
 def _named_stages(pipeline: Pipeline) -> set[StageName]:
@@ -252,7 +251,12 @@ class Program:
         facts = facts_of(pipeline, options.specialize)
         constants = known_values(pipeline, knowledge_of(facts, pipeline.buffers), dict(options.constants))
         orders = {each.buffer: each.order for each in options.layouts if list(each.order) != sorted(each.order)}
-        self.specialized = pipeline = specialized(pipeline, constants, orders) if constants or orders else pipeline
+        self.planes = Planes.of(pipeline, options)
+        if self.planes:
+            pipeline, options = self.planes.as_rows(pipeline, constants, orders), self.planes.for_rows(options)
+        elif constants or orders:
+            pipeline = specialized(pipeline, constants, orders)
+        self.specialized = pipeline
         self._verifier = _verifier_for(pipeline, options)
         bounds = infer_bounds(pipeline)
         self._recipe = RECIPES[options.target.name]
@@ -276,6 +280,8 @@ class Program:
         traces, logs = traces_of(options.trace, self._stages())
         scratch = (*scratch_for([root for source in self._sources.values() for root in source.roots]), *logs)
         self.plan = replace(Plan.declared(self.pipeline, tuple(checks)), scratch=scratch, steps=steps, traces=traces)
+        if self.planes:
+            self.plan = self.planes.plan_for_call(replace(self.plan, checks=bounds.checks), checks_of(facts, buffers))
         if self._verifier:
             self._verifier.check_plan(self.plan)
 
@@ -357,7 +363,15 @@ class Program:
     @property
     def _lowering_options(self) -> Options:
         """Without what only steers the schedule, so that equal schedules give equal kernels."""
-        return replace(self.options, sizes=(), layouts=(), gpu=None, picks=(), random_picks=None)
+        return replace(
+            self.options,
+            sizes=(),
+            plane_length=int(bool(self.planes)),
+            layouts=(),
+            gpu=None,
+            picks=(),
+            random_picks=None,
+        )
 
     def kernel_key(self, step: Step, variant: Variant) -> str:
         """Among the programs of one pipeline, kernels with one key are the same. It needs no lowering."""

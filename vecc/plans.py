@@ -46,12 +46,12 @@ class Choice(NamedTuple):
 
 def choose_plans(pipeline: Pipeline, options: Options) -> list[Choice]:
     """The first is for the usual sizes, and its steps have plain names."""
-    if options.constants:
-        general = replace(options, constants=(), plan_name="any")
+    if not options.is_general:
+        general = replace(options.general(), plan_name="any")
         with suppress(Error):
             exact = Program(pipeline, options)
             return _with_the_rest([Choice(exact, _has_constants(exact))], Program(pipeline, general), is_first=False)
-        options = replace(options, constants=())
+        options = options.general()
     usual = Program(pipeline, options)
     if options.sizes or options.trace or not options.specialize:
         return [Choice(usual, None)]
@@ -68,8 +68,9 @@ def _has_constants(program: Program) -> Condition:
     """Its own checks are part of this, so that it refuses nothing that the general plan takes."""
     variables = {each.name: each.variable for each in program.pipeline.parameters}
     tests = [eq(variables[name], const(value, variables[name].type)) for name, value in program.options.constants]
-    text = " and ".join(f"{name} == {value}" for name, value in program.options.constants)
-    return Condition(text, all_of([*tests, *(check.condition for check in program.plan.checks)]))
+    texts = [f"{name} == {value}" for name, value in program.options.constants]
+    texts += ["no gaps between the rows of a plane"] * bool(program.planes)
+    return Condition(" and ".join(texts), all_of([*tests, *(check.condition for check in program.plan.checks)]))
 
 
 def _for_channels(usual: Program) -> Iterator[Choice]:
@@ -122,7 +123,7 @@ def choice_at(choices: Sequence[Choice], values: Mapping[Expr, Scalar]) -> Choic
 
 def general_plan(choices: Sequence[Choice]) -> Plan:
     """That of a choice without constants, whose checks are the program's own."""
-    return next(each.program.plan for each in choices if not each.program.options.constants)
+    return next(each.program.plan for each in choices if each.program.options.is_general)
 
 
 def as_one_plan(choices: Sequence[Choice]) -> Plan:

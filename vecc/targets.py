@@ -208,6 +208,8 @@ class Options(Struct, frozen=True):
     """Typical values of sizes and scalars. The schedule is chosen for them, and is right at all others too."""
     constants: tuple[tuple[str, int], ...] = ()
     """Sizes and scalars that are compiled in. The code is right for these values alone."""
+    plane_length: int = 0
+    """If not 0, each plane runs as one row of about this length. The code is right only where rows have no gaps."""
     layouts: tuple[CallLayout, ...] = ()
     """Those that the variants are fitted to, in place of their usual ones. The last variant still takes any."""
     gpu: str | None = None
@@ -218,3 +220,11 @@ class Options(Struct, frozen=True):
     """Questions of the search, each with the label of the option to take whatever it costs."""
     random_picks: int | None = None
     """A seed. With one, the search takes any of its options, so that the fuzzer meets them all."""
+
+    @property
+    def is_general(self) -> bool:
+        """Whether the code is right for all arguments."""
+        return not self.constants and not self.plane_length
+
+    def general(self) -> Options:
+        return replace(self, constants=(), plane_length=0)

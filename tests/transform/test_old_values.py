@@ -3,7 +3,7 @@
 import pytest
 
 from tests.schedule.programs import SCAN, SIZES
-from tests.support import check_everywhere
+from tests.support import built, check_everywhere
 
 
 @pytest.mark.parametrize(
@@ -21,4 +21,14 @@ from tests.support import check_everywhere
     ],
 )
 def test_updates_see_what_python_would(program):
+    check_everywhere(program, SIZES)
+
+
+def test_a_total_that_runs_first_needs_no_copy():
+    program = """
+data: InOut[i32, H, W]
+total = sum(data[j, i] for j in range(H) for i in range(W))
+data[y, x] -= i32(total // 7) if data[y, x] > 0 else 1
+"""
+    assert not [each for each in built(program).program.plan.scratch if ".old" in each.name]
     check_everywhere(program, SIZES)

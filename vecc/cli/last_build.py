@@ -36,6 +36,7 @@ def last_compiled(given: Options, keep_target: bool) -> tuple[str, Options]:
             gpu=str(stored["gpu"]) if keep_target and "gpu" in stored else None,
             sizes=tuple((str(name), int(value)) for name, value in stored.get("sizes", {}).items()),
             constants=tuple((str(name), int(value)) for name, value in stored.get("constants", {}).items()),
+            plane_length=int(stored.get("plane_length", 0)),
         )
     except (ValueError, KeyError, TypeError, AttributeError):
         raise Error(f"{newest} is not a report that `vecc compile` wrote", help=_NAME_ONE) from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import click
-from msgspec.structs import replace
 
 from vecc.cli.typical_sizes import require_one_leading_axis, scheduling_options, with_sizes
 from vecc.sources import TextSource
@@ -24,10 +23,12 @@ def command(file: str, assignments: dict[str, str], options: Options) -> None:
     require_one_leading_axis(options)
     source = TextSource.read(file)
     options = with_sizes(source, options, assignments)
-    program = Program(source.pipeline(options), replace(options, constants=()))
+    program = Program(source.pipeline(options), options.general())
     for choice in program.pipeline.choices:
         click.echo(f"# {choice.first_is_taken}.")
     if facts := ", ".join(f"{name} == {value}" for name, value in options.constants):
         click.echo(f"# This is for any sizes. A call gets a schedule of its own, as with --assume '{facts}'.")
+    if options.plane_length:
+        click.echo("# This is for any layout. A call with dense arrays runs each plane as one row.")
     chosen = for_target(program.schedule_text(), options.target.name).rstrip("\n")
     click.echo(chosen or "# The file's own schedule leaves nothing to choose.")

@@ -128,7 +128,7 @@ def _prepare(
     interface = interface_of(pipeline := source.pipeline(options), options)
     bound = describe_call(pipeline, interface.plan, Arguments(values, are_from_files=True)).bound
     given = values | {each.name: bound.values[each.variable] for each in interface.plan.parameters}
-    return given, Candidates(bare, replace(options_for_call(options, interface, bound), layouts=()))
+    return given, Candidates(bare, replace(options_for_call(options, interface, bound), layouts=(), plane_length=0))
 
 
 def _judge_for(

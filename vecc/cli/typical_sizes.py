@@ -57,9 +57,10 @@ def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, s
         return options
     from vecc.analysis.index.facts import knowledge_of
     from vecc.analysis.stages.extents import extent_setters
+    from vecc.analysis.stages.planes import plane_sizes
     from vecc.ir.arguments import size_checks
     from vecc.runtime.arguments.checks import make_checks
-    from vecc.runtime.rounded_sizes import options_for_sizes
+    from vecc.runtime.rounded_sizes import options_for_sizes, plane_length
     from vecc.transform.specialize import known_values
 
     plan = Plan.declared(pipeline := source.pipeline(options))
@@ -78,7 +79,10 @@ def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, s
         return options
     make_checks([each for each in size_checks(plan) if values.keys() >= set(variables(each.condition))], values)
     fixed = known_values(pipeline, knowledge_of(pipeline.facts, pipeline.buffers), {})
-    return options_for_sizes(options, [each for each in extent_setters(pipeline) if each.variable not in fixed], values)
+    extents = [each for each in extent_setters(pipeline) if each.variable not in fixed]
+    sizes = plane_sizes(pipeline) if options.specialize else ()
+    length = plane_length(sizes, {size: value.integer for size, value in fixed.items()} | dict(values), options.target)
+    return replace(options_for_sizes(options, extents, values), plane_length=length)
 
 
 def _plain_integers(plan: Plan, assignments: Mapping[str, str]) -> dict[Expr, Scalar] | None:

@@ -175,3 +175,5 @@ class Interface(Struct, frozen=True):
     """Whether buffers may be compiled with their axes in another order. A schedule or a trace would show that."""
     merges_rows: bool
     """Whether dense buffers run as one long row, whatever their shape."""
+    plane_sizes: tuple[Expr, ...] = ()
+    """Those whose axes the whole pipeline treats as one."""

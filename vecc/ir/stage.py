@@ -38,6 +38,8 @@ class Array(Struct, frozen=True, eq=False):
     """The least and greatest of its integers and 0, where a rewrite has worked them out."""
     element_names: tuple[str, ...] = ()
     """For reports, where its tuple is several of the program's functions."""
+    holds_old_values: bool = False
+    """It is a copy of another, made before that is overwritten."""
 
     def __repr__(self) -> str:
         return self.name

@@ -12,12 +12,12 @@ from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import recombined, simplify
-from vecc.ir.build import add, ceildiv, mul, product, sub
+from vecc.ir.build import add, all_of, ceildiv, mul, product, sub
 from vecc.ir.errors import Span
-from vecc.ir.expr import ONE, TRUE, ZERO, Expr, Op, Role, const, make, var
+from vecc.ir.expr import DATA_LEVEL, ONE, TRUE, ZERO, Expr, Op, Role, const, make, var
 from vecc.ir.layout import channel_count
 from vecc.ir.plan import Scratch
-from vecc.ir.stage import Array, Stage
+from vecc.ir.stage import Array, Stage, region_tests
 from vecc.ir.stmt import SCRATCH_ALIGN_BYTES, Site, Storage
 from vecc.ir.types import I32, Type
 from vecc.lower.context import Context
@@ -80,6 +80,14 @@ def scratch_for(roots: Sequence[Stage]) -> list[Scratch]:
 def is_padded(storage: Storage) -> bool:
     """Whether vecc allocated it, so that any aligned access that holds one of its bytes stays inside it."""
     return storage.space == "shared" or storage.is_scratch
+
+
+def has_element(storage: Storage, indices: Sequence[Expr], known: Knowledge) -> bool:
+    """Whether it is safe to read whatever its predicate."""
+    if storage.space in ("shared", "register"):
+        return False  # It may be unwritten, and what is computed from it may branch.
+    inside = all_of(region_tests(indices, ((ZERO, extent) for extent in storage.shape)))
+    return inside.level < DATA_LEVEL and simplify(inside, known) is TRUE
 
 
 def global_storage(array: Array, owns_padding: bool, context: Context) -> ArrayStorage:

@@ -16,9 +16,9 @@ from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.plan import Interface
 from vecc.runtime.arguments.binding import BoundArguments
 from vecc.runtime.arguments.checks import make_checks
-from vecc.runtime.layouts import layouts_of_call, orders_differ
+from vecc.runtime.layouts import layouts_of_call, orders_differ, with_planes_as_rows
 from vecc.runtime.planning import LoweredPipeline, plan_launches
-from vecc.runtime.rounded_sizes import by_name, exact_sizes, options_for_sizes, rounded_up
+from vecc.runtime.rounded_sizes import by_name, exact_sizes, options_for_sizes, plane_length, rounded_up
 from vecc.targets import Options
 
 _TINY_POINTS = 1024
@@ -39,13 +39,14 @@ def plan_for_call(
 
 def _first_that_fits(make: Callable[[Options], Planned], options: Options, bound: BoundArguments) -> Planned:
     """Constants can take a schedule past a limit, as on lanes. They must not refuse what ran without them."""
-    if options.constants:
+    if not options.is_general:
         with suppress(Error):
             planned = make(options)
             if all(evaluate([check.condition for check in planned.plan.checks], bound.values)):
                 plan_launches(planned, bound.values)  # Some limits show only when a kernel is lowered.
                 return planned
-    return make(replace(options, constants=()))
+    # The layouts of whole planes say nothing of their rows.
+    return make(replace(options.general(), layouts=() if options.plane_length else options.layouts))
 
 
 def options_for_call(options: Options, interface: Interface, bound: BoundArguments) -> Options:
@@ -62,5 +63,11 @@ def options_for_call(options: Options, interface: Interface, bound: BoundArgumen
     if orders_differ(interface, bound):
         # A size that would have been merged may then count channels.
         extents = tuple(replace(each, most_exact=max(each.most_exact, MAX_CHANNELS)) for each in extents)
-    layouts = layouts_of_call(interface, bound, exact_sizes(extents, bound.values), options.target)
-    return replace(options_for_sizes(options, extents, bound.values), layouts=layouts)
+    options, exact = options_for_sizes(options, extents, bound.values), exact_sizes(extents, bound.values)
+    planes = interface.plane_sizes
+    length = plane_length(planes, bound.values, options.target)
+    if length and (as_rows := with_planes_as_rows(interface, bound)):
+        options, bound = replace(options, plane_length=length), as_rows
+        if not exact.keys() >= set(planes):
+            exact.pop(planes[-1], None)
+    return replace(options, layouts=layouts_of_call(interface, bound, exact, options.target))

@@ -7,6 +7,8 @@ from itertools import pairwise
 from math import gcd, prod
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from vecc.ir.expr import Expr, variables
 from vecc.ir.layout import MAX_CHANNELS, SMALL_SIZE
 from vecc.ir.pipeline import Buffer
@@ -44,6 +46,19 @@ def layouts_of_call(
 def orders_differ(interface: Interface, bound: BoundArguments) -> bool:
     """Whether the arrays' orders in memory keep the launcher from making one row of all, as it otherwise could."""
     return interface.merges_rows and not _merge_alike(_arrays(interface, bound))
+
+
+def with_planes_as_rows(interface: Interface, bound: BoundArguments) -> BoundArguments | None:
+    """The arrays as the kernels would see them. None if the rows of some plane have gaps between them."""
+    layouts = []
+    for buffer, layout in zip(interface.plan.buffers, bound.layouts, strict=True):
+        shape, axes = list(layout.shape), [n for n, size in enumerate(buffer.shape) if size in interface.plane_sizes]
+        for axis in reversed(axes[:-1]):
+            if shape[axis] > 1 and layout.strides[axis] != shape[axes[-1]] * layout.strides[axes[-1]]:
+                return None
+            shape[axis], shape[axes[-1]] = 1, shape[axis] * shape[axes[-1]]
+        layouts.append(replace(layout, shape=tuple(shape)))
+    return replace(bound, layouts=tuple(layouts))
 
 
 def _arrays(interface: Interface, bound: BoundArguments) -> list[_Array]:

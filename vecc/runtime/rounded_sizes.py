@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 from msgspec.structs import replace
 
 from vecc.ir.arithmetic import Scalar
 from vecc.ir.expr import Expr
+from vecc.ir.layout import SMALL_SIZE
 from vecc.ir.plan import ExtentSetter
-from vecc.targets import Options
+from vecc.targets import Options, Target
+
+_SHORT_ROW = 256
 
 
 def options_for_sizes(options: Options, extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> Options:
@@ -19,6 +23,15 @@ def options_for_sizes(options: Options, extents: Sequence[ExtentSetter], values:
         each.variable: rounded_up(each.variable, values[each.variable]) for each in extents if each.variable in values
     }
     return replace(options, sizes=by_name(rounded | exact), constants=by_name(exact))
+
+
+def plane_length(sizes: Sequence[Expr], values: Mapping[Expr, Scalar], target: Target) -> int:
+    """For `Options.plane_length`, if the planes with these sizes have no gaps. 0 if their rows do well as they are."""
+    if not sizes or not values.keys() >= set(sizes):
+        return 0
+    row, length = int(values[sizes[-1]]), prod(int(values[each]) for each in sizes)
+    is_odd = row % target.vector_bytes and target.alignment_rule != "none"
+    return rounded_up(sizes[-1], length) if 1 < row < length <= SMALL_SIZE and (row <= _SHORT_ROW or is_odd) else 0
 
 
 def exact_sizes(extents: Sequence[ExtentSetter], values: Mapping[Expr, Scalar]) -> dict[Expr, Scalar]:

@@ -15,16 +15,18 @@ from msgspec import Struct
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify_node
+from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import (
     channels_of,
     distinct_points,
     free_variables,
     is_row_reduction,
+    reduction_loops,
     short_axes,
 )
 from vecc.analysis.stages.windows import Side, window_axes, windows_in
 from vecc.ir.errors import Error
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, make, rewrite, var, variables, walk
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, Phase, make, rewrite, var, variables, walk
 from vecc.ir.stage import Array, Stage, outermost_reductions
 from vecc.schedule.auto.rules import Prices
 from vecc.schedule.auto.sizes import TypicalSizes
@@ -34,6 +36,7 @@ from vecc.schedule.inputs import ScheduleInputs
 _COSTS = {Op.MATH: 20, Op.DIV: 8, Op.SQRT: 8, Op.FLOORDIV: 4, Op.MOD: 4, Op.CAST: 0.5}
 _COST_OF_LOAD, _COST_OF_KERNEL = 2, 4
 _USUAL_WINDOW, _ROWS_OF_A_WINDOW = 16, 8
+_LONG_TERMS = 64
 _USUAL_NODES = 1500
 """The most that one function's copies may add to a consumer, unless there is no choice."""
 MAX_NODES = 50_000
@@ -70,7 +73,8 @@ def inline_functions(
         if array.buffer or array in updated or decided.get(array) is False:
             stored.append(stage)
             continue
-        uses, cost = all_uses.get(array, {}), inlined_costs.get(original, 0) + _own_cost(original, prices)
+        uses = all_uses.get(array, {})
+        cost = inlined_costs.get(original, 0) + _own_cost(original, uses, prices)
         evaluations = {
             user: _evaluations(user, calls, prices) * _overlap(user, calls, prices) for user, calls in uses.items()
         }
@@ -116,9 +120,26 @@ def _checked_size(stage: Stage) -> int:
     return nodes
 
 
-def _own_cost(stage: Stage, prices: Prices) -> float:
-    operations = (node for node in walk(stage.expressions()) if node.args)
-    return sum(_COSTS.get(node.op, 1) * (1 if node.level >= DATA_LEVEL else prices.index) for node in operations)
+def _own_cost(stage: Stage, uses: Uses, prices: Prices) -> float:
+    """Lanes share arithmetic on indices, but not on an index that is looked up, or on their own index as a float."""
+    looked_up, of_lanes = set[Expr](), set[Expr]()
+    for user, calls in uses.items():
+        lane = set(_point_variables(user)[-1:])
+        for index, arg in (
+            pair for call in calls for pair in zip(stage.assignments[0].indices, call.args, strict=True)
+        ):
+            if arg.level >= DATA_LEVEL:
+                looked_up.add(index)
+            elif not lane.isdisjoint(variables(arg)):
+                of_lanes.add(index)
+    cost = 0.0
+    for node in (each for each in walk(stage.expressions()) if each.args):
+        for dependent in (looked_up, of_lanes):
+            if not dependent.isdisjoint(node.args):
+                dependent.add(node)
+        is_own = node.level >= DATA_LEVEL or node in looked_up or (node in of_lanes and node.type.is_float)
+        cost += _COSTS.get(node.op, 1) * (1 if is_own else prices.index)
+    return cost
 
 
 class _Inliner:
@@ -200,6 +221,8 @@ def _plane_density(user: Stage, call: Expr, sizes: TypicalSizes) -> float:
         return 0
     if any(node.type.is_float or node.level >= DATA_LEVEL for node in walk(call.args)):
         return 1  # A gather could read anything, so take the function to be as large as its user.
+    if _is_rearranged(user, call) and call.ref.func.region is not None and user.array.region is not None:
+        return prod(sizes.shape(call.ref.func)) / prod(map(sizes.count, user.all_loops()))
     known, shared = Knowledge(), set(_point_variables(user)).difference(variables(*call.args))
     density = prod(_axis_density(known.poly(index)) for index in call.args)
     if shared and user.array.region is not None:
@@ -207,9 +230,19 @@ def _plane_density(user: Stage, call: Expr, sizes: TypicalSizes) -> float:
     return 0 if shared else density
 
 
+def _is_rearranged(user: Stage, call: Expr) -> bool:
+    """Whether one variable moves along several axes, as `k` does in `f[k // 4, k % 4]`. No axis then tells alone."""
+    return any(sum(each in variables(index) for index in call.args) > 1 for each in _point_variables(user))
+
+
 def _is_small_table(array: Array) -> bool:
-    sizes = [size for _, size in array.region or ()]
+    sizes = [_unless_empty(size) for _, size in array.region or ()]
     return all(size.op is Op.CONST for size in sizes) and prod(size.integer for size in sizes) <= 1 << 16
+
+
+def _unless_empty(size: Expr) -> Expr:
+    """A size is 0 in a call that has no points."""
+    return _unless_empty(size.args[1]) if size.op is Op.SELECT and size.args[2] is ZERO else size
 
 
 def _axis_density(index: Poly) -> float:
@@ -227,9 +260,15 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSize
     most_copies = max((len({call.args for call in calls}) for calls in uses.values()), default=0)
     if candidate.nodes * most_copies > _USUAL_NODES and candidate.nodes > 12:
         return False
-    if reductions := outermost_reductions(stage.expressions()):
+    reductions = outermost_reductions(stage.expressions())
+    if reductions and stage.pure and not any(map(free_variables, reductions)) and _is_one_certain_use(uses):
+        reductions = []  # A total of everything gets a kernel of its own wherever it stands.
+    if reductions:
         # A row's statistic that several results need is stored. If they share a kernel, it then stays in a register.
         if candidate.results > 1 and any(len(user.pure) > len(stage.pure) for user in uses):
+            return False
+        # Results that do not share a kernel would each run it.
+        if min(candidate.results, len(uses)) > 1 and any(_terms(node, sizes) >= _LONG_TERMS for node in reductions):
             return False
         return len(uses) <= 3 and all(_computes_once(stage, reductions, *use) for use in uses.items())
     needed = sum(candidate.evaluations.values())
@@ -237,6 +276,16 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSize
     stored_bytes = stage.array.point_bytes
     cost_if_stored = density * (cost + stored_bytes * prices.stored_byte) + _COST_OF_LOAD * needed + _COST_OF_KERNEL
     return needed * cost <= cost_if_stored
+
+
+def _is_one_certain_use(uses: Uses) -> bool:
+    return len(uses) == 1 and all(
+        not user.nest and not always_evaluated(user.expressions()).isdisjoint(calls) for user, calls in uses.items()
+    )
+
+
+def _terms(node: Expr, sizes: TypicalSizes) -> int:
+    return prod(map(sizes.count, reduction_loops(node)))
 
 
 def _computes_once(stage: Stage, reductions: Sequence[Expr], user: Stage, calls: Sequence[Expr]) -> bool:

@@ -8,6 +8,7 @@ to `a.old0`, and the reads go there. A read of just the element being written ne
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -32,6 +33,30 @@ def keep_old_values(program: StagedProgram, schedule: Schedule) -> StagedProgram
         kernels.append(tuple(old.visit(stage, kernel, local) for stage in kernel))
         old.finish(kernel)
     return replace(program, kernels=old.insert_copies(kernels), attachments=tuple(attachments))
+
+
+def without_needless_copies(program: StagedProgram) -> StagedProgram:
+    """A reduction that has moved to a kernel of its own may run before the array is overwritten after all."""
+    for copier in [stage for stage in program.roots if stage.array.holds_old_values]:
+        source, start = copier.assignments[0].value.ref, program.kernels.index((copier,))
+        later = program.kernels[start + 1 :]
+        stored = ({each.target.func for root in kernel for each in root.assignments} for kernel in later)
+        end = next((n for n, arrays in enumerate(stored) if source.func in arrays), len(later))
+        late = [
+            *(stage for kernel in later[end:] for stage in kernel),
+            *(stage for each in program.attachments for stage in each.stages),
+        ]
+        if not any(stage.reads(copier.array) for stage in late):
+            program = replace(program, kernels=(*program.kernels[:start], *later))
+            program = program.map_roots(partial(_reading_original, copier.array, source))
+    return program
+
+
+def _reading_original(copy: Array, source: Ref, stage: Stage) -> Stage:
+    def original(call: Expr) -> Ref:
+        return call.ref._replace(func=source.func, version=source.version) if call.ref.func is copy else call.ref
+
+    return redirect(stage, original)
 
 
 class _OldValues:
@@ -65,7 +90,7 @@ class _OldValues:
                     return ref._replace(version=RUNNING)
             key = (ref.func, ref.version)
             if key not in self.copies:
-                old = replace(ref.func, name=f"{ref.func.name}.old{ref.version}", buffer=None)
+                old = replace(ref.func, name=f"{ref.func.name}.old{ref.version}", buffer=None, holds_old_values=True)
                 self.copies[key] = copy_stage(ref, Ref(old, 0, 1, ref.span), len(call.args))
             return ref._replace(func=self.copies[key].array, version=1)
 

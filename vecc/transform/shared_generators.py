@@ -42,6 +42,7 @@ def _shared(stage: Stage, local: Collection[Array]) -> Stage:
         return stage
     deciders = _deciding_variables(stage)
     repeated = [node for node in nodes if not deciders[node].issubset(free_variables(node))]
+    repeated += _conditional_statistics(stage)
     safety = _Safety(stage, local)
     chosen = {node for node in repeated if not node.reduction.is_shared and safety.holds(node)}
 
@@ -52,6 +53,15 @@ def _shared(stage: Stage, local: Collection[Array]) -> Stage:
 
     done: dict[Expr, Expr] = {}
     return stage.map(lambda expr: rewrite(expr, rule, done)) if chosen else stage
+
+
+def _conditional_statistics(stage: Stage) -> list[Expr]:
+    """Those that serve many points under a condition on data, which would keep them from any kernel but this one."""
+    values, pure = [each.value for each in stage.assignments], {variable for variable, _ in stage.pure}
+    outside = walk(values, lambda node: node.op is Op.REDUCTION)
+    lazy = [arg for node in outside if node.op in _LAZY and node.args[0].level >= DATA_LEVEL for arg in node.args[1:]]
+    certain = always_evaluated(values)
+    return [node for node in outermost_reductions(lazy) if node not in certain and set(free_variables(node)) < pure]
 
 
 def _deciding_variables(stage: Stage) -> dict[Expr, frozenset[Expr]]:

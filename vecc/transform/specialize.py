@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import refold
 from vecc.ir.expr import TRUE, Expr, Op, const, make, rewrite
-from vecc.ir.pipeline import Func, Pipeline
-from vecc.ir.stage import map_level
+from vecc.ir.pipeline import Func, Loop, Pipeline
+from vecc.ir.stage import Level, map_level
 
 
 def known_values(pipeline: Pipeline, declared: Knowledge, given: Mapping[str, int]) -> dict[Expr, Expr]:
@@ -23,8 +23,16 @@ def known_values(pipeline: Pipeline, declared: Knowledge, given: Mapping[str, in
     return found
 
 
-def specialized(pipeline: Pipeline, values: Mapping[Expr, Expr], orders: Mapping[str, Sequence[int]]) -> Pipeline:
-    """It takes the same arguments. A buffer in `orders` gets its axes in that order, and so does each use of it."""
+def specialized(
+    pipeline: Pipeline,
+    values: Mapping[Expr, Expr],
+    orders: Mapping[str, Sequence[int]],
+    extents: Mapping[Expr, Expr] = {},
+) -> Pipeline:
+    """It takes the same arguments. A buffer in `orders` gets its axes in that order, and so does each use of it.
+
+    `extents` overrules `values` where a size is a whole axis, or the end of a loop.
+    """
     funcs: dict[Func, Func] = {}
     done = dict(values)
 
@@ -35,14 +43,24 @@ def specialized(pipeline: Pipeline, values: Mapping[Expr, Expr], orders: Mapping
         if node.op is Op.CALL:
             callee = node.call.func
             return make(Op.CALL, node.type, in_order(callee.name, args), node.call._replace(func=funcs[callee]))
+        if node.op is Op.GENERATOR and extents:
+            pairs = enumerate(zip(node.args, args, strict=True))
+            args = tuple(extents.get(old, new) if n % 3 == 2 else new for n, (old, new) in pairs)
         return node.with_args(in_order(func.name, args)) if node.op is Op.CURRENT else refold(node, args)
 
     def change(expr: Expr) -> Expr:
         return rewrite(expr, rule, done)
 
+    def extent(expr: Expr) -> Expr:
+        return extents.get(expr) or change(expr)
+
+    def level_of(level: Level) -> Level:
+        new = map_level(level, change)
+        return replace(new, stop=extent(level.stop)) if isinstance(level, Loop) else new
+
     buffers = {
         each: replace(
-            each, shape=in_order(each.name, tuple(map(change, each.shape))), order=(*orders.get(each.name, ()),)
+            each, shape=in_order(each.name, tuple(map(extent, each.shape))), order=(*orders.get(each.name, ()),)
         )
         for each in pipeline.buffers
     }
@@ -51,7 +69,7 @@ def specialized(pipeline: Pipeline, values: Mapping[Expr, Expr], orders: Mapping
             done = dict(values)  # One helper's `Op.CURRENT` may stand in the updates of two functions.
         update = func.update and replace(
             func.update,
-            nest=tuple(map_level(level, change) for level in func.update.nest),
+            nest=tuple(map(level_of, func.update.nest)),
             indices=in_order(func.name, tuple(map(change, func.update.indices))),
             values=tuple(map(change, func.update.values)),
         )

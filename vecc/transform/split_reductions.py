@@ -45,6 +45,7 @@ from vecc.schedule.directives.legality import reduction_order
 from vecc.schedule.directives.partials import MOST_FOLDED, Cut, are_few, as_directives, cuts_of, is_folded
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
+from vecc.transform.old_values import without_needless_copies
 from vecc.transform.two_passes import Axes, over_blocks, stored, with_partials
 
 _MOST_IN_ONE_STAGE = 24
@@ -82,7 +83,7 @@ def split_reductions(program: StagedProgram, schedule: Schedule) -> StagedProgra
 
     program = replace(program.expand_roots(expand), chosen=tuple(chosen))
     _check_partials(program, schedule, splitter)
-    return program
+    return without_needless_copies(program)
 
 
 def _check_partials(program: StagedProgram, schedule: Schedule, splitter: _Splitter) -> None:

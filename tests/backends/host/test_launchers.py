@@ -59,6 +59,12 @@ out[y, x] = (seed if flip else seed * 3) + u64(x + y)
 out.gpu_tile(y, x, yo, xo, yi, xi, 1, 32)
 """,
 }
+PLANES = """
+src: In[f32, H, W]
+gain: f32
+out: Out[f32, H, W]
+out[y, x] = src[y, x] - gain * sum(src[j, i] for j in range(H) for i in range(W)) / H
+"""
 SCRATCH_ADDRESS = 1 << 30
 """The mock gives this for every allocation, and no array here is near it."""
 
@@ -156,11 +162,13 @@ def json_launches(manifest, arrays, scalars):
     return made
 
 
-@pytest.fixture(scope="module", params=[*PROGRAMS, "scale_two_plans", "stages_two_plans"])
+@pytest.fixture(scope="module", params=[*PROGRAMS, "scale_two_plans", "stages_two_plans", "planes_as_rows"])
 def case(request):
     name, _, has_plans = request.param.partition("_")
-    text, file = PROGRAMS[name], f"{request.param}.vp"
+    text, file = PROGRAMS.get(name, PLANES), f"{request.param}.vp"
     options = Options(sizes=(("H", 64),), constants=(("H", 64),) * bool(has_plans))
+    if text is PLANES:
+        options = Options(sizes=(("H", 64), ("W", 3)), plane_length=192)
     choices, generator = choose_plans(TextSource(file, text).pipeline(options), options), random.Random(0)
     assert len(choices) == 1 + bool(has_plans)
     calls = [random_call(general_plan(choices), generator) for _ in range(150)]

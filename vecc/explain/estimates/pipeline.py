@@ -86,7 +86,7 @@ def plan_typical_call(choices: Sequence[Choice]) -> PlannedCall:
 
 def plan_as_called(pipeline: Pipeline, options: Options, arguments: Callable[[Plan], Arguments]) -> PlannedCall:
     """With the plan that a call from Python would get."""
-    options = replace(options, sizes=(), constants=())
+    options = replace(options.general(), sizes=())
     interface = interface_of(pipeline, options)
     described = describe_call(pipeline, interface.plan, arguments(interface.plan))
     return plan_described(plan_for_call(partial(Program, pipeline), options, interface, described.bound), described)

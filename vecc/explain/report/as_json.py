@@ -96,6 +96,7 @@ def _options(options: Options) -> Json:
         "specialize": options.specialize,
         "fast_math": options.fast_math,
         **({"sizes": dict(options.sizes), "constants": dict(options.constants)} if options.sizes else {}),
+        **({"plane_length": options.plane_length} if options.plane_length else {}),
         **({"gpu": options.gpu} if options.gpu else {}),
     }
 

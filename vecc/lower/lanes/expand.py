@@ -299,7 +299,7 @@ class _Expander:
         writes = [write for writes in by_lane for write in writes]
         if stmt.writes[0].combine in (None, OVERWRITE) or stmt.writes[0].result:
             return (Together(tuple(writes)),)
-        writes = _one_for_each_element(writes)
+        writes = _one_for_each_element(writes, lanes[0].is_kept)
         return _without_atomics(writes, len(stmt.writes), known) if stmt.in_order else (Together(tuple(writes)),)
 
     def _write(self, write: Write, lane: _Lane, known: Knowledge) -> Write:
@@ -359,7 +359,7 @@ def _without_atomics(writes: Sequence[Write], writes_per_lane: int, known: Knowl
     return tuple(Together((update,)) for update in updates)
 
 
-def _one_for_each_element(writes: Sequence[Write]) -> list[Write]:
+def _one_for_each_element(writes: Sequence[Write], are_kept: bool) -> list[Write]:
     """Lanes that update the same element first combine their values, pair by pair."""
     groups: dict[object, list[Write]] = {}
     for write in writes:
@@ -373,6 +373,8 @@ def _one_for_each_element(writes: Sequence[Write]) -> list[Write]:
         by_predicate: dict[Expr, list[Expr]] = {}
         for write in group:
             by_predicate.setdefault(write.predicate, []).append(write.value)
+        if are_kept and len(by_predicate) > 1 and first.site.storage.space == "register" and not first.indices:
+            predicate = TRUE  # Steps that are off add nothing, which costs less than to ask whether all are.
         totals = {active: tree(first.combine, values) for active, values in by_predicate.items()}
         masked = [total if active is predicate else select(active, total, nothing) for active, total in totals.items()]
         merged.append(replace(first, value=tree(first.combine, masked), predicate=predicate))

@@ -8,7 +8,7 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.memory.width import Transfer
 from vecc.ir.access import Access
-from vecc.ir.build import add, all_of, any_of, bitcast, cast, le, lt, mod, ne, sub
+from vecc.ir.build import add, all_of, any_of, bitcast, cast, mod, ne, sub
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, Role, make
 from vecc.ir.stmt import Load, Marked, Storage
 from vecc.ir.types import BOOL, U8, U16, U32, Type
@@ -16,7 +16,7 @@ from vecc.lower.context import Context
 from vecc.lower.memory.explanations import explained
 from vecc.lower.memory.groups import AccessGroup, Coverer, Element
 from vecc.lower.memory.realign import WORD_BYTES, Window, needs_load, shift_into_place, window_for
-from vecc.lower.storage import is_padded, offset_of
+from vecc.lower.storage import has_element, is_padded, offset_of
 
 
 def memory_type(type: Type) -> Type:
@@ -83,12 +83,7 @@ class Loader:
         return TRUE if TRUE in predicates else simplify(any_of(predicates), self.known)
 
     def _exists(self, element: Element) -> bool:
-        """Whether the element is safe to read whatever its predicate."""
-        if element.site.storage.space in ("shared", "register"):
-            return False  # It may be unwritten, and what is computed from it may branch.
-        pairs = list(zip(element.indices, element.site.storage.shape, strict=True))
-        inside = all_of(test for index, extent in pairs for test in (le(0, index), lt(index, extent)))
-        return element.address.level < DATA_LEVEL and simplify(inside, self.known) is TRUE
+        return element.address.level < DATA_LEVEL and has_element(element.site.storage, element.indices, self.known)
 
     def _plan(self, group: AccessGroup) -> Window | None:
         """Choose the group's transfers. If realigning takes fewer loads and stays inside the row, give its window."""

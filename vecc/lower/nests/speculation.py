@@ -65,11 +65,16 @@ class Speculation:
         """
         if condition.op is Op.LIKELY or (condition.op is Op.NOT and condition.args[0].op is Op.LIKELY):
             return condition.op is Op.NOT
+        if not self._variables(condition) <= self._variables(*read.args[1:]) and self._is_plain(condition):
+            return False  # Many points share the element, so some will read it.
         if condition.level < DATA_LEVEL:
             return True
         in_row = read.args[1:][-2 if channel_count(tuple(size for _, size in region)) else -1 :]
-        along, used = self._variables(*in_row), self._variables(condition)
-        return bool(along) and along.isdisjoint(used) and all(each.level < DATA_LEVEL for each in used)
+        along = self._variables(*in_row)
+        return bool(along) and along.isdisjoint(self._variables(condition)) and self._is_plain(condition)
+
+    def _is_plain(self, condition: Expr) -> bool:
+        return all(each.level < DATA_LEVEL for each in self._variables(condition))
 
     def _variables(self, *exprs: Expr) -> set[Expr]:
         """Those that differ from point to point, in the source's terms."""

@@ -35,6 +35,7 @@ from vecc.transform.rows.totals import long_totals, usual_groupings
 from vecc.transform.shared_generators import share_generators
 from vecc.transform.split_reductions import split_reductions
 
+_SEPARATE = "in separate kernels"
 _MOST_MEMBERS = 16
 _FEWEST_IN_GROUP = 8
 """Smaller groups are the blocks of a resampled image, which tiles serve better."""
@@ -83,7 +84,7 @@ def _choose_cells(program: StagedProgram, schedule: Schedule) -> StagedProgram:
             others = {stage.name for stage in program.roots if stage not in members}
             program = schedule.search.cheapest(
                 f"the outputs that share the points of {show_stage(leader.name)}",
-                {"in separate kernels": program, "in one kernel": joined},
+                {_SEPARATE: program, "in one kernel": joined},
                 partial(_seconds, others=others, schedule=schedule),
             )
     return program
@@ -147,7 +148,7 @@ def _choose(name: StageName, program: StagedProgram, schedule: Schedule) -> Stag
     if group:
         options["in one kernel, by rows"] = _with_directives(group.applied(), group, members, leader)
     if not group or len(members) > 1 or len(group.joined.layout.tiers) > 1:  # Partners cost nothing, and save a copy.
-        options["in separate kernels"] = program
+        options[_SEPARATE] = program
     # A column's total may have joined as the statistic of a row that runs across memory, and a long total as any.
     along_rows = [stage for stage in members if not column_reductions(stage, leader)]
     columns = _beside(along_rows, leader, free, partial(column_reductions, leader=leader))
@@ -155,6 +156,8 @@ def _choose(name: StageName, program: StagedProgram, schedule: Schedule) -> Stag
     beside_totals, totals = _with_totals_beside(members, leader, program, schedule)
     options |= _with_totals_options(beside_totals, leader, totals, program, schedule)
     others = {stage.name for stage in program.roots if stage not in (*members, *beside_totals, *columns, *totals)}
+    if group and len(members) == 1 and _SEPARATE in options and len(_finished(program, others, schedule).kernels) == 1:
+        del options[_SEPARATE]  # It would be the same kernel, without names for what a row's points share.
     question = f"the stages that share the rows of {show_stage(leader.name)}"
     return schedule.search.cheapest(question, options, lambda each: _seconds(each, others, schedule))
 
@@ -237,10 +240,14 @@ def _chunk_sizes(leader: Stage, schedule: Schedule) -> list[int]:
 
 
 def _seconds(program: StagedProgram, others: set[StageName], schedule: Schedule) -> float:
-    """Of all but the `others`, with the copies and the second passes that later rewrites will give them."""
+    return schedule.seconds(_finished(program, others, schedule))
+
+
+def _finished(program: StagedProgram, others: set[StageName], schedule: Schedule) -> StagedProgram:
+    """All but the `others`, with the copies and the second passes that later rewrites will give them."""
     kernels = tuple(kernel for kernel in keep_old_values(program, schedule).kernels if kernel[0].name not in others)
     program = replace(program, kernels=kernels).map_roots(as_own_kernel)
-    return schedule.seconds(split_reductions(share_generators(program, schedule), schedule))
+    return split_reductions(share_generators(program, schedule), schedule)
 
 
 def _largest_group(last: Stage, earlier: Sequence[Stage], program: StagedProgram, schedule: Schedule) -> Group | None:

@@ -42,6 +42,7 @@ _TERMS_RANKED = (64, 16, 256, 4)
 _FEW_ELEMENTS = 1 << 21
 """Too few to fill a GPU with such threads, so that shorter ones finish sooner."""
 _MOST_SCALARS, _MOST_PLANES = 16, 32
+_SHORT_RUNS_BYTES = (SECTOR_BYTES, SECTOR_BYTES // 2)
 _MOST_KEPT_WORDS = 96
 _BLOCK_REGISTERS, _SPARE_REGISTERS = 65536, 40
 """What a block of any size may have, and what a thread needs beside the values that it keeps."""
@@ -177,6 +178,9 @@ class _Rows:
                 threads = power_of_two_above(self.length / lanes / _PEELED_STEPS)
                 yield _Deal(lanes, max(threads, self.target.warp_threads), 0)
             yield from (each for deal in keeping[:3] for each in self._with_planes(deal))
+            if keeping and lanes == 1 and keeping[0].keep < _MOST_SCALARS and not self.lines:
+                # A short row's totals cost more than the half-used sectors of fewer threads.
+                yield from filter(None, (self._keeping(lanes, counts[0], run) for run in _SHORT_RUNS_BYTES))
             if all(deal.threads * deal.across[0] >= self.target.max_threads // 2 for deal in keeping):
                 yield from self._streaming(lanes)
 
@@ -199,14 +203,13 @@ class _Rows:
         blocks = [self.target.max_threads // part for part in (1, 2, 4) if steps <= 2 * part or part == 4]
         return [replace(deal, planes=max(1, min(most, each // deal.threads // deal.across[0]))) for each in blocks]
 
-    def _keeping(self, lanes: int, elements: int) -> _Deal | None:
-        """Each thread keeps about so many elements."""
+    def _keeping(self, lanes: int, elements: int, run_bytes: int = 2 * SECTOR_BYTES) -> _Deal | None:
+        """Each thread keeps about so many elements. At each step, a row's threads take at least `run_bytes` of it."""
         vectors, steps = -(-self.length // lanes), max(1, elements // lanes)
         # A thread that takes several planes in turn has an address for each step.
         steps = min(steps, _MOST_SCALARS if len(self.passes.storing.loops) < 3 else _IN_FLIGHT)
-        # Neighbouring threads must fill a sector between them, unless the row is too short for that.
         element_bytes = max((call.type.bytes for each in self.passes.all for call in each.reads()), default=WORD_BYTES)
-        fewest = min(vectors, 2 * SECTOR_BYTES // (lanes * element_bytes))
+        fewest = min(vectors, run_bytes // (lanes * element_bytes))
         lines = self.situation.sizes.count(self.lines) if self.lines else 1
         threads = power_of_two_above(max(vectors / steps, fewest, min(vectors, self.target.warp_threads) * (lines > 1)))
         keep = -(-vectors // threads)

@@ -1,0 +1,99 @@
+"""Work out a costly function of one byte for all 256 values first, and look it up.
+
+`out[y, x] = sat(u8, (a[y, x] / 255.0) ** g * 255)` becomes `out.table0[_0] = sat(u8, (_0 / 255.0) ** g * 255)` and
+`out[y, x] = out.table0[a[y, x]]`. The table's kernel runs the same operations, so the results have the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+from vecc.analysis.stages.reads import reduction_loops
+from vecc.ir.build import add, cast, sub
+from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, const, make, rewrite, substitute, var, walk
+from vecc.ir.pipeline import StageName
+from vecc.ir.stage import Array, Assignment, Ref, Stage, as_pure, level_expressions
+from vecc.ir.staged import StagedProgram
+from vecc.ir.types import BOOL, I8, I64, U8
+from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.schedule import Schedule
+
+_ENTRIES = 256
+_FEWEST_USES = 32 * _ENTRIES
+# Costs are in operations on a vector of `f32`.
+_COST_OF_MATH, _COST_OF_POWER, _COST_OF_DIVISION = 20, 100, 6
+_COST_OF_GATHER = 48
+_INDEX = var("_0")
+
+
+def tabulate_bytes(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    tables: dict[Expr, Ref] = {}
+
+    def expand(stage: Stage) -> tuple[list[Stage], Stage, list[Stage]]:
+        made, looked_up = [], {}
+        for node, byte in _costly_functions(stage, schedule.sizes):
+            entry = substitute(node, {byte: cast(add(_INDEX, byte.type.min), byte.type)})
+            if entry not in tables:
+                region = ((ZERO, const(_ENTRIES, I64)),)
+                array = Array(f"{stage.array.name}.table{len(tables)}", (node.type,), stage.span, region)
+                tables[entry] = Ref(array, 0, 1, stage.span)
+                assignment = Assignment(tables[entry], (_INDEX,), entry)
+                made.append(Stage(StageName(array.name), as_pure([_INDEX]), (), (assignment,)))
+            looked_up[node] = make(Op.REF, node.type, (sub(cast(byte, I64), byte.type.min),), tables[entry])
+        return made, stage.map(lambda expr: rewrite(expr, Expr.with_args, looked_up)) if looked_up else stage, []
+
+    return program.expand_roots(expand)
+
+
+def _costly_functions(stage: Stage, sizes: TypicalSizes) -> Iterator[tuple[Expr, Expr]]:
+    """Each largest expression of one loaded byte and of the call's scalars, with that byte."""
+    nodes = walk(stage.expressions())
+    if not any(node.op is Op.MATH for node in nodes) or _uses(stage, nodes, sizes) < _FEWEST_USES:
+        return
+    placing = _in_indices_and_bounds(stage, nodes)
+    byte_of: dict[Expr, Expr] = {}
+    for node in nodes:
+        if node.op is Op.REF and node.type in (U8, I8) and node not in placing:
+            byte_of[node] = node
+        elif node.op not in (Op.REF, Op.REDUCTION, Op.TUPLE):
+            sources = {byte_of.get(arg) for arg in node.args if arg.level > LAUNCH_LEVEL}
+            if len(sources) == 1 and (byte := sources.pop()):
+                byte_of[node] = byte
+    entries = set(filter(_suits_a_table, byte_of))
+    outside = walk(stage.expressions(), entries.__contains__)
+    for node in dict.fromkeys([*stage.expressions(), *(arg for each in outside for arg in each.args)]):
+        if node in entries and _is_costly(node):
+            yield node, byte_of[node]
+
+
+def _suits_a_table(node: Expr) -> bool:
+    """A condition, or a cast to a wider type, is better worked out from tables of its operands."""
+    return node.type is not BOOL and not (node.op is Op.CAST and node.args[0].type.bytes < node.type.bytes)
+
+
+def _uses(stage: Stage, nodes: list[Expr], sizes: TypicalSizes) -> int:
+    terms = (prod(map(sizes.count, reduction_loops(node))) for node in nodes if node.op is Op.REDUCTION)
+    return prod(map(sizes.count, stage.all_loops())) * max(terms, default=1) if stage.array.region is not None else 0
+
+
+def _in_indices_and_bounds(stage: Stage, nodes: list[Expr]) -> set[Expr]:
+    """What is known of these keeps accesses inside their arrays, and a table would hide it."""
+    roots = [arg for node in nodes if node.op in (Op.REF, Op.LOOKUP) for arg in node.args]
+    roots += [node.args[0] for node in nodes if node.op is Op.TABLE]
+    roots += [arg for node in nodes if node.op is Op.REDUCTION for arg in node.args[2:]]
+    roots += [expr for level in stage.nest for expr in level_expressions(level)]
+    return set(walk([*roots, *(index for each in stage.assignments for index in each.indices)]))
+
+
+def _is_costly(value: Expr) -> bool:
+    """Bytes are looked up more cheaply than wider entries, which need a gather."""
+    operations = walk([value], lambda node: node.op is Op.REF or node.level <= LAUNCH_LEVEL)
+    has_math = any(node.op is Op.MATH for node in operations)
+    return has_math and (value.type.bytes == 1 or sum(map(_cost, operations)) >= _COST_OF_GATHER)
+
+
+def _cost(node: Expr) -> float:
+    if node.op is Op.MATH:
+        return (_COST_OF_POWER if node.function == "pow" else _COST_OF_MATH) * node.type.bytes / 4
+    return _COST_OF_DIVISION if node.op in (Op.DIV, Op.SQRT) else 1
