@@ -51,3 +51,10 @@ def test_a_few_points_need_no_table():
 def test_an_update_looks_up_its_own_old_values():
     pipeline = vecc.loads("a: InOut[i8, N]\n" + "a[x] = i8(exp2(f32(a[x] & 3)) + 0.5) * a[x]\n" * 2)
     assert_agrees(pipeline, {"N": 10_001}, device="cpu")
+
+
+def test_a_condition_on_scalars_still_guards_the_byte():
+    head = "a: In[u8, N]\nout: Out[f32, N]\nn: i64\n"
+    pipeline = vecc.loads(f"{head}out[x] = (a[x + n] / 255.0) ** 2.2 if n == 0 else 0.0")
+    for n in (0, 1 << 40):
+        assert_agrees(pipeline, {"N": 20_000, "n": n}, tolerance=1e-5, device="cpu")

@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from math import prod
 
 from vecc.analysis.stages.reads import reduction_loops
@@ -58,13 +58,19 @@ def _costly_functions(stage: Stage, sizes: TypicalSizes) -> Iterator[tuple[Expr,
             byte_of[node] = node
         elif node.op not in (Op.REF, Op.REDUCTION, Op.TUPLE):
             sources = {byte_of.get(arg) for arg in node.args if arg.level > LAUNCH_LEVEL}
-            if len(sources) == 1 and (byte := sources.pop()):
+            if len(sources) == 1 and (byte := sources.pop()) and _always_reads(node, byte_of):
                 byte_of[node] = byte
     entries = set(filter(_suits_a_table, byte_of))
     outside = walk(stage.expressions(), entries.__contains__)
     for node in dict.fromkeys([*stage.expressions(), *(arg for each in outside for arg in each.args)]):
         if node in entries and _is_costly(node):
             yield node, byte_of[node]
+
+
+def _always_reads(node: Expr, of_a_byte: Container[Expr]) -> bool:
+    """A lookup reads the byte, which may not exist where a condition on scalars picks another side."""
+    is_lazy = node.op in (Op.SELECT, Op.TABLE)
+    return not is_lazy or node.args[0] in of_a_byte or all(side in of_a_byte for side in node.args[1:])
 
 
 def _suits_a_table(node: Expr) -> bool:
