@@ -39,6 +39,7 @@ APART = {
     "mixed pairs": f"out[n, y, x] = i32(max(a[n, y, i] + a[n, j, x] {EACH}))",
     "work between loops": "h[n] = 0\nfor j in range(H):\n    t = h[n]\n    for i in range(W):\n"
     "        h[n] = t + a[n, j, i]\nout[n, y, x] = h[n]",
+    "part of a larger buffer": f"b: In[i16, K, L]\nout[n, y, x] = i32(b[y, x] + max(a[n, j, i] {EACH}))",
     "a schedule": f"out[n, y, x] = i32(max(a[n, j, i] {EACH}))\nout.vectorize(x, 4)",
 }
 

@@ -46,12 +46,14 @@ def _are_one(pipeline: Pipeline, sizes: _Pair) -> bool:
                 return False
             axes[buffer.name] = own[0]
     uses = [_Uses(func, sizes) for func in pipeline.funcs if func.values or func.update]
+    others = {buffer.name for buffer in pipeline.buffers}.difference(axes)
     known = 0
     while known < len(axes):
         known = len(axes)
         for each in (*uses, *reversed(uses)):
             each.spread(axes)
-    return all(each.cannot_tell(axes) for each in uses)
+    # A buffer with other sizes keeps its shape, so a plane is not a run of its elements.
+    return others.isdisjoint(axes) and all(each.cannot_tell(axes) for each in uses)
 
 
 def _nests(func: Func) -> list[Sequence[object]]:
