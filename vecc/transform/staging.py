@@ -20,6 +20,7 @@ from vecc.ir.on_demand import on_demand
 from vecc.ir.pipeline import Func, Guard, Pipeline, StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Reduction, Ref, Stage
 from vecc.ir.staged import StagedProgram
+from vecc.transform.powers import small_power
 from vecc.transform.short_generators import COMBINES, counted_from_zero, has_own_row, written_out
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ def _converted(
             return make(Op.REF, node.type, args, Ref(stage.array, node.current.element, RUNNING, node.current.span))
         if node.op is Op.PART:
             return folds().part(node, args)
+        if node.op is Op.MATH and node.function == "pow" and (power := small_power(*args)):
+            return power
         if node.op is not Op.GENERATOR:
             return refold(node, args)
         name = stage.name._replace(reduction=generators.index(node))

@@ -58,11 +58,20 @@ def worst_errors(target, type, lanes, count):
 
 
 @pytest.mark.parametrize(
-    ("target", "type", "lanes"), [("cpu", F32, 1), ("cpu", F32, 8), ("cpu", F64, 2), ("cuda", F32, 1), ("cuda", F64, 1)]
+    ("target", "type", "lanes"),
+    [("cpu", F32, 1), ("cpu", F32, 8), ("cpu", F64, 2), ("cpu", F64, 8), ("cuda", F32, 1), ("cuda", F64, 1)],
 )
 def test_functions_are_within_4_ulp(target, type, lanes):
     errors = worst_errors(target, type, lanes, 5000)
     assert {name: error for name, error in errors.items() if error[0] > 4} == {}
+
+
+def test_sines_of_f64_hold_their_bound_beside_each_quarter_turn():
+    x = (np.arange(1, 2**20, 7) * (np.arctan(np.longdouble(1)) * 2)).astype(np.float64)
+    results = map_arrays("cpu", (F64,), lambda x: [op(Op.MATH, F64, x, attr=name) for name in ("sin", "cos")], [x], 4)
+    for (bits, _), function in zip(results, (np.sin, np.cos), strict=True):
+        exact = function(x.astype(np.longdouble))
+        assert (abs(bits.view(np.float64) - exact) / np.spacing(abs(exact).astype(np.float64))).max() < 4
 
 
 def test_f32_functions_on_the_cpu_call_no_library():
@@ -72,7 +81,7 @@ def test_f32_functions_on_the_cpu_call_no_library():
 
 def test_amdgcn_has_the_f32_functions_and_names_an_f64_one_that_it_lacks():
     assert "v_fma" in compile_for("amdgcn", mapping((F32, F32), all_functions(F32))[0]).assembly
-    with pytest.raises(Error, match="amdgcn has no exp for f64"):
+    with pytest.raises(Error, match=r"amdgcn has no (erf|sin) for f64"):
         compile_for("amdgcn", mapping((F64, F64), all_functions(F64))[0])
 
 

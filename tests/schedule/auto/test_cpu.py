@@ -2,9 +2,12 @@
 
 import pytest
 
+import vecc
 from tests.lower.cpu.programs import AVX2, first_kernel, needs_x86, program, text_of
+from tests.support import assert_agrees, source_of
 from vecc.driver import compile_source
 from vecc.ir.stmt import Load, Store, statements
+from vecc.targets import Options, find_target
 
 
 @needs_x86
@@ -23,3 +26,13 @@ def test_the_printed_schedule_gives_the_same_accesses(name):
         return [stmt.variable.type for body in bodies for stmt in statements(body) if isinstance(stmt, Load)]
 
     assert accesses(again) == accesses(program(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "directive"),
+    [("quality_by_cycle", {"R": 70, "L": 150}, "reorder(j_strip, r, j)"), ("pricing_summary", {"N": 999}, "unroll(k)")],
+)
+def test_a_scatter_walks_its_data_once(name, sizes, directive):
+    text = source_of(f"../workloads/fields/{name}")
+    assert directive in compile_source(text, "t.vp", Options(find_target("cpu"))).schedule_text()
+    assert_agrees(vecc.loads(text), sizes, device="cpu")

@@ -31,21 +31,23 @@ def cheaper_form(node: Expr, element: Type, known: Knowledge, fast_math: bool) -
 
 
 def _divided_as_floats(node: Expr, known: Knowledge, fast_math: bool) -> Expr | None:
-    """No vector unit divides integers. The floor of a float quotient is exact if the operands fit its mantissa.
+    """No vector unit divides integers. The floor of a float quotient is exact if the dividend fits its mantissa.
 
     With fast math the quotient may be a few ulp off, and 41 / 41 just below 1. So the dividend moves by a half, which
     keeps each quotient clear of the whole numbers.
     """
     a, b = node.args
-    largest = max(abs(end) for arg in node.args for end in known.range(arg))
-    if largest > I32.max:
+    if any(not I32.min <= end <= I32.max for arg in node.args for end in known.range(arg)):
         return None
+    largest = max(map(abs, known.range(a)))
     type = F32 if largest < 2 ** (F32.format.mantissa_bits - _SPARE_BITS * fast_math) else F64
     dividend, divisor = (cast(cast(arg, I32), type) for arg in node.args)
     if fast_math:
         dividend = add(dividend, select(lt(b, 0), const(-0.5, type), const(0.5, type)))
     ratio = binary(Op.DIV, dividend, divisor)
     quotient = cast(cast(make(Op.FLOOR, type, (ratio,)), I32), node.type)
+    if largest > I32.max:
+        quotient = select(eq(b, -1), make(Op.NEG, node.type, (a,)), quotient)  # The cast would saturate.
     return select(eq(b, 0), 0, quotient if node.op is Op.FLOORDIV else sub(a, mul(quotient, b)))
 
 

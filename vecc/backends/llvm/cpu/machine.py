@@ -30,8 +30,9 @@ from vecc.backends.llvm.cpu.spills import with_few_spills
 from vecc.backends.llvm.cpu.stack import call_on_own_stack, large_frames
 from vecc.backends.llvm.cpu.workspace import Workspace
 from vecc.backends.llvm.machine import GatherOperands, Geometry, LlvmMachine, LlvmParameter, LlvmPointer, LoopWriter
-from vecc.backends.llvm.maths.angles import tan_of_f64
+from vecc.backends.llvm.maths.angles import PERIODIC, periodic_of_f64
 from vecc.backends.llvm.maths.exponentials import exp_by_even_powers, exp_by_scaling, sigmoid
+from vecc.backends.llvm.maths.remainders import remainder
 from vecc.ir.expr import Op
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, THREAD_INDEX, Kernel
 from vecc.ir.stmt import For
@@ -166,9 +167,12 @@ class Cpu(LlvmMachine):
             return exp_by_even_powers(args[0])
         if function == "exp" and self._has_avx512 and avx512.fills_registers(args[0]):
             return exp_by_scaling(args[0], avx512.scaled)
-        if function == "tan" and element is F64:
-            return tan_of_f64(args[0], from_library)
+        if function in PERIODIC and element is F64:
+            return periodic_of_f64(function, args[0], from_library)
         return maths.inline(function, *args) or from_library(*args)
+
+    def remainder(self, a: Value, b: Value) -> Value:
+        return remainder(a, b, super().remainder, has_fma="+fma" in self.processor.features)
 
     def compile(self, llvm_ir: str, text: ModuleText) -> tuple[str, bytes | None]:
         machine = library.target_machine(self.triple, self.processor.name, ",".join(self.processor.features), 2)

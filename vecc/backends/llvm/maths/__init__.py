@@ -12,7 +12,7 @@ _ON_F64: dict[str, Callable[..., Value]] = {
     "rsqrt": roots.rsqrt,
     "cbrt": roots.cbrt,
     "hypot": roots.hypot,
-    "sigmoid": exponentials.sigmoid,
+    **exponentials.ON_F64,
     "asin": angles.asin,
     "acos": angles.acos,
     "atan": angles.atan,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from vecc.backends.llvm.builder import Value, select
-from vecc.backends.llvm.maths.steps import nearest, polynomial
+from vecc.backends.llvm.maths.steps import except_where, nearest, polynomial
 from vecc.ir.types import F32, F64, I32, Type
 
 _HALF_PI_PARTS = tuple(
@@ -55,21 +56,12 @@ def _odd_function(x: Value, square: Value, fits: Mapping[Type, Sequence[float]])
     return (x * square).apply("fmuladd", polynomial(square, fits[x.type.element]), x)
 
 
-def _except_where(is_rare: Value, usual: Sequence[Value], rare: Callable[[], Sequence[Value]]) -> list[Value]:
-    """`usual`, but in those lanes what `rare` gives, whose code runs only if there is such a lane."""
-    code = is_rare.code
-    before = code.block
-    with code.when(is_rare.any(), is_rare=True):
-        mixed, end = [select(is_rare, *pair) for pair in zip(rare(), usual, strict=True)], code.block
-    return [code.phi((plain, before), (each, end)) for plain, each in zip(usual, mixed, strict=True)]
-
-
 def _quarter_turns(x: Value) -> Sequence[Value]:
     """`r` within `pi / 4` of 0, and `k`, with `x = r + k * pi / 2` up to whole turns."""
     wide = x.to(F64)
     whole, k = nearest(wide * (2 / math.pi))
     r = whole.apply("fmuladd", -sum(_HALF_PI_PARTS[1:]), whole.apply("fmuladd", -_HALF_PI_PARTS[0], wide)).to(F32)
-    return _except_where(abs(x) > _LARGE_ANGLE, (r, k), lambda: _quarter_turns_of_large(wide))
+    return except_where(abs(x) > _LARGE_ANGLE, (r, k), lambda: _quarter_turns_of_large(wide))
 
 
 def _quarter_turns_of_large(x: Value) -> tuple[Value, Value]:
@@ -85,39 +77,42 @@ def _quarter_turns_of_large(x: Value) -> tuple[Value, Value]:
 
 def _sine(r: Value, k: Value) -> Value:
     """Of `r + k * pi / 2`."""
-    square = r * r
-    sine = r * polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(5)])
-    cosine = polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
-    return (select((k & 1).equals(0), sine, cosine).bits() ^ (k & 2) << 30).bitcast(r.type)
+    square, (odd_terms, even_terms) = r * r, (5, 6) if r.type.element is F32 else (9, 9)
+    sine = r * polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(odd_terms)])
+    cosine = polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(even_terms)])
+    bits = select((k & 1).equals(0), sine, cosine).bits()
+    return (bits ^ (k & 2).to(bits.type.element) << r.type.bits - 2).bitcast(r.type)
 
 
-def _sin(x: Value) -> Value:
-    return select(x.equals(0), x, _sine(*_quarter_turns(x)))
+def _sin(x: Value, r: Value, k: Value) -> Value:
+    return select(x.equals(0), x, _sine(r, k))
 
 
-def _cos(x: Value) -> Value:
-    r, k = _quarter_turns(x)
+def _cos(_: Value, r: Value, k: Value) -> Value:
     return _sine(r, k + 1)
 
 
-def _tangent(x: Value, r: Value, k: Value) -> Value:
-    """Of `x`, which is `r + k * pi / 2`."""
+def _tan(x: Value, r: Value, k: Value) -> Value:
     tangent = _odd_function(r, r * r, _TAN)
     return select(x.equals(0), x, select((k & 1).equals(0), tangent, x.like(-1) / tangent))
 
 
-def _tan(x: Value) -> Value:
-    return _tangent(x, *_quarter_turns(x))
+PERIODIC = {"sin": _sin, "cos": _cos, "tan": _tan}
+"""Each takes `x`, and the `r` and `k` with `x = r + k * pi / 2`."""
 
 
-def tan_of_f64(x: Value, from_library: Callable[[Value], Value]) -> Value:
+def _periodic_of_f32(function: str, x: Value) -> Value:
+    return PERIODIC[function](x, *_quarter_turns(x))
+
+
+def periodic_of_f64(function: str, x: Value, from_library: Callable[[Value], Value]) -> Value:
     """Only large angles need the library."""
     whole, k = nearest(x * (2 / math.pi))
     first, second, third, fourth = (whole * part for part in _HALF_PI_PARTS)
     exact = x - first
     rough = exact - second
     r = rough + ((exact - rough) - second - third) - fourth
-    return _except_where(abs(x) > _LARGE_ANGLE, [_tangent(x, r, k)], lambda: [from_library(x)])[0]
+    return except_where(abs(x) > _LARGE_ANGLE, [PERIODIC[function](x, r, k)], lambda: [from_library(x)])[0]
 
 
 def _small_arcsine(x: Value) -> tuple[Value, Value]:
@@ -160,4 +155,7 @@ def _atan2(y: Value, x: Value) -> Value:
     return select((x.bits() >> 31).equals(0), angle, x.like(math.pi) - angle).apply("copysign", y)
 
 
-ON_F32: dict[str, Callable[..., Value]] = {"sin": _sin, "cos": _cos, "tan": _tan, "atan2": _atan2}
+ON_F32: dict[str, Callable[..., Value]] = {
+    "atan2": _atan2,
+    **{name: partial(_periodic_of_f32, name) for name in PERIODIC},
+}

@@ -8,7 +8,7 @@ from operator import truediv
 
 from vecc.backends.llvm.builder import Value, select, signed
 from vecc.backends.llvm.maths.steps import nearest, polynomial
-from vecc.ir.types import F32, F64, I32, type_of
+from vecc.ir.types import F32, F64, I32, Type
 
 _LN2 = math.log(2)
 _LN2_HIGH = round(_LN2 * 2**12) / 2**12
@@ -16,6 +16,8 @@ _LN2_HIGH = round(_LN2 * 2**12) / 2**12
 _LN2_REST = 3.1946184945309415e-05
 _EXP_RANGES = {F32: (-105, 89), F64: (-746, 710)}
 """Beyond these, `exp` is 0 or infinite."""
+_NEGLIGIBLE = {F32: -18, F64: -38}
+"""Below these, `exp` is lost in a sum with 1."""
 _EXP = ((0.50000036, 0.16666618), (0.041661233, 0.008335938), (0.0014104681, 0.00019629044))
 """The terms of `exp(r)` from `r**2` up, fitted for `abs(r) <= log(2)` to a relative error of 1.5e-8.
 
@@ -31,17 +33,14 @@ def _clamp(x: Value, low: float, high: float) -> Value:
     return select(x > high, high, x)
 
 
-def _power_of_two(exponent: Value) -> Value:
-    """As the float of the integer's size."""
-    type = type_of("f", exponent.type.bits, exponent.type.lanes)
-    return (exponent + type.format.bias << type.format.mantissa_bits).bitcast(type)
+def _power_of_two(exponent: Value, type: Type) -> Value:
+    return (exponent.to(signed(type.element)) + type.format.bias << type.format.mantissa_bits).bitcast(type)
 
 
 def _scale(x: Value, exponent: Value) -> Value:
     """In two steps, so that it reaches infinity and the subnormals."""
-    exponent = exponent.to(signed(x.type.element))
     half = exponent >> 1
-    return x * _power_of_two(half) * _power_of_two(exponent - half)
+    return x * _power_of_two(half, x.type) * _power_of_two(exponent - half, x.type)
 
 
 def _small_expm1(r: Value) -> Value:
@@ -84,42 +83,43 @@ def exp_by_even_powers(x: Value) -> Value:
 
 
 def _exp(x: Value) -> Value:
-    """Also takes an f64."""
     p, k = _exp_parts(_clamp(x, *_EXP_RANGES[x.type.element]))
     return _scale(p + 1, k)
 
 
-def _exp2(x: Value) -> Value:
-    """Also takes an f64."""
-    x = _clamp(x, -152, 129)
+def _exp2(x: Value, element: Type | None = None) -> Value:
+    """As an `element`, if that is given."""
+    element = element or x.type.element
+    x = _clamp(x, -element.format.bias - element.format.mantissa_bits - 2, element.format.bias + 2)
     whole, k = nearest(x)
-    return _scale(_small_expm1(((x - whole) * _LN2).to(F32)) + 1, k)
+    return _scale(_small_expm1(((x - whole) * _LN2).to(element)) + 1, k)
 
 
 def _expm1(x: Value) -> Value:
-    p, k = _exp_parts(_clamp(x, -18, 89))
-    half = _power_of_two(k - 1)  # 2**k itself may overflow where the result does not
+    p, k = _exp_parts(_clamp(x, _NEGLIGIBLE[x.type.element], _EXP_RANGES[x.type.element][1]))
+    half = _power_of_two(k - 1, x.type)  # 2**k itself may overflow where the result does not
     return select(k.equals(0), p, half.apply("fmuladd", p, half - 0.5) * 2).apply("copysign", x)
 
 
 def _tanh(x: Value) -> Value:
-    p, k = _exp_parts(_clamp(abs(x) * 2, 0, 20))
-    scale = _power_of_two(k)
+    p, k = _exp_parts(_clamp(abs(x) * 2, 0, 2 - _NEGLIGIBLE[x.type.element]))
+    scale = _power_of_two(k, x.type)
     growth = scale.apply("fmuladd", p, scale - 1)
     return (growth / (growth + 2)).apply("copysign", x)
 
 
 def _split_exponent(x: Value) -> tuple[Value, Value]:
     """`m` within a factor `sqrt(2)` of 1, and `k`, with `x = m * 2**k`. For a positive, finite `x`."""
-    is_subnormal = x < 2.0**-126
-    bits = select(is_subnormal, x * 2.0**24, x).bitcast(I32.vector(x.type.lanes))
-    k = bits - x.like(math.sqrt(0.5)).bitcast(bits.type) >> 23
-    return (bits - (k << 23)).bitcast(x.type), select(is_subnormal, k - 24, k).to(F32)
+    places, is_subnormal = x.type.format.mantissa_bits, x < 2.0 ** (1 - x.type.format.bias)
+    bits = select(is_subnormal, x * 2.0 ** (places + 1), x).bitcast(signed(x.type))
+    k = bits - x.like(math.sqrt(0.5)).bitcast(bits.type) >> places
+    exponent = select(is_subnormal, k - (places + 1), k).to(I32).to(x.type.element)
+    return (bits - (k << places)).bitcast(x.type), exponent
 
 
-def _log_near_one(m: Value, terms: int = 4) -> Value:
+def _log_near_one(m: Value, terms: int | None = None) -> Value:
     """The series of `2 * atanh(s)`, arranged so that the largest term, `m - 1`, is exact."""
-    f = m - 1
+    f, terms = m - 1, terms or (4 if m.type.element is F32 else 10)
     s = f / (m + 1)
     square = s * s
     return s.apply("fmuladd", square * polynomial(square, [2 / (2 * n + 3) for n in range(terms)]) - f, f)
@@ -151,7 +151,7 @@ def _pow(x: Value, y: Value) -> Value:
     size = abs(x)
     m, k = _split_exponent(size)
     log2 = _with_log_limits(size, _log_near_one(m.to(F64), terms=6).apply("fmuladd", 1 / _LN2, k.to(F64)))
-    result = select(size.equals(1) & ~y.is_nan(), 1, _exp2(log2 * y.to(F64)))
+    result = select(size.equals(1) & ~y.is_nan(), 1, _exp2(log2 * y.to(F64), F32))
     is_whole, half = y.apply("trunc").equals(y), y * 0.5
     result = select(is_whole & half.apply("trunc").differs(half), result.apply("copysign", x), result)
     result = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
@@ -162,7 +162,7 @@ def _erf(x: Value) -> Value:
     series = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(11)]
     near_zero = x.apply("fmuladd", polynomial(x * x, [series[0] - 1, *series[1:]]), x)
     p, k = _exp_parts(polynomial(_clamp(abs(x), 1, 4) - 1, _LOG_ERFC))
-    return select(abs(x) >= 1, x.like(1) - (p + 1) * _power_of_two(k), near_zero).apply("copysign", x)
+    return select(abs(x) >= 1, x.like(1) - (p + 1) * _power_of_two(k, x.type), near_zero).apply("copysign", x)
 
 
 def sigmoid(x: Value, exp: Callable[[Value], Value] = _exp, divide: Callable[[Value, Value], Value] = truediv) -> Value:
@@ -171,7 +171,7 @@ def sigmoid(x: Value, exp: Callable[[Value], Value] = _exp, divide: Callable[[Va
     return divide(select(x < 0, small, 1), small + 1)
 
 
-ON_F32: dict[str, Callable[..., Value]] = {
+ON_F64: dict[str, Callable[..., Value]] = {
     "exp": _exp,
     "exp2": _exp2,
     "expm1": _expm1,
@@ -179,6 +179,6 @@ ON_F32: dict[str, Callable[..., Value]] = {
     "log2": _log2,
     "log1p": _log1p,
     "tanh": _tanh,
-    "erf": _erf,
-    "pow": _pow,
+    "sigmoid": sigmoid,
 }
+ON_F32: dict[str, Callable[..., Value]] = ON_F64 | {"erf": _erf, "pow": _pow}

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from math import prod
 
 from vecc.analysis.stages.dependence import is_formula_loop, running_reads
-from vecc.analysis.stages.reads import constant_count
-from vecc.ir.expr import walk
+from vecc.analysis.stages.reads import constant_count, reads_along
+from vecc.ir.expr import DATA_LEVEL, Expr, variables, walk
 from vecc.ir.stage import Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, WORD_BYTES, Candidate, ChosenLoops, part_of
 from vecc.schedule.auto.common import ROW_CHUNK, needs_atomics, private_bytes
@@ -19,6 +19,8 @@ _UPDATES_PER_ELEMENT = 256
 """What a block does before it merges a private copy, so that the merge's atomics are cheap beside it."""
 _USUAL_ROW = 1024
 _MOST_SIDE_BY_SIDE = 8
+_STRIP_COLUMNS = 64
+"""They fill a cache line even as bytes."""
 
 
 def wants_atomics(stage: Stage) -> bool:
@@ -39,7 +41,17 @@ def side_by_side(stage: Stage, situation: Situation) -> Iterator[Candidate]:
         return
     in_lanes, counts = has_lanes(stage, situation), [1]
     row = loops.outer[-1] if loops.outer else None
-    if in_lanes and stage.loops and all(map(is_formula_loop, stage.loops)) and row in dict(stage.pure):
+    are_formulas = bool(stage.loops) and all(map(is_formula_loop, stage.loops))
+    if (
+        in_lanes
+        and are_formulas
+        and row is not None
+        and not loops.channel
+        and (once := _in_one_pass(stage, loops, row))
+    ):
+        yield once
+        return
+    if in_lanes and are_formulas and row in dict(stage.pure):
         nodes = len(walk(stage.expressions()))
         most = affordable(_MOST_SIDE_BY_SIDE // loops.channels, nodes, loops.extents.get(row))
         counts += [max(most // 2, 1), most]
@@ -50,6 +62,25 @@ def side_by_side(stage: Stage, situation: Situation) -> Iterator[Candidate]:
         if in_lanes and loops.channel:
             choice.add("vectorize", loops.channel)
         yield Candidate(f"{count} side by side" if count > 1 else "one at a time", (choice,))
+
+
+def _in_one_pass(stage: Stage, loops: ParallelLoops, row: Expr) -> Candidate | None:
+    """With `row` inside the ordered loops of a scatter, which would otherwise walk its data again for each value."""
+    ordered = [loop.variable for loop in stage.loops if loop.variable not in loops.outer]
+    if not ordered or all(index.level < DATA_LEVEL for index in stage.assignments[0].indices):
+        return None
+    choice, reads = ChosenLoops(stage.name), [call for call in stage.calls() if call.ref.func is not stage.array]
+    if row not in dict(stage.pure) and 0 < loops.extents.get(row, 0) <= _MOST_SIDE_BY_SIDE:
+        choice.add("unroll", row)
+        return Candidate("all side by side", (choice,))
+    if not any(ordered[-1] in variables(*call.args[:-1]) for call in reads_along(reads, row)):
+        return None
+    strip = part_of(row, "strip", stage)
+    outer: list[Expr | str] = [*loops.outer[:-1], strip]
+    choice.add("split", row, strip, row, _STRIP_COLUMNS)
+    choice.add("reorder", *outer, *ordered, row)
+    choice.add("gpu_blocks", *outer[-3:])
+    return Candidate("strips of columns", (choice,))
 
 
 def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:

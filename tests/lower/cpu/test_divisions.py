@@ -1,0 +1,36 @@
+"""Remainders and integer quotients stay vectors, and are exact."""
+
+import numpy as np
+import pytest
+
+import vecc
+from tests.backends.llvm.test_maths import samples
+from tests.lower.cpu.programs import needs_x86
+
+BOTH = "a: In[{}, N]\nb: In[{}, N]\nout: Out[{}, 2, N]\nout[k, x] = (a[x] // b[x], a[x] % b[x])[k]"
+
+
+def assert_exact(text, a, b, **options):
+    got, want = (vecc.loads(text, device="cpu", **options)(a=a, b=b, device=each) for each in ("cpu", "reference"))
+    np.testing.assert_array_equal(got, want)
+    assert (np.signbit(got) == np.signbit(want))[want == want].all()
+
+
+@pytest.mark.parametrize("arch", ["native", pytest.param("x86-64-v2", marks=needs_x86)])
+@pytest.mark.parametrize("type", ["f32", "f64"])
+def test_floats_near_a_multiple_and_far_apart(type, arch):
+    a, b = samples(20_000, dtype := np.dtype(f"f{int(type[1:]) // 8}"))
+    with np.errstate(all="ignore"):
+        multiples = b * np.floor(2 ** np.random.default_rng(0).uniform(0, 60, len(b))).astype(dtype)
+        dividends = [a, multiples, np.nextafter(multiples, 0), np.nextafter(multiples, np.inf)]
+    assert_exact(BOTH.format(type, type, type), np.concatenate(dividends), np.tile(b, 4), arch=arch)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize(("dividend", "result"), [("u8", "i32"), ("i16", "i32"), ("i32", "i32"), ("i32", "i64")])
+def test_integers_to_the_ends_of_i32(dividend, result, fast_math):
+    ends = np.array([each + step for each in (0, 41, 2**15, 2**24, 2**31) for step in (-2, -1, 0, 1)])
+    values = np.concatenate([ends, -ends, np.random.default_rng(0).integers(-(2**31), 2**31, 60)])
+    a, b = (each.ravel() for each in np.meshgrid(values, values))
+    text = BOTH.format(dividend, "i32", result).replace("a[x]", f"{result}(a[x])")
+    assert_exact(text, a.astype(f"{dividend[0]}{int(dividend[1:]) // 8}"), b.astype("i4"), fast_math=fast_math)
