@@ -175,10 +175,10 @@ class Recipe(NamedTuple):
         return rules
 
 
-_PLACE = ("bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
+_PLACE = ("inline", "tables", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
 _SPLIT = ("shared_generators", "split_reductions", "word_atomics")
-_GPU_REWRITES = ("store_order", "windows", "stencils", "inline", *_PLACE, *_SPLIT)
-_CPU_REWRITES = ("store_order", "windows", "inline", "tables", *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
+_GPU_REWRITES = ("store_order", "windows", "stencils", *_PLACE, *_SPLIT)
+_CPU_REWRITES = ("store_order", "windows", *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
 _GPU_START = ("partition", "grid", "masks", "vectorize", "slide", "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "early_loads", "quotients")

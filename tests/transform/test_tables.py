@@ -1,10 +1,10 @@
-"""On the CPU, a costly function of one byte is looked up in a table."""
+"""A costly function of one byte is looked up in a table."""
 
 import numpy as np
 import pytest
 
 import vecc
-from tests.support import arguments_for, assert_agrees
+from tests.support import DEVICE, arguments_for, assert_agrees
 from vecc.driver import compile_source
 from vecc.targets import Options, find_target
 from vecc.transform import tables
@@ -27,19 +27,20 @@ TABLES = {
 }
 
 
-def table_count(value, **options):
-    program = compile_source(f"{HEAD}out[y, x] = {value}", "t.vp", Options(find_target("cpu"), **options))
+def table_count(value, target="cpu", **options):
+    program = compile_source(f"{HEAD}out[y, x] = {value}", "t.vp", Options(find_target(target), **options))
     return sum(".table" in each.name for each in program.plan.scratch)
 
 
+@pytest.mark.parametrize("device", ["cpu", DEVICE])
 @pytest.mark.parametrize("value", TABLES)
-def test_a_table_gives_the_bits_of_the_operations(value, monkeypatch):
-    assert table_count(value) == TABLES[value]
+def test_a_table_gives_the_bits_of_the_operations(value, device, monkeypatch):
+    assert table_count(value, "cpu" if device == "cpu" else "cuda") == TABLES[value]
     results = []
-    for fewest in (1, 1 << 60):
-        monkeypatch.setattr(tables, "_FEWEST_USES", fewest)
-        pipeline = vecc.loads(f"# {fewest}\n{HEAD}out[y, x] = {value}", device="cpu")
-        arguments, _ = arguments_for(pipeline, {"H": 33, "W": 301}, "odd")
+    for uses in (0, 1 << 60):
+        monkeypatch.setattr(tables, "_uses", lambda *_, uses=uses: uses)
+        pipeline = vecc.loads(f"# {uses}\n{HEAD}out[y, x] = {value}", device=device)
+        arguments, _ = arguments_for(pipeline, {"H": 9, "W": 101}, "odd")
         results.append(pipeline(**arguments).copy())
     np.testing.assert_array_equal(*results)
 

@@ -20,7 +20,6 @@ from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.schedule import Schedule
 
 _ENTRIES = 256
-_FEWEST_USES = 32 * _ENTRIES
 # Costs are in operations on a vector of `f32`.
 _COST_OF_MATH, _COST_OF_POWER, _COST_OF_DIVISION = 20, 100, 6
 _COST_OF_GATHER = 48
@@ -32,7 +31,7 @@ def tabulate_bytes(program: StagedProgram, schedule: Schedule) -> StagedProgram:
 
     def expand(stage: Stage) -> tuple[list[Stage], Stage, list[Stage]]:
         made, looked_up = [], {}
-        for node, byte in _costly_functions(stage, schedule.sizes):
+        for node, byte in _costly_functions(stage, schedule):
             entry = substitute(node, {byte: cast(add(_INDEX, byte.type.min), byte.type)})
             if entry not in tables:
                 region = ((ZERO, const(_ENTRIES, I64)),)
@@ -46,10 +45,10 @@ def tabulate_bytes(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     return program.expand_roots(expand)
 
 
-def _costly_functions(stage: Stage, sizes: TypicalSizes) -> Iterator[tuple[Expr, Expr]]:
+def _costly_functions(stage: Stage, schedule: Schedule) -> Iterator[tuple[Expr, Expr]]:
     """Each largest expression of one loaded byte and of the call's scalars, with that byte."""
-    nodes = walk(stage.expressions())
-    if not any(node.op is Op.MATH for node in nodes) or _uses(stage, nodes, sizes) < _FEWEST_USES:
+    nodes, fewest = walk(stage.expressions()), schedule.rules.prices.table_uses
+    if not any(node.op is Op.MATH for node in nodes) or _uses(stage, nodes, schedule.sizes) < fewest:
         return
     placing = _in_indices_and_bounds(stage, nodes)
     byte_of: dict[Expr, Expr] = {}

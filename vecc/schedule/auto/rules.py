@@ -26,6 +26,8 @@ class Prices(Struct, frozen=True):
     """The share of its cost that arithmetic on indices keeps, after lanes have shared it."""
     tile: int
     """The side of the square of points that compute a value only once between them."""
+    table_uses: int
+    """So many look-ups pay for a kernel that fills a table."""
 
 
 class Situation(Struct, frozen=True):

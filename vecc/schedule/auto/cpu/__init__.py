@@ -25,7 +25,7 @@ def _is_tile(around: Sequence[Leaf], within: Sequence[Leaf]) -> bool:
 
 # Storage is cheap here, since most functions are stored in tiles that stay in the cache.
 RULES = Rules(
-    Prices(stored_byte=1, index=1 / 32, tile=1),
+    Prices(stored_byte=1, index=1 / 32, tile=1, table_uses=1 << 13),
     lambda stage, _: wants_atomics(stage),
     choose_for_reduction,
     lambda stage, situation: ChosenLoops(stage.name),

@@ -49,7 +49,7 @@ def _cutters() -> Mapping[str, Cutter]:
 
 
 RULES = Rules(
-    Prices(stored_byte=16, index=1 / 4, tile=4),
+    Prices(stored_byte=16, index=1 / 4, tile=4, table_uses=1 << 22),
     is_for_atomics,
     choose_for_reduction,
     one_vector_each,
