@@ -34,3 +34,10 @@ def test_integers_to_the_ends_of_i32(dividend, result, fast_math):
     a, b = (each.ravel() for each in np.meshgrid(values, values))
     text = BOTH.format(dividend, "i32", result).replace("a[x]", f"{result}(a[x])")
     assert_exact(text, a.astype(f"{dividend[0]}{int(dividend[1:]) // 8}"), b.astype("i4"), fast_math=fast_math)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_integers_to_the_end_of_u32(fast_math):
+    values = [0, 1, 41, 2**24 + 1, 2**31, 2**32 - 2, 2**32 - 1, *np.random.default_rng(0).integers(0, 2**32, 60)]
+    a, b = (each.ravel().astype("u4") for each in np.meshgrid(values, values))
+    assert_exact(BOTH.format("u32", "u32", "u32"), a, b, fast_math=fast_math)

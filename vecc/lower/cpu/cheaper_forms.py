@@ -5,7 +5,7 @@ from __future__ import annotations
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import add, binary, cast, eq, lt, maximum, minimum, mul, select, sub
 from vecc.ir.expr import Expr, Op, const, make
-from vecc.ir.types import F32, F64, I32, Type
+from vecc.ir.types import F32, F64, I32, U32, Type
 
 _EXTREMES = (Op.MIN, Op.MAX)
 _ROUNDED_FROM_F32 = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, *_EXTREMES)
@@ -37,16 +37,17 @@ def _divided_as_floats(node: Expr, known: Knowledge, fast_math: bool) -> Expr | 
     keeps each quotient clear of the whole numbers.
     """
     a, b = node.args
-    if any(not I32.min <= end <= I32.max for arg in node.args for end in known.range(arg)):
+    ends = [end for arg in node.args for end in known.range(arg)]
+    if not (word := next((each for each in (I32, U32) if each.min <= min(ends) and max(ends) <= each.max), None)):
         return None
     largest = max(map(abs, known.range(a)))
     type = F32 if largest < 2 ** (F32.format.mantissa_bits - _SPARE_BITS * fast_math) else F64
-    dividend, divisor = (cast(cast(arg, I32), type) for arg in node.args)
+    dividend, divisor = (cast(cast(arg, word), type) for arg in node.args)
     if fast_math:
         dividend = add(dividend, select(lt(b, 0), const(-0.5, type), const(0.5, type)))
     ratio = binary(Op.DIV, dividend, divisor)
-    quotient = cast(cast(make(Op.FLOOR, type, (ratio,)), I32), node.type)
-    if largest > I32.max:
+    quotient = cast(cast(make(Op.FLOOR, type, (ratio,)), word), node.type)
+    if largest > word.max:
         quotient = select(eq(b, -1), make(Op.NEG, node.type, (a,)), quotient)  # The cast would saturate.
     return select(eq(b, 0), 0, quotient if node.op is Op.FLOORDIV else sub(a, mul(quotient, b)))
 
