@@ -2,6 +2,7 @@
 
 import pytest
 
+import vecc
 from tests.support import built, check_everywhere, profile_of, widths
 
 HEAD = "a: In[f32, H, W]\nout: Out[f32, H, W]\n"
@@ -13,6 +14,12 @@ def test_a_causal_mask_keeps_wide_loads(condition):
     program = f"{HEAD}out[y, x] = a[y, x] if {condition} else -inf"
     assert set(widths(built(program), "a", "load")) == {16}
     check_everywhere(program, SIZES)
+
+
+@pytest.mark.parametrize("condition", ["x >= y", "y - 32 < x <= y", "x + y < W"])
+def test_a_diagonal_is_no_edge(condition):
+    estimate = vecc.loads(f"{HEAD}out[y, x] = a[y, x] if {condition} else 0").estimate(H=4096, W=4096)
+    assert estimate.seconds < vecc.loads(f"{HEAD}out[y, x] = a[y, x]").estimate(H=4096, W=4096).seconds
 
 
 def test_a_condition_that_keeps_a_read_inside_its_array_is_kept():

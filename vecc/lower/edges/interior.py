@@ -37,7 +37,7 @@ from vecc.ir.expr import (
     walk,
 )
 from vecc.ir.pipeline import Loop
-from vecc.ir.stmt import WRITTEN_OUT, Block, For, If, Let, LoopKind, Storage, all_operands, statements
+from vecc.ir.stmt import WRITTEN_OUT, Block, For, If, Let, LoopKind, Storage, Write, all_operands, statements
 from vecc.ir.types import I64
 from vecc.lower.memory.realign import REALIGN_BYTES
 from vecc.lower.storage import address_of, is_padded, position_in_row
@@ -259,7 +259,7 @@ class _InteriorSearch(Lanes):
 
     def _is_near_an_end(self, condition: Expr) -> bool:
         """Whether a read's own condition, which nothing calls likely, is an edge and not a seam inside the row."""
-        if not self._is_boundary(condition) or simplify(condition, self.known) is FALSE:
+        if not self._is_boundary(condition) or simplify(condition, self.known) is FALSE or self._is_diagonal(condition):
             return False
         if self.in_row is None or (worst := self.worst(condition)) is None:
             return True
@@ -268,6 +268,14 @@ class _InteriorSearch(Lanes):
         # The loop of a filter with a run-time radius has no seam, and a radius is seldom long.
         is_radius = is_shifted_start and any(self.box.varies(v) and v not in self.counts for v in variables(condition))
         return self.in_row.least(late.shifted(worst.constant) if is_radius else worst) > -NEAR_END
+
+    def _is_diagonal(self, condition: Expr) -> bool:
+        """Whether it moves along the row from one row to the next, as `x >= y` does."""
+        writes = (stmt for stmt in statements(self.block) if isinstance(stmt, Write))
+        indices = (simplify(index, self.known) for write in writes for index in write.indices[:-1])
+        rows = {atom for index in indices if not self.varies(index) for atom in self.known.poly(index).atoms()}
+        poly = as_inequality(condition, self.known)
+        return poly is not None and any(atom in rows and atom.level > LAUNCH_LEVEL for atom in poly.atoms())
 
     def _require(self, condition: Expr, into: list[Poly]) -> bool:
         """Note that all lanes must meet the condition, if that can be tested outside the block."""
