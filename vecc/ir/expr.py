@@ -227,7 +227,8 @@ class Expr:
     depth: int
     level: int
     """How late its value is known: 0 for a constant, `LAUNCH_LEVEL` for a formula of the arguments, then higher with
-    the rank of the innermost index in it, and `DATA_LEVEL` if it depends on what memory holds."""
+    the rank of the innermost index in it, and `DATA_LEVEL` if it depends on what memory holds. So is an integer or a
+    condition from a maths function of the arguments, which the launcher cannot work out."""
 
     @property
     def value(self) -> float:
@@ -272,6 +273,8 @@ def make(op: Op, type: Type, args: tuple[Expr, ...] = (), attr: Attribute | None
                 level = arg.level
             if arg.depth >= depth:
                 depth = arg.depth + 1
+        if level <= LAUNCH_LEVEL and args and args[0].type.is_float and not type.is_float and _has_maths(args):
+            level = DATA_LEVEL
         node.order, node.level, node.depth = hash((op, type.bits, salt)), level, depth
         own = weakref.ref(node)
         with NODES_LOCK:
@@ -303,6 +306,10 @@ def var(name: str, role: Role = Role.INDEX, type: Type = I64, serial: int = 0, p
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
 ZERO, ONE = const(0), const(1)
+
+
+def _has_maths(roots: Iterable[Expr]) -> bool:
+    return any(node.op is Op.MATH for node in walk(roots))
 
 
 def walk(roots: Iterable[Expr], skip: Callable[[Expr], bool] | None = None) -> list[Expr]:

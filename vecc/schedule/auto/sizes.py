@@ -8,7 +8,7 @@ from math import ceil, log2, prod
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.arithmetic import Scalar, evaluate
-from vecc.ir.expr import DATA_LEVEL, Expr, Role, variables
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, Role, variables, walk
 from vecc.ir.pipeline import Loop, Pipeline
 from vecc.ir.stage import Array, iteration_count
 
@@ -52,8 +52,12 @@ class TypicalSizes:
             self.values[size] = 1 << max(2, round(log2(_LARGE_ELEMENTS / least) * share / sum(shares)))
 
     def value(self, formula: Expr, at: Mapping[Expr, Scalar] | None = None) -> int:
-        """Of an integer formula that reads no memory. Other variables have their values from `at`, or a small one."""
-        known = {**dict.fromkeys(variables(formula), _USUAL_SCALAR), **self.values, **(at or {})}
+        """Of an integer that reads no memory. Other variables have their values from `at`, or a small one.
+
+        So do maths functions, which only a kernel can work out.
+        """
+        unknown = (node for node in walk([formula]) if node.op in (Op.VAR, Op.MATH))
+        known = {**dict.fromkeys(unknown, _USUAL_SCALAR), **self.values, **(at or {})}
         return int(evaluate([formula], known)[0])
 
     def count(self, loop: Loop, at: Mapping[Expr, Scalar] | None = None) -> int:
