@@ -222,11 +222,11 @@ def _plane_density(user: Stage, call: Expr, sizes: TypicalSizes) -> float:
     if any(node.type.is_float or node.level >= DATA_LEVEL for node in walk(call.args)):
         return 1  # A gather could read anything, so take the function to be as large as its user.
     if _is_rearranged(user, call) and call.ref.func.region is not None and user.array.region is not None:
-        return prod(sizes.shape(call.ref.func)) / prod(map(sizes.count, user.all_loops()))
+        return prod(sizes.shape(call.ref.func)) / sizes.iterations(user.all_loops())
     known, shared = Knowledge(), set(_point_variables(user)).difference(variables(*call.args))
     density = prod(_axis_density(known.poly(index)) for index in call.args)
     if shared and user.array.region is not None:
-        return density / prod(sizes.count(loop) for loop in user.all_loops() if loop.variable in shared)
+        return density / sizes.iterations(loop for loop in user.all_loops() if loop.variable in shared)
     return 0 if shared else density
 
 
@@ -285,7 +285,7 @@ def _is_one_certain_use(uses: Uses) -> bool:
 
 
 def _terms(node: Expr, sizes: TypicalSizes) -> int:
-    return prod(map(sizes.count, reduction_loops(node)))
+    return sizes.iterations(reduction_loops(node))
 
 
 def _computes_once(stage: Stage, reductions: Sequence[Expr], user: Stage, calls: Sequence[Expr]) -> bool:

@@ -7,7 +7,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from math import prod
 
 from vecc.analysis.stages.reads import reduction_loops
 from vecc.ir.build import add, cast, sub
@@ -78,8 +77,8 @@ def _suits_a_table(node: Expr) -> bool:
 
 
 def _uses(stage: Stage, nodes: list[Expr], sizes: TypicalSizes) -> int:
-    terms = (prod(map(sizes.count, reduction_loops(node))) for node in nodes if node.op is Op.REDUCTION)
-    return prod(map(sizes.count, stage.all_loops())) * max(terms, default=1) if stage.array.region is not None else 0
+    terms = (sizes.iterations(reduction_loops(node)) for node in nodes if node.op is Op.REDUCTION)
+    return sizes.iterations(stage.all_loops()) * max(terms, default=1) if stage.array.region is not None else 0
 
 
 def _in_indices_and_bounds(stage: Stage, nodes: list[Expr]) -> set[Expr]:

@@ -17,7 +17,6 @@ from vecc.ir.expr import ONE, TRUE, ZERO, Expr, Op, const, variables, walk
 from vecc.ir.stmt import Block, For, Let, Marked, all_operands
 from vecc.lower.context import Context
 from vecc.lower.cpu.row_ends import outer_writes
-from vecc.lower.edges.interior import without_term
 from vecc.lower.edges.seams import Seam, Seams
 from vecc.lower.edges.spread import Vectors, edge_of
 
@@ -54,7 +53,7 @@ def in_pieces(
     )
 
     def in_piece(seam: Seam) -> Expr:
-        at_start = without_term(counter, seam.first).plus(Poly.atom(start).scaled(seam.step))
+        at_start = seam.first.without(counter).plus(Poly.atom(start).scaled(seam.step))
         if seam.is_comparison:
             return nonnegative(at_start, known)
         result = seam.node.with_args((at_start.expr(), simplify(seam.node.args[1], known)))
@@ -87,7 +86,7 @@ def _reads_tile(body: Block) -> bool:
 
 
 def _moves_with(counter: Expr, seam: Seam) -> bool:
-    rest = without_term(counter, seam.first)
+    rest = seam.first.without(counter)
     return seam.first.coefficient(counter) == seam.step and counter not in variables(*rest.atoms())
 
 
@@ -113,7 +112,7 @@ def _at_comparisons(seams: Sequence[Seam], counter: Expr, first: Expr, stop: Exp
 
 
 def _where_it_changes(comparison: Seam, counter: Expr) -> Expr:
-    rest, step = without_term(counter, comparison.first), comparison.step
+    rest, step = comparison.first.without(counter), comparison.step
     return ceildiv(rest.scaled(-1).expr(), step) if step > 0 else floordiv(rest.shifted(-step).expr(), -step)
 
 
@@ -125,7 +124,7 @@ def _at_multiples(seams: Sequence[Seam], vectors: Vectors, first: Expr, stop: Ex
     if known.range(divisor)[1] + most >= 2**62:
         return None
     has_room, period = le(vectors.lanes, divisor), maximum(divisor, vectors.lanes)
-    origin = sub(first, mod(add(without_term(vectors.number, seams[0].first).expr(), first), period))
+    origin = sub(first, mod(add(seams[0].first.without(vectors.number).expr(), first), period))
     return _Cuts(
         select(has_room, ceildiv(sub(stop, origin), period), 1),
         lambda piece: select(has_room, add(origin, mul(piece, period)), select(eq(piece, 0), first, stop)),

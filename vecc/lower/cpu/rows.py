@@ -25,7 +25,7 @@ from vecc.lower.cpu.margins import cover_margins
 from vecc.lower.cpu.pieces import in_pieces
 from vecc.lower.cpu.row_ends import ShortVectors, outer_writes, short_vectors
 from vecc.lower.cpu.usual_lanes import with_usual_case
-from vecc.lower.edges.interior import Lanes, find_interior, solve_for, tightest, without_term
+from vecc.lower.edges.interior import Lanes, find_interior, solve_for, tightest
 from vecc.lower.edges.partition import as_scalars
 from vecc.lower.edges.seams import Seams
 from vecc.lower.edges.spread import Vectors, edge_of
@@ -189,4 +189,4 @@ def _can_repeat(body: Block) -> bool:
 
 
 def _is_linear_in(counter: Expr, inequality: Poly) -> bool:
-    return inequality.coefficient(counter) != 0 and counter not in variables(*without_term(counter, inequality).atoms())
+    return inequality.coefficient(counter) != 0 and counter not in variables(*inequality.without(counter).atoms())

@@ -318,13 +318,9 @@ def solve_for(counter: Expr, limits: list[Poly], past_end: int = 0) -> tuple[Exp
     """
     starts, ends = [ZERO], []
     for limit in limits:
-        step, rest = limit.coefficient(counter), without_term(counter, limit)
+        step, rest = limit.coefficient(counter), limit.without(counter)
         if step > 0:
             starts.append(ceildiv(rest.scaled(-1).expr(), step))
         else:
             ends.append(floordiv(rest.shifted(-step * past_end).expr(), -step))
     return reduce(maximum, starts), reduce(minimum, ends)
-
-
-def without_term(atom: Expr, poly: Poly) -> Poly:
-    return poly.minus(Poly.atom(atom).scaled(poly.coefficient(atom)))

@@ -9,7 +9,6 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import as_inequality, simplify
 from vecc.ir.build import all_of, conjuncts, sub
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, rewrite, substitute, variables
@@ -48,7 +47,7 @@ def _in_any_lane(condition: Expr, loop: For, known: Knowledge) -> Expr:
     """The condition at the lane where it is weakest, if it is an inequality that is linear in the lane. Else itself."""
     if condition.level >= DATA_LEVEL or (room := as_inequality(condition, known)) is None:
         return condition
-    step = dict(room.terms).get((loop.variable,), 0)
-    if not step or loop.variable in variables(room.minus(Poly.atom(loop.variable).scaled(step)).expr()):
+    step = room.coefficient(loop.variable)
+    if not step or loop.variable in variables(room.without(loop.variable).expr()):
         return condition
     return substitute(condition, {loop.variable: loop.start if step < 0 else sub(loop.stop, 1)})

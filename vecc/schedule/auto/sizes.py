@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import ceil, log2, prod
 
 from vecc.analysis.index.knowledge import Knowledge
@@ -66,6 +66,10 @@ class TypicalSizes:
             self._counts[loop] = simplify(iteration_count(loop), Knowledge())
         count = self._counts[loop]
         return _USUAL_TRIPS if count.level >= DATA_LEVEL else max(1, self.value(count, at))
+
+    def iterations(self, loops: Iterable[Loop]) -> int:
+        """Of those loops, one inside another."""
+        return prod(map(self.count, loops))
 
     def shape(self, array: Array) -> tuple[int, ...]:
         """Empty if nothing bounds the array."""

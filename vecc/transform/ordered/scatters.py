@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from math import prod
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -121,8 +120,8 @@ class _Planner:
     def _is_too_serial(self, scatter: Scatter) -> bool:
         """Whether neither its independent variables nor atomics would fill a GPU."""
         sizes, independent = self.schedule.sizes, independent_variables(scatter.stage)
-        row = prod(map(sizes.count, scatter.along_rows.values()))
-        threads = row * prod(sizes.count(loop) for loop in scatter.loops if loop.variable in independent)
+        row = sizes.iterations(scatter.along_rows.values())
+        threads = row * sizes.iterations(loop for loop in scatter.loops if loop.variable in independent)
         suits_atomics = row < _SHORTEST_ROW_TO_SORT and is_order_free(scatter.stage)
         is_long = sizes.value(scatter.count) >= _FEWEST_SOURCES
         return self.schedule.target.has_threads and is_long and threads < _ENOUGH_THREADS and not suits_atomics

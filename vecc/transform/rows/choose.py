@@ -288,7 +288,7 @@ def _is_sensible(joined: Joined, schedule: Schedule) -> bool:
         return False  # The rows run across memory, which only a GPU's threads make up for.
     if reductions:
         return all({loop.variable for loop in outer.loops} <= set(free_variables(node)) for node in reductions)
-    points = prod(schedule.sizes.count(loop) for tier in tiers[1:] for loop in tier.loops)
+    points = schedule.sizes.iterations(loop for tier in tiers[1:] for loop in tier.loops)
     return points >= _FEWEST_IN_GROUP or all(size is ONE for size in outer.grain.values())
 
 

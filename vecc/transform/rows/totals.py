@@ -68,7 +68,7 @@ def _may_be_cut(node: Expr) -> bool:
 
 def long_totals(stage: Stage, sizes: TypicalSizes) -> list[Expr]:
     """A shorter one can be the statistic of a row as it is."""
-    return [node for node in total_reductions(stage) if prod(map(sizes.count, reduction_loops(node))) > _LONGEST_ROW]
+    return [node for node in total_reductions(stage) if sizes.iterations(reduction_loops(node)) > _LONGEST_ROW]
 
 
 def usual_groupings(node: Expr, leader: Stage, sizes: TypicalSizes) -> Iterator[Grouping]:

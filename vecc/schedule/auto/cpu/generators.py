@@ -122,10 +122,7 @@ def short_rows_together(stage: Stage, situation: Situation) -> Iterator[Candidat
     for node in nodes:
         if not (isinstance(node.reduction.fold, Combiner) and node.reduction.fold.commutes and _is_in_lanes(node)):
             return
-        if (
-            node.reduction.name in situation.written
-            or prod(map(situation.sizes.count, reduction_loops(node))) > longest
-        ):
+        if node.reduction.name in situation.written or situation.sizes.iterations(reduction_loops(node)) > longest:
             return
     own = ChosenLoops(stage.name)
     own.add("unroll", row, _ROWS_TOGETHER)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from math import gcd, prod
+from math import gcd
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -166,7 +166,7 @@ class _Rows:
 
     def deals(self) -> Iterator[_Deal]:
         """A row that takes a whole block's registers might also do better with none of them."""
-        total = prod(map(self.situation.sizes.count, (*self.passes.outer, *self.passes.storing.loops)))
+        total = self.situation.sizes.iterations((*self.passes.outer, *self.passes.storing.loops))
         counts = sorted(_ELEMENTS_KEPT) if total <= _FEW_ELEMENTS else _ELEMENTS_KEPT
         for lanes in dict.fromkeys(self._lane_counts()):
             if self.passes.ranks:
