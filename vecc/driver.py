@@ -15,7 +15,7 @@ from vecc.analysis.bounds.float_indices import stages_with_float_indices
 from vecc.analysis.bounds.inference import infer_bounds
 from vecc.analysis.index.facts import checks_of, facts_of, knowledge_of
 from vecc.analysis.stages.extents import extent_setters, merged_sizes
-from vecc.analysis.stages.planes import plane_sizes
+from vecc.analysis.stages.planes import has_flat_reads, plane_sizes
 from vecc.ir.errors import Error
 from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
@@ -225,7 +225,8 @@ def interface_of(pipeline: Pipeline, options: Options) -> Interface:
     is_automatic = not pipeline.schedule and not options.trace
     merges_rows = is_automatic and bool(sizes) and sizes <= merged_sizes(pipeline)
     planes = plane_sizes(pipeline) if is_automatic else ()
-    return Interface(plan, pipeline.facts, extent_setters(pipeline), is_automatic, merges_rows, planes)
+    extents, is_flat = extent_setters(pipeline), has_flat_reads(pipeline, planes)
+    return Interface(plan, pipeline.facts, extents, is_automatic, merges_rows, planes, is_flat)
 
 
 def _named_stages(pipeline: Pipeline) -> set[StageName]:

@@ -57,7 +57,7 @@ def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, s
         return options
     from vecc.analysis.index.facts import knowledge_of
     from vecc.analysis.stages.extents import extent_setters
-    from vecc.analysis.stages.planes import plane_sizes
+    from vecc.analysis.stages.planes import has_flat_reads, plane_sizes
     from vecc.ir.arguments import size_checks
     from vecc.runtime.arguments.checks import make_checks
     from vecc.runtime.rounded_sizes import options_for_sizes, plane_length
@@ -81,7 +81,8 @@ def with_sizes(source: TextSource, options: Options, assignments: Mapping[str, s
     fixed = known_values(pipeline, knowledge_of(pipeline.facts, pipeline.buffers), {})
     extents = [each for each in extent_setters(pipeline) if each.variable not in fixed]
     sizes = plane_sizes(pipeline) if options.specialize else ()
-    length = plane_length(sizes, {size: value.integer for size, value in fixed.items()} | dict(values), options.target)
+    known = {size: value.integer for size, value in fixed.items()} | dict(values)
+    length = plane_length(sizes, known, options.target, has_flat_reads(pipeline, sizes))
     return replace(options_for_sizes(options, extents, values), plane_length=length)
 
 

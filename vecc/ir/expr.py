@@ -368,3 +368,12 @@ def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 
 def variables(*roots: Expr) -> list[Expr]:
     return [node for node in walk(roots) if node.op is Op.VAR]
+
+
+def dependents(sources: Iterable[Expr], nodes: Iterable[Expr]) -> set[Expr]:
+    """`sources`, and each of `nodes` that is computed from one. `nodes` has operands first, as from `walk`."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found

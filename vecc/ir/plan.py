@@ -177,3 +177,5 @@ class Interface(Struct, frozen=True):
     """Whether dense buffers run as one long row, whatever their shape."""
     plane_sizes: tuple[Expr, ...] = ()
     """Those whose axes the whole pipeline treats as one."""
+    has_flat_reads: bool = False
+    """Whether one index runs over all those axes."""

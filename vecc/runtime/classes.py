@@ -65,7 +65,7 @@ def options_for_call(options: Options, interface: Interface, bound: BoundArgumen
         extents = tuple(replace(each, most_exact=max(each.most_exact, MAX_CHANNELS)) for each in extents)
     options, exact = options_for_sizes(options, extents, bound.values), exact_sizes(extents, bound.values)
     planes = interface.plane_sizes
-    length = plane_length(planes, bound.values, options.target)
+    length = plane_length(planes, bound.values, options.target, interface.has_flat_reads)
     if length and (as_rows := with_planes_as_rows(interface, bound)):
         options, bound = replace(options, plane_length=length), as_rows
         if not exact.keys() >= set(planes):

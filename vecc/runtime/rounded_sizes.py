@@ -25,12 +25,14 @@ def options_for_sizes(options: Options, extents: Sequence[ExtentSetter], values:
     return replace(options, sizes=by_name(rounded | exact), constants=by_name(exact))
 
 
-def plane_length(sizes: Sequence[Expr], values: Mapping[Expr, Scalar], target: Target) -> int:
+def plane_length(sizes: Sequence[Expr], values: Mapping[Expr, Scalar], target: Target, has_flat_reads: bool) -> int:
     """For `Options.plane_length`, if the planes with these sizes have no gaps. 0 if their rows do well as they are."""
     if not sizes or not values.keys() >= set(sizes):
         return 0
     row, length = int(values[sizes[-1]]), prod(int(values[each]) for each in sizes)
     is_odd = row % target.vector_bytes and target.alignment_rule != "none"
+    if has_flat_reads:
+        return rounded_up(sizes[-1], length) if 1 < row <= length <= SMALL_SIZE else 0
     return rounded_up(sizes[-1], length) if 1 < row < length <= SMALL_SIZE and (row <= _SHORT_ROW or is_odd) else 0
 
 

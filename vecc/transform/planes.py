@@ -44,7 +44,7 @@ class Planes(Struct, frozen=True):
         length = product(map(constants.__getitem__, self.sizes)) if constants.keys() >= set(self.sizes) else row
         extents = {**dict.fromkeys(outer, ONE), row: length}
         values = {row: floordiv(row, product(constants.get(size, size) for size in outer)), **constants}
-        return specialized(self._without_their_facts(pipeline), values, orders, extents)
+        return specialized(self._without_their_facts(pipeline), values, orders, extents, row)
 
     def _without_their_facts(self, pipeline: Pipeline) -> Pipeline:
         """Those hold of the call's own sizes and pitches."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.stages.planes import flat_position
 from vecc.ir.build import refold
-from vecc.ir.expr import TRUE, Expr, Op, const, make, rewrite
+from vecc.ir.expr import TRUE, ZERO, Expr, Op, const, make, rewrite
 from vecc.ir.pipeline import Func, Loop, Pipeline
 from vecc.ir.stage import Level, map_level
 
@@ -28,10 +30,12 @@ def specialized(
     values: Mapping[Expr, Expr],
     orders: Mapping[str, Sequence[int]],
     extents: Mapping[Expr, Expr] = {},
+    width: Expr | None = None,
 ) -> Pipeline:
     """It takes the same arguments. A buffer in `orders` gets its axes in that order, and so does each use of it.
 
-    `extents` overrules `values` where a size is a whole axis, or the end of a loop.
+    `extents` overrules `values` where a size is a whole axis, or the end of a loop. With the `width` of a plane that
+    becomes one row, a read at `k // width, k % width` is at `0, k`.
     """
     funcs: dict[Func, Func] = {}
     done = dict(values)
@@ -42,6 +46,9 @@ def specialized(
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
         if node.op is Op.CALL:
             callee = node.call.func
+            for axis, pair in enumerate(pairwise(node.args)) if width else ():
+                if width and (position := flat_position(*pair, width)):
+                    args = (*args[:axis], ZERO, change(position), *args[axis + 2 :])
             return make(Op.CALL, node.type, in_order(callee.name, args), node.call._replace(func=funcs[callee]))
         if node.op is Op.GENERATOR and extents:
             pairs = enumerate(zip(node.args, args, strict=True))

@@ -160,7 +160,7 @@ class _Splitter:
 
     def _split(self, stage: Stage, whole: Sequence[Expr], keeps_whole: bool) -> _Split:
         stages, chosen = list[Stage](), list[Directive]()
-        while moving := self._nested(stage) or _repeated(stage, keeps_whole):
+        while moving := self._nested(stage) or _repeated(stage, keeps_whole, self._schedule.target.has_threads):
             own, calls = stored(self._new_name(moving.nodes[0], "reduction"), *moving, moving.nodes[0])
             stage = _replaced(stage, moving.nodes, calls)
             more = self.split(own, () if keeps_whole else whole)
@@ -308,17 +308,23 @@ def _siblings_of(node: Expr, stage: Stage, agrees: Callable[[Expr], bool]) -> li
     return [node, *(each for each in alike if are_siblings(node, each) and agrees(each))][:MOST_SIBLINGS]
 
 
-def _repeated(stage: Stage, keeps_whole: bool) -> _Moving | None:
-    """A reduction that the stage would not compute just once for each of its values, with its siblings."""
+def _repeated(stage: Stage, keeps_whole: bool, has_threads: bool) -> _Moving | None:
+    """A reduction that the stage would not compute just once for each of its values, with its siblings.
+
+    Threads cannot share both a row's reduction and each point's own, as in a mean under a mask. The row's then moves.
+    """
     pure = [variable for variable, _ in stage.pure]
     rows = set(pure[: -2 if channels_of(stage.array) else -1])
     outermost = outermost_reductions(stage.expressions())
+    long = (node for node in outermost if not unrolled_trips(node) and not node.reduction.is_window)
+    has_own_loops = has_threads and len(pure) > 1 and any(set(free_variables(node)) > rows for node in long)
 
     def must_move(node: Expr) -> bool:
         free = set(free_variables(node))
         at_each_point = free == set(pure) and (node in outermost or node.reduction.is_shared)
         once_a_row = (bool(free) or keeps_whole) and free in (rows, set(pure)) and is_row_reduction(node)
         once_a_row = once_a_row or ((bool(free) or keeps_whole) and fills_short_axis(node, pure))
+        once_a_row = once_a_row and not has_own_loops
         is_pass = node.reduction.block_loops or node.reduction.is_second_pass
         return not is_pass and (len(outermost) > _MOST_IN_ONE_STAGE or not (at_each_point or once_a_row))
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from vecc.analysis.stages.dependence import ASSOCIATIVE, without_spans
 from vecc.ir.build import add, any_of, binary, cast, eq, mul, ne, negate, refold, select, sub
-from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, Phase, Role, const, rewrite, var, walk
+from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, Phase, Role, const, dependents, rewrite, var, walk
 from vecc.ir.recurrence import Carry, Composition
 from vecc.ir.stage import identity
 from vecc.ir.types import BOOL
@@ -66,11 +66,7 @@ def composition_of(carries: Sequence[Carry], setting: Setting) -> tuple[Sequence
 
 def depending_on(sources: Sequence[Expr], roots: Sequence[Expr]) -> set[Expr]:
     """`sources`, and each node under `roots` that is computed from one."""
-    found = set(sources)
-    for node in walk(roots):
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
+    return dependents(sources, walk(roots))
 
 
 def _groups(carries: Sequence[Carry]) -> list[list[Carry]]:

@@ -23,17 +23,32 @@ _Pair = tuple[Expr, Expr]
 def plane_sizes(pipeline: Pipeline) -> tuple[Expr, ...]:
     """Outermost first, and the last is a row's length. Empty if there are none.
 
-    Without loops it is empty too: the launcher then merges rows for each kernel, with no plan of its own.
+    It is empty too if the launcher can merge the rows for each kernel, with no plan of its own. It can where there are
+    no loops, and the rows that are written are those of the plane.
     """
     main = max((buffer.shape for buffer in pipeline.buffers), key=len, default=())
     shape = main[:-1] if channel_count(main) else main
     if len(shape) < 2 or pipeline.schedule or any(fact.owns_padding for fact in pipeline.facts):
         return ()
     first = len(shape) - 1
-    if any(_nests(func) for func in pipeline.funcs):
+    written = (buffer.shape for buffer in pipeline.buffers if buffer.direction != "In")
+    is_transposed = any(shape[-1] in own[:-1] and not channel_count(own) for own in written)
+    if is_transposed or any(_nests(func) for func in pipeline.funcs):
         while first and _are_one(pipeline, (shape[first - 1], shape[first])):
             first -= 1
     return shape[first:] if first < len(shape) - 1 else ()
+
+
+def flat_position(row: Expr, column: Expr, width: Expr) -> Expr | None:
+    """`k`, if they are `k // width` and `k % width`."""
+    is_flat = (row.op, column.op) == (Op.FLOORDIV, Op.MOD) and row.args == column.args and row.args[1] is width
+    return row.args[0] if is_flat else None
+
+
+def has_flat_reads(pipeline: Pipeline, sizes: Sequence[Expr]) -> bool:
+    """Whether one index runs over a whole plane of these sizes. Lanes could not tell that they are neighbours."""
+    nodes = walk(expr for func in pipeline.funcs for expr in func.expressions()) if sizes else ()
+    return any(flat_position(*pair, sizes[-1]) for node in nodes if node.op is Op.CALL for pair in pairwise(node.args))
 
 
 def _are_one(pipeline: Pipeline, sizes: _Pair) -> bool:
@@ -67,8 +82,16 @@ class _Uses:
 
     def __init__(self, func: Func, sizes: _Pair) -> None:
         self._func, self._sizes, self._nodes = func, sizes, walk(func.expressions())
+        self._flat_indices = set[Expr]()
         self._accesses = [(func.name, func.update.indices if func.update else func.indices)]
-        self._accesses += [(node.call.func.name, node.args) for node in self._nodes if node.op is Op.CALL]
+        self._flat: list[tuple[str, int]] = []
+        """The arrays that are read at `k // W, k % W`, with the first of those axes."""
+        for call in (node for node in self._nodes if node.op is Op.CALL):
+            name = call.call.func.name
+            flat = [(name, axis) for axis, pair in enumerate(pairwise(call.args)) if flat_position(*pair, sizes[1])]
+            self._flat += flat
+            self._flat_indices.update(call.args if flat else ())
+            self._accesses += [] if flat else [(name, call.args)]
         self._accesses += [(func.name, node.args) for node in self._nodes if node.op is Op.CURRENT]
         self._loops = [
             (outer.variable, inner.variable)
@@ -84,6 +107,8 @@ class _Uses:
     def spread(self, axes: dict[str, int]) -> None:
         """To each array that is indexed as one of those is."""
         pairs = self._pairs(axes)
+        for name, axis in self._flat:
+            axes.setdefault(name, axis)
         for name, indices in self._accesses:
             for axis, pair in enumerate(pairwise(indices)):
                 if pair in pairs:
@@ -96,6 +121,8 @@ class _Uses:
         if len(paired) != 2 * len(pairs) or not all(pair in self._loops or pure.issuperset(pair) for pair in pairs):
             return False
         if any(sum(each in paired for each in at) != 2 * (name in axes) for name, at in self._accesses):
+            return False
+        if any(axes.get(name) != axis for name, axis in self._flat) or not paired.isdisjoint(self._flat_indices):
             return False
         loops = (level for nest in _nests(func) for level in nest if isinstance(level, Loop))
         if any(loop.stop in self._sizes and loop.variable not in paired for loop in loops):

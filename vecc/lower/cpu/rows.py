@@ -21,6 +21,7 @@ from vecc.ir.build import add, ceildiv, clamp, conjuncts, floordiv, le, lt, maxi
 from vecc.ir.expr import DATA_LEVEL, ONE, ZERO, Expr, Op, variables, walk
 from vecc.ir.stmt import Allocate, Block, For, If, Let, Marked, Stmt, all_operands, substitute_in
 from vecc.lower.context import Context
+from vecc.lower.cpu.forks import with_shared_choice
 from vecc.lower.cpu.margins import cover_margins
 from vecc.lower.cpu.pieces import in_pieces
 from vecc.lower.cpu.row_ends import ShortVectors, outer_writes, short_vectors
@@ -102,7 +103,9 @@ def _vector(span: _Span, lane: Expr, context: Context) -> Marked:
     """With the tests that each vector makes for itself."""
     interior = span.interior
     body = _with_seams(interior.body, lane, assuming(span.known, interior.facts))
-    return replace(interior, body=with_usual_case(body, span.known, context) if interior.path == "main" else body)
+    if interior.path == "main" and (usual := with_usual_case(body, span.known, context)) is not body:
+        return replace(interior, body=usual)
+    return replace(interior, body=with_shared_choice(body, context))
 
 
 def _short_loop(

@@ -46,10 +46,8 @@ def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
     """`body` is the loops over one vector's lanes."""
     stmts = statements(body)
     lanes = {stmt.variable: stmt.stop.integer for stmt in stmts if isinstance(stmt, For) and stmt.kind in WRITTEN_OUT}
-    guards = [stmt for stmt in stmts if isinstance(stmt, If) and stmt.condition.level < DATA_LEVEL]
-    if len(stmts) > len(guards) + sum(
-        isinstance(s, Together | Write | Marked) or (isinstance(s, For) and s.variable in lanes) for s in stmts
-    ):
+    guards = [stmt for stmt in stmts if isinstance(stmt, If)]
+    if not is_straight_code(stmts):
         return body
     reads = _gathers(body)
     has_permutes = context.target.vector_bytes == _PERMUTED_BYTES
@@ -69,6 +67,16 @@ def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
         for test in edges.tests()
     ]
     return *tests, If(all_of([*(test.variable for test in tests), *near]), usual, body)
+
+
+def is_straight_code(stmts: Sequence[Stmt]) -> bool:
+    """Whether they are only lanes and their writes, with any guards on indices."""
+    return all(
+        isinstance(stmt, Together | Write | Marked)
+        or (isinstance(stmt, For) and stmt.kind in WRITTEN_OUT)
+        or (isinstance(stmt, If) and stmt.condition.level < DATA_LEVEL)
+        for stmt in stmts
+    )
 
 
 def has_short_offsets(storage: Storage) -> Expr:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from math import prod
+from math import gcd, prod
 
 from msgspec import Struct, field
 
@@ -144,10 +144,17 @@ def realigning_margins(storage: Storage, indices: Sequence[Expr], lanes: Lanes) 
     address = address_of(storage, [simplify(substitute(index, first_lane), known) for index in indices], known)
     # Only the row's start counts. A short step from thread to thread, as with few lanes, is no reason to realign.
     row, _ = address.partition(lambda m, _: len(m) > 1 or m[0].op is not Op.VAR or m[0].symbol.role is not Role.INDEX)
-    vector_bytes = storage.type.bytes * prod(lanes.counts[each] for each in lanes.vector)
+    vector_bytes = storage.type.bytes * prod(lanes.counts[each] for each in lanes.vector) // _repeats(sides[0], lanes)
     if known.alignment(row, REALIGN_BYTES).modulus >= min(max(vector_bytes, _WORD_BYTES), REALIGN_BYTES):
         return []
     return [le(REALIGN_BYTES // storage.type.bytes - 1, side) for side in sides]
+
+
+def _repeats(position: Expr, lanes: Lanes) -> int:
+    """How many lanes read each element, as two do in `a[x // 2]`."""
+    (atom, *others) = [atom for atom in lanes.known.poly(position).atoms() if lanes.varies(atom)] or [position]
+    is_shared = not others and atom.op is Op.FLOORDIV and atom.args[1].op is Op.CONST
+    return gcd(atom.args[1].integer, prod(lanes.counts[each] for each in lanes.vector)) if is_shared else 1
 
 
 def _jumps(index: Expr) -> bool:

@@ -15,7 +15,7 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify, simplify_node
 from vecc.ir.build import add, cast, clamp
 from vecc.ir.constants import Constants
-from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, make, rewrite, walk
+from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, dependents, make, rewrite, walk
 from vecc.ir.stmt import (
     Block,
     Exchange,
@@ -68,15 +68,6 @@ def _written_by(stmts: Sequence[Stmt]) -> set[Storage]:
 def _bound_by(stmts: Sequence[Stmt]) -> list[Expr]:
     results = [write.result for stmt in stmts if isinstance(stmt, Together) for write in stmt.writes if write.result]
     return [*results, *(stmt.variable for stmt in stmts if isinstance(stmt, Let | Exchange))]
-
-
-def _with_dependents(sources: Sequence[Expr], nodes: Sequence[Expr]) -> set[Expr]:
-    """`sources`, and each of `nodes` that is computed from one. `nodes` has operands before their users."""
-    found = set(sources)
-    for node in nodes:
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
 
 
 class _AccessChooser:
@@ -154,7 +145,7 @@ class _StraightCode:
         changing = [node for node in reads if node.site.storage in written]
         if sum(isinstance(stmt, Together) for stmt in self.stmts) > 1:
             self.updated_in_turn.update(node.site.storage for node in changing)
-        late = _with_dependents([*changing, *_bound_by(self.stmts)], nodes)
+        late = dependents([*changing, *_bound_by(self.stmts)], nodes)
         self._load([node for node in reads if node not in late], self.unchanging)
 
     def _load(self, roots: Sequence[Expr], values: dict[Expr, Expr]) -> dict[Expr, Expr]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from vecc.analysis.bounds.boxes import Box
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import all_of, any_of, binary, cast, eq, le, lt, ne, negate, select
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, Role, const, rewrite
 from vecc.ir.folds import Fold, Largest, State, part_of, tuple_of
 from vecc.ir.networks import is_below
-from vecc.ir.stage import identity
+from vecc.ir.stage import identity, reduction_levels
 from vecc.ir.stmt import Block, Let, Site, Together, Write, map_all_operands, map_blocks
-from vecc.ir.types import BOOL, F32, I32, I64
+from vecc.ir.types import BOOL, F32, I32, I64, Type
 from vecc.lower.context import Context
 from vecc.lower.storage import local_storage, read
 from vecc.targets import Target
@@ -56,18 +57,18 @@ def accumulator_for(result: Expr, node: Expr, known: Knowledge, target: Target, 
     if target.has_vector_registers and _finds_first_true(node):
         return _FirstTrue(result, node, known)
     if not node.reduction.finds_position:
-        return _Total(result, node)
+        return _NarrowExtreme(result, node, I32) if _fits_a_word(node, known) else _Total(result, node, node.type)
     return (_SearchInTurn if in_turn and target.has_threads else _Search)(result, node, known)
 
 
 class _Total(Accumulator):
-    def __init__(self, result: Expr, node: Expr) -> None:
+    def __init__(self, result: Expr, node: Expr, type: Type) -> None:
         self._op = node.reduction.combine
-        self.is_long_sum = self._op is Op.ADD and node.type is F32
-        super().__init__(result, node, [identity(self._op, node.type)])
+        self.is_long_sum = self._op is Op.ADD and type is F32
+        super().__init__(result, node, [identity(self._op, type)])
 
     def terms(self) -> State:
-        return self.node.args[1:2]
+        return [cast(self.node.args[1], self.start[0].type)]
 
     def combine(self, a: State, b: State) -> State:
         return [binary(self._op, a[0], b[0])]
@@ -77,6 +78,21 @@ class _Total(Accumulator):
 
     def before(self, rest: Block, context: Context) -> Block:
         return Let(self.result, read(self.registers[0])), *rest
+
+
+def _fits_a_word(node: Expr, known: Knowledge) -> bool:
+    """Whether it is the least or greatest of some positions or small integers, none of which is an `i32`'s identity."""
+    if node.type is not I64 or node.reduction.combine not in (Op.MIN, Op.MAX) or node.reduction.is_window:
+        return False
+    box = Box(known, reduction_levels(node))
+    (least, greatest), ends = box.known.range(node.args[1]), box.interval(node.args[1])
+    return I32.min < max(least, box.known.least(ends.low)) and min(greatest, box.known.greatest(ends.high)) < I32.max
+
+
+class _NarrowExtreme(_Total):
+    def before(self, rest: Block, context: Context) -> Block:
+        found = read(self.registers[0])
+        return Let(self.result, select(eq(found, self.start[0]), identity(self._op, I64), cast(found, I64))), *rest
 
 
 def _finds_first_true(node: Expr) -> bool:

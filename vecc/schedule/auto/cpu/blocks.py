@@ -63,6 +63,14 @@ class BlockLoops(Struct):
         if self.situation.is_root:
             self._on_blocks(blocks)
 
+    def add_squares(self, lanes: int, rows: int, tile: TileSize) -> None:
+        """For a transpose. The last strip of rows overlaps the one before, since a partial one would be gathered."""
+        copies = self._split_off(self.loops.outer[-1], "copy", rows, tail="shift_inwards")
+        blocks, within = self._split_into_blocks(self.loops.outer, (max(tile[0] // rows, 1), tile[1]))
+        lane = self._split_off(self.x, "lane", lanes, tail="spread")
+        self._order([*blocks, *within, self.x, *copies], copies, lane, in_lanes=True)
+        self._on_blocks(blocks)
+
     def _loops_around_row(self) -> int | None:
         """Only these can go on blocks, each of which would otherwise work out again what a row's points share."""
         stage, shared = self.stage, []
@@ -153,7 +161,9 @@ class BlockLoops(Struct):
         # Without chunks, the ends of a row's vectors are worked out once for all rows.
         are_rows_enough = length <= chunk and rows >= blocks and not possible_merges(self.stage)
         is_local = all(self.x in free_variables(node) for node in reductions)
-        return chunk if is_local and not are_rows_enough and self.loops.extents.get(self.x, inf) > chunk else None
+        # With no other loop on blocks, each vector would be a block of its own.
+        is_short = self.loops.extents.get(self.x, inf) <= chunk and bool(self.loops.outer)
+        return chunk if is_local and not are_rows_enough and not is_short else None
 
     def _loops_around(self) -> list[Loop]:
         return ordered_loops(self.stage, self.loops) if self.placement != "inside" or self.stage.by_rows else []

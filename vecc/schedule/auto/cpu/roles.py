@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from vecc.analysis.stages.dependence import independent_variables
 from vecc.analysis.stages.generators import reductions_in
-from vecc.analysis.stages.reads import calls_in, is_row_reduction, runs_along
+from vecc.analysis.stages.reads import calls_in, is_row_reduction, reads_along, runs_along
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, variables, walk
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.stage import Stage
@@ -26,6 +26,7 @@ class ParallelLoops(Struct, frozen=True):
     """A stage's parallel variables, by the part that each plays."""
 
     outer: list[Expr]
+    """The last is the one whose neighbouring values share the most cache lines."""
     x: Expr | None
     """Runs along the rows in memory, if any does."""
     channel: Expr | None
@@ -41,11 +42,21 @@ class ParallelLoops(Struct, frozen=True):
             channel = outer.pop()
         if outer and not any(_reads_own_row(node, outer[-1]) for node in reductions_in(*stage.expressions())):
             x = outer.pop() if atomic or runs_along(stage.array, indices, outer[-1]) else None
+        if x is not None and (across := _across(stage, outer, x)):
+            outer.append(outer.pop(outer.index(across)))
         return ParallelLoops(outer, x, channel, extents)
 
     @property
     def channels(self) -> int:
         return self.extents[self.channel] if self.channel else 1
+
+
+def _across(stage: Stage, outer: Sequence[Expr], x: Expr) -> Expr | None:
+    """In a permute, the variable that runs along the rows which are read."""
+    if len(outer) < 2 or not stage.is_plain:
+        return None
+    large = [call for call in stage.calls() if {*outer, x} <= {*variables(*call.args)}]
+    return next((each for each in reversed(outer) if reads_along(large, each)), None)
 
 
 def _reads_own_row(node: Expr, variable: Expr) -> bool:

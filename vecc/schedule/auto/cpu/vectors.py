@@ -9,9 +9,16 @@ from typing import NamedTuple
 
 from vecc.analysis.index.period import period
 from vecc.analysis.stages.generators import reductions_in
-from vecc.analysis.stages.reads import free_variables, reads_along, reduction_loops, row_axis, unrolled_trips
+from vecc.analysis.stages.reads import (
+    channels_of,
+    free_variables,
+    reads_along,
+    reduction_loops,
+    row_axis,
+    unrolled_trips,
+)
 from vecc.analysis.stages.rows import chunk_loops, waits_before
-from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, variables, walk
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, dependents, variables, walk
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import MAX_LANES, Stage, outermost_reductions
 from vecc.schedule.auto.choice import STRIDED, Candidate, ChosenLoops
@@ -25,6 +32,7 @@ from vecc.schedule.auto.cpu.updates import takes_atomics
 from vecc.schedule.auto.features.bodies import Body
 from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.rules import Situation
+from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.merges import possible_merges
 
 _MOST_LANES = 128
@@ -63,7 +71,11 @@ def vectors_along_rows(stage: Stage, situation: Situation) -> Iterator[Candidate
         tile = _TRANSPOSE_TILE if shapes.transposed else _GATHER_TILE
     for shape in found:
         choice = ChosenLoops(stage.name, reason=None if in_lanes else STRIDED)
-        BlockLoops(stage, loops, loops.x, situation, choice, shape.placement).add(*shape[:3], tile, in_lanes)
+        blocks = BlockLoops(stage, loops, loops.x, situation, choice, shape.placement)
+        if tile and shapes.transposed and shape.copied is shapes.y and stage not in situation.program.tiles:
+            blocks.add_squares(shape.lanes, shape.copies, tile)
+        else:
+            blocks.add(*shape[:3], tile, in_lanes)
         counts = {loops.x: shape.lanes, loops.channel: loops.channels, shape.copied: shape.copies}
         generators = generator_loops(stage, situation, {v: n for v, n in counts.items() if v}, loops.x)
         yield Candidate(shape.label, (choice, *generators))
@@ -87,8 +99,8 @@ class _Shapes:
 
     def all(self) -> list[Shape]:
         """The least code first."""
-        if self.transposed and (side := self._square()) > 1:
-            return [Shape(side, self.y, side)]
+        if self.transposed and (square := self._square()).lanes > 1:
+            return [square]
         widths = self._lane_counts()
         placements: list[Placement] = ["inside"]
         if ordered_loops(self.stage, self.loops) and not self.stage.by_rows:
@@ -176,16 +188,13 @@ class _Shapes:
 
     def _size_with(self, variable: Expr) -> float:
         """The operations that each further value of the variable adds."""
-        own = {variable}
-        for node in self.nodes:
-            if not own.isdisjoint(node.args):
-                own.add(node)
+        own = dependents([variable], self.nodes)
         return (self.size + self.size * len(own) / len(self.nodes)) / 2
 
     def _is_shared(self, variable: Expr, body: Body) -> bool:
-        """Whether some vector is read for all values of the variable alike."""
+        """Whether some vector is read for all values of the variable alike, as pixels are for their channels."""
         reads = [each for each in body.accesses if not each.is_write]
-        moves = [moved_by(each.motions) for each in reads]
+        moves = [moved_by(each.motions[:-1] if channels_of(each.array) else each.motions) for each in reads]
         return any(self.x in each and variable not in each for each in moves)
 
     def _repeats_work(self, variable: Expr) -> bool:
@@ -219,9 +228,11 @@ class _Shapes:
         )
         return any(self.x in slopes and self.y in slopes for slopes in moves)
 
-    def _square(self) -> int:
-        """The side of the square that is transposed in registers."""
+    def _square(self) -> Shape:
+        """What is transposed in registers. Short axes cut its sides."""
+        assert self.y
         side = self.width // max(max(call.type.bytes for call in self.transposed) * self.loops.channels, 2)
         while side > 1 and (side.bit_count() > 1 or side * side * len(self.nodes) > USUAL_NODES):
             side -= 1
-        return affordable(side, 1, self._shortest_row)
+        rows = min(side, self.loops.extents.get(self.y) or power_of_two_below(self.typical[self.y] / 2))
+        return Shape(affordable(side, 1, self._shortest_row), self.y, rows)

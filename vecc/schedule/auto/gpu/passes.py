@@ -21,7 +21,7 @@ from vecc.analysis.stages.reads import (
     reduction_loops,
 )
 from vecc.analysis.stages.rows import chunk_loops, row_starts, without_names
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, substitute, var, walk
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, dependents, substitute, var, walk
 from vecc.ir.folds import Largest
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import MAX_CHANNELS
@@ -59,9 +59,8 @@ class Pass(Struct, frozen=True, eq=False):
 
     def nodes(self) -> list[Expr]:
         """What it works out for each element."""
-        varying = {self.along.variable}
-        for node in walk(self.terms, lambda node: node.op is Op.REDUCTION or node.level <= LAUNCH_LEVEL):
-            varying.update([node] if not varying.isdisjoint(node.args) else [])
+        own = walk(self.terms, lambda node: node.op is Op.REDUCTION or node.level <= LAUNCH_LEVEL)
+        varying = dependents([self.along.variable], own)
         return [node for node in walk(self.terms) if node in varying and node.level >= DATA_LEVEL]
 
     def reads(self) -> list[Expr]:

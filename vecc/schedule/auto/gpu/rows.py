@@ -103,11 +103,13 @@ def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situat
     length, words = max(situation.sizes.count(each.along) for each in passes.all), kept_words(stage)
     size_bytes, operations = stage.last.value.type.bytes, sum(len(each.nodes()) for each in passes.all)
     widest = USUAL_VECTOR_BYTES // size_bytes if situation.variant in ("aligned", "static") else 1
+    if situation.variant == "unaligned":
+        widest = max(1, situation.narrow_boundaries.get(stage.array.name, 0) // size_bytes)
     # Each thread has a place in shared memory for the totals of each lane, and of an edge.
     state_bytes = sum(type.bytes for node in reductions_in(*stage.expressions()) for type in state_types(node))
     while widest > 1 and (widest + 1) * state_bytes * _COLUMN_BLOCK_THREADS > situation.target.shared_bytes:
         widest //= 2
-    for lanes in dict.fromkeys([widest, max(1, widest // 4)]):
+    for lanes in dict.fromkeys([widest, max(1, widest // 2), max(1, widest // 4)]):
         most_threads = _COLUMN_BLOCK_THREADS * lanes * size_bytes // SECTOR_BYTES
         counts = (min(most_threads, power_of_two_above(length * lanes / elements)) for elements in (16, 32, 64))
         for threads in dict.fromkeys(min(count, _COLUMN_BLOCK_THREADS // 2) for count in counts):

@@ -121,15 +121,14 @@ class PointAxes(Struct, dict=True):
         indices = (node.args[:1] if node.op is Op.TABLE else node.args for node in self.nodes if node.op in _INDEXED)
         return any(index.level >= DATA_LEVEL for each in indices for index in each)
 
-    @cached_property
-    def edge_points(self) -> int:
+    def edge_points(self, lanes_each: int = 1) -> int:
         """How many at each end of a row reach past it, if that keeps them out of vectors."""
         columns = [{point[row_axis(each.array)] for point in each.points} for each in self.streams]
         reach = max(((max(each) - min(each) + 1) // 2 for each in columns), default=0)
         indices = walk(index for node in self.nodes if node.op is Op.REF for index in node.args)
         tests = [node for node in self.nodes if node.op is Op.LIKELY]
         kinds = {node.op for node in (*indices, *tests) if node.op in _MOST_IN_LANES and self.x in variables(node)}
-        return reach if any(reach > _MOST_IN_LANES[kind] for kind in kinds) else 0
+        return reach if any(reach * lanes_each > _MOST_IN_LANES[kind] for kind in kinds) else 0
 
     @property
     def has_loops(self) -> bool:

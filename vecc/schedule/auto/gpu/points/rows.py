@@ -97,6 +97,9 @@ def _wholes(axes: PointAxes) -> list[tuple[Expr, ...]]:
 def _vectors(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
     """For rows whose vectors can be stored whole."""
     merges = axes.can_merge_channels
+    # A clamp that one pixel meets can stay in its vector, but not if that pixel is several lanes.
+    if merges and _row_bytes(axes) < _SHORTEST_PEELED_BYTES and axes.edge_points(axes.channels) > axes.edge_points():
+        merges = False
     usual = ThreadWork(whole=whole, channels="merged" if merges else "in the thread")
     for lanes in _lane_counts(axes, usual):
         work = replace(usual, lanes=lanes)
@@ -124,7 +127,7 @@ def _suits_row(axes: PointAxes, work: ThreadWork) -> bool:
     """Its code must fit, and the row must be long enough that most of it is in vectors and not at their edges."""
     tile = work.tile(axes)
     lanes, row = tile[axes.x], axes.row_points
-    edges = 2 * max(lanes, axes.edge_points) if axes.edge_points else 0
+    edges = 2 * max(lanes, reach) if (reach := axes.edge_points()) else 0
     if axes.x in axes.constants:
         edges += row % lanes
     return fits(axes, tile) and 3 * edges <= row

@@ -54,6 +54,8 @@ _CYCLES_AN_INSTRUCTION = 2.2
 _LATER_LIVE_SHARE = 0.2
 _KEPT_ROW_REGISTERS, _WORDS_BESIDE_KEPT_ROW = 2.2, 20
 """For each word of a row that is kept, and beside those: `ptxas` starts on a pass while the last is being combined."""
+_COLUMN_STEP_REGISTERS = 6
+"""For each kept step down a column: its own addresses and predicate."""
 _KEPT_PASS = 30
 """Instructions that mask a loop's kept steps, and find that the row has no more."""
 _COMBINING_STEP = 5
@@ -277,15 +279,18 @@ class Tally:
 
     def resources(self) -> Resources:
         counts, blocks = self._counts, self._launch.blocks
-        registers = round(registers_for(self._words, _LATER_LIVE_SHARE))
+        teams = (leaf.team for body in self._kernel.bodies for leaf in body.loops.leaves)
+        column_steps = max((team.keep for team in teams if team.on_y), default=0)
+        registers = round(registers_for(self._words, _LATER_LIVE_SHARE)) + _COLUMN_STEP_REGISTERS * column_steps
         pipes = [counts[name] * blocks for name in ("issued", "floats", "", "doubles", "alu", "imad", "xu", "shuffle")]
-        shape = Resources(blocks, self._launch.threads, min(registers, MOST_REGISTERS), self._shared_bytes)
+        most = min(MOST_REGISTERS, self._gpu.registers_per_sm // (self._launch.warps * WARP_THREADS))
+        shape = Resources(blocks, self._launch.threads, min(registers, most), self._shared_bytes)
         in_memory = [(access, share) for access, share, _ in self._global]
         warm = left_in_l2(self._kernel.bodies[0].nest.stage, self._situation, self._gpu)
         moved = moved_bytes(in_memory, self._launch, blocks_sharing_an_sm(shape, self._gpu), self._gpu, warm)
         traffic, chain = self._traffic(moved), self._chain(moved)
         atomics = Atomics(*(counts[name] * blocks for name in ("atomic_sectors", "hottest", "shared_turns")))
-        local = self._spills(max(0, registers - MOST_REGISTERS))
+        local = self._spills(max(0, registers - most))
         return replace(
             shape, instructions=Instructions(*pipes), traffic=traffic, atomics=atomics, chain=chain, local=local
         )

@@ -22,7 +22,7 @@ from vecc.analysis.stages.reads import (
     reductions_around,
     unrolled_trips,
 )
-from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, substitute, variables, walk
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, dependents, substitute, variables, walk
 from vecc.ir.folds import is_long_list
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Guard, Loop
@@ -38,6 +38,7 @@ FILLING_THREADS = 1 << 17
 """With a few loads in flight each, so many threads keep any GPU's memory busy."""
 IN_FLIGHT = 4
 """Vectors that a thread loads before it waits. It takes twice as many scalars."""
+_MOST_BYTES_IN_FLIGHT = 256
 _SHORTEST_RUN_OF_A_LIST = 1 << 17
 _NODE_BUDGET = 2500
 """About how many operations one trip of a thread's loop may have."""
@@ -99,13 +100,13 @@ class Layout(Struct, frozen=True, dict=True):
         return first if first.is_channel and second.stride_bytes == first.stride_bytes * first.extent else None
 
     @cached_property
+    def of_each_term(self) -> set[Expr]:
+        return dependents((each.loop.variable for each in self.terms), walk(self.exprs))
+
+    @cached_property
     def nodes(self) -> int:
         """The operations for one term."""
-        moving = {each.loop.variable for each in self.terms}
-        for node in walk(self.exprs):
-            if not moving.isdisjoint(node.args):
-                moving.add(node)
-        return sum((unrolled_trips(node) or 1) * 4 if node.op is Op.REDUCTION else 1 for node in moving)
+        return sum((unrolled_trips(node) or 1) * 4 if node.op is Op.REDUCTION else 1 for node in self.of_each_term)
 
     def aligned_lanes(self, along: Walk, lanes: int) -> int:
         """The most, up to `lanes`, whose vectors are aligned if the array's rows are. It is 2 in `a[10 * g + k]`."""
@@ -142,8 +143,10 @@ class ReductionLayout(Layout, frozen=True):
 
 
 def in_flight(layouts: Sequence[Layout], lanes: int, steps: int) -> int:
-    """How many of its steps a thread should take at once, as far as the code's size allows."""
+    """How many of its steps a thread should take at once, as far as its registers and the code's size allow."""
+    reads = {(n.ref.func, n.type, n.args[-1:]) for n in layouts[0].of_each_term if n.op is Op.REF}
     room = _NODE_BUDGET // (lanes * max(1, sum(each.nodes for each in layouts)))
+    room = min(room, _MOST_BYTES_IN_FLIGHT // (lanes * max(1, sum(type.bytes for _, type, _ in reads))))
     return power_of_two_below(min(IN_FLIGHT * (2 if lanes == 1 else 1), steps, room))
 
 
