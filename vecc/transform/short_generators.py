@@ -53,9 +53,15 @@ def written_out(node: Expr, most_terms: int | None = MOST_TERMS) -> Expr | None:
     """The generator as a chain of operations on its terms, if it is short."""
     combine = COMBINES[node.generator.kind]
     nothing = identity(combine, node.type)
-    if (terms := _terms(node, most_terms, len(walk([node])))) is None:
+    if (terms := _terms(node, most_terms, len(walk([node])), 2 if _has_a_shape(node) else 1)) is None:
         return None
     return reduce(partial(binary, combine), [_provided(*each, nothing) for each in terms] or [nothing])
+
+
+def _has_a_shape(node: Expr) -> bool:
+    """Whether its variables alone pick its terms, as for a disc. Its loops would test each, and share none."""
+    guards = [level.condition for level in generator_nest(node) if isinstance(level, Guard)]
+    return any(each.level and set(variables(each)) <= set(node.generator.variables) for each in guards)
 
 
 def merged(node: Expr, fold: Fold, most_terms: int | None) -> Expr | None:
@@ -78,10 +84,10 @@ def _provided(conditions: Sequence[Expr], term: Expr, nothing: Expr) -> Expr:
     return reduce(lambda inner, condition: select(condition, inner, nothing), conditions[::-1], term)
 
 
-def _terms(node: Expr, most_terms: int | None, nodes_each: int) -> list[tuple[list[Expr], Expr]] | None:
+def _terms(node: Expr, most_terms: int | None, nodes_each: int, allowance: int = 1) -> list[tuple[list[Expr], Expr]] | None:
     """Each term of a generator with the conditions that it stands under, unless there are too many to write out."""
     nest, steps = generator_nest(node), 0
-    budget = inf if most_terms is None else min(most_terms, _MOST_NODES // nodes_each)
+    budget = inf if most_terms is None else allowance * min(most_terms, _MOST_NODES // nodes_each)
 
     def terms(depth: int, values: dict[Expr, Expr], conditions: list[Expr]) -> Iterator[tuple[list[Expr], Expr]]:
         nonlocal steps

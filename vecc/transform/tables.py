@@ -60,9 +60,20 @@ def _costly_functions(stage: Stage, schedule: Schedule) -> Iterator[tuple[Expr, 
                 byte_of[node] = byte
     entries = set(filter(_suits_a_table, byte_of))
     outside = walk(stage.expressions(), entries.__contains__)
+    largest: dict[Expr, list[Expr]] = {}
     for node in dict.fromkeys([*stage.expressions(), *(arg for each in outside for arg in each.args)]):
         if node in entries and _is_costly(node):
-            yield node, byte_of[node]
+            largest.setdefault(byte_of[node], []).append(node)
+    for byte, found in largest.items():
+        yield from ((node, byte) for node in _fewest(found, entries))
+
+
+def _fewest(functions: list[Expr], entries: Container[Expr]) -> list[Expr]:
+    """Functions of one byte, or the one part of them all that has their maths, as in a matrix of linear colours."""
+    common = set.intersection(*(set(walk([each])) for each in functions))
+    core = next((node for node in reversed(walk(functions)) if node in common and node in entries), None)
+    is_enough = core and all(node.op is not Op.MATH for node in walk(functions, lambda node: node is core))
+    return [core] if core and is_enough and _is_costly(core) else functions
 
 
 def _always_reads(node: Expr, of_a_byte: Container[Expr]) -> bool:

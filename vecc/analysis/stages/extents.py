@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.arithmetic import can_compute, evaluate
 from vecc.ir.build import sub
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, variables, walk
@@ -14,6 +15,8 @@ from vecc.ir.types import U8
 
 _SHORT_EXTENT = 16
 """A row, a window or a reduction up to this long fits in one thread, which can write it out if it knows the length."""
+_LONGEST_FILTER = 64
+"""With a constant number of taps, neighbouring points share their loads, and the stages around fit in tiles."""
 _CHANNEL_NAMES = frozenset(("c", "ch", "nc", "channels"))
 
 _Axis = tuple[str, int]
@@ -25,6 +28,7 @@ def extent_setters(pipeline: Pipeline) -> tuple[ExtentSetter, ...]:
     in_shapes = set(variables(*(extent for buffer in pipeline.buffers for extent in buffer.shape)))
     of_rows = {buffer.shape[-1] for buffer in pipeline.buffers if len(buffer.shape) > 1}
     limits = dict.fromkeys(in_shapes, MAX_CHANNELS) | dict.fromkeys(of_rows | loop_lengths(pipeline), _SHORT_EXTENT)
+    limits |= dict.fromkeys(in_shapes & _filter_lengths(pipeline), _LONGEST_FILTER)
     limits |= dict.fromkeys(merged_sizes(pipeline), 0)
     integers = [each.variable for each in pipeline.parameters if each.variable.type.is_int]
     return tuple(ExtentSetter(each, limits[each]) for each in integers if each in limits)
@@ -33,6 +37,19 @@ def extent_setters(pipeline: Pipeline) -> tuple[ExtentSetter, ...]:
 def loop_lengths(pipeline: Pipeline) -> set[Expr]:
     """The sizes and scalars that the length of a generator's or an update's loop depends on."""
     return {each for func in pipeline.funcs for loop in _loops(func) for each in _in_length(loop)}
+
+
+def _filter_lengths(pipeline: Pipeline) -> set[Expr]:
+    """Those of the generators' loops whose variable is added to a point's own in an index, as in `a[x + k]`."""
+    found = set[Expr]()
+    for func in pipeline.funcs:
+        for node in (each for each in walk(func.values) if each.op is Op.GENERATOR):
+            sums = (each for each in walk(node.args[:1]) if each.op in (Op.ADD, Op.SUB) and each.level < DATA_LEVEL)
+            terms = [dict(Knowledge().poly(each).linear_terms()) for each in sums]
+            sliding = {variable for own in terms if not own.keys().isdisjoint(func.indices) for variable in own}
+            loops = (level for level in generator_nest(node) if isinstance(level, Loop) and level.variable in sliding)
+            found.update(each for loop in loops for each in _in_length(loop))
+    return found
 
 
 def channel_sizes(pipeline: Pipeline) -> list[Expr]:

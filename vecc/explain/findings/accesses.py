@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ from vecc.explain.report.model import AccessReport, Finding, KernelReport, Repor
 from vecc.explain.report.units import share_text
 from vecc.ir.access import Blocker, BlockerCode
 
+_ADDED_TABLE = re.compile(r"\.table\d+$")
 _ALIGN = (
     "pass arrays whose rows start on multiples of 16 bytes, and access them through a copy of the code that is told so"
 )
@@ -49,9 +51,16 @@ def access_findings(report: Report) -> Iterator[Finding]:
 def _is_costly(each: AccessReport, kernel: KernelReport, report: Report) -> bool:
     if not report.is_pipeline and _is_harmless(each, is_timed=report.estimate is not None):
         return False
+    if report.is_pipeline and _is_own_table(each):
+        return False
     if report.estimate:
         return each.lost_seconds > 0
     return each.is_narrow and each.access.path == "main" and (report.is_of_one_call or not kernel.is_last_resort)
+
+
+def _is_own_table(each: AccessReport) -> bool:
+    """A look-up in a table that the compiler added, which the program cannot lay out in another way."""
+    return bool(_ADDED_TABLE.search(each.access.buffer)) and {blocker.code for blocker in each.costly_blockers} == {"data-dependent"}
 
 
 def _is_harmless(each: AccessReport, is_timed: bool) -> bool:

@@ -144,7 +144,10 @@ def realigning_margins(storage: Storage, indices: Sequence[Expr], lanes: Lanes) 
     address = address_of(storage, [simplify(substitute(index, first_lane), known) for index in indices], known)
     # Only the row's start counts. A short step from thread to thread, as with few lanes, is no reason to realign.
     row, _ = address.partition(lambda m, _: len(m) > 1 or m[0].op is not Op.VAR or m[0].symbol.role is not Role.INDEX)
-    vector_bytes = storage.type.bytes * prod(lanes.counts[each] for each in lanes.vector) // _repeats(sides[0], lanes)
+    count, repeats = prod(lanes.counts[each] for each in lanes.vector), _repeats(sides[0], lanes)
+    vector_bytes = storage.type.bytes * count // repeats
+    if repeats > 1 and (repeats == count or vector_bytes < _WORD_BYTES):
+        return []  # As a group's scale, which is one load wherever it lies.
     if known.alignment(row, REALIGN_BYTES).modulus >= min(max(vector_bytes, _WORD_BYTES), REALIGN_BYTES):
         return []
     return [le(REALIGN_BYTES // storage.type.bytes - 1, side) for side in sides]

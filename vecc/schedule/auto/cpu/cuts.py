@@ -38,7 +38,7 @@ def _cuts(node: Expr, stage: Stage, features: Features, in_short_runs: bool, by_
         )
     else:
         terms = layout.term_count * layout.result_count
-        has_few_results = is_down_columns or layout.result_count < _RUNS_FOR_CORES
+        has_few_results = (is_down_columns and not layout.is_reused) or layout.result_count < _RUNS_FOR_CORES
         runs = min(_RUNS_FOR_CORES, terms // _LEAST_RUN_TERMS, outermost.extent) if has_few_results else 1
     runs = int(min(runs, most_runs(layout)))
     position = node.reduction.variables.index

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import independent_variables
 from vecc.analysis.stages.reads import (
+    calls_in,
     constant_count,
     free_variables,
     is_row_reduction,
@@ -29,7 +30,7 @@ from vecc.schedule.auto.gpu.points.rows import along_rows
 from vecc.schedule.auto.gpu.points.transposes import across_rows, with_a_sector_each
 from vecc.schedule.auto.rules import Situation
 
-_MOST_UNROLLED_TAPS = 16
+_MOST_UNROLLED_TAPS, _TAPS_AT_ONCE = 16, 8
 
 
 def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate]:
@@ -42,7 +43,7 @@ def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate
         return
     if (axes := PointAxes.of(stage, situation)) is None:
         return
-    generators = [] if stage.loops else list(map(_generator_loops, outermost_reductions(stage.expressions())))
+    generators = [] if stage.loops else [_generator_loops(node, axes.x) for node in outermost_reductions(stage.expressions())]
     tiles = list(across_rows(axes))
     # Where a tile serves a transposed read, shares of rows only stand in for it on very short axes.
     shares = dict.fromkeys(
@@ -85,14 +86,17 @@ def _walks_along_rows(stage: Stage) -> bool:
     return bool(ordered and reads_along(inputs, ordered[-1]) and not points)
 
 
-def _generator_loops(node: Expr) -> ChosenLoops:
-    """Its innermost few terms are written out, so that lanes share the taps of a filter."""
-    choice, taps = ChosenLoops(node.reduction.name), 1
-    for loop in reversed(reduction_loops(node)):
+def _generator_loops(node: Expr, x: Expr) -> ChosenLoops:
+    """Its innermost few terms are written out, so that lanes share the taps of a filter along `x`."""
+    choice, taps, loops = ChosenLoops(node.reduction.name), 1, reduction_loops(node)
+    for loop in reversed(loops):
         taps *= constant_count(loop) or _MOST_UNROLLED_TAPS + 1
         if taps > _MOST_UNROLLED_TAPS and not unrolled_trips(node):
             break
         choice.add("unroll", loop.variable)
+    last = loops[-1].variable
+    if not choice.directives and reads_along(reads_along(calls_in(node), last), x):
+        choice.add("unroll", last, _TAPS_AT_ONCE)
     return choice
 
 

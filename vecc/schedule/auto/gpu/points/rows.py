@@ -140,7 +140,9 @@ def _is_long_filter(axes: PointAxes) -> bool:
 
 
 def _gains_from_longer_vectors(axes: PointAxes) -> bool:
-    """A filter with no rows to share its taps among."""
+    """A filter with no rows to share its taps among, or whose rows are a loop."""
+    if axes.body.inner:
+        return axes.writes[-1].type.bytes >= WORD_BYTES and axes.sharing(axes.x, 4, {}) < SHARED
     return not axes.outer and axes.writes[-1].type.bytes >= WORD_BYTES and _is_long_filter(axes)
 
 
