@@ -72,6 +72,9 @@ class _LazyGroup(click.Group):
             _fail_on(error)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # A compiler makes many small objects that live on; looking for cycles among them so often is wasted time.
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)  # Nor need Python look on its way out.
         from vecc.ir.errors import Error
 
         try:
@@ -168,9 +171,6 @@ def _print_version(ctx: click.Context, _option: click.Parameter, wanted: bool) -
 )
 def main() -> None:
     """Compile array pipelines to wide GPU loads and stores, and explain the ones that stay scalar."""
-    # A compiler makes many small objects that live on; looking for cycles among them so often is wasted time.
-    gc.set_threshold(500_000)
-    atexit.register(gc.freeze)  # Nor need Python look on its way out.
     if sys.stdout is None:
         _fail("error: standard output is closed")
     for stream in (sys.stdout, sys.stderr):

@@ -40,7 +40,7 @@ from vecc.ir.pipeline import Loop
 from vecc.ir.stmt import WRITTEN_OUT, Block, For, If, Let, LoopKind, Storage, Write, all_operands, statements
 from vecc.ir.types import I64
 from vecc.lower.memory.realign import REALIGN_BYTES
-from vecc.lower.storage import address_of, is_padded, position_in_row
+from vecc.lower.storage import address_of, has_element, is_padded, position_in_row
 from vecc.lower.windows.marks import has_windows
 from vecc.targets import Target
 
@@ -174,7 +174,7 @@ class _InteriorSearch(Lanes):
     def run(self, realigns: bool) -> Interior:
         self._find_tails()
         for node in self._reads_in_interior():
-            agree = node.op is Op.READ and self._settle_predicate(node.args[0])
+            agree = node.op is Op.READ and not self._is_only_masked(node) and self._settle_predicate(node.args[0])
             if agree and realigns and node.args[0].level < DATA_LEVEL:
                 for margin in realigning_margins(node.site.storage, node.args[1:], self):
                     self._require(margin, self.found.edges)
@@ -243,6 +243,12 @@ class _InteriorSearch(Lanes):
         tests = [test for test in conjuncts(is_inside(index, extent)) if simplify(test, self.known) is not TRUE]
         is_edge = self.in_row and all(map(self._is_near_an_end, tests))
         return index if is_edge and all(self._require(test, self.found.edges) for test in tests) else remainder
+
+    def _is_only_masked(self, read: Expr) -> bool:
+        """Whether lanes can all load it, though its condition may fail anywhere in a row for all that is known."""
+        if self.in_row is not None or not self.varies(read.args[0]):
+            return False
+        return has_element(read.site.storage, read.args[1:], self.known.given(tuple(self.found.tails)))
 
     def _settle_predicate(self, predicate: Expr) -> bool:
         """Whether lanes agree on it in the interior. `src[x - 1] if x > 0 else 0` needs no `likely` to be an edge."""
