@@ -33,6 +33,7 @@ from vecc.schedule.auto.choice import (
 )
 from vecc.schedule.auto.gpu.passes import Pass, Passes, kept_words, passes_of
 from vecc.schedule.auto.gpu.points.work import FEWER_LANES
+from vecc.schedule.auto.gpu.reductions.along_rows import FEWEST_ZIGZAG_STEPS
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import power_of_two_above
 
@@ -52,8 +53,6 @@ _IN_FLIGHT = 4
 _COLUMN_BLOCK_THREADS, _MOST_COLUMN_WORDS = 256, 72
 """Down a column, each kept step also has an address of its own."""
 _PEELED_STEPS = 8
-_FEWEST_ZIGZAG_STEPS = 8
-"""L1 holds a shorter row."""
 _FEWEST_PEELED = 1024
 """The ends of a shorter row would take too much of its time."""
 
@@ -237,7 +236,7 @@ class _Rows:
                 unroll //= 2
             threads = min(block, power_of_two_above(max(vectors / unroll, min(vectors, self.target.warp_threads))))
             across = (min(block // threads, power_of_two_above(lines)), 0)
-            yield _Deal(lanes, threads, 0, unroll, across, zigzags=vectors * lines > _FEWEST_ZIGZAG_STEPS * block)
+            yield _Deal(lanes, threads, 0, unroll, across, zigzags=vectors * lines > FEWEST_ZIGZAG_STEPS * block)
 
     def loops(self, deal: _Deal) -> list[ChosenLoops]:
         found = [self._loops_of(each, deal) for each in self.passes.all]

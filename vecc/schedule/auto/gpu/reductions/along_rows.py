@@ -6,6 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from math import prod
 
+from msgspec.structs import replace
+
+from vecc.analysis.stages.generators import generations
 from vecc.analysis.stages.reads import constant_count
 from vecc.cost.resources import SECTOR_BYTES, WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL
@@ -17,6 +20,8 @@ from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
 SHORTEST_PEELED = 16
 """Vectors. In a shorter row the edges would be much of the work."""
+FEWEST_ZIGZAG_STEPS = 8
+"""L1 holds a shorter row."""
 _PLAIN_NODES = 6
 _MOST_SHARING = 8
 """Results that one thread takes because they read the same elements."""
@@ -112,7 +117,15 @@ class _Row:
         copies *= self.lanes * (self.channel.extent if self.channel else 1)
         extents = {along.name: self.vectors} | {each.name: each.extent for each in self.others}
         share_out(choice, extents, threads, layouts, copies, self.peels)
+        if self.vectors > FEWEST_ZIGZAG_STEPS * threads and not self.others and self._is_odd_pass(layouts):
+            last = choice.directives.pop()
+            choice.directives.append(replace(last, options=(*last.options, ("order", "backwards"))))
         return choice
+
+    def _is_odd_pass(self, layouts: Sequence[ReductionLayout]) -> bool:
+        """Such a one starts where the last ended, which L2 still has."""
+        odd = generations([each.node for each in layouts])[1::2]
+        return any(self.layout.node in each for each in odd) and not self.layout.node.reduction.keeps_order
 
 
 def share_out(

@@ -95,9 +95,10 @@ class Layout(Struct, frozen=True, dict=True):
 
     @cached_property
     def channel(self) -> Walk | None:
-        """The innermost variable, if it has a few values that lie packed into the next."""
+        """The innermost variable, if it has a few values that lie packed into the next, as three of a pixel's four do."""
         first, second = self.walks[0], self.walks[min(1, len(self.walks) - 1)]
-        return first if first.is_channel and second.stride_bytes == first.stride_bytes * first.extent else None
+        is_packed = first.extent <= second.stride_bytes / first.stride_bytes <= MAX_CHANNELS
+        return first if first.is_channel and is_packed else None
 
     @cached_property
     def of_each_term(self) -> set[Expr]:
