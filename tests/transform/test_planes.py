@@ -24,6 +24,7 @@ JOINED = {
     f"out[n, y, x] = reduce(mix, ((i32(a[n, j, i]), i32(3)) {EACH}), (i32(0), i32(1)))[0] + a[n, y, x]",
     "last wins": "h[n, b] = 0\nfor j in range(H):\n    for i in range(W):\n        h[n, a[n, j, i] & 3] = a[n, j, i]\n"
     "out[n, y, x] = i32(h[n, a[n, y, x] & 3])",
+    "flat": "out[n, y, x] = i32(a[n, y, x] + argmax(a[n, k // W, k % W] for k in range(H * W)) // W)",
     "facts": f"assume(W >= 2, H < 100)\nout[n, y, x] = i32(a[n, y, x] + min(a[n, j, i] {EACH}))",
 }
 APART = {
@@ -40,6 +41,8 @@ APART = {
     "work between loops": "h[n] = 0\nfor j in range(H):\n    t = h[n]\n    for i in range(W):\n"
     "        h[n] = t + a[n, j, i]\nout[n, y, x] = h[n]",
     "part of a larger buffer": f"b: In[i16, K, L]\nout[n, y, x] = i32(b[y, x] + max(a[n, j, i] {EACH}))",
+    "flat, of a function that can tell": "f[n, y, x] = a[n, y, x] + y\n"
+    "out[n, y, x] = i32(max(f[n, k // W, k % W] for k in range(H * W)))",
     "a schedule": f"out[n, y, x] = i32(max(a[n, j, i] {EACH}))\nout.vectorize(x, 4)",
 }
 

@@ -27,8 +27,8 @@ TABLES = {
 }
 
 
-def table_count(value, target="cpu", **options):
-    program = compile_source(f"{HEAD}out[y, x] = {value}", "t.vp", Options(find_target(target), **options))
+def table_count(value, target="cpu", before="", **options):
+    program = compile_source(f"{HEAD}{before}out[y, x] = {value}", "t.vp", Options(find_target(target), **options))
     return sum(".table" in each.name for each in program.plan.scratch)
 
 
@@ -43,6 +43,10 @@ def test_a_table_gives_the_bits_of_the_operations(value, device, monkeypatch):
         arguments, _ = arguments_for(pipeline, {"H": 9, "W": 101}, "odd")
         results.append(pipeline(**arguments).copy())
     np.testing.assert_array_equal(*results)
+
+
+def test_multiples_of_one_curve_share_its_table():
+    assert table_count("2 * curve * x + 3 * curve * y", before="curve = (a[y, x] / 255.0) ** g\n") == 1
 
 
 def test_a_few_points_need_no_table():

@@ -84,7 +84,9 @@ def _provided(conditions: Sequence[Expr], term: Expr, nothing: Expr) -> Expr:
     return reduce(lambda inner, condition: select(condition, inner, nothing), conditions[::-1], term)
 
 
-def _terms(node: Expr, most_terms: int | None, nodes_each: int, allowance: int = 1) -> list[tuple[list[Expr], Expr]] | None:
+def _terms(
+    node: Expr, most_terms: int | None, nodes_each: int, allowance: int = 1
+) -> list[tuple[list[Expr], Expr]] | None:
     """Each term of a generator with the conditions that it stands under, unless there are too many to write out."""
     nest, steps = generator_nest(node), 0
     budget = inf if most_terms is None else allowance * min(most_terms, _MOST_NODES // nodes_each)

@@ -60,7 +60,9 @@ def _is_costly(each: AccessReport, kernel: KernelReport, report: Report) -> bool
 
 def _is_own_table(each: AccessReport) -> bool:
     """A look-up in a table that the compiler added, which the program cannot lay out in another way."""
-    return bool(_ADDED_TABLE.search(each.access.buffer)) and {blocker.code for blocker in each.costly_blockers} == {"data-dependent"}
+    return bool(_ADDED_TABLE.search(each.access.buffer)) and {blocker.code for blocker in each.costly_blockers} == {
+        "data-dependent"
+    }
 
 
 def _is_harmless(each: AccessReport, is_timed: bool) -> bool:

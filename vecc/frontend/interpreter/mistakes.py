@@ -81,6 +81,9 @@ def unknown_name(node: ast.Name, scope: NameScope) -> Error:
     if line > node.lineno or (line and scope.frame.helper):
         help = "a statement can use only what is defined above it, so definitions cannot form a cycle"
         return scope.error(f"`{name}` is used before its definition on line {line}", node, help)
+    if name in outline.generator_names:
+        help = f"a generator's variable exists only inside it, so write this as a helper that takes `{name}`"
+        return scope.error(f"`{name}` is not defined", node, help)
     visible = [known for outer in scope.chain() for known in outer.names]
     hint = _HABITS.get(name) or suggestion(name, [*BUILTINS, "assume", *visible, *outline.index_names])
     return scope.error(f"`{name}` is not defined", node, hint)

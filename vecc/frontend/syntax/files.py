@@ -36,9 +36,7 @@ class ParsedFile:
     def variable_names(self) -> Iterator[str]:
         """All that may name an index or a loop."""
         yield from self.outline.index_names
-        for node in (node for statement in self.source.statements for node in ast.walk(statement)):
-            if isinstance(node, ast.comprehension) and isinstance(node.target, ast.Name):
-                yield node.target.id
+        yield from self.outline.generator_names
 
 
 def parse_files(text: str, file: str, available: Iterable[ImportedFile]) -> list[ParsedFile]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import cached_property
 
 
 def subscript_indices(node: ast.Subscript) -> list[ast.expr]:
@@ -38,6 +39,7 @@ class Outline:
     def __init__(self, statements: list[ast.stmt]) -> None:
         self.index_names: set[str] = set()
         """Those on some left side. Only they can be free index variables; any other unknown name is a mistake."""
+        self._statements = statements
         self.defined_at: dict[str, int] = {}
         """The line on which each top-level name first gets a meaning."""
         self.assigned: set[str] = set()
@@ -59,6 +61,11 @@ class Outline:
                 for part in ast.walk(target):
                     if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
                         self._note(part.id, node.lineno, is_assigned=not isinstance(node, ast.AnnAssign))
+
+    @cached_property
+    def generator_names(self) -> list[str]:
+        nodes = (node for statement in self._statements for node in ast.walk(statement))
+        return [n.target.id for n in nodes if isinstance(n, ast.comprehension) and isinstance(n.target, ast.Name)]
 
     def _note(self, name: str, line: int, *, is_assigned: bool) -> None:
         self.defined_at.setdefault(name, line)

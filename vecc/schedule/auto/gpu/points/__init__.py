@@ -43,7 +43,9 @@ def independent_points(stage: Stage, situation: Situation) -> Iterator[Candidate
         return
     if (axes := PointAxes.of(stage, situation)) is None:
         return
-    generators = [] if stage.loops else [_generator_loops(node, axes.x) for node in outermost_reductions(stage.expressions())]
+    generators = (
+        [] if stage.loops else [_generator_loops(node, axes.x) for node in outermost_reductions(stage.expressions())]
+    )
     tiles = list(across_rows(axes))
     # Where a tile serves a transposed read, shares of rows only stand in for it on very short axes.
     shares = dict.fromkeys(

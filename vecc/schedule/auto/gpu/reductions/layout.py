@@ -95,9 +95,9 @@ class Layout(Struct, frozen=True, dict=True):
 
     @cached_property
     def channel(self) -> Walk | None:
-        """The innermost variable, if it has a few values that lie packed into the next, as three of a pixel's four do."""
+        """The innermost variable, if it has a few values that lie packed into the next, as RGB does in RGBA."""
         first, second = self.walks[0], self.walks[min(1, len(self.walks) - 1)]
-        is_packed = first.extent <= second.stride_bytes / first.stride_bytes <= MAX_CHANNELS
+        is_packed = first.extent * first.stride_bytes <= second.stride_bytes <= MAX_CHANNELS * first.stride_bytes
         return first if first.is_channel and is_packed else None
 
     @cached_property
