@@ -37,6 +37,8 @@ def _initialize() -> None:
     binding.initialize_native_asmparser()
     for switch in _SWITCHES:
         binding.set_option("vecc", switch)
+    if host_triple().startswith("x86"):
+        binding.set_option("vecc", "--x86-cmov-converter=false")  # A choice on data is seldom predictable.
 
 
 @cache

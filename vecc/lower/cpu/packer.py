@@ -156,7 +156,7 @@ class VectorPacker:
         outermost operation only.
         """
         kinds = grouped_by(self.shape, lanes)
-        if len(kinds) == 1 or min(map(len, kinds)) < LEAST_LANES:
+        if len(kinds) == 1 or min(map(len, kinds)) < LEAST_LANES or self._takes_a_whole_load(lanes):
             kinds = grouped_by(self._operation_of, lanes)
         if len(self._packed) > _PACKS_PER_SCALAR * len(self._shapes) or (len(kinds) == 1 and not lanes[0].args):
             return vector_of([cast(lane, element) for lane in lanes])
@@ -167,6 +167,17 @@ class VectorPacker:
             vector = yield kind, element
             picks.update((lane, (vector, n)) for n, lane in enumerate(kind))
         return gathered([picks[lane] for lane in lanes])
+
+    def _takes_a_whole_load(self, lanes: Lanes) -> bool:
+        """As when each adds to a total of its own, which should not be taken apart and interleaved again."""
+        if len(set(map(self._operation_of, lanes))) > 1 or self._loads.location(lanes[0]):
+            return False
+        size = lanes[0].args[0].type.bytes if lanes[0].args else 0
+        for operand in zip(*(lane.args for lane in lanes), strict=True):
+            first, *others = map(self._loads.location, operand)
+            if first and all(each == (first.run, first.position + n * size) for n, each in enumerate(others, 1)):
+                return True
+        return False
 
     def _operation_of(self, lane: Expr) -> Hashable:
         if self._loads.location(lane):

@@ -23,9 +23,23 @@ def shuffled(a: Expr, lanes: Iterable[int], b: Expr | None = None) -> Expr:
     if lanes == tuple(range(count)):
         return a
     pair = (a, b or a)
+    if len(lanes) > 1 and any(map(_is_odd_shuffle, pair)):
+        return gathered([(pair[lane // count], lane % count) for lane in lanes])
     if count == 1 or len(lanes) == 1:
         return vector_of([lane_of(pair[lane // count], lane % count) for lane in lanes])
     return make(Op.SHUFFLE, a.type.vector(len(lanes)), pair, lanes)
+
+
+def _is_odd_shuffle(vector: Expr) -> bool:
+    """LLVM takes a chain of shuffles apart lane by lane, unless each has a power of two of them."""
+    return vector.op is Op.SHUFFLE and vector.type.lanes.bit_count() > 1
+
+
+def _origin(vector: Expr, lane: int) -> Pick:
+    while _is_odd_shuffle(vector):
+        side, lane = divmod(vector.lanes[lane], vector.args[0].type.lanes)
+        vector = vector.args[side]
+    return vector, lane
 
 
 def converted(vector: Expr, element: Type) -> Expr:
@@ -55,6 +69,7 @@ def converted(vector: Expr, element: Type) -> Expr:
 
 def gathered(picks: Sequence[Pick]) -> Expr:
     """The vector of these lanes, by shuffles unless they come from too many vectors."""
+    picks = [_origin(*pick) for pick in picks]
     sources = list(dict.fromkeys(source for source, _ in picks))
     if len(sources) == len(picks) and (column := column_of(picks)):
         return column
@@ -70,7 +85,7 @@ def _joined(sources: Sequence[Expr]) -> tuple[Expr, dict[Expr, int]]:
         return sources[0], {sources[0]: 0}
     half = 1 << (len(sources) - 1).bit_length() - 1
     (a, in_a), (b, in_b) = _joined(sources[:half]), _joined(sources[half:])
-    count = max(a.type.lanes, b.type.lanes)
+    count = 1 << (max(a.type.lanes, b.type.lanes) - 1).bit_length()
     a, b = (shuffled(each, [lane % each.type.lanes for lane in range(count)]) for each in (a, b))
     return shuffled(a, range(2 * count), b), in_a | {source: count + start for source, start in in_b.items()}
 

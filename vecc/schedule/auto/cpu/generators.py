@@ -66,10 +66,11 @@ def generator_loops(
         repeats = prod(count for variable, count in copies.items() if not (is_shared and variable is x))
         room = MAX_LANES // (repeats if stage.loops or not free.isdisjoint(copies) else 1)
         room //= prod(unrolled_trips(each) or 1 for each in around)
-        if trips := unrolled_trips(node):
+        may_take_lanes = is_row_reduction(node) and x not in free and not any(map(_is_in_lanes, around))
+        if (trips := unrolled_trips(node)) and not (may_take_lanes and _is_in_lanes(node) and x is None):
             if trips <= room and not (around or stage.loops or _has_loops_inside(node)):
                 _unroll(choice, node)
-        elif is_row_reduction(node) and x not in free and not any(map(_is_in_lanes, around)):
+        elif may_take_lanes:
             # A typical size stands for those down to half of it.
             along = RowReduction.of(node).along
             shortest = constant_count(along) or situation.sizes.count(along) // 2

@@ -32,6 +32,8 @@ _THROUGH_MEMORY_CYCLES, _GATHER_CYCLES = 5, 25
 _SPARE_REGISTERS = 4
 _EDGE_GROUPS = 1.5
 _PERMUTE_INSTRUCTIONS = 5
+_LEAST_PICKED = 4
+"""With so many lanes in each register of a row, shuffling them out is quicker than loading each."""
 _INDEX_INSTRUCTIONS = 4
 """For each access at an edge, which works out its own clamps."""
 
@@ -119,7 +121,8 @@ class _TripCycles:
     def _access_in_lanes(self, access: Access, lanes: float) -> _Trip:
         """Its `loads` stand for stores too."""
         nesting, size = self.nesting, access.type.bytes
-        pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, MAX_CHANNELS * size)
+        gap_bytes = max(MAX_CHANNELS * size, 0 if access.is_write else self.machine.vector_bytes // _LEAST_PICKED)
+        pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, gap_bytes)
         is_even = all(each.is_plain or nesting.lanes.keys().isdisjoint(moved_by([each])) for each in access.motions)
         registers, pixels = self._registers(lanes, size), nesting.vector[0].extent
         if self._is_in_registers(access):
@@ -178,11 +181,16 @@ class _TripCycles:
         roots = tuple(self.stage.expressions())
         if recurrence := self.stage.recurrence:
             carries = recurrence.carries
-            return _chain_cycles(tuple(each.following for each in carries), tuple(each.variable for each in carries))
+            carried = _chain_cycles(tuple(each.following for each in carries), tuple(each.variable for each in carries))
+            return max(carried, self._overlapped_cycles(roots, trip))
         if any(loop.leaf.axis.ordered for loop in innermost):
             in_turn = prod(loop.extent for loop in nesting.unrolled if loop.leaf.kind is LoopKind.UNROLL)
             return in_turn * _chain_cycles(roots, tuple(running_reads(*roots))) + _THROUGH_MEMORY_CYCLES
-        # The registers of a trip are independent chains. The core also starts on later trips, as far as it can see.
+        return self._overlapped_cycles(roots, trip)
+
+    def _overlapped_cycles(self, roots: tuple[Expr, ...], trip: _Trip) -> float:
+        """The registers of a trip are independent chains. The core also starts on later trips, as far as it can see."""
+        nesting = self.nesting
         chains = prod(nesting.copies.values()) * self._registers(prod(nesting.lanes.values()), usual_bytes(self.stage))
         seen = self.machine.waiting_operations * chains / max(trip.operations, 1)
         return _chain_cycles(roots, ()) * chains / max(chains, seen)
