@@ -69,7 +69,7 @@ def _filter(rng, type):
 
 
 def _totals(rng, type):
-    position = rng.choice(('i', 'j', 'i - j', 'i << 30'))
+    position = rng.choice(("i", "j", "i - j", "i << 30"))
     value = rng.choice(
         (
             "sum(a[n, k, x, 0] for k in range(H) if m[n, k]) // max(sum(m[n, k] for k in range(H)), 1)",

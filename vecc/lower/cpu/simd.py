@@ -24,6 +24,7 @@ from vecc.lower.cpu.blockers import with_cpu_blockers
 from vecc.lower.cpu.packer import LEAST_LANES, POLYNOMIAL, VectorPacker, grouped_by
 from vecc.lower.cpu.reloads import LoadIndex, split_offset
 from vecc.lower.cpu.shuffles import shuffled
+from vecc.lower.cpu.whole_vectors import with_whole_vectors
 from vecc.lower.memory.loads import lane_of
 
 
@@ -42,7 +43,7 @@ def pack_vectors(block: Block, context: Context) -> Block:
         return tuple(result)
 
     packed = _with_used_loads(context.map_straight_code(block, change), loads, set())
-    return with_cpu_blockers(packed, context.target.vector_bytes)
+    return with_cpu_blockers(with_whole_vectors(packed), context.target.vector_bytes)
 
 
 def _pack_tests(stmt: Stmt, packer: VectorPacker) -> Stmt:

@@ -18,6 +18,8 @@ from vecc.lower.context import Context
 from vecc.lower.storage import local_storage, read
 from vecc.targets import Target
 
+_EXTREMES = (Op.MIN, Op.MAX)
+
 
 class Accumulator(ABC):
     is_long_sum = False
@@ -56,8 +58,12 @@ def accumulator_for(result: Expr, node: Expr, known: Knowledge, target: Target, 
         return _Folding(result, node, fold)
     if target.has_vector_registers and _finds_first_true(node):
         return _FirstTrue(result, node, known)
+    if _fits_a_word(node, known):
+        return _NarrowExtreme(result, node, I32)
     if not node.reduction.finds_position:
-        return _NarrowExtreme(result, node, I32) if _fits_a_word(node, known) else _Total(result, node, node.type)
+        # A CPU would round the least or greatest of narrow floats at every step, which `f32` finds without that.
+        is_widened = target.has_vector_registers and node.type.is_narrow_float and node.reduction.combine in _EXTREMES
+        return _Total(result, node, F32 if is_widened and not node.reduction.is_window else node.type)
     return (_SearchInTurn if in_turn and target.has_threads else _Search)(result, node, known)
 
 
@@ -77,12 +83,17 @@ class _Total(Accumulator):
         return (Together((self.write(0, term[0], self._op),), in_order=True),)
 
     def before(self, rest: Block, context: Context) -> Block:
-        return Let(self.result, read(self.registers[0])), *rest
+        return Let(self.result, cast(read(self.registers[0]), self.node.type)), *rest
 
 
 def _fits_a_word(node: Expr, known: Knowledge) -> bool:
     """Whether it is the least or greatest of some positions or small integers, none of which is an `i32`'s identity."""
-    if node.type is not I64 or node.reduction.combine not in (Op.MIN, Op.MAX) or node.reduction.is_window:
+    if (
+        node.type is not I64
+        or node.reduction.combine not in _EXTREMES
+        or node.reduction.is_window
+        or node.reduction.finds_position
+    ):
         return False
     box = Box(known, reduction_levels(node))
     (least, greatest), ends = box.known.range(node.args[1]), box.interval(node.args[1])

@@ -144,7 +144,7 @@ class Cpu(LlvmMachine):
         """x86 gives its second operand for a NaN or a tie. LLVM works round that with about twice the instructions."""
         if not self.triple.startswith("x86"):
             return super().extreme(op, a, b)
-        pick = Value.at_most if op is Op.MIN else Value.at_least
+        pick: Callable[[Value, Value], Value] = Value.at_most if op is Op.MIN else Value.at_least
         limit, other = (a, b) if a.known is not None else (b, a)
         if limit.known is not None and abs(limit.known) > 0:
             return pick(limit, other)
@@ -152,6 +152,8 @@ class Cpu(LlvmMachine):
             return pick(limit, other + 0)  # the sum is never -0
         if self._has_avx512 and avx512.fills_registers(a):
             return avx512.extreme(op, a, b)
+        if a.type is F32:
+            pick = partial(_scalar_extreme, op)
         one, another = pick(a, b).bits(), pick(b, a).bits()
         if op is Op.MIN:
             return (one | another).bitcast(a.type)
@@ -182,6 +184,11 @@ class Cpu(LlvmMachine):
         library.optimize(module, machine, 2)
         assembly = with_few_spills(module, machine) if self._is_narrow_x86 else machine.emit_assembly(module)
         return assembly, library.assemble(assembly, machine)
+
+
+def _scalar_extreme(op: Op, a: Value, b: Value) -> Value:
+    """As a choice, LLVM would make it one between two `f16` where it can, and that is a branch."""
+    return a.code.call(f"llvm.x86.sse.{op.name.lower()}.ps", F32.vector(4), a.broadcast(4), b.broadcast(4)).lane(0)
 
 
 def _loop_over_blocks(code: Builder, write_body: Callable[[Geometry], None], end_block: Callable[[], None]) -> None:

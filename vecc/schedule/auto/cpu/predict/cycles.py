@@ -7,6 +7,7 @@ from math import ceil, log2, prod
 from msgspec import Struct
 
 from vecc.analysis.stages.dependence import running_reads
+from vecc.analysis.stages.rows import without_names
 from vecc.cost.processors import Processor
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, walk
 from vecc.ir.folds import Combiner
@@ -29,6 +30,8 @@ _LANE_CYCLES = 1
 """To load or store one lane on its own."""
 _LATENCY_CYCLES = 3
 _THROUGH_MEMORY_CYCLES, _GATHER_CYCLES = 5, 25
+_CONVERSION_STEPS = 3
+"""To `f32` and back, around an operation on narrow floats."""
 _SPARE_REGISTERS = 4
 _EDGE_GROUPS = 1.5
 _PERMUTE_INSTRUCTIONS = 5
@@ -178,7 +181,7 @@ class _TripCycles:
             if self.body.sides:
                 return self._window_cycles()
             return in_turn * _merging_cycles(self.body.reductions[0]) * any(loop.reduces for loop in innermost)
-        roots = tuple(self.stage.expressions())
+        roots = tuple((self.stage if self.body.inner else without_names(self.stage)).expressions())
         if recurrence := self.stage.recurrence:
             carries = recurrence.carries
             carried = _chain_cycles(tuple(each.following for each in carries), tuple(each.variable for each in carries))
@@ -219,4 +222,5 @@ def _latency_cycles(node: Expr, waits_for_index: bool) -> float:
         return _GATHER_CYCLES if waits_for_index else _LATENCY_CYCLES
     steps = {Op.MATH: 12, Op.DIV: 4, Op.SQRT: 5, Op.CAST: node.type.is_float}.get(node.op, 1)
     is_slow = node.op is Op.MUL or (node.type.is_float and node.op not in (Op.ADD, Op.SUB))
+    steps += _CONVERSION_STEPS * (node.type.is_narrow_float and node.op is not Op.CAST)
     return steps * (_LATENCY_CYCLES if is_slow else 2)
