@@ -41,3 +41,11 @@ def test_integers_to_the_end_of_u32(fast_math):
     values = [0, 1, 41, 2**24 + 1, 2**31, 2**32 - 2, 2**32 - 1, *np.random.default_rng(0).integers(0, 2**32, 60)]
     a, b = (each.ravel().astype("u4") for each in np.meshgrid(values, values))
     assert_exact(BOTH.format("u32", "u32", "u32"), a, b, fast_math=fast_math)
+
+
+@pytest.mark.parametrize("type", ["i64", "u64"])
+def test_64_bit_integers_on_both_sides_of_what_floats_hold(type):
+    ends = [each + step for each in (0, 41, 2**31, 2**50, 2**51, 2**53, 2**63 - 2) for step in (-1, 0, 1)]
+    values = np.array([*ends, *(-each for each in ends), *np.random.default_rng(0).integers(0, 2**50, 30)])
+    a, b = (np.repeat(each.ravel(), 32).astype(f"{type[0]}8") for each in np.meshgrid(values, values))
+    assert_exact(BOTH.format(type, type, type), a, b)

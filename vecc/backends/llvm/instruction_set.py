@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from vecc.backends.llvm import fp8
 from vecc.backends.llvm.builder import Value, select
@@ -51,6 +51,10 @@ class InstructionSet(ABC):
     def remainder(self, a: Value, b: Value) -> Value:
         """C's `fmod`, which is exact."""
         return a.binary("frem", b)
+
+    def divided(self, a: Value, b: Value, wants_remainder: bool, usual: Callable[[], Value]) -> Value:
+        """Of integers. `usual` writes the instructions that serve any operands."""
+        return usual()
 
     def wide_product(self, a: Value, b: Value, word: Type) -> Value:
         """Of 64-bit integers whose values the type `word` holds."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf
 
 from vecc.backends.llvm.builder import Value, select, unsigned
@@ -73,6 +74,8 @@ def arithmetic(op: Op, args: Sequence[Value], machine: InstructionSet) -> Value:
     type = args[0].type
     if op in (Op.PERMUTE, Op.DOT4, Op.DOT2, Op.DOT4_SIGNED, Op.DOT2_SIGNED):
         return machine.packed(op, *args)
+    if op in _INTEGER_DIVISIONS and not type.is_float:
+        return machine.divided(args[0], args[1], op in (Op.MOD, Op.UREM), partial(_ON_INTEGERS[op], *args))
     if not type.is_float:
         return _ON_INTEGERS[op](*args)
     if op is Op.FLOORDIV and type.element is not F64:
@@ -225,6 +228,7 @@ _ON_INTEGERS: dict[Op, Callable[..., Value]] = {
     Op.EQ: Value.equals,
     Op.NE: Value.differs,
 }
+_INTEGER_DIVISIONS = (Op.FLOORDIV, Op.MOD, Op.UDIV, Op.UREM)
 _FLOAT_INSTRUCTIONS = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
 _FLOAT_INTRINSICS = {
     Op.FMA: "fma",

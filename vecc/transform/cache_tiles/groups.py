@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import independent_variables
-from vecc.analysis.stages.padding import arrays_with_edges
-from vecc.analysis.stages.reads import free_variables
+from vecc.analysis.stages.padding import arrays_with_edges, edge_reads
+from vecc.analysis.stages.reads import free_variables, row_axis
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.stage import RUNNING, Array, Stage, outermost_reductions
 from vecc.ir.staged import StagedProgram, TileSize
@@ -104,7 +104,9 @@ class TileGroup(Struct):
         group, written = self, {stage.array for stage in self.boxes if stage.name.update is not None}
         for array in dict.fromkeys(each for stage in reversed(self.boxes) for each in arrays_with_edges(stage)):
             stages = list(reversed(group.boxes))
-            if array in written or not (found := with_padded_copy(array.name, self.host.name, stages, self.schedule)):
+            if array in written or not _has_taps(array, stages):
+                continue
+            if not (found := with_padded_copy(array.name, self.host.name, stages, self.schedule)):
                 continue
             stages, copier = found
             boxes = dict(
@@ -174,6 +176,15 @@ class Grouper:
         box = [whole(short[v]) if v in short else along(v) for v, _ in host.pure]
         is_last = host is self._writers[host.array][-1]
         return TileGroup(self._schedule, loops.x, None if y in short else y, {host: box}, is_last)
+
+
+def _has_taps(array: Array, stages: Sequence[Stage]) -> bool:
+    """Whether some stage reads it at several places along a row. A single read has the edges that its copy would."""
+    for stage in stages:
+        places = {each.point[row_axis(array)] for each in edge_reads(stage) if each.ref.func is array}
+        if len(places) > 1 or any(set(free_variables(each)) - set(dict(stage.pure)) for each in places):
+            return True
+    return False
 
 
 def _is_plain(stage: Stage) -> bool:

@@ -32,7 +32,7 @@ from vecc.backends.llvm.cpu.workspace import Workspace
 from vecc.backends.llvm.machine import GatherOperands, Geometry, LlvmMachine, LlvmParameter, LlvmPointer, LoopWriter
 from vecc.backends.llvm.maths.angles import PERIODIC, periodic_of_f64
 from vecc.backends.llvm.maths.exponentials import exp_by_even_powers, exp_by_scaling, sigmoid
-from vecc.backends.llvm.maths.remainders import remainder
+from vecc.backends.llvm.maths.remainders import divided_as_floats, remainder
 from vecc.ir.expr import Op
 from vecc.ir.plan import BLOCK_INDEX, BLOCK_SHAPE, THREAD_INDEX, Kernel
 from vecc.ir.stmt import For
@@ -175,6 +175,10 @@ class Cpu(LlvmMachine):
 
     def remainder(self, a: Value, b: Value) -> Value:
         return remainder(a, b, super().remainder, has_fma="+fma" in self.processor.features)
+
+    def divided(self, a: Value, b: Value, wants_remainder: bool, usual: Callable[[], Value]) -> Value:
+        is_lane_by_lane = a.type.lanes > 1 and a.type.bits == 64 and b.known is None and b.type.lanes > 1
+        return divided_as_floats(a, b, wants_remainder, usual) if is_lane_by_lane else usual()
 
     def compile(self, llvm_ir: str, text: ModuleText) -> tuple[str, bytes | None]:
         machine = library.target_machine(self.triple, self.processor.name, ",".join(self.processor.features), 2)

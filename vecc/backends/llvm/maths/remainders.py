@@ -1,4 +1,4 @@
-"""C's `fmod` as vector arithmetic, where the quotient is small enough for that to be exact."""
+"""C's `fmod` and the division of 64-bit integers as vector arithmetic, where that is exact."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from vecc.ir.types import F32, F64
 
 _LARGEST_PLAIN_QUOTIENT = 2.0**28
 """Its product with an `f32` is exact in `f64`."""
+_SHIFT = 1.5 * 2**F64.format.mantissa_bits
+"""In its sum with a whole number below `_SMALL` in size, the low bits are that number."""
+_SMALL = 2 ** (F64.format.mantissa_bits - 1)
 
 
 def remainder(a: Value, b: Value, from_library: Callable[[Value, Value], Value], has_fma: bool) -> Value:
@@ -26,3 +29,14 @@ def remainder(a: Value, b: Value, from_library: Callable[[Value, Value], Value],
         divisor < inf
     )
     return except_where(~is_usual, [rest], lambda: [from_library(a, b)])[0]
+
+
+def divided_as_floats(a: Value, b: Value, wants_remainder: bool, one_by_one: Callable[[], Value]) -> Value:
+    """Indices have 64 bits, but are nearly always small. The floor of their quotient is then exact."""
+    shift = a.code.constant(_SHIFT, F64.vector(a.type.lanes))
+    shift_bits = shift.bitcast(a.type)
+    dividend, divisor = ((each + shift_bits).bitcast(shift.type) - shift for each in (a, b))
+    quotient = ((dividend / divisor).apply("floor") + shift).bitcast(a.type) - shift_bits
+    size = a ^ a >> 63 if a.type.is_signed else a
+    is_usual = (size | b - 1).bits() < _SMALL // 2
+    return except_where(~is_usual, [a - quotient * b if wants_remainder else quotient], lambda: [one_by_one()])[0]

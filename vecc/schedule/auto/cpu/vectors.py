@@ -7,7 +7,7 @@ from functools import cached_property
 from math import gcd, inf, lcm, prod
 from typing import NamedTuple
 
-from vecc.analysis.index.period import period
+from vecc.analysis.index.period import period, periods
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import (
     channels_of,
@@ -137,6 +137,9 @@ class _Shapes:
         if 1 < odd <= _MOST_ODD_PERIOD:
             periodic = (lcm(n // 2, odd) for n in counts if n > odd)
             counts = [n for n in periodic if n * self.size <= MOST_NODES and n <= self._shortest_row] or counts
+        elif (run := min(periods(self.stage.expressions(), self.x) - {1}, default=1)).bit_count() > 1:
+            # As along a row of a patch, in `a[k // 14, k % 14]`. Lanes across two such runs would be gathered.
+            counts = [run] if _MOST_ODD_PERIOD < run <= min(2 * one, USUAL_NODES / self.size) else counts
         return list(dict.fromkeys(n for n in counts if n * channels <= MAX_LANES))
 
     @cached_property
