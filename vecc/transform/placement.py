@@ -20,6 +20,7 @@ from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
 from vecc.transform.joined_tiles import tile_joins, with_tiles_joined
+from vecc.transform.volumes import volumes_to_inline
 
 _PLACEMENTS = ("inline", "compute_root", "compute_at")
 _ARITY = {"inline": 0, "compute_root": 0, "atomic": 0, "compute_with": 1, "compute_at": 2, "stage_at": 2, "pad_at": 2}
@@ -40,7 +41,8 @@ def settled_inlining(program: StagedProgram, schedule: Schedule) -> dict[Array, 
     for directive in schedule.directives:
         _check_arguments(directive)
     stored = {*program.must_store, *schedule.traced, *_with_loops(schedule.directives)}
-    return _decided_inlining(program.roots, _placements(program, schedule), stored)
+    decided = _decided_inlining(program.roots, _placements(program, schedule), stored)
+    return decided | dict.fromkeys(volumes_to_inline(program.roots, decided), True)
 
 
 def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram:

@@ -9,7 +9,8 @@ from tests.fuzz import shapes
 from tests.support import accesses_of, arguments_for, assert_agrees, built, profile_of, widths
 from vecc.analysis.stages.extents import extent_setters
 from vecc.driver import compile_source
-from vecc.ir.stmt import Load, statements
+from vecc.ir.expr import walk
+from vecc.ir.stmt import Load, all_operands, statements
 from vecc.sources import TextSource
 from vecc.targets import Options, find_target
 
@@ -94,3 +95,49 @@ def test_a_least_position_is_right_with_and_without_terms(term, device):
     pipeline, sizes = vecc.loads(BOX.replace("TERM", term)), {"H": 40, "W": 70}
     assert_agrees(pipeline, sizes, device=device)
     assert_agrees(pipeline, sizes, device=device, given={"a": arguments_for(pipeline, sizes)[0]["a"] // 2})
+
+
+def test_a_filter_of_run_time_length_keeps_its_interior():
+    pipeline = vecc.loads(FILTER + "out.vectorize(x, 4)\nout.reduction(0).unroll(k, 8)\n")
+    assert_agrees(pipeline, {"N": 300, "K": 77}, tolerance=1e-4)
+    assert "8 * ((K + 7) // 8)" not in built(FILTER).program.dump("partition")
+
+
+def test_the_weights_of_an_adaptive_filter_are_not_stored():
+    text = "a: In[f32, H + 4, W + 4]\nout: Out[f32, H, W]\nd[y, x, j, i] = (a[y + 2, x + 2] - a[y + j, x + i]) ** 2\n"
+    text += "w[y, x, j, i] = exp(-sum(d[y, x, j, i] * k for k in range(1, 30)))\n"
+    text += "out[y, x] = sum(w[y, x, j, i] for j in range(5) for i in range(5))\n"
+    assert {"d.inline()", "w.inline()"} <= set(on_cpu(text).first_choices_text().splitlines())
+
+
+def test_an_upsampler_that_picks_its_second_tap_by_parity_is_one_kernel():
+    text = "a: In[u8, H, W]\nout: Out[u8, 2 * H, 2 * W]\ne = clamp_edges(a)\n"
+    text += "r[y, x] = 3 * u16(e[y, x // 2]) + e[y, x // 2 + 2 * (x % 2) - 1]\n"
+    text += "out[y, x] = u8((3 * r[y // 2, x] + r[y // 2 + 2 * (y % 2) - 1, x] + 8) >> 4)\n"
+    assert len(built(text).plan.steps) == 1
+    assert_agrees(vecc.loads(text), {"H": 37, "W": 150})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: In[u16, H, W]\nb: In[u16, H, W]\nout: Out[u8, H, W, 4]\n"
+        "out[y, x, c] = u8((a[y, x] + b[y, x // 2], a[y, x] - b[y, x] * 3, a[y, x] + b[y, x], 255)[c])",
+        "a: In[f32, H, W, 3]\nm: In[f32, 3, 3]\nout: Out[f32, H, W, 3]\n"
+        "out[y, x, c] = sum(m[c, k] * a[y, x, k] for k in range(3))",
+    ],
+)
+def test_cpu_vectors_have_a_power_of_two_of_lanes(text):
+    assert {node.type.lanes.bit_count() for node in walk(all_operands(on_cpu(text).kernels()[0].body))} == {1}
+    assert_agrees(vecc.loads(text), {"H": 9, "W": 150}, device="cpu")
+
+
+def test_a_group_of_32_is_reduced_in_lanes():
+    text = "a: In[f32, 32 * G]\nout: Out[f32, G]\nout[g] = max(a[32 * g + k] for k in range(32))\n"
+    assert load_lanes(on_cpu(text), "a") == {8}
+
+
+def test_a_patch_s_row_is_one_vector():
+    text = "a: In[f32, 14, 14 * G]\nout: Out[f32, G, 196]\nout[g, k] = a[k // 14, 14 * g + k % 14]\n"
+    assert 8 in load_lanes(on_cpu(text), "a")
+    assert_agrees(vecc.loads(text), {"G": 9}, device="cpu")

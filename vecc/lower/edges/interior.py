@@ -109,6 +109,7 @@ class Lanes:
                     self.counts[stmt.variable] = stmt.stop.integer
                 if stmt.kind is LoopKind.VECTOR:
                     self.vector.add(stmt.variable)
+        self.serial = {loop.variable for loop in loops}.difference(self.counts)
         self.has_windows = has_windows(block)
         """The edge is then as wide as a window is long."""
         self.box = Box(known, loops, unknown)
@@ -204,7 +205,9 @@ class _InteriorSearch(Lanes):
 
     def _guard(self, condition: Expr) -> None:
         for part in conjuncts(condition):
-            if any(variable in self.counts for variable in variables(part)):
+            # The last strip of a generator's loop is short at every point, and says nothing of where the lanes are.
+            is_inner = not self.varies(part) and not self.serial.isdisjoint(variables(part))
+            if not is_inner and any(variable in self.counts for variable in variables(part)):
                 self._require(part, self.found.tails)
 
     def _as_inside(self, original: Expr, args: tuple[Expr, ...]) -> Expr:

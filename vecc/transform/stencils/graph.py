@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.borders import Border, fill_borders, through_border, without_overflow
@@ -16,6 +17,8 @@ from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, variables, walk
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.stage import Array, Stage
 from vecc.schedule.auto.sizes import TypicalSizes
+
+_MOST_PHASES = 4
 
 
 class Index(NamedTuple):
@@ -117,17 +120,28 @@ def array_bytes(array: Array, sizes: TypicalSizes) -> int:
 def _index(index: Expr, axes: Mapping[Expr, int], counters: Mapping[Expr, int]) -> tuple[Index, set[int]]:
     """With its offsets. `counters` has the length of each window."""
     position, border = through_border(index)
+    position, jogs = _without_phases(position)
     form = _linear_form(position) if position.level < DATA_LEVEL else None
     movers = [(variable, factor) for variable, factor in form[0] if variable not in counters] if form else []
     if form is None or len(movers) > 1 or any(variable not in axes or times < 0 for variable, times in movers):
         return Index(tuple(sorted(axes[v] for v in variables(index) if v in axes)), irregular=index), {0}
     terms, over, rest = form
-    offsets = {rest.constant}
+    offsets = {rest.constant + over * jog for jog in jogs}
     for counter, step in (term for term in terms if term[0] in counters):
         offsets = {at + step * n for at in offsets for n in range(counters[counter])}
     if not movers:
         return Index((), rest=rest.terms), {at // over for at in offsets}
     return Index((axes[movers[0][0]],), movers[0][1], over, rest.terms, border), offsets
+
+
+def _without_phases(position: Expr) -> tuple[Expr, Sequence[int]]:
+    """`x // 2 + 2 * (x % 2)`, as in an upsampler, reads what `x // 2` does at the offsets 0 and 2."""
+    poly = Knowledge().poly(position)
+    for atom, step in poly.linear_terms() if len(poly.terms) > 1 else ():
+        if atom.op is Op.MOD and atom.args[1].op is Op.CONST and 1 < atom.args[1].integer <= _MOST_PHASES:
+            if set(variables(atom)) <= set(variables(rest := poly.without(atom).expr())):
+                return rest, range(0, step * atom.args[1].integer, step)
+    return position, (0,)
 
 
 @cache_of_nodes
