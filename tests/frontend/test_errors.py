@@ -39,6 +39,7 @@ CASES = [
     ("while True: pass", "while", "`while` is not part of"),
     ("f = lambda: 0", "lambda", "write a helper"),
     ("out[y, x] = src[y, 1:]", "1:", "a slice"),
+    ("t = src[y, x + k]\nout[y, x] = sum(t for k in range(3))", "k]", "exists only inside it"),
     ("f[x] = f[x - 1]", "f[x - 1]", "a cycle"),
     ("f[x] = g[x]\ng[x] = f[x]", "g[x]", "before its definition on line 4"),
     ("out[y, x] = out[y, x]", "out[y, x]", "read before it is defined"),

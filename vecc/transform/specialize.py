@@ -46,7 +46,7 @@ def specialized(
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
         if node.op is Op.CALL:
             callee = node.call.func
-            for axis, pair in enumerate(pairwise(node.args)) if width else ():
+            for axis, pair in enumerate(pairwise(node.args)):
                 if width and (position := flat_position(*pair, width)):
                     args = (*args[:axis], ZERO, change(position), *args[axis + 2 :])
             return make(Op.CALL, node.type, in_order(callee.name, args), node.call._replace(func=funcs[callee]))

@@ -72,7 +72,7 @@ def _fewest(functions: list[Expr], entries: Container[Expr]) -> list[Expr]:
     """Functions of one byte, or the one part of them all that has their maths, as in a matrix of linear colours."""
     common = set.intersection(*(set(walk([each])) for each in functions))
     core = next((node for node in reversed(walk(functions)) if node in common and node in entries), None)
-    is_enough = core and all(node.op is not Op.MATH for node in walk(functions, lambda node: node is core))
+    is_enough = all(_cost(node) == 1 for node in walk(functions, lambda node: node is core))
     return [core] if core and is_enough and _is_costly(core) else functions
 
 

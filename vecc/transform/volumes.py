@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import prod
 
+from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.reads import short_axes
 from vecc.ir.expr import DATA_LEVEL, Expr, Op, walk
 from vecc.ir.stage import Array, Stage
@@ -26,7 +27,8 @@ def volumes_to_inline(stages: Sequence[Stage], decided: Mapping[Array, bool]) ->
         if prod(axes.values()) < _FEWEST_VALUES or array.buffer or array in decided or writers[array] > 1:
             continue
         reads = {(user, call.args) for user in stages for call in user.calls() if call.ref.func is array}
-        if stage.is_plain and all(_is_fixed(at[axis], user, copies) for user, at in reads for axis in axes):
+        are_fixed = all(_is_fixed(at[axis], user, copies) for user, at in reads for axis in axes)
+        if stage.is_plain and are_fixed and all(_moves_with_each_point(at, user) for user, at in reads):
             count = sum(copies.get(user.array, 1) for user, _ in reads)
             nodes = count * sum(node.level >= DATA_LEVEL for node in walk(stage.expressions()))
             if nodes <= room:
@@ -39,6 +41,12 @@ def _last_short_axes(array: Array) -> dict[int, int]:
     short = short_axes(array)
     last_long = max((axis for axis in range(len(array.region or ())) if axis not in short), default=None)
     return {axis: extent for axis, extent in short.items() if last_long is not None and axis > last_long}
+
+
+def _moves_with_each_point(indices: Sequence[Expr], user: Stage) -> bool:
+    """A value that a whole row shares, as in an outer product, is better stored."""
+    moving = {atom for index in indices for atom, _ in Knowledge().poly(index).linear_terms()}
+    return user.is_plain and all(v in moving or axis in _last_short_axes(user.array) for v, axis in user.pure)
 
 
 def _is_fixed(index: Expr, user: Stage, inlined: Mapping[Array, int]) -> bool:

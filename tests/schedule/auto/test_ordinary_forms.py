@@ -74,8 +74,9 @@ def test_three_channels_of_four_are_summed_by_whole_pixels():
     assert set(widths(built(text, sizes=(("B", 65536), ("N", 64))), "a", "load")) == {16}
 
 
-def test_only_a_filter_s_length_is_exact_past_16():
-    setters = extent_setters(TextSource("t.vp", FILTER).pipeline(Options()))
+@pytest.mark.parametrize("more", ["", "0\nfor j in range(K):\n    out[x] += a[x + j] * w[j] # "])
+def test_only_a_filter_s_length_is_exact_past_16(more):
+    setters = extent_setters(TextSource("t.vp", FILTER.replace("] = ", f"] = {more}")).pipeline(Options()))
     assert {each.variable.symbol.name: each.most_exact for each in setters} == {"N": 4, "K": 64}
 
 
@@ -141,3 +142,16 @@ def test_a_patch_s_row_is_one_vector():
     text = "a: In[f32, 14, 14 * G]\nout: Out[f32, G, 196]\nout[g, k] = a[k // 14, 14 * g + k % 14]\n"
     assert 8 in load_lanes(on_cpu(text), "a")
     assert_agrees(vecc.loads(text), {"G": 9}, device="cpu")
+
+
+@pytest.mark.parametrize("more", ["", "copy: Out[i32, H, W]\ncopy[y, x] = a[x, y]\n"])
+def test_a_transposed_update_has_squares_too(more):
+    text = f"a: In[i32, W, H]\nout: InOut[i32, H, W]\n{more}out[y, x] += a[x, y]\n"
+    assert "unroll(y_copy)" in on_cpu(text).first_choices_text()
+    assert_agrees(vecc.loads(text), {"H": 37, "W": 70}, device="cpu")
+
+
+def test_the_factors_of_an_outer_product_are_stored():
+    text = "a: In[f32, N, 16]\nout: Out[f32, N, N]\nt[n, r] = exp(sin(a[n, r]))\n"
+    text += "out[n, m] = sum(t[n, r] * a[m, r] for r in range(16))\n"
+    assert "t.inline()" not in on_cpu(text).first_choices_text()

@@ -40,15 +40,15 @@ def loop_lengths(pipeline: Pipeline) -> set[Expr]:
 
 
 def _filter_lengths(pipeline: Pipeline) -> set[Expr]:
-    """Those of the generators' loops whose variable is added to a point's own in an index, as in `a[x + k]`."""
+    """Those of the loops whose variable is added to a point's own in an index, as in `a[x + k]`."""
     found = set[Expr]()
     for func in pipeline.funcs:
-        for node in (each for each in walk(func.values) if each.op is Op.GENERATOR):
-            sums = (each for each in walk(node.args[:1]) if each.op in (Op.ADD, Op.SUB) and each.level < DATA_LEVEL)
-            terms = [dict(Knowledge().poly(each).linear_terms()) for each in sums]
-            sliding = {variable for own in terms if not own.keys().isdisjoint(func.indices) for variable in own}
-            loops = (level for level in generator_nest(node) if isinstance(level, Loop) and level.variable in sliding)
-            found.update(each for loop in loops for each in _in_length(loop))
+        point, loops = func.update.indices if func.update else func.indices, _loops(func)
+        nodes = walk(func.expressions()) if loops else ()
+        sums = (each for each in nodes if each.op in (Op.ADD, Op.SUB) and each.level < DATA_LEVEL)
+        terms = [dict(Knowledge().poly(each).linear_terms()) for each in sums]
+        taps = {variable for own in terms if not own.keys().isdisjoint(point) for variable in own}.difference(point)
+        found.update(each for loop in loops if loop.variable in taps for each in _in_length(loop))
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from vecc.analysis.stages.dependence import is_formula_loop
+from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.analysis.stages.reads import free_variables
 from vecc.analysis.stages.rows import row_starts
 from vecc.ir.expr import Expr
@@ -64,8 +64,9 @@ class BlockLoops(Struct):
             self._on_blocks(blocks)
 
     def add_squares(self, lanes: int, rows: int, tile: TileSize) -> None:
-        """For a transpose. The last strip of rows overlaps the one before, since a partial one would be gathered."""
-        copies = self._split_off(self.loops.outer[-1], "copy", rows, tail="shift_inwards")
+        """For a transpose. The last strip of rows overlaps the one before if it may: a partial one is gathered."""
+        tail = "guard" if running_reads(*self.stage.expressions()) else "shift_inwards"
+        copies = self._split_off(self.loops.outer[-1], "copy", rows, tail=tail)
         blocks, within = self._split_into_blocks(self.loops.outer, (max(tile[0] // rows, 1), tile[1]))
         lane = self._split_off(self.x, "lane", lanes, tail="spread")
         self._order([*blocks, *within, self.x, *copies], copies, lane, in_lanes=True)
