@@ -317,7 +317,7 @@ def _repeated(stage: Stage, keeps_whole: bool, has_threads: bool) -> _Moving | N
     rows = set(pure[: -2 if channels_of(stage.array) else -1])
     outermost = outermost_reductions(stage.expressions())
     long = (node for node in outermost if not unrolled_trips(node) and not node.reduction.is_window)
-    has_own_loops = has_threads and len(pure) > 1 and any(set(free_variables(node)) > rows for node in long)
+    has_own_loops = has_threads and len(pure) > 1 and any(set(free_variables(node)) == set(pure) for node in long)
 
     def must_move(node: Expr) -> bool:
         free = set(free_variables(node))

@@ -75,7 +75,8 @@ def arithmetic(op: Op, args: Sequence[Value], machine: InstructionSet) -> Value:
     if op in (Op.PERMUTE, Op.DOT4, Op.DOT2, Op.DOT4_SIGNED, Op.DOT2_SIGNED):
         return machine.packed(op, *args)
     if op in _INTEGER_DIVISIONS and not type.is_float:
-        return machine.divided(args[0], args[1], op in (Op.MOD, Op.UREM), partial(_ON_INTEGERS[op], *args))
+        a, b = (each.bits() if op in (Op.UDIV, Op.UREM) else each for each in args)
+        return machine.divided(a, b, op in (Op.MOD, Op.UREM), partial(_ON_INTEGERS[op], a, b)).bitcast(type)
     if not type.is_float:
         return _ON_INTEGERS[op](*args)
     if op is Op.FLOORDIV and type.element is not F64:
