@@ -20,7 +20,7 @@ from vecc.analysis.stages.windows import as_window
 from vecc.ir.build import all_of, lt, refold, select
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, make, rewrite
 from vecc.ir.pipeline import Binding, Guard, Loop
-from vecc.ir.stage import Reduction, Stage, iteration_count
+from vecc.ir.stage import Reduction, Stage, iteration_count, region_tests
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.best_values import as_extreme, as_search, best_value_of
@@ -67,8 +67,14 @@ def row_statistics(stages: Sequence[Stage]) -> dict[Stage, Stage]:
 
 
 def _runs(stage: Stage) -> Expr:
-    """If a loop is empty the bounds checks cover nothing, not even the element written, so the stage must not run."""
-    return all_of(lt(0, iteration_count(loop)) for loop in stage.loops)
+    """If a loop is empty the bounds checks cover nothing, not even the element written, so the stage must not run.
+
+    Nor do they cover that element if no iteration meets its conditions. It then may not exist.
+    """
+    has_guards, pure = any(isinstance(level, Guard) for level in stage.nest), dict(stage.pure)
+    axes = zip(stage.assignments[0].indices, stage.array.region or (), strict=False)
+    tests = [test for at, span in axes if has_guards and at not in pure for test in region_tests([at], [span])]
+    return all_of([*(lt(0, iteration_count(loop)) for loop in stage.loops), *tests])
 
 
 def as_reduction(stage: Stage) -> Stage | None:

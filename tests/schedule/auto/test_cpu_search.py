@@ -29,8 +29,8 @@ PROGRAMS = {
 LARGE = (("H", 4096), ("W", 512), ("S", 256))
 
 
-def _chosen(name, target=AVX2.target, sizes=LARGE):
-    return compile_source(PROGRAMS[name], "test.vp", Options(target, sizes=sizes)).schedule_text()
+def _chosen(name, target=AVX2.target, sizes=LARGE, picks=()):
+    return compile_source(PROGRAMS[name], "test.vp", Options(target, sizes=sizes, picks=picks)).schedule_text()
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,8 @@ def test_shared_work_is_done_once(name, directive):
 
 
 def test_short_groups_are_interleaved():
-    assert "unroll(x_group_copy)" in _chosen("short groups", sizes=(("H", 64), ("W", 32)))
+    by_rows = (("the stages that share the rows of out", "in one kernel, by rows"),)
+    assert "unroll(x_group_copy)" in _chosen("short groups", sizes=(("H", 64), ("W", 32)), picks=by_rows)
 
 
 def test_a_few_costly_points_are_still_shared_among_the_cores():

@@ -13,11 +13,12 @@ from vecc.analysis.stages.dependence import (
     is_order_free,
     running_reads,
 )
+from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import reduction_loops, reductions_around
 from vecc.analysis.stages.rows import row_starts
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op
-from vecc.ir.folds import is_long_list
+from vecc.ir.folds import Combiner, is_long_list
 from vecc.ir.pipeline import Directive, StageName
 from vecc.ir.stage import Fuse, Leaf, Split, Stage
 from vecc.ir.stmt import OVERWRITE, LoopKind
@@ -130,9 +131,17 @@ def _freedom_of(stage: Stage, combines: Sequence[Op], atomic: Directive | None) 
         any_order=bool(atomic) or is_order_free(stage),
         concurrent=bool(atomic),
         repeatable=not running_reads(*stage.expressions()) and not stage.recurrence,
+        rounds_alike=not any(map(_may_round, reductions_in(*stage.expressions()))),
         can_be_atomic=can_be_atomic,
         row_starts=row_starts(stage),
     )
+
+
+def _may_round(node: Expr) -> bool:
+    term = node.args[1]
+    has_floats = any(each.type.is_float for each in (term.args if term.op is Op.TUPLE else [term]))
+    is_inexact = isinstance(node.reduction.fold, Combiner) or node.reduction.combine in (Op.ADD, Op.MUL)
+    return has_floats and is_inexact
 
 
 def _check_rows(order: LoopOrder) -> None:

@@ -46,6 +46,8 @@ class Freedom(Struct, frozen=True):
     """Whether iterations that touch the same element may run at once."""
     repeatable: bool = True
     """Whether running an iteration twice changes nothing."""
+    rounds_alike: bool = True
+    """Whether an iteration gives the same bits on every path. A float sum's order may differ at an edge."""
     can_be_atomic: bool = False
     row_starts: Sequence[int] = ()
     """The numbers of the source loops before which a row stage does something once for each row or group."""
@@ -146,6 +148,8 @@ class LoopOrder:
         if tail == "shift_inwards" and (whole.ordered or not self.freedom.repeatable):
             message = f"shift_inwards would run some iterations of {self.freedom.owner} twice, which changes its result"
             raise Error(message, self.span, 'use tail="guard"')
+        if tail == "shift_inwards" and not self.freedom.rounds_alike:
+            tail = "guard"  # Two threads would race to store different values.
         if tail == "round_up" and not all(_divides(factor, loop) for loop in self.sources[whole]):
             message = f"round_up would add iterations to {self.freedom.owner}, which changes its result"
             raise Error(message, self.span, 'use tail="guard"')

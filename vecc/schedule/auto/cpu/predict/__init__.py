@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, prod
 
 from vecc.cost.processors import Demand, describe, time_demand
-from vecc.ir.stage import Nest
+from vecc.ir.stage import MAX_LANES, Nest
 from vecc.ir.stmt import WRITTEN_OUT, LoopKind
 from vecc.schedule.auto.cpu.predict.cycles import core_cycles
 from vecc.schedule.auto.cpu.predict.traffic import bytes_from_each_level
@@ -20,6 +20,8 @@ _OPERATIONS_TO_DOUBLE = 60_000
 def predict_seconds(nest: Nest, situation: Situation) -> float:
     """For a stage inside another, it is only the time of its arithmetic, since what it touches is in a tile."""
     kernel, machine = PlacedKernel(nest, situation.features), describe(situation.target)
+    if any(_copies(placed) > MAX_LANES for placed in kernel.bodies):
+        return inf  # With the lanes that a written schedule gives its generators. Lowering would refuse it.
     cycles = [core_cycles(placed, machine, situation) for placed in kernel.bodies]
     weighted = zip(map(_operations_written_out, kernel.bodies), cycles, strict=True)
     operations = sum(count * share for count, share in weighted) / max(sum(cycles), 1)
@@ -32,6 +34,10 @@ def predict_seconds(nest: Nest, situation: Situation) -> float:
 
 def _operations_written_out(placed: Placed) -> float:
     body = placed.body
-    copied = (loop for loop in placed.path if loop.leaf.kind in WRITTEN_OUT and not (body.sides and loop.reduces))
     once = sum(work.shifts * work.operations.total() for work in body.work) + sum(len(e.points) for e in body.accesses)
-    return once * prod(loop.extent for loop in copied)
+    return once * _copies(placed)
+
+
+def _copies(placed: Placed) -> float:
+    written_out = (loop for loop in placed.path if loop.leaf.kind in WRITTEN_OUT)
+    return prod(loop.extent for loop in written_out if not (placed.body.sides and loop.reduces))
