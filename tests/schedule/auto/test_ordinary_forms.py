@@ -6,7 +6,7 @@ import pytest
 
 import vecc
 from tests.fuzz import shapes
-from tests.support import accesses_of, arguments_for, assert_agrees, built, profile_of, widths
+from tests.support import PIPELINES, accesses_of, arguments_for, assert_agrees, built, profile_of, widths
 from vecc.analysis.stages.extents import extent_setters
 from vecc.driver import compile_source
 from vecc.ir.expr import walk
@@ -155,3 +155,10 @@ def test_the_factors_of_an_outer_product_are_stored():
     text = "a: In[f32, N, 16]\nout: Out[f32, N, N]\nt[n, r] = exp(sin(a[n, r]))\n"
     text += "out[n, m] = sum(t[n, r] * a[m, r] for r in range(16))\n"
     assert "t.inline()" not in on_cpu(text).first_choices_text()
+
+
+def test_a_search_has_padded_copies_and_a_letterbox_has_none():
+    letterbox = "a: In[u8, H, W]\nout: Out[f32, H, S]\nout[y, x] = constant_edges(a, 9)[y, x - (S - W) // 2] / 255\n"
+    assert "pad_at" not in on_cpu(letterbox).first_choices_text()
+    stereo = (PIPELINES.parent / "workloads/imaging/stereo.vp").read_text()
+    assert on_cpu(stereo, H=1024, W=2048).first_choices_text().count("pad_at") == 2

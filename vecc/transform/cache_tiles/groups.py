@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import prod
 
 from msgspec import Struct
@@ -104,7 +104,7 @@ class TileGroup(Struct):
         group, written = self, {stage.array for stage in self.boxes if stage.name.update is not None}
         for array in dict.fromkeys(each for stage in reversed(self.boxes) for each in arrays_with_edges(stage)):
             stages = list(reversed(group.boxes))
-            if array in written or not _has_taps(array, stages):
+            if array in written or (len(self.boxes) == 1 and _is_read_once(array, self.host)):
                 continue
             if not (found := with_padded_copy(array.name, self.host.name, stages, self.schedule)):
                 continue
@@ -178,13 +178,10 @@ class Grouper:
         return TileGroup(self._schedule, loops.x, None if y in short else y, {host: box}, is_last)
 
 
-def _has_taps(array: Array, stages: Sequence[Stage]) -> bool:
-    """Whether some stage reads it at several places along a row. A single read has the edges that its copy would."""
-    for stage in stages:
-        places = {each.point[row_axis(array)] for each in edge_reads(stage) if each.ref.func is array}
-        if len(places) > 1 or any(set(free_variables(each)) - set(dict(stage.pure)) for each in places):
-            return True
-    return False
+def _is_read_once(array: Array, stage: Stage) -> bool:
+    """Whether each point reads one place in a row, as in a crop or a letterbox. The copy would have the same edges."""
+    place, *others = {each.point[row_axis(array)] for each in edge_reads(stage) if each.ref.func is array}
+    return not others and len(free_variables(place)) == 1
 
 
 def _is_plain(stage: Stage) -> bool:
