@@ -104,11 +104,7 @@ def privatize(
     limit = MOST_ELEMENTS if slots else private.elements
     fits = simplify(le(count, limit), known) if limit else TRUE
     # Shared memory has no 64-bit atomic addition. Counts take words, in launches where those cannot overflow.
-    is_bounded, inside = limit and all(map(is_formula_loop, stage.loops)), box_of_loops(body, known).known
-    in_words = {each.site.storage for each in writes if is_bounded and each.combine}
-    in_words -= {
-        each.site.storage for each in writes if not each.combine or not is_small_count(each.combine, each.value, known)
-    }
+    in_words, inside = _counted(writes, stage, known) if limit else set(), box_of_loops(body, known).known
     fits = all_of([fits, *(lt(_most_updates(body, each, inside), _MANY) for each in targets if each in in_words)])
     if fits is FALSE:
         return body
@@ -135,6 +131,14 @@ def privatize(
     body = (for_each(word, mul(places, replicas), (Together(tuple(clear)),)), Barrier(), *body, Barrier())
     body += (for_each(place, places, merges), Barrier())
     return allocated([*(each.storage for each in copies), *([slots.owners] if slots else [])], body)
+
+
+def _counted(writes: Sequence[Write], stage: Stage, known: Knowledge) -> set[Storage]:
+    """The arrays to which every write adds a small count, a number of times that the launcher can bound."""
+    if not all(map(is_formula_loop, stage.loops)):
+        return set()
+    others = (each for each in writes if not each.combine or not is_small_count(each.combine, each.value, known))
+    return {each.site.storage for each in writes} - {each.site.storage for each in others}
 
 
 def _most_updates(block: Block, target: Storage, known: Knowledge) -> Expr:

@@ -87,7 +87,7 @@ class Passes(Struct, frozen=True):
         return next((n for n, names in enumerate(self.rounds) if one.name in names), len(self.rounds))
 
 
-def passes_of(stage: Stage) -> Passes | None:
+def passes_over_rows(stage: Stage) -> Passes | None:
     """None unless something is computed once for each row, and the stage's points share it."""
     if not (stage.by_rows or (not stage.nest and stage.array.region)):
         return None
@@ -127,9 +127,9 @@ def _is_shared_by_row(node: Expr, outer: Sequence[Expr], stage: Stage) -> bool:
 
 
 @cache_of_nodes
-def kept_words(stage: Stage) -> float:
+def registers_kept_per_element(stage: Stage) -> float:
     """The most registers that an element takes between passes, which reuse all that earlier ones worked out."""
-    passes = found.all if (found := passes_of(stage)) else []
+    passes = found.all if (found := passes_over_rows(stage)) else []
     standard = [
         Pass(each.name, [Loop(_ALONG, _ALONG, _ALONG)], None, [_standard(term, each) for term in each.terms])
         for each in passes

@@ -31,7 +31,7 @@ from vecc.schedule.auto.choice import (
     vector_bytes,
     why_scalar,
 )
-from vecc.schedule.auto.gpu.passes import Pass, Passes, kept_words, passes_of
+from vecc.schedule.auto.gpu.passes import Pass, Passes, passes_over_rows, registers_kept_per_element
 from vecc.schedule.auto.gpu.points.work import FEWER_LANES
 from vecc.schedule.auto.gpu.reductions.along_rows import FEWEST_ZIGZAG_STEPS
 from vecc.schedule.auto.rules import Situation
@@ -78,7 +78,7 @@ class _Deal(Struct, frozen=True):
 
 
 def row_candidates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
-    if not (passes := passes_of(stage)):
+    if not (passes := passes_over_rows(stage)):
         return
     if columns := _columns_loop(stage, passes):
         yield from _down_columns(stage, passes, columns, situation)
@@ -99,7 +99,7 @@ def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situat
     """As for a norm over the channels of planar images: neighbouring threads have neighbouring rows."""
     if not passes.reducing or any(len(each.loops) > 1 or each.channel for each in passes.all):
         return
-    length, words = max(situation.sizes.count(each.along) for each in passes.all), kept_words(stage)
+    length, words = max(situation.sizes.count(each.along) for each in passes.all), registers_kept_per_element(stage)
     size_bytes, operations = stage.last.value.type.bytes, sum(len(each.nodes()) for each in passes.all)
     widest = USUAL_VECTOR_BYTES // size_bytes if situation.variant in ("aligned", "static") else 1
     if situation.variant == "unaligned":
@@ -140,7 +140,7 @@ class _Rows:
         self.length = max(self.lengths.values())
         # `ptxas` starts about half the loads of a norm's weights while the totals are being combined.
         weights = sum(call.type.bytes for call in storing.reads() if len(call.args) == 1) / WORD_BYTES
-        self.words = (kept_words(stage) + weights / 2) * storing.channels
+        self.words = (registers_kept_per_element(stage) + weights / 2) * storing.channels
         self.operations = sum(len(each.nodes()) * each.channels for each in passes.all)
 
     def _spans_lines(self, each: Pass) -> bool:

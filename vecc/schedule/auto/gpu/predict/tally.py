@@ -31,7 +31,7 @@ from vecc.schedule.auto.common import may_crowd, private_element_bytes
 from vecc.schedule.auto.features.bodies import Access, merge_operations
 from vecc.schedule.auto.features.footprints import box_of, byte_runs, units_touched, values_of
 from vecc.schedule.auto.features.placed import PlacedKernel
-from vecc.schedule.auto.gpu.passes import kept_words
+from vecc.schedule.auto.gpu.passes import registers_kept_per_element
 from vecc.schedule.auto.gpu.predict import accesses
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price, price_of
 from vecc.schedule.auto.gpu.predict.launch import ON_THREADS, PredictedLaunch, Share
@@ -135,7 +135,9 @@ class Tally:
         if share.is_kept:
             self._kept.update(each.array for each in fresh if not each.is_write)
             self._kept.update(each for work in body.work for each in work.operations if each.op is Op.MATH)
-            words = max(words, _KEPT_ROW_REGISTERS * prod(tile.values()) * kept_words(share.placed.nest.stage))
+            words = max(
+                words, _KEPT_ROW_REGISTERS * prod(tile.values()) * registers_kept_per_element(share.placed.nest.stage)
+            )
             words += _WORDS_BESIDE_KEPT_ROW
         masking = _KEPT_PASS * _masked_loops(share)
         self._add_instructions(Price(alu=masking / 2), share.warp_runs, share.trips, masking / 2)
