@@ -15,7 +15,7 @@ from vecc.explain.names import kernel_name
 from vecc.explain.report.as_html import render_html
 from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import TextLayout
 from vecc.explain.report.model import Finding, KernelReport, Report
 from vecc.explain.report.phrases import strongest
 from vecc.explain.report.vector_types import wide_type
@@ -64,14 +64,14 @@ def test_every_format_has_the_same_list(report):
     places = [f"{each.span}" for each in report.findings]
     listed = json.loads(render_json(report))["findings"]
     assert [f"{each['file']}:{each['line']}:{each['column']}" for each in listed] == places
-    for text in (render_text(report, Layout(top=99)), render_html(report)):
+    for text in (render_text(report, TextLayout(top=99)), render_html(report)):
         positions = [text.index(place) for place in places]
         assert positions == sorted(positions)
-    assert render_text(report, Layout(top=2)).count("help: ") == 2
+    assert render_text(report, TextLayout(top=2)).count("help: ") == 2
 
 
 def test_why_scalar_has_every_scalar_access_and_the_harmless_in_a_line(report):
-    text = render_text(report, Layout(why_scalar=True, columns=999))
+    text = render_text(report, TextLayout(why_scalar=True, columns=999))
     clean = text.partition("\nsaxpy(")[2].partition("\n\n")[0].splitlines()[1:]
     assert sum("not-vectorized: " in line for line in clean) == 3 and "help" not in "".join(clean)
 
@@ -109,7 +109,7 @@ def test_the_list_fits_a_screen_whatever_it_holds(columns):
     file = "folder/" * 90 + "k.cu"
     findings = tuple(long_finding(number, file) for number in range(500))
     whole = Report(file, "cuda", "sm_80", (KernelReport("k", ()),), notes=("d " * 900,) * 20, findings=findings)
-    lines = render_text(whole, Layout(columns=columns)).splitlines()
+    lines = render_text(whole, TextLayout(columns=columns)).splitlines()
     assert len(lines) <= 60 and max(map(len, lines)) <= 120
     assert "`--top 500`" in lines[-1] and any("k.cu:1:700" in line for line in lines)
 
@@ -146,5 +146,7 @@ def test_a_pipelines_line_has_one_entry_for_a_fault():
 
 def test_a_record_of_words_has_advice_but_is_no_finding(report):
     triples = next(each for each in report.kernels if each.name == "triples")
-    assert "pad each record of `p` to 4" in render_text(replace(report, kernels=(triples,)), Layout(everything=True))
+    assert "pad each record of `p` to 4" in render_text(
+        replace(report, kernels=(triples,)), TextLayout(everything=True)
+    )
     assert all(each.kernel != "triples" for each in report.findings)

@@ -11,7 +11,7 @@ from vecc.api.compiled import compiling
 from vecc.explain.estimates.gpus import target_for
 from vecc.explain.pipelines.explain import explain_pipeline
 from vecc.explain.report.estimate import EstimateReport, LaunchReport
-from vecc.explain.report.lines import Layout, Lines
+from vecc.explain.report.lines import Lines, TextLayout
 from vecc.explain.report.listing import write_findings
 from vecc.explain.report.model import Finding
 from vecc.explain.report.summary import write_estimate
@@ -35,7 +35,7 @@ class Estimate:
         """Costliest first."""
 
     def __repr__(self) -> str:
-        out = Lines(Layout(top=len(self.findings)))
+        out = Lines(TextLayout(top=len(self.findings)))
         write_estimate(out, self._report)
         write_findings(out, self.findings)
         return out.text().rstrip()

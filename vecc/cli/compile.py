@@ -13,7 +13,7 @@ from vecc.cli.typical_sizes import scheduling_options, with_sizes
 from vecc.explain.files import Source, build_pipeline
 from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import TextLayout
 from vecc.explain.report.model import Report
 from vecc.files import STDIN, write_files
 from vecc.ir.errors import Error, printable
@@ -60,7 +60,7 @@ def command(file: str, assignments: dict[str, str], options: Options, folder: Pa
     else:
         report, outputs = _compile_llvm(source, options)
     outputs[".ptx" if report.target == "cuda" else ".s"] = report.assembly
-    outputs[".report.txt"] = render_text(report, Layout(everything=True))
+    outputs[".report.txt"] = render_text(report, TextLayout(everything=True))
     outputs[REPORT_SUFFIX] = render_json(report, options)
     name = "stdin" if file == STDIN else Path(file).stem
     write_files({folder / f"{name}{suffix}": contents for suffix, contents in outputs.items()}, inputs)

@@ -17,7 +17,7 @@ from vecc.cli.options import WithNvccFlags, compile_options
 from vecc.cli.reports import Destination
 from vecc.explain.files import Source
 from vecc.explain.projects.inputs import gather
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import TextLayout
 from vecc.explain.report.model import AccessReport, KernelReport
 from vecc.explain.request import Arguments, GivenLaunch, Request, Wanted
 from vecc.files import STDIN, refuse_overwriting
@@ -112,7 +112,7 @@ def command(
     read += imported_files(each.file for each in inputs if output)
     name = _report_name(one.file if one else None)
     to = Destination.of(
-        "diff" if diff else form, output, name, Layout(everything, why_scalar, top=top), list(filter(None, read))
+        "diff" if diff else form, output, name, TextLayout(everything, why_scalar, top=top), list(filter(None, read))
     )
     refuse_overwriting([to.path] if to.path else [], to.inputs)
 

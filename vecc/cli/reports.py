@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from vecc.cli.terminal import terminal_layout
 from vecc.explain.report.as_json import render_json, report_fields
 from vecc.explain.report.as_text import render_text
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import TextLayout
 from vecc.explain.report.model import Report
 from vecc.explain.report.ranking import only_blocked
 from vecc.files import write_files
@@ -27,7 +27,7 @@ _FORMS_BY_SUFFIX = {".json": "json", ".html": "html", ".htm": "html", ".diff": "
 
 class Destination(Struct, frozen=True):
     form: str
-    layout: Layout
+    layout: TextLayout
     path: Path | None
     """None for standard output."""
     is_in_folder: bool
@@ -36,7 +36,9 @@ class Destination(Struct, frozen=True):
     """The files that must not be written over."""
 
     @classmethod
-    def of(cls, form: str | None, output: Path | None, name: str, layout: Layout, inputs: Sequence[str]) -> Destination:
+    def of(
+        cls, form: str | None, output: Path | None, name: str, layout: TextLayout, inputs: Sequence[str]
+    ) -> Destination:
         """`name` starts the report's name in a folder."""
         form = form or _FORMS_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
         if is_in_folder := bool(output and output.is_dir()):

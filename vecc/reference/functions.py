@@ -18,7 +18,7 @@ from vecc.reference.expressions import ArrayEvaluator
 from vecc.reference.floats import Array, from_memory
 from vecc.reference.forecast import forecast
 from vecc.reference.points import Mask, PointBatch, TraitTable, is_stored
-from vecc.reference.tiles import Box, Tile
+from vecc.reference.tiles import Box, ValueTile
 from vecc.reference.updates import UpdateRun, pure_axes
 
 _MAX_TILES = 16
@@ -30,7 +30,7 @@ class FunctionValues:
         self.funcs = pipeline.funcs
         self.arrays = arrays
         self.positions = {func: n for n, func in enumerate(pipeline.funcs)}
-        self.tiles: dict[Func, list[Tile]] = defaultdict(list)
+        self.tiles: dict[Func, list[ValueTile]] = defaultdict(list)
         scalars = [parameter.variable for parameter in pipeline.parameters]
         fixed = {variable: operations.constant(values[variable], variable.type) for variable in scalars}
         self.evaluator = ArrayEvaluator(self, TraitTable(), fixed)
@@ -70,16 +70,16 @@ class FunctionValues:
     def _whole(self, func: Func) -> Box:
         return tuple(map(range, self.arrays[func.name].shape))
 
-    def _find(self, func: Func, box: Box) -> Tile | None:
+    def _find(self, func: Func, box: Box) -> ValueTile | None:
         return next((tile for tile in self.tiles[func] if func.buffer or tiles.contains(tile.box, box)), None)
 
-    def _tile(self, func: Func, box: Box) -> Work[Tile]:
+    def _tile(self, func: Func, box: Box) -> Work[ValueTile]:
         """A tile that holds `box`; for a buffer, the whole of it."""
         if not self._find(func, box):
             for each, boxes in (yield self._plan([(func, box)])):
                 for wanted in boxes:
                     yield self._compute(each, wanted)
-        tile: Tile = self._find(func, box) or (yield self._compute(func, box))
+        tile: ValueTile = self._find(func, box) or (yield self._compute(func, box))
         return tile
 
     def _plan(self, requests: Iterable[tuple[Func, Box]]) -> Work[list[tuple[Func, list[Box]]]]:
@@ -112,7 +112,7 @@ class FunctionValues:
             plan.append((func, boxes))
         return plan[::-1]
 
-    def _compute(self, func: Func, box: Box) -> Work[Tile]:
+    def _compute(self, func: Func, box: Box) -> Work[ValueTile]:
         if tile := self._find(func, box):
             return tile
         kept = self.tiles[func]
@@ -125,25 +125,25 @@ class FunctionValues:
                     return tile
             for near in [tile for tile in kept if tiles.are_near(tile.box, box)]:
                 box = tiles.hull(box, near.box)
-            new = Tile.blank(box, func.types)
+            new = ValueTile.blank(box, func.types)
             yield self._inherit(func, new, [box])
             yield UpdateRun(func, new, self.evaluator, lambda more: self._inherit(func, new, new.widen(more))).run()
         elif tile := next((tile for tile in kept if tiles.are_near(tile.box, box)), None):
             yield self._define(func, tile, tile.widen(box))
             return tile
         else:
-            new = Tile.blank(box, func.types)
+            new = ValueTile.blank(box, func.types)
             yield self._define(func, new, [box])
         self.tiles[func] = [new, *kept[: _MAX_TILES - 1]]
         return new
 
-    def _define(self, func: Func, tile: Tile, boxes: list[Box]) -> Work[None]:
+    def _define(self, func: Func, tile: ValueTile, boxes: list[Box]) -> Work[None]:
         for box in boxes:
             for part in tiles.batches(box):
                 batch = PointBatch(dict(zip(func.indices, tiles.coordinates(part), strict=True)), tuple(map(len, part)))
                 tile.write(part, (yield self.evaluator.evaluate(func.values, batch)))
 
-    def _inherit(self, func: Func, tile: Tile, boxes: list[Box]) -> Work[None]:
+    def _inherit(self, func: Func, tile: ValueTile, boxes: list[Box]) -> Work[None]:
         assert func.previous
         for box in boxes:
             if is_stored(func.previous):

@@ -98,15 +98,15 @@ def gather(array: Array, indices: Sequence[Array]) -> Array:
     return found
 
 
-class Tile(Struct):
+class ValueTile(Struct):
     """One array for each element of a function's tuple."""
 
     box: Box
     arrays: list[Array]
 
     @staticmethod
-    def blank(box: Box, types: Sequence[Type]) -> Tile:
-        return Tile(box, [np.zeros([len(axis) for axis in box], dtype_of(type)) for type in types])
+    def blank(box: Box, types: Sequence[Type]) -> ValueTile:
+        return ValueTile(box, [np.zeros([len(axis) for axis in box], dtype_of(type)) for type in types])
 
     def offsets(self, indices: Sequence[Array]) -> list[Array]:
         return [index - axis.start if axis.start else index for index, axis in zip(indices, self.box, strict=True)]
@@ -125,7 +125,7 @@ class Tile(Struct):
 
     def widen(self, box: Box) -> list[Box]:
         """Take in `box`, and return the parts that are still to be filled."""
-        old = Tile(self.box, self.arrays)
+        old = ValueTile(self.box, self.arrays)
         self.box = hull(self.box, box)
         self.arrays = [np.zeros([len(axis) for axis in self.box], array.dtype) for array in old.arrays]
         self.write(old.box, old.arrays)

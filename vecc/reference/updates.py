@@ -15,7 +15,7 @@ from vecc.reference.expressions import ArrayEvaluator, Level
 from vecc.reference.floats import HELD_IN, Array
 from vecc.reference.operations import UFUNCS
 from vecc.reference.points import Mask, PointBatch
-from vecc.reference.tiles import Box, Tile
+from vecc.reference.tiles import Box, ValueTile
 
 _WIDE_ENOUGH = 64
 """With this many values of the pure variables, one iteration at a time is already quick."""
@@ -34,7 +34,9 @@ class UpdateRun:
     iterations that touch no cell which another of them writes; and one iteration at a time.
     """
 
-    def __init__(self, func: Func, tile: Tile, evaluator: ArrayEvaluator, reach: Callable[[Box], Work[None]]) -> None:
+    def __init__(
+        self, func: Func, tile: ValueTile, evaluator: ArrayEvaluator, reach: Callable[[Box], Work[None]]
+    ) -> None:
         assert func.update
         self.func, self.update, self.tile, self.reach = func, func.update, tile, reach
         self.evaluator = replace(evaluator, current=self._current)

@@ -16,7 +16,7 @@ from vecc.explain.findings.collect import with_findings
 from vecc.explain.foreign.binary import choice, units
 from vecc.explain.foreign.kinds import has_device_code
 from vecc.explain.report.as_text import render_text
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import TextLayout
 from vecc.ir.errors import Error
 from vecc.ptx.ptxas import assemble, find_tool
 
@@ -137,7 +137,7 @@ def test_spills_and_arrays_are_findings(built):
         }
         assert "spills" in found["void crowded<36, 1>"] and "local-memory" not in found["void crowded<36, 1>"]
         assert found["void crowded<2, 100>"] == {"local-memory"} and not found["copy"]
-    text = render_text(with_findings(report, None), Layout())
+    text = render_text(with_findings(report, None), TextLayout())
     assert re.search(r"^copy +\d+ +- +- +1x4 +1x4$", text, re.MULTILINE) and "no causes" in text
 
 

@@ -14,7 +14,7 @@ from vecc.explain.files import Source, build_pipeline
 from vecc.explain.report.as_html import render_html
 from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import TextLayout
 from vecc.ir.errors import Error
 from vecc.runtime.emulator import AddressSpace, launch
 from vecc.targets import Options
@@ -133,7 +133,7 @@ def test_it_comes_first_in_every_format_with_its_witness():
     (load,) = accesses(report(), "bad_pitch", "load")
     assert (codes(load), load.fix) == ({"misaligned"}, None)
     assert "where blockIdx.x is 1 it is at a + 516" in messages(load)
-    for layout in (Layout(), Layout(why_scalar=True), Layout(everything=True)):
+    for layout in (TextLayout(), TextLayout(why_scalar=True), TextLayout(everything=True)):
         headlines = re.findall(r"^  \w.*", render_text(report(), layout), re.M)
         count = sum("is misaligned" in line for line in headlines)
         assert count >= sum(name.startswith("bad_") for name in NAMES)

@@ -9,13 +9,13 @@ import pytest
 from tests.explain.foreign.reports import FOREIGN, kernel
 from vecc import ptx
 from vecc.explain.foreign.ptx.diagnose import Analysis, Context
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 from vecc.explain.foreign.ptx.sources import Sources
 from vecc.runtime.emulator import AddressSpace, launch
 
 
 def analyse(module, function, facts=()):
-    context = Context(module, Sources(module, {}, shows_ptx=True), 16, [Fact(str(fact)) for fact in facts])
+    context = Context(module, Sources(module, {}, shows_ptx=True), 16, [ParameterFact(str(fact)) for fact in facts])
     return Analysis(function, (), context)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.explain.report.samples import UNALIGNED, WIDE_FIX, kernel, report, sample
 from vecc.explain.report.as_json import render_json
 from vecc.explain.report.as_text import render_text
-from vecc.explain.report.lines import Layout
+from vecc.explain.report.lines import TextLayout
 from vecc.explain.report.model import KernelReport
 from vecc.explain.report.phrases import conditions_of
 from vecc.ir.access import Blocker
@@ -18,7 +18,7 @@ TAIL = sample("out", (4,), Blocker("tail", "the last piece is partial"), path="e
 
 
 def text_of(*kernels, **layout):
-    return render_text(report(*kernels, fixes_tried=True), Layout(**layout))
+    return render_text(report(*kernels, fixes_tried=True), TextLayout(**layout))
 
 
 def test_a_narrow_store_in_full():

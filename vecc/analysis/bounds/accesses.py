@@ -20,7 +20,7 @@ from vecc.ir.trampoline import finish
 _ACCESSES = (Op.CALL, Op.CURRENT, Op.TABLE, Op.LOOKUP, Op.PART)
 
 
-class Access(NamedTuple):
+class BoundedAccess(NamedTuple):
     target: Func | int
     """A function or buffer, or the length of a table."""
     box: tuple[Interval, ...]
@@ -30,7 +30,7 @@ class Access(NamedTuple):
     verb: str = "read"
 
 
-def find_accesses(values: Values, func: Func, when: When, box: tuple[Interval, ...]) -> list[Access]:
+def find_accesses(values: Values, func: Func, when: When, box: tuple[Interval, ...]) -> list[BoundedAccess]:
     """The accesses that `func` makes when its pure variables run over `box`, which happens only if `when`."""
     return list(_Finder(values, func, when, box).accesses())
 
@@ -63,7 +63,7 @@ class _Finder:
         indices = self.func.update.indices
         return [box[axis] if axis in pure else Interval.whole(index.type) for axis, index in enumerate(indices)]
 
-    def accesses(self) -> Iterator[Access]:
+    def accesses(self) -> Iterator[BoundedAccess]:
         branches = [self.stage.root]
         update = self.func.update
         if update is None:
@@ -76,7 +76,7 @@ class _Finder:
                 self.epoch += 1
                 self.visits.clear()
         for branch in branches:
-            yield Access(self.func, self._box(update.indices, branch), branch.when, self.func.span, "written")
+            yield BoundedAccess(self.func, self._box(update.indices, branch), branch.when, self.func.span, "written")
         yield from self._reads([(node, branch) for node in (*update.indices, *update.values) for branch in branches])
 
     def _plain(self, node: Expr) -> Expr:
@@ -88,35 +88,37 @@ class _Finder:
     def _box(self, indices: tuple[Expr, ...], branch: Branch) -> tuple[Interval, ...]:
         return tuple(finish(self.stage.range(self._plain(index), branch)) for index in indices)
 
-    def _reads(self, roots: list[tuple[Expr, Branch]]) -> Iterator[Access]:
+    def _reads(self, roots: list[tuple[Expr, Branch]]) -> Iterator[BoundedAccess]:
         stack = roots[::-1]
         while stack:
             node, place = stack.pop()
             if node not in self.reading or not (branch := self._unvisited(node, place)):
                 continue
             if node.op is Op.TABLE:
-                yield Access(len(node.args) - 1, self._box(node.args[:1], branch), branch.when, node.span)
+                yield BoundedAccess(len(node.args) - 1, self._box(node.args[:1], branch), branch.when, node.span)
             elif node.op is Op.PART and node.args[0].generator.places:
-                yield Access(
+                yield BoundedAccess(
                     node.args[0].generator.places, self._box(node.args[1:], branch), branch.when, node.part.span
                 )
             elif node.op is Op.GENERATOR and node.generator.places:
                 yield self._ranked_terms(node, branch)
             elif node.op is Op.LOOKUP:
                 for index, length in zip(node.args, node.lookup.constants.shape, strict=True):
-                    yield Access(length, self._box((index,), branch), branch.when, node.lookup.span or self.func.span)
+                    yield BoundedAccess(
+                        length, self._box((index,), branch), branch.when, node.lookup.span or self.func.span
+                    )
             elif node.op in (Op.CALL, Op.CURRENT):
                 target, span = (
                     (node.call.func, node.call.span) if node.op is Op.CALL else (self.func, node.current.span)
                 )
-                yield Access(target, self._box(node.args, branch), branch.when, span)
+                yield BoundedAccess(target, self._box(node.args, branch), branch.when, span)
             stack += self._evaluated(node, branch)[::-1]
 
-    def _ranked_terms(self, node: Expr, branch: Branch) -> Access:
+    def _ranked_terms(self, node: Expr, branch: Branch) -> BoundedAccess:
         """A `topk` has room for only so many positions."""
         loop = Loop(node.generator.variables[0], node.args[1], node.args[2], node.generator.steps[0])
         (count,) = self._box((iteration_count(loop),), branch)
-        return Access(MOST_RANKED_TERMS + 1, (count,), branch.when, node.generator.span, "ranked")
+        return BoundedAccess(MOST_RANKED_TERMS + 1, (count,), branch.when, node.generator.span, "ranked")
 
     def _unvisited(self, node: Expr, branch: Branch) -> Branch | None:
         """The branch in which to follow `node`, or None if a branch around this one has covered it."""

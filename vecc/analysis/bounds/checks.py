@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from vecc.analysis.bounds.accesses import Access
+from vecc.analysis.bounds.accesses import BoundedAccess
 from vecc.analysis.bounds.conditions import When, is_negative, unproved
 from vecc.analysis.bounds.formulas import formula_of, possibly, surely
 from vecc.analysis.index.knowledge import Knowledge
@@ -23,7 +23,7 @@ _GUARD_HELP = "clamp the index, guard the access with a condition, or read throu
 class _Obligation(NamedTuple):
     margin: Poly
     """It must not be negative where the access happens."""
-    access: Access
+    access: BoundedAccess
     axis: int
     extent: Poly
     only_not_empty: bool
@@ -31,7 +31,7 @@ class _Obligation(NamedTuple):
 
 
 def access_checks(
-    facts: Knowledge, accesses: Iterable[Access], shapes: Mapping[str, Sequence[Poly]], outputs: Iterable[str]
+    facts: Knowledge, accesses: Iterable[BoundedAccess], shapes: Mapping[str, Sequence[Poly]], outputs: Iterable[str]
 ) -> list[Check]:
     """Of the taps of a stencil, only the one that reaches furthest each way gets a check."""
     tightest: dict[object, _Obligation] = {}
@@ -47,7 +47,7 @@ def access_checks(
     return [check for check in checks if check.condition is not TRUE]
 
 
-def _obligations(known: Knowledge, access: Access, axis: int, extent: Poly) -> Iterator[_Obligation]:
+def _obligations(known: Knowledge, access: BoundedAccess, axis: int, extent: Poly) -> Iterator[_Obligation]:
     index, last = access.box[axis], extent.shifted(-1)
     for margin in (index.low, last.minus(index.high)):
         if known.proves(margin):
@@ -83,12 +83,12 @@ def implies(facts: Knowledge, when: When, condition: Expr) -> Expr:
     return build.any_of([build.negate(possibly(facts, when)), condition])
 
 
-def _place(access: Access, axis: int) -> tuple[str, str]:
+def _place(access: BoundedAccess, axis: int) -> tuple[str, str]:
     if isinstance(access.target, int):
         return "the terms of `topk`" if access.verb == "ranked" else "the table", ""
     return access.target.name, f" on {_axis_name(access, axis)}"
 
 
-def _axis_name(access: Access, axis: int) -> str:
+def _axis_name(access: BoundedAccess, axis: int) -> str:
     buffer = None if isinstance(access.target, int) else access.target.buffer
     return buffer.axis_name(axis) if buffer else f"axis {axis}"

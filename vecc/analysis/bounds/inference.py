@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from vecc.analysis.bounds import exact
-from vecc.analysis.bounds.accesses import Access, find_accesses
+from vecc.analysis.bounds.accesses import BoundedAccess, find_accesses
 from vecc.analysis.bounds.checks import CLAMP_HELP, access_checks, implies
 from vecc.analysis.bounds.conditions import NEVER, When, either, unproved
 from vecc.analysis.bounds.formulas import all_hold, formula_of, possibly
@@ -127,7 +127,7 @@ class _Inference:
         }
         self.included: set[tuple[str, _Region]] = set()
         self.domains: dict[Func, tuple[When, list[Interval]]] = {}
-        self.accesses: dict[Func, list[Access]] = {}
+        self.accesses: dict[Func, list[BoundedAccess]] = {}
 
     def grow_regions(self) -> Func | None:
         """Consumers come first, so one sweep is enough unless an update widens a region that was already used.
@@ -167,11 +167,11 @@ class _Inference:
         if func.previous and func in self.own_regions:
             when, box = self.regions[self.own_regions[func]]
             if when is not NEVER:
-                kept = Access(func.previous, box, when, func.span)
+                kept = BoundedAccess(func.previous, box, when, func.span)
                 self._include(kept, self._region_name(func.previous), frozenset())
         return is_new
 
-    def _include(self, access: Access, name: str, own_axes: frozenset[int]) -> None:
+    def _include(self, access: BoundedAccess, name: str, own_axes: frozenset[int]) -> None:
         """Widen a region, except along the axes on which an update only follows it."""
         old = self.regions[name]
         new = _Region(access.when, access.box)

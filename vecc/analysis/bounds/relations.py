@@ -26,14 +26,14 @@ _CHAIN_LENGTH = 2
 """How many relations one bound may rest on."""
 
 
-class Form(NamedTuple):
+class LinearForm(NamedTuple):
     """A value as a polynomial that is linear in what varies. It is right if `when` holds, so that nothing wraps."""
 
     poly: Poly
     when: When = ()
 
 
-Relation = Form
+Relation = LinearForm
 """A form that is 0 or more."""
 
 
@@ -49,27 +49,27 @@ class Relations:
         self._loops = loops
         self._fixed_range = fixed_range
         self._range = unconditional_range
-        self._forms: dict[Expr, Form] = {}
+        self._forms: dict[Expr, LinearForm] = {}
         self._varying_atoms: set[Expr] = set()
 
-    def _opaque(self, node: Expr) -> Form:
+    def _opaque(self, node: Expr) -> LinearForm:
         self._varying_atoms.add(node)
-        return Form(Poly.atom(node))
+        return LinearForm(Poly.atom(node))
 
     def _varying(self, poly: Poly) -> dict[Expr, int]:
         return {monomial[0]: factor for monomial, factor in poly.terms if monomial[0] in self._varying_atoms}
 
-    def _form(self, node: Expr) -> Work[Form]:
+    def _form(self, node: Expr) -> Work[LinearForm]:
         if node not in self._forms:
             fixed = self._fixed_range(node)
-            linear = Form(fixed.low) if fixed else (yield from self._linear_form(node))
+            linear = LinearForm(fixed.low) if fixed else (yield from self._linear_form(node))
             self._forms[node] = linear or self._opaque(node)
         return self._forms[node]
 
-    def _linear_form(self, node: Expr) -> Work[Form | None]:
+    def _linear_form(self, node: Expr) -> Work[LinearForm | None]:
         if node.op not in _LINEAR or not (node.type.is_int and node.args[0].type.is_int):
             return None
-        forms: list[Form] = []
+        forms: list[LinearForm] = []
         ranges: list[Interval] = []
         for arg in node.args:
             forms.append((yield self._form(arg)))
@@ -80,7 +80,7 @@ class Relations:
         poly = ring_operation(node.op, a, b)
         fits = operations.fits(self._known, operations.unwrapped(self._known, node.op, ranges), node.type)
         when = tuple(dict.fromkeys((*forms[0].when, *forms[-1].when, *fits)))
-        return None if fits is NEVER or max(len(poly.terms), len(when)) > _MAX_ATOMS else Form(poly, when)
+        return None if fits is NEVER or max(len(poly.terms), len(when)) > _MAX_ATOMS else LinearForm(poly, when)
 
     def ordered(self, low: Expr, high: Expr, gap: int = 0) -> Work[list[Relation]]:
         """What follows from `low + gap <= high`. Being below a `min` is being below both of its operands."""
@@ -97,7 +97,7 @@ class Relations:
 
     def between(self, node: Expr, low: Poly | None, high: Poly | None) -> Work[list[Relation]]:
         """That it is within whichever of these fixed ends are given."""
-        form: Form = yield self._form(node)
+        form: LinearForm = yield self._form(node)
         gaps = [*([form.poly.minus(low)] if low else []), *([high.minus(form.poly)] if high else [])]
         return [Relation(gap, form.when) for gap in gaps if self._varying(gap)]
 
@@ -121,7 +121,7 @@ class Relations:
 
     def narrow(self, node: Expr, found: Interval, known: Knowledge, relations: Sequence[Relation]) -> Work[Interval]:
         """A range within `found` that takes the relations into account."""
-        form: Form | None = None
+        form: LinearForm | None = None
         if node.op in (Op.ADD, Op.SUB) and not any(map(self._fixed_range, node.args)):
             form = yield self._form(node)
         if form is None or form.poly == Poly.atom(node):
@@ -133,9 +133,11 @@ class Relations:
     def narrow_sum(self, poly: Poly, found: Interval) -> Work[Interval]:
         """The same for a sum of varying atoms, where no condition is known."""
         self._varying_atoms.update(poly.atoms())
-        return (yield from self._narrow(Form(poly), found, self._known, ()))
+        return (yield from self._narrow(LinearForm(poly), found, self._known, ()))
 
-    def _narrow(self, form: Form, found: Interval, known: Knowledge, relations: Sequence[Relation]) -> Work[Interval]:
+    def _narrow(
+        self, form: LinearForm, found: Interval, known: Knowledge, relations: Sequence[Relation]
+    ) -> Work[Interval]:
         above: Interval = yield self._upper(form.poly, known, relations, _CHAIN_LENGTH)
         below: Interval = yield self._upper(form.poly.scaled(-1), known, relations, _CHAIN_LENGTH)
         precise = intervals.meet(known, found, below.scaled(-1).up_to(above))

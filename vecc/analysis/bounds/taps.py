@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from vecc.analysis.bounds.accesses import Access
+from vecc.analysis.bounds.accesses import BoundedAccess
 from vecc.analysis.bounds.conditions import NEVER, When
 from vecc.analysis.bounds.intervals import hull
 from vecc.analysis.index.knowledge import Knowledge
@@ -19,15 +19,15 @@ from vecc.ir.expr import Op, Role
 from vecc.ir.pipeline import Func
 
 
-def merge_taps(accesses: Sequence[Access], when: When, known: Knowledge) -> list[Access]:
+def merge_taps(accesses: Sequence[BoundedAccess], when: When, known: Knowledge) -> list[BoundedAccess]:
     """`when` is that of the stage which makes the accesses. Those of buffers are kept as they are."""
-    groups: dict[object, list[Access]] = {}
+    groups: dict[object, list[BoundedAccess]] = {}
     for n, each in enumerate(accesses):
         is_tap = isinstance(each.target, Func) and not each.target.buffer and each.verb == "read"
         is_tap = is_tap and each.when is not NEVER and all(p in when or _is_least_size(p) for p in each.when)
         ends = [end.terms for index in each.box for end in (index.low, index.high)]
         groups.setdefault((each.target, *ends) if is_tap else n, []).append(each)
-    merged: list[Access] = []
+    merged: list[BoundedAccess] = []
     for taps in groups.values():
         if len({each.when for each in taps}) == 1:
             merged += taps

@@ -24,7 +24,7 @@ _WORKING_TOUCH_BYTES = 128
 """What it needs besides for the sectors that it is working on: one block's, or those of all atomics."""
 
 
-class Site(Struct, frozen=True):
+class TracedSite(Struct, frozen=True):
     """A memory instruction, with one of the regions that it touches."""
 
     line: int
@@ -43,7 +43,7 @@ class Event(Struct, frozen=True):
     offsets: Array
 
 
-class Window(Struct):
+class SampledTurns(Struct):
     """Turns of a loop that also stand for skipped ones."""
 
     events: slice
@@ -65,16 +65,16 @@ class Trace:
         """From a warp's number to its block's."""
         self.warp_weights = np.repeat(sample.weights, 1 << self.warp_shift)
         """How many of the launch's warps each stands for."""
-        self.sites: dict[Site, int] = {}
+        self.sites: dict[TracedSite, int] = {}
         self.events: list[Event] = []
-        self.windows: list[Window] = []
+        self.windows: list[SampledTurns] = []
         """Each comes before those that hold it."""
         self.cut_lines: set[int] = set()
         self.held_bytes = 0
         """About the most memory that it and its analysis take."""
         self._spell = 0
         self._open: list[tuple[int, int]] = []
-        self._loops: list[list[Window]] = []
+        self._loops: list[list[SampledTurns]] = []
         """The windows so far of each loop that is running."""
         self._runs: _WarpsBySpell = defaultdict(list)
         self._entries: _WarpsBySpell = defaultdict(list)
@@ -99,7 +99,9 @@ class Trace:
         self, instruction: Instruction, site: AccessSite, region: MemoryRegion, threads: Array, offsets: Array
     ) -> None:
         skips_l1 = site.is_atomic or "cg" in instruction.modifiers or "cv" in instruction.modifiers
-        number = self.sites.setdefault(Site(instruction.line, site.kind, site.width, region, skips_l1), len(self.sites))
+        number = self.sites.setdefault(
+            TracedSite(instruction.line, site.kind, site.width, region, skips_l1), len(self.sites)
+        )
         is_same_group = bool(self.events) and self.events[-1].threads is threads
         self.events.append(Event(number, self._spell, threads, offsets))
         warps = len(self._warps(threads))
@@ -119,7 +121,7 @@ class Trace:
         by_warp = repeats.reshape(-1, 1 << WARP_SHIFT)
         means = by_warp.sum(axis=1) / np.maximum(1, np.count_nonzero(by_warp, axis=1))
         events, spells = slice(first_event, len(self.events)), slice(first_spell, self._spell)
-        self.windows.append(Window(events, spells, by_warp.max(axis=1), means))
+        self.windows.append(SampledTurns(events, spells, by_warp.max(axis=1), means))
         self._loops[-1].append(self.windows[-1])
 
     def on_cut(self, line: int) -> None:

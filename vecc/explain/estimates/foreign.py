@@ -17,7 +17,7 @@ from vecc.explain.estimates.loop_data.roles import TYPICAL_TURNS, Role, made_up_
 from vecc.explain.estimates.report import with_estimate
 from vecc.explain.estimates.timed import Submitted, TimedCall, check_size, time_call
 from vecc.explain.foreign.ptx.diagnose import GUESSED_BLOCK_NOTE
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 from vecc.explain.report.estimate import Conditions
 from vecc.explain.report.model import KernelParameter, KernelReport, Report
 from vecc.explain.report.phrases import listing
@@ -133,7 +133,7 @@ def _check_facts(
         else:  # As the analysis reads it.
             value = expr.const(type_of("i" if each.size_bytes >= 4 else "u", 8 * each.size_bytes, 1).wrap(bits))
         names |= dict.fromkeys(each.names, value)
-    for fact in map(Fact, facts):
+    for fact in map(ParameterFact, facts):
         if fact.condition(names) is expr.FALSE:
             help = "change the fact, or the launch's block or values; a pointer with no value is aligned to 256 bytes"
             raise fact.error("this fact does not hold in the launch that is given", help)

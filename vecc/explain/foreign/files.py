@@ -14,7 +14,7 @@ from vecc.explain.foreign.cuda.compilation import PLAIN, Compilation
 from vecc.explain.foreign.cuda.report import WorthPatching, explain_cuda, narrow_accesses
 from vecc.explain.foreign.kinds import has_ttir
 from vecc.explain.foreign.llvm.process import is_bitcode
-from vecc.explain.foreign.ptx.facts import Fact, check_used
+from vecc.explain.foreign.ptx.facts import ParameterFact, check_used
 from vecc.explain.foreign.ptx.report import Job, explain_ptx
 from vecc.explain.report.model import Report
 from vecc.files import FOREIGN_SUFFIXES, decode, decode_source
@@ -61,7 +61,7 @@ def explain_foreign(
     `kernel` is a pattern: only functions whose symbol or demangled name matches it are analysed.
     `arch` picks among those of a binary.
     """
-    job = Job(file, options.target, [Fact(text) for text in options.assume], kernel, try_fixes, arch)
+    job = Job(file, options.target, [ParameterFact(text) for text in options.assume], kernel, try_fixes, arch)
     suffix, content = _kind_and_content(data, file, compilation.is_cuda)
     if suffix != ".cu" and (compilation.flags or options.define):
         raise Error(

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from msgspec import Struct
 
 from vecc.explain.report import phrases
-from vecc.explain.report.lines import Layout, Lines
+from vecc.explain.report.lines import Lines, TextLayout
 from vecc.explain.report.listing import write_findings, write_no_findings
 from vecc.explain.report.model import AccessReport, KernelReport, Report
 from vecc.explain.report.phrases import codes, listing, subject_of, tally
@@ -32,14 +32,14 @@ _HEADING_LINES, _KERNEL_LINES, _REMARK_LINES = 3, 10, 4
 _VARIANTS = ("static", "aligned", "unaligned", "strided")
 
 
-def render_text(report: Report, layout: Layout) -> str:
+def render_text(report: Report, layout: TextLayout) -> str:
     writer = _Writer(ranked(report), layout)
     writer.write_report()
     return writer.text()
 
 
 class _Writer(Lines):
-    def __init__(self, report: Report, layout: Layout) -> None:
+    def __init__(self, report: Report, layout: TextLayout) -> None:
         super().__init__(layout)
         self.report = report
         self.allowance = _WHY_SCALAR if layout.why_scalar else _ONE_SCREEN

@@ -17,7 +17,7 @@ CUT = "..."
 _MOST_NOTES, _NOTE_LINES = 4, 3
 
 
-class Layout(Struct, frozen=True):
+class TextLayout(Struct, frozen=True):
     everything: bool = False
     """Every kernel and access in full, with nothing folded."""
     why_scalar: bool = False
@@ -33,7 +33,7 @@ class Layout(Struct, frozen=True):
 
 
 class Lines:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TextLayout) -> None:
         self.layout = layout
         self.lines: list[str] = []
 

@@ -10,7 +10,7 @@ from vecc.frontend import limits
 from vecc.frontend.interpreter import mistakes
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
 from vecc.frontend.interpreter.scope import NameScope
-from vecc.frontend.syntax.files import Origin, ParsedFile
+from vecc.frontend.syntax.files import DefinedName, ParsedFile
 from vecc.frontend.syntax.source import SourceText
 from vecc.frontend.values.model import TableValue, Typed, Value, describe
 from vecc.ir.errors import Error
@@ -35,11 +35,11 @@ class Overrides:
         self._leading = given.pop(LEADING, None)
         self._unused = {self._origin(name): each for name, each in given.items()}
 
-    def _origin(self, name: str) -> Origin:
+    def _origin(self, name: str) -> DefinedName:
         module, _, own_name = name.rpartition(".")
-        return self._files[module].origin(own_name) if module in self._files else Origin(module, own_name)
+        return self._files[module].origin(own_name) if module in self._files else DefinedName(module, own_name)
 
-    def name_for(self, origin: Origin) -> str:
+    def name_for(self, origin: DefinedName) -> str:
         """What `-D` calls it: its name in the pipeline's own file, if it has one."""
         imported = (name for name, source in self._files[""].imported.items() if source == origin)
         return next(imported, f"{origin.module}.{origin.name}") if origin.module else origin.name
@@ -54,14 +54,14 @@ class Overrides:
         checks.check_axis_count(int(line.text), "a buffer")
         return int(line.text)
 
-    def has(self, origin: Origin) -> bool:
+    def has(self, origin: DefinedName) -> bool:
         return origin in self._unused
 
-    def take(self, origin: Origin) -> Override | None:
+    def take(self, origin: DefinedName) -> Override | None:
         return self._unused.pop(origin, None)
 
     def apply(self, evaluator: SyntaxEvaluator, name: str, value: Value, scope: NameScope) -> Value:
-        if scope.frame.helper or not (given := self.take(Origin(scope.frame.module, name))):
+        if scope.frame.helper or not (given := self.take(DefinedName(scope.frame.module, name))):
             return value
         name, source = given
         if not _is_constant(evaluator, value):

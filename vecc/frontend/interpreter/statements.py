@@ -17,7 +17,7 @@ from vecc.frontend.interpreter.overrides import Overrides
 from vecc.frontend.interpreter.scope import CallFrame, NameScope
 from vecc.frontend.interpreter.type_choices import TypeChoices
 from vecc.frontend.interpreter.updates import UpdateReader, first_target
-from vecc.frontend.syntax.files import Origin, ParsedFile
+from vecc.frontend.syntax.files import DefinedName, ParsedFile
 from vecc.frontend.syntax.outline import assigned_names, nested_statements
 from vecc.frontend.values import tables
 from vecc.frontend.values.model import Handle, Helper, TableValue, Value, describe, scalar
@@ -60,7 +60,7 @@ class Interpreter:
                     raise Error(message, help=mistakes.suggestion(alias.name, other.names))
                 check_not_declared(self.evaluator.builder, name, scope)
             scope.bind(name, other.names[alias.name])
-            self.choices.rebind(Origin(scope.frame.module, name), Origin(other.frame.module, alias.name))
+            self.choices.rebind(DefinedName(scope.frame.module, name), DefinedName(other.frame.module, alias.name))
 
     def run(self, body: list[ast.stmt], scope: NameScope) -> Returned | None:
         for node in body:
@@ -150,7 +150,7 @@ class Interpreter:
     def _bind(self, name: str, value: Value, scope: NameScope) -> None:
         scope.bind(name, self.overrides.apply(self.evaluator, name, value, scope))
         if not scope.frame.helper:
-            self.choices.rebind(Origin(scope.frame.module, name))
+            self.choices.rebind(DefinedName(scope.frame.module, name))
 
     def _test(self, node: ast.If, scope: NameScope) -> Expr:
         return self.evaluator.dependencies.as_constant(self.evaluator.expect(condition, node.test, scope))

@@ -10,7 +10,7 @@ from vecc.frontend.interpreter.declarations import check_not_declared, element_t
 from vecc.frontend.interpreter.evaluator import SyntaxEvaluator
 from vecc.frontend.interpreter.overrides import Overrides
 from vecc.frontend.interpreter.scope import NameScope
-from vecc.frontend.syntax.files import Origin
+from vecc.frontend.syntax.files import DefinedName
 from vecc.frontend.syntax.outline import subscript_indices
 from vecc.frontend.values.builtins import BUILTINS
 from vecc.ir.errors import Error
@@ -35,7 +35,7 @@ class TypeChoices:
         self._choices: dict[str, TypeChoice] = {}
         self._declared: dict[str, tuple[Type, ...]] = {}
         """The types of each choice before `define` narrowed it."""
-        self._named: dict[Origin, str] = {}
+        self._named: dict[DefinedName, str] = {}
 
     @property
     def open(self) -> tuple[TypeChoice, ...]:
@@ -46,7 +46,7 @@ class TypeChoices:
         """False, with nothing done, unless the value is a choice or names one."""
         if scope.frame.helper:
             return False
-        origin, known = Origin(scope.frame.module, target.id), self._choice_named(value, scope)
+        origin, known = DefinedName(scope.frame.module, target.id), self._choice_named(value, scope)
         if is_union(value, scope):
             known = self._add(origin, target, value, scope)
         elif known is None or self._overrides.has(origin):
@@ -56,7 +56,7 @@ class TypeChoices:
         self._named[origin] = known.name
         return True
 
-    def rebind(self, name: Origin, like: Origin | None = None) -> None:
+    def rebind(self, name: DefinedName, like: DefinedName | None = None) -> None:
         """The name has got a new value, which is that of `like` if it was imported."""
         self._named.pop(name, None)
         if like in self._named:
@@ -69,7 +69,7 @@ class TypeChoices:
         if (choice := self._choice_named(element, scope)) and isinstance(node.target, ast.Name):
             self._choices[choice.name] = replace(choice, arguments=(*choice.arguments, node.target.id))
 
-    def _add(self, origin: Origin, target: ast.Name, union: ast.expr, scope: NameScope) -> TypeChoice:
+    def _add(self, origin: DefinedName, target: ast.Name, union: ast.expr, scope: NameScope) -> TypeChoice:
         name, types = self._overrides.name_for(origin), self._types(union, scope)
         if target.id in scope.names or name in self._choices:
             raise scope.error(f"`{target.id}` is already defined", target, "give the choice of types a new name")
@@ -88,7 +88,7 @@ class TypeChoices:
 
     def _choice_named(self, node: ast.expr, scope: NameScope) -> TypeChoice | None:
         if isinstance(node, ast.Name) and isinstance(scope.get(node.id), Type):
-            return self._choices.get(self._named.get(Origin(scope.frame.module, node.id), ""))
+            return self._choices.get(self._named.get(DefinedName(scope.frame.module, node.id), ""))
         return None
 
     def _types(self, node: ast.expr, scope: NameScope) -> tuple[Type, ...]:

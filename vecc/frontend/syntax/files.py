@@ -15,7 +15,7 @@ from vecc.ir.errors import Error
 HOW_TO_IMPORT = "write `from parts import square`, for a file parts.vp beside this one"
 
 
-class Origin(NamedTuple):
+class DefinedName(NamedTuple):
     """A top-level name of one file."""
 
     module: str
@@ -27,11 +27,11 @@ class ParsedFile:
         self.module = module
         """As imports name it. It is empty for the pipeline's own file."""
         self.source, self.outline = source, Outline(source.statements)
-        self.imported: dict[str, Origin] = {}
+        self.imported: dict[str, DefinedName] = {}
         """Where each name that it imports is defined, at the end of any chain of imports."""
 
-    def origin(self, name: str) -> Origin:
-        return self.imported.get(name, Origin(self.module, name))
+    def origin(self, name: str) -> DefinedName:
+        return self.imported.get(name, DefinedName(self.module, name))
 
     def variable_names(self) -> Iterator[str]:
         """All that may name an index or a loop."""

@@ -15,7 +15,7 @@ from vecc.ir.types import BOOL, U8, U16, U32, Type
 from vecc.lower.context import Context
 from vecc.lower.memory.explanations import explained
 from vecc.lower.memory.groups import AccessGroup, Coverer, Element
-from vecc.lower.memory.realign import WORD_BYTES, Window, needs_load, shift_into_place, window_for
+from vecc.lower.memory.realign import WORD_BYTES, AlignedCover, needs_load, shift_into_place, window_for
 from vecc.lower.storage import has_element, is_padded, offset_of
 
 
@@ -85,7 +85,7 @@ class Loader:
     def _exists(self, element: Element) -> bool:
         return element.address.level < DATA_LEVEL and has_element(element.site.storage, element.indices, self.known)
 
-    def _plan(self, group: AccessGroup) -> Window | None:
+    def _plan(self, group: AccessGroup) -> AlignedCover | None:
         """Choose the group's transfers. If realigning takes fewer loads and stays inside the row, give its window."""
         storage = group.storage
         group.transfers = self.coverer.transfers(group, storage.owns_padding)
@@ -135,7 +135,7 @@ class Loader:
             loaded = self._emit(group, offset, transfer.size_bytes, align, access, group.predicate)
             self._remember(group, [lane_of(loaded, n) for n in range(loaded.type.lanes)], transfer.offset_bytes)
 
-    def _load_realigned(self, group: AccessGroup, window: Window, access: Access) -> None:
+    def _load_realigned(self, group: AccessGroup, window: AlignedCover, access: Access) -> None:
         first = min(group.elements)
         span_bytes = max(group.elements) + group.storage.type.bytes - first
         start = group.base.shifted(first)

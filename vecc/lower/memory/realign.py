@@ -17,7 +17,7 @@ REALIGN_BYTES = 16
 WORD_BYTES = 4
 
 
-class Window(NamedTuple):
+class AlignedCover(NamedTuple):
     """The aligned loads that hold a run, wherever it starts."""
 
     load_bytes: int
@@ -26,21 +26,21 @@ class Window(NamedTuple):
     """The most that they reach past either end."""
 
 
-def window_for(span_bytes: int, alignment: Congruence) -> Window:
+def window_for(span_bytes: int, alignment: Congruence) -> AlignedCover:
     load_bytes = REALIGN_BYTES if span_bytes > 2 * WORD_BYTES else WORD_BYTES
     step = min(alignment.modulus, load_bytes)
     excess_bytes = load_bytes - (1 if alignment.remainder % step else step)
-    return Window(load_bytes, -(-(span_bytes + excess_bytes) // load_bytes), excess_bytes)
+    return AlignedCover(load_bytes, -(-(span_bytes + excess_bytes) // load_bytes), excess_bytes)
 
 
-def needs_load(window: Window, number: int, span_bytes: int, misalignment: Expr) -> Expr:
+def needs_load(window: AlignedCover, number: int, span_bytes: int, misalignment: Expr) -> Expr:
     """The last load is skipped if the run ends before it."""
     return (
         TRUE if number * window.load_bytes < span_bytes else lt(number * window.load_bytes - span_bytes, misalignment)
     )
 
 
-def shift_into_place(words: list[Expr], window: Window, alignment: Congruence, misalignment: Expr) -> list[Expr]:
+def shift_into_place(words: list[Expr], window: AlignedCover, alignment: Congruence, misalignment: Expr) -> list[Expr]:
     """The words that start `misalignment` bytes into `words`. Those past the end of the run hold anything."""
     amount = cast(misalignment, U32)
     for step_bytes in (8, 4):

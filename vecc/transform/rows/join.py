@@ -28,7 +28,7 @@ from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage
 from vecc.transform.reindexing import inside_loops, reindexed
 from vecc.transform.rows.partners import pair_up
 from vecc.transform.rows.shared_values import OldValues, nest_of
-from vecc.transform.rows.tiers import CannotJoin, Layout, lay_out, point_of
+from vecc.transform.rows.tiers import CannotJoin, RowLayout, lay_out, point_of
 
 
 class Setting(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Setting(Struct, frozen=True):
 
 class Joined(Struct, frozen=True):
     stage: Stage
-    layout: Layout
+    layout: RowLayout
     before: Stage | None = None
     """Updates the end of each row, if the stage leaves that out. It shares the stage's versions."""
 
@@ -84,7 +84,7 @@ def _check_generators(joined: Stage, members: Sequence[Stage]) -> None:
 
 
 def _stores_by_tier(
-    members: Sequence[Stage], kept: Mapping[Stage, Sequence[Assignment]], layout: Layout, known: Knowledge
+    members: Sequence[Stage], kept: Mapping[Stage, Sequence[Assignment]], layout: RowLayout, known: Knowledge
 ) -> list[list[Assignment]]:
     """What the members store, in the variables of the joined stage."""
     stores: list[list[Assignment]] = [[] for _ in layout.tiers]
@@ -146,7 +146,7 @@ def _kept_assignments(members: Mapping[Stage, Stage], setting: Setting) -> dict[
     return {old: [each for each in new.assignments if each.target in kept] for old, new in members.items()}
 
 
-def _check_reads(members: Mapping[Stage, Stage], layout: Layout, known: Knowledge) -> None:
+def _check_reads(members: Mapping[Stage, Stage], layout: RowLayout, known: Knowledge) -> None:
     """Refuse to compute a member again for its neighbours. Only a coarser one may read it at other points."""
     makers = {(each.target.func, each.target.version): member for member in members for each in member.assignments}
     for original, member in members.items():

@@ -48,7 +48,7 @@ class Tier(Struct):
     """Where the last group is partial."""
 
 
-class Layout(Struct, frozen=True):
+class RowLayout(Struct, frozen=True):
     tiers: list[Tier]
     places: dict[Stage, tuple[int, tuple[Expr, ...]]]
     """Each stage's tier, and its point there."""
@@ -63,7 +63,7 @@ def point_of(stage: Stage) -> tuple[Expr, ...]:
     return stage.assignments[0].indices
 
 
-def lay_out(leader: Stage, members: Sequence[Stage], stored: Sequence[Stage], declared: Knowledge) -> Layout:
+def lay_out(leader: Stage, members: Sequence[Stage], stored: Sequence[Stage], declared: Knowledge) -> RowLayout:
     """`members` has the leader too. The loops reach each point of those that are `stored` once."""
     axes = _Axes(leader, declared)
     grains = axes.grains_of(members)
@@ -76,7 +76,7 @@ def lay_out(leader: Stage, members: Sequence[Stage], stored: Sequence[Stage], de
     places = {member: ordered.index(grains[member]) for member in members}
     for n, (outer, tier) in enumerate(pairwise([Tier({}), *tiers])):
         axes.enter(outer, tier, [(each, list(grains[each])) for each in stored if places[each] == n], n)
-    return Layout(tiers, {m: (n, tuple(tiers[n].index[axis] for axis in grains[m])) for m, n in places.items()})
+    return RowLayout(tiers, {m: (n, tuple(tiers[n].index[axis] for axis in grains[m])) for m, n in places.items()})
 
 
 def _fineness(grain: Grain) -> tuple[int, ...]:

@@ -45,7 +45,7 @@ class Taps(Struct, eq=False):
     points: int = 0
 
 
-class Function(Struct, eq=False):
+class StencilFunction(Struct, eq=False):
     stage: Stage
     position: int
     """Among the program's stages."""
@@ -64,7 +64,7 @@ class Function(Struct, eq=False):
         return prod(self.shape) * self.array.point_bytes
 
     @staticmethod
-    def of(stage: Stage, position: int, sizes: TypicalSizes, stand_ins: Mapping[Array, Array]) -> Function:
+    def of(stage: Stage, position: int, sizes: TypicalSizes, stand_ins: Mapping[Array, Array]) -> StencilFunction:
         """An array that has several versions is read as its stand-in, which none of the functions writes."""
         axes, nodes = dict(stage.pure), walk(stage.expressions())
         groups: dict[tuple[Array, tuple[Index, ...]], Taps] = {}
@@ -83,7 +83,7 @@ class Function(Struct, eq=False):
             for offsets, (_, own) in zip(taps.offsets, parsed, strict=True):
                 offsets.update(own)
         size = sum(node.level >= DATA_LEVEL for node in nodes)
-        return Function(stage, position, sizes.shape(stage.array), list(groups.values()), size, bool(counters))
+        return StencilFunction(stage, position, sizes.shape(stage.array), list(groups.values()), size, bool(counters))
 
     @property
     def transposes(self) -> bool:

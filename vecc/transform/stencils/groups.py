@@ -15,7 +15,7 @@ from vecc.ir.stage import Array, Ref, Stage
 from vecc.schedule.auto.gpu.predict import gpu_for
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.schedule import Schedule
-from vecc.transform.stencils.graph import Function, row_axis
+from vecc.transform.stencils.graph import StencilFunction, row_axis
 from vecc.transform.stencils.kernels import Pricer, Tile, Tiling
 from vecc.transform.stencils.units import Reach, Reaches, Unit, hull, own_reaches
 
@@ -25,10 +25,10 @@ _MOST_COPIES, _MOST_PARTNERS = 4, 5
 class Group(NamedTuple):
     """Each list has readers first."""
 
-    roots: tuple[Function, ...]
+    roots: tuple[StencilFunction, ...]
     """Stored in global memory, over one region. The first is the host, whose place in the program the kernel takes."""
-    tiles: tuple[Function, ...] = ()
-    inlined: tuple[Function, ...] = ()
+    tiles: tuple[StencilFunction, ...] = ()
+    inlined: tuple[StencilFunction, ...] = ()
 
 
 class Groups:
@@ -42,9 +42,11 @@ class Groups:
         self._pricer = Pricer(schedule.sizes, gpu_for(schedule.options), schedule.target.shared_bytes, is_aligned)
         self._units: dict[tuple[object, ...], Unit] = {}
         self._layouts: dict[Group, Tiling] = {}
-        self._copies: dict[Array, Function] = {}
+        self._copies: dict[Array, StencilFunction] = {}
 
-    def unit(self, roots: Sequence[Function], inlined: Iterable[Function], wraps: Reaches | None = None) -> Unit:
+    def unit(
+        self, roots: Sequence[StencilFunction], inlined: Iterable[StencilFunction], wraps: Reaches | None = None
+    ) -> Unit:
         members, read = [], {taps.array for each in roots for taps in each.taps}
         for function in inlined:
             if function.array in read:
@@ -55,7 +57,7 @@ class Groups:
             self._units[key] = Unit(roots, members, wraps, self._features)
         return self._units[key]
 
-    def is_worth_a_kernel(self, function: Function, earlier: Iterable[Function]) -> bool:
+    def is_worth_a_kernel(self, function: StencilFunction, earlier: Iterable[StencilFunction]) -> bool:
         """Whether storing it costs less than computing it, with all these inlined, in a loop that walks along rows."""
         unit = self.unit([function], earlier)
         return bool(function.shape) and self._pricer.repeats_much(unit)
@@ -102,7 +104,9 @@ class Groups:
                 needed[array] = hull(needed.get(array), tuple(_composed(each, reaches) for each in own))
         return tiles, needed
 
-    def _partners(self, first: Function, alike: list[Function], left: list[Function], group: Group) -> list[Function]:
+    def _partners(
+        self, first: StencilFunction, alike: list[StencilFunction], left: list[StencilFunction], group: Group
+    ) -> list[StencilFunction]:
         """Those of `alike` that can be computed with it, if that shares any reads. `left` has all earlier tiles."""
         earlier = (first, *left, *(each for each in group.roots if each.position < first.position))
         sources = {each: self.unit([each], group.inlined).sources for each in earlier} if alike else {}
@@ -121,13 +125,13 @@ class Groups:
         if array not in self._copies:
             source = Ref(array, 0, 0, array.span)
             stage = copy_stage(source, source._replace(func=replace(array, buffer=None)), len(reaches))
-            self._copies[array] = Function.of(stage, -1, self._sizes, {})
+            self._copies[array] = StencilFunction.of(stage, -1, self._sizes, {})
         unit = self.unit([self._copies[array]], (), _evaluated_at(borders, "wrap", "clamp"))
         mirrors = [border if border and border.kind == "mirror" else None for border in borders]
         return Tile(unit, (array,), _margins((array,), reaches, mirrors, group, self._sizes))
 
 
-def _borders(array: Array, reaches: Reaches, host: Function) -> list[Border | None] | None:
+def _borders(array: Array, reaches: Reaches, host: StencilFunction) -> list[Border | None] | None:
     """One for each axis of a tile of the array; None if it can have no tile.
 
     Its long axes must follow different axes of the host, in the same order, and its rows the host's rows.
@@ -209,6 +213,6 @@ def _spans(group: Group, sizes: TypicalSizes) -> dict[tuple[Array, int], range]:
     return spans
 
 
-def _is_edge_of(border: Border, host: Function, axis: int) -> bool:
+def _is_edge_of(border: Border, host: StencilFunction, axis: int) -> bool:
     """Whether the host lies within the border's limits, so that each tile has a point inside them."""
     return host.array.region is not None and common_border([border, None], *host.array.region[axis]) is not None

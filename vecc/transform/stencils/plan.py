@@ -15,7 +15,7 @@ from vecc.ir.staged import Patches, StagedProgram
 from vecc.schedule.auto.gpu.tiles import tile_loop
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
-from vecc.transform.stencils.graph import Function
+from vecc.transform.stencils.graph import StencilFunction
 from vecc.transform.stencils.groups import Group, Groups
 from vecc.transform.stencils.problem import ProblemSetter
 from vecc.transform.stencils.search import UNPLACED, Freedom, GreedySearch, Policy, Problem
@@ -141,7 +141,7 @@ def _patches(group: Group, groups: Groups) -> Iterator[tuple[StageName, Patches]
         yield StageName(host.stage.name.copy_of(arrays[0].name)) if is_copy else unit.root.stage.name, Patches(patch)
 
 
-def _directives(group: Group, groups: Groups, unplaced: set[Function]) -> Iterator[Directive]:
+def _directives(group: Group, groups: Groups, unplaced: set[StencilFunction]) -> Iterator[Directive]:
     host = group.roots[0].stage
     yield from (Directive(each.stage.name, "inline") for each in group.inlined if each in unplaced)
     # Readers are joined first, in the printed schedule too, whose lines come in the order of their first directives.

@@ -19,7 +19,7 @@ from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.inlining import inline_functions
 from vecc.transform.placement import settled_inlining
-from vecc.transform.stencils.graph import Function
+from vecc.transform.stencils.graph import StencilFunction
 from vecc.transform.stencils.groups import Groups
 from vecc.transform.stencils.search import Freedom, Problem
 
@@ -37,7 +37,7 @@ class ProblemSetter:
         named |= {name.func for each in directives for name in each.arguments if isinstance(name, StageName)}
         stand_ins = {stage.array: replace(stage.array) for stage in self._stages if stage.name.update is not None}
         self._plain = {
-            stage: Function.of(stage, position, schedule.sizes, stand_ins)
+            stage: StencilFunction.of(stage, position, schedule.sizes, stand_ins)
             for position, stage in enumerate(self._stages)
             if stage.array.name not in (*named, *schedule.traced) and self._is_plain(stage)
         }
@@ -54,7 +54,7 @@ class ProblemSetter:
         return {each.array for each in inline_functions(self._stages, self.decided, self._schedule)[1]}
 
     def problem(self) -> Problem:
-        functions, other_reads = dict[Function, Freedom](), dict[Array, int]()
+        functions, other_reads = dict[StencilFunction, Freedom](), dict[Array, int]()
         if self._is_short_transposing_chain():
             own = {stage.array for stage in self._plain if self._is_function(stage.array)} - self.decided.keys()
             self.decided |= dict.fromkeys(own if own <= self._inlined_by_price else (), True)
@@ -73,7 +73,7 @@ class ProblemSetter:
         taps = prod(max((each.points for each in function.taps), default=1) for function in self._plain.values())
         return taps <= _MOST_TRANSPOSED_TAPS and any(each.transposes for each in self._plain.values())
 
-    def _is_deep(self, function: Function) -> bool:
+    def _is_deep(self, function: StencilFunction) -> bool:
         """Whether it ends a chain of stencils that is better tiled. A price only sees one function at a time."""
         earlier = [each for each in self._plain.values() if each.position < function.position]
         inlinable = [

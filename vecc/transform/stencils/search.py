@@ -15,7 +15,7 @@ from typing import NamedTuple
 from vecc.ir.expr import Op, walk
 from vecc.ir.stage import Array
 from vecc.schedule.auto.search import NOTICEABLE
-from vecc.transform.stencils.graph import Function
+from vecc.transform.stencils.graph import StencilFunction
 from vecc.transform.stencils.groups import Group, Groups
 from vecc.transform.stencils.units import Reaches, Unit, own_reaches
 
@@ -47,12 +47,12 @@ class Policy(NamedTuple):
     """Past this, a tile wins a tie. Long code leaves a thread fewer points, and all later functions pay for that."""
     joins_outputs: bool = True
     """Wherever they can be. What they share shows only once their inputs are placed."""
-    cuts: frozenset[Function] = frozenset()
+    cuts: frozenset[StencilFunction] = frozenset()
     """These are stored."""
 
 
 class Problem(NamedTuple):
-    functions: dict[Function, Freedom]
+    functions: dict[StencilFunction, Freedom]
     """In the program's order."""
     first_other_reads: Mapping[Array, int]
     """The position of the first stage that reads each array, and is none of `functions`."""
@@ -65,8 +65,8 @@ Change = dict[int, Group]
 class GreedySearch:
     def __init__(self, problem: Problem, groups: Groups) -> None:
         self._problem, self._groups = problem, groups
-        self._readers: dict[Array, list[Function]] = {}
-        self._overlaps: dict[tuple[Function, Array], set[int]] = {}
+        self._readers: dict[Array, list[StencilFunction]] = {}
+        self._overlaps: dict[tuple[StencilFunction, Array], set[int]] = {}
         self.depths: dict[Array, dict[int, int]] = {}
         """By axis, the most stencils in a row that lead up to each function."""
         for function in problem.functions:
@@ -93,8 +93,8 @@ class GreedySearch:
 
     def run(self, policy: Policy) -> list[Group]:
         groups: list[Group] = []
-        homes: dict[Function, list[int]] = {}
-        levels: dict[Function, dict[int, int]] = {}
+        homes: dict[StencilFunction, list[int]] = {}
+        levels: dict[StencilFunction, dict[int, int]] = {}
         for function, freedom in reversed(self._problem.functions.items()):
             readers, level = self._readers.get(function.array, []), dict[int, int]()
             for reader in readers:
@@ -112,7 +112,7 @@ class GreedySearch:
         return groups
 
     def _options(
-        self, function: Function, freedom: Freedom, using: Change, groups: list[Group], policy: Policy
+        self, function: StencilFunction, freedom: Freedom, using: Change, groups: list[Group], policy: Policy
     ) -> list[Change]:
         """`using` has the groups that read it."""
         inlined = {n: group._replace(inlined=(*group.inlined, function)) for n, group in using.items()}
@@ -135,7 +135,7 @@ class GreedySearch:
                     fused.reverse()
         return [*fused, *self._storing(function, freedom, using, groups)]
 
-    def _how_read(self, function: Function, group: Group) -> tuple[bool, bool]:
+    def _how_read(self, function: StencilFunction, group: Group) -> tuple[bool, bool]:
         """Whether the group reads it as a stencil, and whether it uses one value several times in any way."""
         reads = self._reads(function, group)
         is_stencil = any(each and each.axis is not None and each.high > each.low for x in reads for each in x)
@@ -144,20 +144,22 @@ class GreedySearch:
     def _has_room(self, group: Group) -> bool:
         return self._problem.functions[group.roots[0]] is not Freedom.UNTILED and len(group.tiles) < _MOST_TILES
 
-    def _is_pointwise(self, function: Function, group: Group) -> bool:
+    def _is_pointwise(self, function: StencilFunction, group: Group) -> bool:
         """Whether one loop nest reads it, and only at its own point."""
         rank = len(function.shape)
         is_alike = all(len(each.shape) == rank for each in (*group.roots, *group.tiles))
         return is_alike and self._reads(function, group) == [own_reaches(rank)]
 
-    def _reads(self, function: Function, group: Group) -> list[Reaches]:
+    def _reads(self, function: StencilFunction, group: Group) -> list[Reaches]:
         """By each loop nest that has any."""
         return [unit.sources[function.array] for unit in self._units(group) if function.array in unit.sources]
 
     def _units(self, group: Group) -> list[Unit]:
         return [self._groups.unit(roots, group.inlined) for roots in (group.roots, *([each] for each in group.tiles))]
 
-    def _storing(self, function: Function, freedom: Freedom, using: Change, groups: list[Group]) -> Iterator[Change]:
+    def _storing(
+        self, function: StencilFunction, freedom: Freedom, using: Change, groups: list[Group]
+    ) -> Iterator[Change]:
         yield {len(groups): Group((function,))}
         first_read = self._problem.first_other_reads.get(function.array, inf)
         for number, group in enumerate(groups) if freedom in _MAY_SHARE else ():
@@ -174,7 +176,7 @@ class GreedySearch:
                 if number not in using or self._is_read_by_host(function, group):
                     yield {number: joined}
 
-    def _is_read_by_host(self, function: Function, group: Group) -> bool:
+    def _is_read_by_host(self, function: StencilFunction, group: Group) -> bool:
         return self._is_pointwise(function, group) and function.array in self._groups.unit(*group[::2]).sources
 
     def _cheapest(self, options: Sequence[Change], groups: Sequence[Group]) -> Change:
@@ -189,7 +191,7 @@ class GreedySearch:
         return best if least < inf else next(each for each in options if len(groups) in each)
 
 
-def _is_slight(function: Function) -> bool:
+def _is_slight(function: StencilFunction) -> bool:
     """Whether it is an operation or two on each point of its inputs.
 
     While those are taken to be stored, a tile of it may look cheaper than it is once they have tiles of their own.

@@ -19,7 +19,7 @@ from vecc.cost.resources import SECTOR_BYTES
 from vecc.ir.stage import Array
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, body_price
-from vecc.transform.stencils.graph import Function, Index, Taps, row_axis
+from vecc.transform.stencils.graph import Index, StencilFunction, Taps, row_axis
 
 Patch = tuple[int, ...]
 VECTOR_BYTES = 16
@@ -90,7 +90,9 @@ class PatchWork(Struct, frozen=True):
 
 
 class Unit:
-    def __init__(self, roots: Sequence[Function], inlined: Sequence[Function], wraps: Reaches, features: Features):
+    def __init__(
+        self, roots: Sequence[StencilFunction], inlined: Sequence[StencilFunction], wraps: Reaches, features: Features
+    ):
         """`inlined` has readers first. `wraps` is where the roots are evaluated, for each of their own points."""
         self.roots, self.members, self._features = roots, [*roots, *inlined], features
         self.root, self._own = roots[0], {each.array for each in self.members}
@@ -156,7 +158,7 @@ class Unit:
         price[Price._fields.index("alu")] += _UNPACKING * narrow
         return PatchWork(Price(*price), loads, stores, nodes, live_words)
 
-    def _add_price(self, total: list[float], function: Function, own: Sequence[set[int]], share: float) -> None:
+    def _add_price(self, total: list[float], function: StencilFunction, own: Sequence[set[int]], share: float) -> None:
         tile = {variable: len(own[axis]) for variable, axis in function.stage.pure}
         bodies = [self._features.body(function.stage)]
         for body in bodies:

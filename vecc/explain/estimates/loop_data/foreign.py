@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from vecc.explain.estimates.loop_data.roles import Read, Role, roles_of
 from vecc.explain.foreign.ptx.values.signature import Signature
-from vecc.explain.foreign.ptx.values.ssa import Graph, Site, Value
+from vecc.explain.foreign.ptx.values.ssa import Graph, MemoryUse, SsaValue
 from vecc.ptx import Function, Module
 from vecc.ptx.graphs import loop_body
 
@@ -23,7 +23,7 @@ def loop_roles(module: Module, kernel: Function) -> dict[tuple[str, int], Role]:
     return {(name, loads.element_bytes[name]): role for name, role in found}
 
 
-def _exits(graph: Graph) -> Iterator[tuple[Value, int]]:
+def _exits(graph: Graph) -> Iterator[tuple[SsaValue, int]]:
     """Each predicate that can end a loop, with the loop's header."""
     flow = graph.flow
     for header in flow.headers:
@@ -37,7 +37,7 @@ class _Loads:
     def __init__(self, module: Module, kernel: Function) -> None:
         self.graph = graph = Graph(kernel)
         signature = Signature(module, graph, (), False)
-        self._sites: dict[int, tuple[str, Site]] = {}
+        self._sites: dict[int, tuple[str, MemoryUse]] = {}
         """Those that load through a parameter, by the identity of their instruction."""
         for site in graph.sites:
             if site.operation.kind == "load" and site.base.root and (pointer := signature.loaded(site.base.root)):
@@ -45,8 +45,8 @@ class _Loads:
         self.element_bytes = {name: site.operation.element_bytes for name, site in self._sites.values()}
         self._in_addresses = {value for value, _ in _integer_terms(site.base for site in graph.sites)}
 
-    def roles_in(self, test: Value, header: int) -> dict[str, Role]:
-        sides: dict[bool, dict[Read, Value]] = {True: {}, False: {}}
+    def roles_in(self, test: SsaValue, header: int) -> dict[str, Role]:
+        sides: dict[bool, dict[Read, SsaValue]] = {True: {}, False: {}}
         for value, is_added in _integer_terms([test]):
             if value.kind == "load" and id(value.instruction) in self._sites:
                 name, site = self._sites[id(value.instruction)]
@@ -60,13 +60,13 @@ class _Loads:
         roles = roles_of(added, subtracted)
         return {name: "lengths" if role == "starts" and name not in starts else role for name, role in roles.items()}
 
-    def _share_in_addresses(self, side: dict[Read, Value]) -> float:
+    def _share_in_addresses(self, side: dict[Read, SsaValue]) -> float:
         return len(self._in_addresses.intersection(side.values())) / max(1, len(side))
 
 
-def _integer_terms(values: Iterable[Value]) -> dict[tuple[Value, bool], None]:
+def _integer_terms(values: Iterable[SsaValue]) -> dict[tuple[SsaValue, bool], None]:
     """All that they are computed from, as far as loads and floats, and whether each is added or subtracted."""
-    found: dict[tuple[Value, bool], None] = {}
+    found: dict[tuple[SsaValue, bool], None] = {}
     pending = [(value, True) for value in values]
     while pending:
         value, is_added = term = pending.pop()
@@ -83,7 +83,7 @@ def _integer_terms(values: Iterable[Value]) -> dict[tuple[Value, bool], None]:
     return found
 
 
-def _changes_in(header: int, address: Value) -> bool:
+def _changes_in(header: int, address: SsaValue) -> bool:
     """A search loads from another place in each turn, and what it finds there is no bound."""
     seen, pending = {address}, [address]
     while pending:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from vecc.explain.foreign.binary.dump import Cubin, Image, Ptx
-from vecc.explain.foreign.binary.units import Unit
+from vecc.explain.foreign.binary.units import CompiledUnit
 from vecc.explain.foreign.ptx.report import Job, selected_names
 from vecc.explain.names import matches
 from vecc.explain.report.phrases import listing
@@ -21,7 +21,7 @@ from vecc.ptx.symbols import demangle
 MAX_KERNELS = 10_000
 
 
-class Form(NamedTuple):
+class KernelCode(NamedTuple):
     """PTX gives the causes, and SASS the registers and spills. One of them may be missing."""
 
     ptx: Ptx | None
@@ -39,8 +39,8 @@ class Form(NamedTuple):
 class Batch(NamedTuple):
     """Kernels that are analysed from the same images."""
 
-    unit: Unit
-    form: Form
+    unit: CompiledUnit
+    form: KernelCode
     symbols: list[str]
 
 
@@ -57,7 +57,7 @@ def sm_of(arch: str) -> int:
     return int(arch.removeprefix("sm_").rstrip("af") or 0)
 
 
-def choose(units: Iterable[Unit], job: Job) -> Choice:
+def choose(units: Iterable[CompiledUnit], job: Job) -> Choice:
     """Only what `job.kernel` picks is kept in memory."""
     is_wanted = cache(lambda symbol: job.kernel is None or matches(symbol, job.kernel))
     symbols: dict[str, None] = {}
@@ -84,7 +84,7 @@ def choose(units: Iterable[Unit], job: Job) -> Choice:
     return Choice(batches, known, [symbol for symbol in picked if symbol not in found])
 
 
-def _batches_of(unit: Unit, holders: dict[str, list[Image]], arch: str | None) -> list[Batch]:
+def _batches_of(unit: CompiledUnit, holders: dict[str, list[Image]], arch: str | None) -> list[Batch]:
     batches: dict[tuple[int, int], Batch] = {}
     bare = replace(unit, images=[])
     for symbol, images in holders.items():
@@ -95,24 +95,24 @@ def _batches_of(unit: Unit, holders: dict[str, list[Image]], arch: str | None) -
 
 def _narrowed(batch: Batch, symbols: list[str]) -> Batch:
     (ptx, cubin), kept = batch.form, set(symbols)
-    return Batch(batch.unit, Form(ptx and ptx.only(kept), cubin and cubin.only(kept)), symbols)
+    return Batch(batch.unit, KernelCode(ptx and ptx.only(kept), cubin and cubin.only(kept)), symbols)
 
 
 def _order(image: Image) -> tuple[int, str]:
     return sm_of(image.arch), image.arch
 
 
-def _newest(images: Sequence[Image]) -> Form:
+def _newest(images: Sequence[Image]) -> KernelCode:
     """PTX comes first, since only it shows causes."""
     newest = max(images, key=lambda each: (isinstance(each, Ptx), _order(each)))
     sm = sm_of(newest.arch)
     if isinstance(newest, Cubin):
-        return Form(None, newest)
+        return KernelCode(None, newest)
     cubins = (each for each in images if isinstance(each, Cubin) and sm_of(each.arch) == sm)
-    return Form(newest, max(cubins, key=_order, default=None))
+    return KernelCode(newest, max(cubins, key=_order, default=None))
 
 
-def _for_arch(images: Sequence[Image], sm: int) -> Form:
+def _for_arch(images: Sequence[Image], sm: int) -> KernelCode:
     """As the driver chooses: SASS of the same generation if there is any, and otherwise any older PTX.
 
     PTX of the SASS's generation is taken to be what it was made from. Older PTX may be of other code.
@@ -120,7 +120,7 @@ def _for_arch(images: Sequence[Image], sm: int) -> Form:
     usable = sorted((each for each in images if _runs_on(each, sm)), key=_order, reverse=True)
     cubin = next((each for each in usable if isinstance(each, Cubin)), None)
     texts = (each for each in usable if isinstance(each, Ptx))
-    return Form(next((each for each in texts if not cubin or sm_of(each.arch) // 10 == sm // 10), None), cubin)
+    return KernelCode(next((each for each in texts if not cubin or sm_of(each.arch) // 10 == sm // 10), None), cubin)
 
 
 def _runs_on(image: Image, sm: int) -> bool:

@@ -17,7 +17,7 @@ from vecc.explain.foreign.binary.element_types import with_element_types
 from vecc.explain.foreign.binary.frames import resources_of
 from vecc.explain.foreign.binary.sass import SourceFiles, accesses_of
 from vecc.explain.foreign.binary.stack_costs import stack_uses
-from vecc.explain.foreign.binary.units import Unit, units_of_binary, units_of_text
+from vecc.explain.foreign.binary.units import CompiledUnit, units_of_binary, units_of_text
 from vecc.explain.foreign.cuda.source.functions import function_named_on
 from vecc.explain.foreign.cuda.source.tokens import code_of
 from vecc.explain.foreign.ptx.report import Job, analyse, context_for
@@ -60,7 +60,7 @@ def with_resources_from(cubin: Path, kernels: list[KernelReport], job: Job) -> l
     return kernels
 
 
-def _explain(units: Iterable[Unit], job: Job, is_text: bool) -> Report:
+def _explain(units: Iterable[CompiledUnit], job: Job, is_text: bool) -> Report:
     choice, builder = choose(units, job), _Builder(job)
     kernels = tuple(_told_apart([kernel for batch in choice.batches for kernel in builder.kernels(batch)]))
     if builder.failure and all(each.origin == "sass" and not each.accesses for each in kernels):

@@ -26,17 +26,17 @@ _MOST_PICKED = 5000
 """More indices than these would not fit one argument of nvdisasm."""
 
 
-class Origin(Struct, frozen=True):
+class UnitOrigin(Struct, frozen=True):
     file: str
     stream: BinaryIO
     container: Container
 
 
-class Unit(Struct, frozen=True):
+class CompiledUnit(Struct, frozen=True):
     """What one source file was compiled to."""
 
     images: list[Image]
-    origin: Origin | None = None
+    origin: UnitOrigin | None = None
     """None for text."""
 
     def listing(self, cubin: Cubin, symbols: Collection[str]) -> str:
@@ -50,31 +50,31 @@ class Unit(Struct, frozen=True):
         return run_nvdisasm(data, options)
 
 
-def units_of_binary(stream: BinaryIO, file: str) -> Iterator[Unit]:
+def units_of_binary(stream: BinaryIO, file: str) -> Iterator[CompiledUnit]:
     has_any = False
     for container in containers_in(stream, file):
-        origin, has_any = Origin(file, stream, container), True
+        origin, has_any = UnitOrigin(file, stream, container), True
         with _copied(origin) as folder:
             images = list(images_in(_cuobjdump(origin, folder, "--dump-resource-usage", "--dump-ptx")))
             if container.is_cubin and (arch := _CUBIN_ARCH.search(_cuobjdump(origin, folder, "--list-elf"))):
                 images = [replace(each, arch=arch[1]) for each in images]
-        yield Unit(images, origin)
+        yield CompiledUnit(images, origin)
     if not has_any:
         raise Error(f"{file} has no CUDA device code", help="name the library, program or object that has the kernels")
 
 
-def units_of_text(text: str) -> Iterator[Unit]:
+def units_of_text(text: str) -> Iterator[CompiledUnit]:
     """Nothing marks where a source file's images end, but none has two of one kind for an arch."""
     images: dict[tuple[type, str], Image] = {}
     for image in images_in(text):
         if (key := (type(image), image.arch)) in images:
-            yield Unit(list(images.values()))
+            yield CompiledUnit(list(images.values()))
             images = {}
         images[key] = image
-    yield Unit(list(images.values()))
+    yield CompiledUnit(list(images.values()))
 
 
-def _extract(origin: Origin, position: int) -> bytes:
+def _extract(origin: UnitOrigin, position: int) -> bytes:
     with _copied(origin) as folder:
         if origin.container.is_cubin:
             return (folder / _COPY).read_bytes()
@@ -88,7 +88,7 @@ def _extract(origin: Origin, position: int) -> bytes:
 
 
 @contextmanager
-def _copied(origin: Origin) -> Iterator[Path]:
+def _copied(origin: UnitOrigin) -> Iterator[Path]:
     """A new folder with the container in it."""
     try:
         with tempfile.TemporaryDirectory(prefix="vecc-") as folder:
@@ -99,7 +99,7 @@ def _copied(origin: Origin) -> Iterator[Path]:
         raise Error(f"cannot run cuobjdump on {origin.file}: {fault.strerror}") from None
 
 
-def _cuobjdump(origin: Origin, folder: Path, *options: str) -> str:
+def _cuobjdump(origin: UnitOrigin, folder: Path, *options: str) -> str:
     command = [find_tool("cuobjdump"), *options, _COPY]
     result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
     if result.returncode:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from vecc import ptx
 from vecc.explain.foreign.cuda.compilation import Compilation
-from vecc.explain.foreign.cuda.lowered.unit import Unit
+from vecc.explain.foreign.cuda.lowered.unit import LoweredUnit
 from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, run_nvcc
 from vecc.explain.foreign.ptx.report import Analysed, Job, analyse, context_for, report_of, selected
 from vecc.explain.foreign.ptx.sources import Sources
@@ -30,7 +30,7 @@ def narrow_accesses(report: Report) -> Collection[Access]:
 
 def explain_cuda(source: str, compilation: Compilation, job: Job, worth_patching: WorthPatching) -> Report:
     compiled = run_nvcc(source, job.file, job.target.arch, compilation)
-    assembly, unit = compiled.assembly, Unit(compiled.lowered, compiled.preprocessed)
+    assembly, unit = compiled.assembly, LoweredUnit(compiled.lowered, compiled.preprocessed)
     module = ptx.parse(assembly, f"the PTX of {job.file}")
     sources = Sources(module, {SOURCE_NAME: (job.file, printable(source))}, shows_ptx=False)
     context = replace(context_for(module, sources, job), cuda_words=True, declarations=unit)

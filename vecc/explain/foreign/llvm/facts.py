@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 from vecc.explain.foreign.ptx.values.signature import Declared
 from vecc.ir.build import conjuncts
 from vecc.ir.expr import ZERO, Expr, Op, Role, var, walk
@@ -96,7 +96,7 @@ def _fields(parameter: Parameter) -> Iterator[tuple[int, _Subject]]:
 class Promise:
     """A pointer parameter's alignment becomes its attribute, and all else an `llvm.assume` in `code`."""
 
-    def __init__(self, parameters: Sequence[Parameter], facts: Iterable[Fact]) -> None:
+    def __init__(self, parameters: Sequence[Parameter], facts: Iterable[ParameterFact]) -> None:
         self.code: list[str] = []
         self._alignments = {p: p.declared.alignment for p in parameters if (p.scalar_type or "").startswith("ptr")}
         self._subjects: dict[Expr, _Subject] = {}

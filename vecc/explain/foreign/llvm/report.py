@@ -15,7 +15,7 @@ from vecc.explain.foreign.llvm.amdgcn import on_amdgcn
 from vecc.explain.foreign.llvm.text import SOURCE_NAME, IrText, retargeted
 from vecc.explain.foreign.llvm.vec3 import three_element_lines
 from vecc.explain.foreign.ptx.diagnose import Context
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.report import (
     UNTESTED_WARNING,
@@ -89,7 +89,7 @@ class _Compilation:
         # LLVM spells a name that PTX cannot have in another way.
         self._definitions = {re.sub(r"[^\w$]", "", symbol): each for symbol, each in ir.functions.items()}
 
-    def analysed(self, assembly: str, facts: Sequence[Fact]) -> tuple[list[Analysed], Context]:
+    def analysed(self, assembly: str, facts: Sequence[ParameterFact]) -> tuple[list[Analysed], Context]:
         job = replace(self._job, facts=facts)
         module = ptx.parse(assembly, f"the PTX of {job.file}")
         sources = Sources(module, {SOURCE_NAME: (job.file, self._source)}, shows_ptx=False)
@@ -131,7 +131,7 @@ class _Compilation:
 
     def _text_with(self, trials: Mapping[str, _Trial]) -> str:
         by_symbol = {self._symbol(name) or name: trial for name, trial in trials.items()}
-        more = {symbol: [*self._job.facts, *map(Fact, trial.facts)] for symbol, trial in by_symbol.items()}
+        more = {symbol: [*self._job.facts, *map(ParameterFact, trial.facts)] for symbol, trial in by_symbol.items()}
         unaliased = [symbol for symbol, trial in by_symbol.items() if trial.unaliased]
         return retargeted(self._ir.text(dict.fromkeys(self._ir.functions, self._job.facts) | more, unaliased), "cuda")
 

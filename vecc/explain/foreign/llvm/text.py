@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct, field
 
 from vecc.explain.foreign.llvm.facts import NAME, Parameter, Promise, parameters_in
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 
 SOURCE_NAME = "vecc-input.ll"
 """What the assembly calls the source."""
@@ -77,7 +77,7 @@ class IrText:
         if not any("Debug Info Version" in line for line in lines[: -len(nodes)] if line.startswith("!")):
             lines.append(f"!llvm.module.flags = !{{!{flag}}}")
 
-    def text(self, facts: Mapping[str, Sequence[Fact]], unaliased: Sequence[str] = ()) -> str:
+    def text(self, facts: Mapping[str, Sequence[ParameterFact]], unaliased: Sequence[str] = ()) -> str:
         """With each function's facts in it, and with `noalias` on the pointers of the functions in `unaliased`."""
         lines = list(self._lines)
         for symbol, function in self.functions.items():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vecc.analysis.index.poly import Poly
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.signature import PartialShape
-from vecc.explain.foreign.ptx.values.ssa import Site
+from vecc.explain.foreign.ptx.values.ssa import MemoryUse
 from vecc.explain.report.model import BlockSource
 from vecc.ir.build import conjuncts
 from vecc.ir.expr import Expr, variables
@@ -28,7 +28,7 @@ class Block(NamedTuple):
     """Another likely shape, in which other threads share a warp."""
 
 
-def likely_block(evaluator: Evaluator, launched: PartialShape, addresses: Mapping[Site, Poly]) -> Block:
+def likely_block(evaluator: Evaluator, launched: PartialShape, addresses: Mapping[MemoryUse, Poly]) -> Block:
     """What the PTX and the facts allow comes first, then the source's launches, then the kernel's own indices."""
     graph, special = evaluator.graph, evaluator.signature.special
     ranges = [evaluator.known.range(special[f"%ntid.{letter}"]) for letter in "xyz"]
@@ -56,7 +56,7 @@ def likely_block(evaluator: Evaluator, launched: PartialShape, addresses: Mappin
     return Block(usual, "guessed", with_width(_USUAL_NARROW_ROW) if has_rows else None)
 
 
-def _implied_width(evaluator: Evaluator, addresses: Mapping[Site, Poly], has_rows: bool) -> int | None:
+def _implied_width(evaluator: Evaluator, addresses: Mapping[MemoryUse, Poly], has_rows: bool) -> int | None:
     """All threads store to places of their own, so `16 * blockIdx.x + threadIdx.x` leaves room for 16 in a row.
 
     So does `tile[threadIdx.y][threadIdx.x]`, with rows of 16 or, padded, of 17.
@@ -83,7 +83,7 @@ def _ratios(address: Poly, outer: list[Expr], inner: Expr) -> Iterator[int]:
             yield step // own
 
 
-def _is_for_some_threads(site: Site, evaluator: Evaluator) -> bool:
+def _is_for_some_threads(site: MemoryUse, evaluator: Evaluator) -> bool:
     """Of a row, as under `if (threadIdx.x < 4)`."""
     graph, thread = evaluator.graph, evaluator.signature.special["%tid.x"]
     tests, region = [site.guard], graph.flow.region[site.block]

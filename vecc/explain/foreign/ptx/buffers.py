@@ -8,12 +8,12 @@ from vecc.analysis.index.poly import Poly
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.signature import Declarations, Element, is_pointer
-from vecc.explain.foreign.ptx.values.ssa import Site
+from vecc.explain.foreign.ptx.values.ssa import MemoryUse
 from vecc.ir.access import Access
 from vecc.ir.expr import Expr, Op, variables
 
 
-def pointer_in(address: Poly, site: Site) -> Expr | None:
+def pointer_in(address: Poly, site: MemoryUse) -> Expr | None:
     alone = [monomial[0] for monomial, factor in address.terms if factor == 1 and len(monomial) == 1]
     root = site.base.root
     loaded = (atom for atom in alone if atom.op is Op.VAR and root and atom.symbol.serial == root.order)

@@ -14,7 +14,7 @@ from vecc.analysis.memory.blockers import show_address
 from vecc.explain.foreign.ptx.block import likely_block
 from vecc.explain.foreign.ptx.buffers import Buffers, pointer_in
 from vecc.explain.foreign.ptx.edges import with_edges
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane, group, pattern_of
 from vecc.explain.foreign.ptx.misalignment import Misalignment
@@ -34,7 +34,7 @@ from vecc.explain.foreign.ptx.values.signature import (
     Declared,
     Signature,
 )
-from vecc.explain.foreign.ptx.values.ssa import Graph, Site
+from vecc.explain.foreign.ptx.values.ssa import Graph, MemoryUse
 from vecc.explain.report.phrases import WIDTH_LIMIT
 from vecc.ir.access import Access, AddressSpace, Blocker
 from vecc.ir.errors import Span
@@ -51,7 +51,7 @@ class Context(Struct, frozen=True):
     module: Module
     sources: Sources
     limit_bytes: int
-    facts: Sequence[Fact] = ()
+    facts: Sequence[ParameterFact] = ()
     cuda_words: bool = False
     """Whether to say `threadIdx.x` for `%tid.x`."""
     wants_remedies: bool = True
@@ -108,7 +108,7 @@ class Analysis:
             notes.append(f"not analysed: {len(unknown)} other uses of memory ({names}), from line {unknown[0].line}")
         return notes
 
-    def _lane(self, site: Site, address: Poly, written: Poly) -> Lane:
+    def _lane(self, site: MemoryUse, address: Poly, written: Poly) -> Lane:
         is_inline = self._context.sources.is_inline_assembly(site.instruction)
         if written.terms not in self._patterns:
             varying = tuple(term for term in written.terms if self.threads.sources(term[0]) - {"launch"})

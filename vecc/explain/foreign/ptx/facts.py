@@ -22,7 +22,7 @@ _LONGEST = 400
 _HELP = "write it like arg0 % 16 == 0, aligned(arg0, 16) or 0 <= arg2 < 64"
 
 
-class Fact:
+class ParameterFact:
     """Parsed once, and then read against each function's own parameters."""
 
     def __init__(self, text: str) -> None:
@@ -88,7 +88,7 @@ def _text_of(node: ast.expr) -> str:
     return ast.unparse(node).replace(_ESCAPE, "")
 
 
-def check_used(facts: Iterable[Fact]) -> None:
+def check_used(facts: Iterable[ParameterFact]) -> None:
     for fact in facts:
         if not fact.is_used:
             message = f"no kernel has an integer or pointer parameter {fact._missing or 'for this fact'}"

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from vecc.analysis.index.poly import Poly, Terms
 from vecc.explain.foreign.ptx.sources import Statement
-from vecc.explain.foreign.ptx.values.ssa import Site
+from vecc.explain.foreign.ptx.values.ssa import MemoryUse
 from vecc.ir.expr import Expr, Op, Role, walk
 from vecc.ptx.flow import Flow
 
@@ -20,7 +20,7 @@ _MAX_OPEN_RUNS = 8
 
 
 class Lane(Struct, eq=False):
-    site: Site
+    site: MemoryUse
     address: Poly
     written: Poly
     """The address if no index wraps."""

@@ -13,7 +13,7 @@ from vecc import ptx
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.memory.blockers import show_address
 from vecc.explain.foreign.ptx.diagnose import Analysis, Context
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.sources import Sources
@@ -34,7 +34,7 @@ UNTESTED_WARNING = "arguments that fail the run-time test must run the code as i
 class Job(Struct, frozen=True):
     file: str
     target: Target
-    facts: Sequence[Fact]
+    facts: Sequence[ParameterFact]
     kernel: str | None
     try_fixes: bool
     arch: str | None = None

@@ -14,7 +14,7 @@ from vecc.explain.foreign.ptx.threads import TYPICAL_GRID
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
 from vecc.explain.foreign.ptx.values.paths import Paths
 from vecc.explain.foreign.ptx.values.signature import LANE, is_pointer
-from vecc.explain.foreign.ptx.values.ssa import Site
+from vecc.explain.foreign.ptx.values.ssa import MemoryUse
 from vecc.ir.arithmetic import can_compute, compute
 from vecc.ir.build import conjuncts
 from vecc.ir.expr import COMPARISONS, TRUE, Expr, Op, Role, variables, walk
@@ -107,13 +107,13 @@ class Sampler:
     def _shape(self) -> Collection[Expr]:
         return self._extents.values()
 
-    def is_index(self, variable: Expr, site: Site) -> bool:
+    def is_index(self, variable: Expr, site: MemoryUse) -> bool:
         """A function's arguments may differ from thread to thread, so only a kernel's threads can be compared."""
         if variable in self._evaluator.turns:
             return self._paths.is_in_loop(site.block, self._evaluator.turns[variable])
         return self._evaluator.graph.function.is_kernel and (variable is LANE or variable in self._extents)
 
-    def typical_launch(self, site: Site, wanted: Sequence[Expr]) -> dict[Expr, int] | None:
+    def typical_launch(self, site: MemoryUse, wanted: Sequence[Expr]) -> dict[Expr, int] | None:
         """Aligned pointers and round sizes, moved as the facts and the site's own guards require."""
         path = self.path(site)
         used = variables(path, *wanted, *self._facts, *self._shape, *self._evaluator.signature.arguments)
@@ -150,7 +150,7 @@ class Sampler:
         moved = ({**launch, variable: launch[variable] + count * step} for count in (1, -1, 2, 4, 8))
         return filter(self.is_possible, moved)
 
-    def threads(self, site: Site, address: Poly, launch: Values, scope: Scope) -> Iterator[Thread]:
+    def threads(self, site: MemoryUse, address: Poly, launch: Values, scope: Scope) -> Iterator[Thread]:
         """From all indices 0 and from all 1, each index is varied alone. Whether they run is for `runs` to say."""
         path, common = TRUE if scope == "address" else self.path(site), Thread(launch, {})
         if common.value(path) == 0:
@@ -166,7 +166,7 @@ class Sampler:
         for place in _places(extents, _worth_trying(path)):
             yield Thread(shared, place | self._lane_of(place, launch) if LANE in used else place)
 
-    def _extent(self, index: Expr, site: Site, launch: Values) -> int:
+    def _extent(self, index: Expr, site: MemoryUse, launch: Values) -> int:
         if index in self._evaluator.turns:
             return 2  # Whether a loop reaches a later turn would depend on all those before.
         if site.instruction.opcode.endswith("matrix"):  # Only the first lanes may give an address.
@@ -179,7 +179,7 @@ class Sampler:
             number = number * launch[self._extents[index]] + place.get(index, 0)
         return {LANE: number % WARP_THREADS}
 
-    def runs(self, site: Site, thread: Thread, launch: Values) -> bool | None:
+    def runs(self, site: MemoryUse, thread: Thread, launch: Values) -> bool | None:
         """None if that depends on data."""
         guards = self._guards(self.path(site))
         for position, guard in enumerate(guards):

@@ -10,9 +10,9 @@ from vecc.analysis.index.poly import Poly, Terms
 from vecc.analysis.memory.warp import TYPICAL_SIZE, Lanes, Request, Warp
 from vecc.explain.foreign.ptx.block import WARP_THREADS
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator, Unknown
-from vecc.explain.foreign.ptx.values.origins import Origin
+from vecc.explain.foreign.ptx.values.origins import ValueSources
 from vecc.explain.foreign.ptx.values.signature import LANE
-from vecc.explain.foreign.ptx.values.ssa import Site, Test
+from vecc.explain.foreign.ptx.values.ssa import MemoryUse, Test
 from vecc.ir.build import conjuncts
 from vecc.ir.expr import Expr, Op, Role, const, make, variables, walk
 from vecc.ir.plan import THREAD_INDEX
@@ -103,10 +103,10 @@ class Threads:
         return any(sized) and all(is_sized or Role.THREAD not in x for is_sized, x in zip(sized, roles, strict=True))
 
     def _describe_unknown(self, node: Expr, unknown: Unknown, inherited: frozenset[str]) -> frozenset[str]:
-        if unknown.like is None or (Origin.THREAD in unknown.origin and inherited <= {"launch"}):
-            if unknown.cause == "loaded" or Origin.OWN_DATA in unknown.origin:
+        if unknown.like is None or (ValueSources.THREAD in unknown.origin and inherited <= {"launch"}):
+            if unknown.cause == "loaded" or ValueSources.OWN_DATA in unknown.origin:
                 return frozenset(["loaded"])
-            if Origin.THREAD in unknown.origin:
+            if ValueSources.THREAD in unknown.origin:
                 return frozenset(["opaque"])
         elif unknown.cause == "changing":
             self._warp.bind(node, self._evaluate(unknown.like))
@@ -157,7 +157,7 @@ class Threads:
         steps = (abs(address.coefficient(thread)) for thread in (self._evaluator.signature.special["%tid.x"], LANE))
         return width_bytes in steps and "loaded" not in self.sources(address.atoms())
 
-    def request(self, site: Site, address: Poly, width_bytes: int) -> Request | None:
+    def request(self, site: MemoryUse, address: Poly, width_bytes: int) -> Request | None:
         if not (lanes := self.addresses(address)):
             return None
         active = self._narrowed(self._active_in(self._evaluator.graph.flow.region[site.block]), site.guard)
@@ -178,7 +178,7 @@ class Threads:
 
     def _narrowed(self, active: tuple[bool, ...], test: Test | None) -> tuple[bool, ...]:
         """A test of the thread's place counts, unless it leaves the work to other warps. So does any `i == n`."""
-        is_relevant = test and self._evaluator.origins.of(test.value) & Origin.THREAD
+        is_relevant = test and self._evaluator.origins.of(test.value) & ValueSources.THREAD
         for part in conjuncts(self._evaluator.condition(test)) if test and is_relevant else ():
             if lanes := self._passing(part):
                 both = tuple(bool(on and also) for on, also in zip(active, lanes, strict=False))

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
-from vecc.explain.foreign.triton.ttir import SCALAR, Shape, Transfer, Value
+from vecc.explain.foreign.triton.ttir import SCALAR, Shape, Transfer, TtirValue
 
 HINT = 16
 """The only divisibility that Triton looks for in a launch's integers and pointers."""
@@ -55,20 +55,20 @@ class Known(NamedTuple):
 class Supposed(NamedTuple):
     """How the kernel is imagined to differ from what it is."""
 
-    multiples: Collection[Value] = ()
+    multiples: Collection[TtirValue] = ()
     """Values that are multiples of `HINT`."""
-    unscaled: tuple[Value, int] | None = None
+    unscaled: tuple[TtirValue, int] | None = None
     """A product, and the position of a factor that is 1."""
 
 
-def constant_of(value: Value) -> int | None:
+def constant_of(value: TtirValue) -> int | None:
     found = _CONSTANT.match(value.text) if value.op == "arith.constant" else None
     return int(found[1]) if found else None
 
 
-def ancestors(roots: Iterable[Value]) -> list[Value]:
+def ancestors(roots: Iterable[TtirValue]) -> list[TtirValue]:
     """The roots and what they are made from, in the IR's order."""
-    seen, waiting = set[Value](), list(roots)
+    seen, waiting = set[TtirValue](), list(roots)
     while waiting:
         if (value := waiting.pop()) not in seen:
             seen.add(value)
@@ -76,13 +76,13 @@ def ancestors(roots: Iterable[Value]) -> list[Value]:
     return sorted(seen, key=lambda each: each.order)
 
 
-def is_followed(value: Value) -> bool:
+def is_followed(value: TtirValue) -> bool:
     return value.op in _RULES or value.op in _ELEMENTWISE or value.op in _CASTS or value.op in ("merge", "tt.load")
 
 
-def evaluate(values: Sequence[Value], supposed: Supposed) -> dict[Value, Known]:
+def evaluate(values: Sequence[TtirValue], supposed: Supposed) -> dict[TtirValue, Known]:
     """A loop's values start as what enters it, and lose whatever a turn does not keep."""
-    known: dict[Value, Known] = {}
+    known: dict[TtirValue, Known] = {}
     has_merges = any(each.op == "merge" for each in values)
     for _ in range(_MOST_ROUNDS if has_merges else 1):
         before = dict(known)
@@ -94,13 +94,13 @@ def evaluate(values: Sequence[Value], supposed: Supposed) -> dict[Value, Known]:
     return known
 
 
-def longest_run(transfer: Transfer, known: dict[Value, Known]) -> tuple[int, int]:
+def longest_run(transfer: Transfer, known: dict[TtirValue, Known]) -> tuple[int, int]:
     """The greatest contiguity of its addresses, and the last axis that has it."""
     axes = _shaped(known.get(transfer.pointer), transfer.shape).axes
     return max((each.contiguity, axis) for axis, each in enumerate(axes))
 
 
-def lanes_of(transfer: Transfer, known: dict[Value, Known]) -> int:
+def lanes_of(transfer: Transfer, known: dict[TtirValue, Known]) -> int:
     """How many elements one instruction may move, for all that the addresses and the mask say."""
     contiguity, axis = longest_run(transfer, known)
     divisibility = _shaped(known.get(transfer.pointer), transfer.shape).axes[axis].divisibility
@@ -110,7 +110,7 @@ def lanes_of(transfer: Transfer, known: dict[Value, Known]) -> int:
     )
 
 
-def _result(value: Value, known: dict[Value, Known], supposed: Supposed) -> Known | None:
+def _result(value: TtirValue, known: dict[TtirValue, Known], supposed: Supposed) -> Known | None:
     """None until the operands are known."""
     if not is_followed(value):
         return Known.nothing(value.shape)
@@ -120,7 +120,7 @@ def _result(value: Value, known: dict[Value, Known], supposed: Supposed) -> Know
     return _from_operands(value, operands, supposed) if len(operands) == len(value.operands) else None
 
 
-def _from_operands(value: Value, operands: list[Known], supposed: Supposed) -> Known:
+def _from_operands(value: TtirValue, operands: list[Known], supposed: Supposed) -> Known:
     if value.op in _ELEMENTWISE and len(operands) == 2:
         a, b = (_shaped(each, value.shape) for each in operands)
         if supposed.unscaled and supposed.unscaled[0] is value:
@@ -134,7 +134,7 @@ def _from_operands(value: Value, operands: list[Known], supposed: Supposed) -> K
     return _shaped(operands[0] if value.op in _CASTS and operands else None, value.shape)
 
 
-def _hinted(value: Value, known: Known, supposed: Supposed) -> Known:
+def _hinted(value: TtirValue, known: Known, supposed: Supposed) -> Known:
     axes = known.axes
     for kind, numbers in value.hints().items():
         if len(numbers) in (1, len(axes)):
@@ -163,21 +163,21 @@ def _uniform(shape: Shape, divisibility: int, constant: int | None) -> Known:
     return Known(shape, tuple(Axis(1, divisibility, size) for size in shape), constant)
 
 
-def _constant(value: Value, *_: Known) -> Known:
+def _constant(value: TtirValue, *_: Known) -> Known:
     number = constant_of(value)
     return _uniform(value.shape, 1 if number is None else _power_in(number), number)
 
 
-def _range(value: Value, *_: Known) -> Known:
+def _range(value: TtirValue, *_: Known) -> Known:
     start = _RANGE_START.search(value.text)
     return Known(value.shape, tuple(Axis(size, _power_in(int(start[1])) if start else 1) for size in value.shape))
 
 
-def _splat(value: Value, scalar: Known, *_: Known) -> Known:
+def _splat(value: TtirValue, scalar: Known, *_: Known) -> Known:
     return _uniform(value.shape, scalar.axes[0].divisibility, scalar.constant)
 
 
-def _reshaped(value: Value, source: Known, *_: Known) -> Known:
+def _reshaped(value: TtirValue, source: Known, *_: Known) -> Known:
     """Axes of size 1 come and go freely. Otherwise only the last axis keeps what it had, as far as it is whole."""
     other = Axis(divisibility=gcd(*(each.of_each for each in source.axes)))
     kept = [(size, axis) for size, axis in zip(source.shape, source.axes, strict=True) if size > 1]
@@ -189,25 +189,25 @@ def _reshaped(value: Value, source: Known, *_: Known) -> Known:
     return Known(value.shape, (*(other for _ in value.shape[1:]), last), source.constant)
 
 
-def _broadcast(value: Value, source: Known, *_: Known) -> Known:
+def _broadcast(value: TtirValue, source: Known, *_: Known) -> Known:
     if len(source.shape) != len(value.shape):
         return Known.nothing(value.shape)
     sizes = zip(source.axes, source.shape, value.shape, strict=True)
     return Known(value.shape, tuple(x if old > 1 else Axis(1, x.divisibility, new) for x, old, new in sizes))
 
 
-def _transposed(value: Value, source: Known, *_: Known) -> Known:
+def _transposed(value: TtirValue, source: Known, *_: Known) -> Known:
     order = [int(x) for found in re.findall(r"array<i32: ([\d, ]{1,99})>", value.text) for x in found.split(",")]
     if sorted(order) != list(range(len(source.shape))) or len(order) != len(value.shape):
         return Known.nothing(value.shape)
     return Known(value.shape, tuple(source.axes[axis] for axis in order), source.constant)
 
 
-def _counter(_: Value, *bounds: Known) -> Known:
+def _counter(_: TtirValue, *bounds: Known) -> Known:
     return _uniform(SCALAR, gcd(*(each.axes[0].divisibility for each in bounds)), None)
 
 
-def _selected(value: Value, condition: Known, *choices: Known) -> Known:
+def _selected(value: TtirValue, condition: Known, *choices: Known) -> Known:
     either = _joined([_shaped(each, value.shape) for each in choices or [condition]])
     if prod(condition.shape) == 1:
         return either
@@ -238,7 +238,7 @@ _RULES: dict[str, Callable[..., Known]] = {
 class _Operands(NamedTuple):
     """Of an operation on two tensors, along one axis."""
 
-    value: Value
+    value: TtirValue
     a: Axis
     b: Axis
     size: int
@@ -255,7 +255,7 @@ class _Operands(NamedTuple):
         return gcd(self.a.contiguity, self.a.divisibility, self.b.divisibility) if is_run else 1
 
 
-def _elementwise(value: Value, a: Known, b: Known) -> Known:
+def _elementwise(value: TtirValue, a: Known, b: Known) -> Known:
     if value.op == "arith.muli" and 1 in (a.constant, b.constant):
         return a if b.constant == 1 else b
     rule, triples = _ELEMENTWISE[value.op], zip(a.axes, b.axes, value.shape, strict=True)

@@ -30,7 +30,7 @@ class Metadata(Struct):
 
 
 class Beside(Struct, frozen=True):
-    functions: dict[str, ttir.Function]
+    functions: dict[str, ttir.TtirFunction]
     metadata: Metadata
 
 

@@ -10,7 +10,7 @@ from math import prod
 from vecc.cost.resources import WARP_THREADS
 from vecc.explain.foreign.triton.axes import HINT, constant_of
 from vecc.explain.foreign.triton.causes import Culprit, Inquiry
-from vecc.explain.foreign.triton.ttir import Value
+from vecc.explain.foreign.triton.ttir import TtirValue
 from vecc.ir.access import Blocker, BlockerCode, Edit
 from vecc.ir.wording import plural
 
@@ -57,7 +57,7 @@ class Words:
             return Blocker("not-contiguous", f"the elements are neighbours only {self._causes.lanes} at a time")
         return Blocker("not-contiguous", "Triton cannot tell that the elements are neighbours along any axis")
 
-    def _not_contiguous(self, factor: Value) -> Blocker:
+    def _not_contiguous(self, factor: TtirValue) -> Blocker:
         buffer, step = f"`{self._buffer}`", constant_of(factor)
         if step is None:
             was = "was not 1 in this launch" if factor.op == "argument" and not self._is_inductor else "need not be 1"
@@ -135,7 +135,7 @@ def _blocker(code: BlockerCode, message: str, cure: str) -> Blocker:
     return Blocker(code, message, edit=Edit(cure) if cure else None)
 
 
-def _named(value: Value) -> str:
+def _named(value: TtirValue) -> str:
     """Every value of a statement has the name of the variable that it assigns, so only some may go by it."""
     if value.name and value.op in ("argument", "tt.load", "tt.get_program_id"):
         return f"`{value.name}`"

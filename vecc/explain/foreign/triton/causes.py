@@ -8,7 +8,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from vecc.explain.foreign.triton.axes import HINT, Supposed, ancestors, evaluate, is_followed, lanes_of, longest_run
-from vecc.explain.foreign.triton.ttir import Transfer, Value
+from vecc.explain.foreign.triton.ttir import Transfer, TtirValue
 
 WIDEST_BYTES = 16
 Role = Literal["base", "stride", "offset", "mask"]
@@ -22,7 +22,7 @@ _MOST_SUSPECTS = 64
 class Culprit(NamedTuple):
     """A value that Triton does not know to be a multiple of enough."""
 
-    value: Value
+    value: TtirValue
     role: Role
 
 
@@ -30,7 +30,7 @@ class Causes(NamedTuple):
     lanes: int
     """The elements that an instruction would move without them, if the block were large enough."""
     culprits: list[Culprit]
-    factor: Value | None = None
+    factor: TtirValue | None = None
     """A stride that keeps the elements from being neighbours."""
 
 
@@ -53,7 +53,7 @@ class Inquiry:
         )
 
     @cached_property
-    def buffers(self) -> list[Value]:
+    def buffers(self) -> list[TtirValue]:
         return [each for each, role in self._roles.items() if role == "base" and each.op == "argument"]
 
     @property
@@ -62,7 +62,7 @@ class Inquiry:
         loads = (each for each, role in self._roles.items() if each.op == "tt.load" and role != "mask")
         return any(prod(each.shape) == prod(self.transfer.shape) for each in loads)
 
-    def has_whole_blocks(self, bound: Value) -> bool:
+    def has_whole_blocks(self, bound: TtirValue) -> bool:
         """Whether what is compared with it moves with the program or a loop, so that most blocks may be inside."""
         comparisons = (ancestors([each]) for each in self._roles if each.op == "arith.cmpi")
         return any(x.op in ("tt.get_program_id", "counter") for each in comparisons if bound in each for x in each)
@@ -98,7 +98,7 @@ class Inquiry:
     def _contiguity(self, supposed: Supposed) -> tuple[int, int]:
         return longest_run(self.transfer, evaluate(self._values, supposed))
 
-    def _suspects(self) -> Iterator[Value]:
+    def _suspects(self) -> Iterator[TtirValue]:
         """The values at which Triton's knowledge starts, or is lost."""
         for value in self._roles:
             is_start = value.op in _BLAME or not is_followed(value) or value.op in ("arith.divsi", "arith.remsi")
@@ -107,7 +107,7 @@ class Inquiry:
                 if value.op in _BLAME or prod(value.shape) == 1:
                     yield value
 
-    def _scalings(self) -> Iterator[tuple[Value, int]]:
+    def _scalings(self) -> Iterator[tuple[TtirValue, int]]:
         """Each product in the address of a tensor and one number, with the position of that number."""
         for value, role in self._roles.items():
             if value.op == "arith.muli" and role != "mask" and prod(value.shape) > 1:
@@ -116,10 +116,10 @@ class Inquiry:
                         yield value, position
 
     @cached_property
-    def _roles(self) -> dict[Value, Role]:
+    def _roles(self) -> dict[TtirValue, Role]:
         """A value that is in both the address and the mask counts for the address."""
-        roles: dict[Value, Role] = {}
-        waiting: list[tuple[Value, Role]] = [(self.transfer.mask, "mask")] if self.transfer.mask else []
+        roles: dict[TtirValue, Role] = {}
+        waiting: list[tuple[TtirValue, Role]] = [(self.transfer.mask, "mask")] if self.transfer.mask else []
         waiting.append((self.transfer.pointer, "base"))
         while waiting:
             value, role = waiting.pop()
@@ -131,14 +131,14 @@ class Inquiry:
         return roles
 
 
-def _role_of(user: Value, position: int, role: Role) -> Role:
+def _role_of(user: TtirValue, position: int, role: Role) -> Role:
     """Of an operand, given that of the value which uses it."""
     if role == "base":
         return "offset" if (user.op, position) in (("tt.addptr", 1), ("arith.select", 0)) else role
     return "stride" if role == "offset" and user.op in _SCALING else role
 
 
-def _original(value: Value) -> Value:
+def _original(value: TtirValue) -> TtirValue:
     while value.op in _COPIES and value.operands:
         value = value.operands[0]
     return value

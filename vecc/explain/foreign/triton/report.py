@@ -14,7 +14,7 @@ from vecc.cost.resources import WARP_THREADS
 from vecc.explain.foreign.binary.report import with_resources_from
 from vecc.explain.foreign.llvm.text import SOURCE_NAME
 from vecc.explain.foreign.ptx.diagnose import Context
-from vecc.explain.foreign.ptx.facts import Fact
+from vecc.explain.foreign.ptx.facts import ParameterFact
 from vecc.explain.foreign.ptx.report import Job, analyse, context_for, report_of, selected
 from vecc.explain.foreign.ptx.sources import Sources
 from vecc.explain.foreign.ptx.values.signature import Declared
@@ -86,7 +86,7 @@ def _kernel(function: ptx.Function, beside: Beside | None, context: Context) -> 
     declared = _declared(own, names_in_source(path, function.name) if lacks_names else ())
     declared += [Declared()] * (len(function.parameters) - len(declared))
     hints = [
-        Fact(f"arg{position} % {multiple} == 0")
+        ParameterFact(f"arg{position} % {multiple} == 0")
         for position, each in enumerate(own.arguments)
         for multiple in each.hints().get("divisibility", ())
     ]
@@ -94,7 +94,7 @@ def _kernel(function: ptx.Function, beside: Beside | None, context: Context) -> 
     return _with_causes(kernel, own, _warps(beside, function))
 
 
-def _declared(function: ttir.Function, written: Sequence[str]) -> list[Declared]:
+def _declared(function: ttir.TtirFunction, written: Sequence[str]) -> list[Declared]:
     """The source's names serve only if the launch compiled none of those parameters in. Arguments get theirs here."""
     is_whole = len(written) == len(function.arguments)
     for position, each in enumerate(function.arguments):
@@ -108,7 +108,7 @@ def _warps(beside: Beside, function: ptx.Function) -> int:
     return max(1, beside.metadata.num_warps or (prod(threads) // WARP_THREADS if threads else _DEFAULT_WARPS))
 
 
-def _with_causes(kernel: KernelReport, function: ttir.Function, warps: int) -> KernelReport:
+def _with_causes(kernel: KernelReport, function: ttir.TtirFunction, warps: int) -> KernelReport:
     inquiries = [Inquiry(each, warps * WARP_THREADS) for each in function.transfers]
     accesses = tuple(_explained(each, inquiries, is_inductors(kernel.name)) for each in kernel.accesses)
     return replace(kernel, accesses=accesses, origin="triton", specialization=_specialization(function, warps))
@@ -155,7 +155,7 @@ def _inquiry_into(each: AccessReport, inquiries: Sequence[Inquiry]) -> Inquiry |
     return next((x for x in own if x.width_bytes == max(each.widths)), None)
 
 
-def _specialization(function: ttir.Function, warps: int) -> tuple[str, ...]:
+def _specialization(function: ttir.TtirFunction, warps: int) -> tuple[str, ...]:
     words = [f"num_warps={warps}"]
     for each in function.arguments:
         type = re.sub(r"!tt\.ptr<(\w+).*", r"*\1", each.text.partition(" {")[0].strip(" ,)"))

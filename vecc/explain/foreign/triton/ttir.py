@@ -35,11 +35,11 @@ class Place(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class TtirValue:
     op: str
     """As in the IR, or `argument`, `counter` for a loop's, or `merge` for one that depends on the way control came."""
     order: int
-    operands: list[Value] = field(default_factory=list)
+    operands: list[TtirValue] = field(default_factory=list)
     shape: Shape = SCALAR
     text: str = ""
     """What follows the operation's name."""
@@ -61,8 +61,8 @@ class Transfer(NamedTuple):
     """A `tl.load` or a `tl.store`."""
 
     kind: AccessKind
-    pointer: Value
-    mask: Value | None
+    pointer: TtirValue
+    mask: TtirValue | None
     shape: Shape
     element_bytes: int
     places: list[Place]
@@ -70,13 +70,13 @@ class Transfer(NamedTuple):
 
 
 @dataclass(slots=True)
-class Function:
-    arguments: list[Value] = field(default_factory=list)
+class TtirFunction:
+    arguments: list[TtirValue] = field(default_factory=list)
     """Without those that were `constexpr`, None or 1, which Triton compiles in."""
     transfers: list[Transfer] = field(default_factory=list)
 
 
-def parse(text: str) -> dict[str, Function]:
+def parse(text: str) -> dict[str, TtirFunction]:
     reader = _Reader(dict(_ALIAS.findall(text)))
     for line in text.split("\n"):
         reader.read(line.strip())
@@ -84,15 +84,15 @@ def parse(text: str) -> dict[str, Function]:
 
 
 class _Region(NamedTuple):
-    results: list[Value]
-    yielded_to: list[Value]
+    results: list[TtirValue]
+    yielded_to: list[TtirValue]
 
 
 class _Reader:
     def __init__(self, aliases: dict[str, str]) -> None:
-        self.functions: dict[str, Function] = {}
-        self._aliases, self._function = aliases, Function()
-        self._values: dict[str, Value] = {}
+        self.functions: dict[str, TtirFunction] = {}
+        self._aliases, self._function = aliases, TtirFunction()
+        self._values: dict[str, TtirValue] = {}
         self._regions: list[_Region] = []
         self._count = 0
 
@@ -110,7 +110,7 @@ class _Reader:
                 self._regions.append(region)
 
     def _start_function(self, name: str, parameters: str) -> None:
-        self._function = self.functions[name] = Function()
+        self._function = self.functions[name] = TtirFunction()
         self._values, self._regions = {}, []
         for reference, text in _ARGUMENT.findall(parameters):
             own, _, location = text.partition(" loc(")
@@ -131,7 +131,7 @@ class _Reader:
             self._values[reference] = passed[position] if position < len(passed) else self._new("block", [], text)
 
     def _operation(self, names: list[str], op: str, rest: str, location: str) -> _Region:
-        yielded_to: list[Value] = []
+        yielded_to: list[TtirValue] = []
         if op == "scf.for" and (loop := _LOOP.search(rest)):
             self._values[loop[1]] = self._new("counter", [self._value(loop[2]), self._value(loop[3])])
             results = yielded_to = self._carried(loop[4])
@@ -146,12 +146,12 @@ class _Reader:
         self._values.update(zip(names, results, strict=False))
         return _Region(results, yielded_to)
 
-    def _carried(self, bindings: str) -> list[Value]:
+    def _carried(self, bindings: str) -> list[TtirValue]:
         carried = {name: self._new("merge", [self._value(first)]) for name, first in _BINDING.findall(bindings)}
         self._values |= carried
         return list(carried.values())
 
-    def _note(self, op: str, operands: list[Value], rest: str, places: list[Place]) -> None:
+    def _note(self, op: str, operands: list[TtirValue], rest: str, places: list[Place]) -> None:
         """What an operation does besides giving results."""
         if op in ("scf.yield", "scf.condition") and self._regions:
             region = self._regions[-1]
@@ -163,11 +163,11 @@ class _Reader:
             mask, size_bytes = operands[at] if len(operands) > at else None, max(1, int(pointee[1]) // 8)
             self._function.transfers.append(Transfer(kind, operands[0], mask, _shape(rest), size_bytes, places))
 
-    def _new(self, op: str, operands: list[Value], text: str = "", name: str = "") -> Value:
+    def _new(self, op: str, operands: list[TtirValue], text: str = "", name: str = "") -> TtirValue:
         self._count += 1
-        return Value(op, self._count, operands, _shape(text.rpartition("->")[2].rpartition("} :")[2]), text, name)
+        return TtirValue(op, self._count, operands, _shape(text.rpartition("->")[2].rpartition("} :")[2]), text, name)
 
-    def _value(self, reference: str) -> Value:
+    def _value(self, reference: str) -> TtirValue:
         return self._values.get(reference) or self._new("undefined", [])
 
     def _location(self, text: str) -> tuple[str, list[Place]]:

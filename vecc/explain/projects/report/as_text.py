@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from vecc.explain.projects.outcomes import Failure, Project
 from vecc.explain.projects.report import summary
-from vecc.explain.report.lines import Layout, Lines
+from vecc.explain.report.lines import Lines, TextLayout
 from vecc.explain.report.listing import write_findings
 from vecc.explain.report.phrases import listing
 from vecc.ir.errors import Error
@@ -17,7 +17,7 @@ _FAILURE_LINES = 20
 """Failures get more than this only where the findings leave more."""
 
 
-def render_text(project: Project[str], layout: Layout) -> tuple[str, str]:
+def render_text(project: Project[str], layout: TextLayout) -> tuple[str, str]:
     """The report, and the messages of the files that failed. Together they fit one screen, if the layout is brief.
 
     If it is not, each product is the text of a file's own report.
@@ -52,7 +52,7 @@ def _naming_its_file(failure: Failure) -> Error:
     return Error(f"{error.message} (in {failure.file})", error.span, error.help)
 
 
-def _briefly(failures: Sequence[Failure], layout: Layout, most_lines: float) -> list[str]:
+def _briefly(failures: Sequence[Failure], layout: TextLayout, most_lines: float) -> list[str]:
     """Files that failed alike share an entry, and each help is given once."""
     groups: dict[str, list[Failure]] = {}
     for each in failures:

@@ -20,7 +20,7 @@ WATCHED_TURNS = 3
 """The fewest that tell a steady rate from chance."""
 
 
-class Loop(Struct, eq=False):
+class PtxLoop(Struct, eq=False):
     header: BasicBlock
     lines: frozenset[int]
     """Of its instructions that lie in no deeper loop."""
@@ -32,9 +32,9 @@ class Loop(Struct, eq=False):
         return self.header.latch is not None and self.header.rank <= block.rank <= self.header.latch.rank
 
 
-def find_loops(ranked: list[BasicBlock]) -> dict[BasicBlock, Loop]:
+def find_loops(ranked: list[BasicBlock]) -> dict[BasicBlock, PtxLoop]:
     """By header. `ranked` is all of a kernel's blocks, in order of rank."""
-    loops: dict[BasicBlock, Loop] = {}
+    loops: dict[BasicBlock, PtxLoop] = {}
     in_deeper: set[BasicBlock] = set()
     for header in reversed(ranked):
         if latch := header.latch:
@@ -43,7 +43,7 @@ def find_loops(ranked: list[BasicBlock]) -> dict[BasicBlock, Loop]:
             exits = [(block, after) for block in body for after in block.successors if after not in inside]
             tests = _comparisons_behind([block.selector for block, _ in exits if block.selector], body)
             lines = frozenset(line for block in inside - in_deeper for line in lines_of(block))
-            loops[header] = Loop(header, lines, tests, exits[-1][1] if exits else None)
+            loops[header] = PtxLoop(header, lines, tests, exits[-1][1] if exits else None)
             in_deeper |= inside
     return loops
 
@@ -71,7 +71,7 @@ def _comparisons_behind(predicates: list[Slot], body: list[BasicBlock]) -> list[
 class History:
     """The last few turns of one run of a loop."""
 
-    def __init__(self, loop: Loop, all_threads: int) -> None:
+    def __init__(self, loop: PtxLoop, all_threads: int) -> None:
         self._loop, self._all_threads = loop, all_threads
         self._starts: deque[tuple[Array, dict[Slot, Array]]] = deque(maxlen=WATCHED_TURNS)
         self._sides: deque[dict[Operation, tuple[Array, Array, Array]]] = deque(maxlen=WATCHED_TURNS)

@@ -21,7 +21,7 @@ from vecc.runtime.emulator.launcher import (
     starting_group,
 )
 from vecc.runtime.emulator.memory import AddressSpace, MemoryRegion
-from vecc.runtime.emulator.sampling.loops import Loop, find_loops, lines_of
+from vecc.runtime.emulator.sampling.loops import PtxLoop, find_loops, lines_of
 from vecc.runtime.emulator.sampling.observer import Observer
 from vecc.runtime.emulator.sampling.skipping import LoopRun
 from vecc.runtime.emulator.sampling.virtual import UncheckedAccess, VirtualRegion, can_serve
@@ -123,7 +123,7 @@ class _SampledBatch(Batch):
         group.poison.clear()
         leave_block(self, block, group)
 
-    def _begin_turn(self, loop: Loop, group: ThreadGroup) -> bool:
+    def _begin_turn(self, loop: PtxLoop, group: ThreadGroup) -> bool:
         """False if the threads were sent out of the loop instead."""
         if not self._running or self._running[-1].loop is not loop:
             left = max(self._budget - self._work, self._budget / 4 * self._budget / max(self._budget, self._work))

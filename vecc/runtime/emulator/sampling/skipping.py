@@ -14,7 +14,7 @@ import numpy as np
 
 from vecc.runtime.emulator.arrays import Array
 from vecc.runtime.emulator.group import WARP_SHIFT, Slot, ThreadGroup
-from vecc.runtime.emulator.sampling.loops import WATCHED_TURNS, History, Loop
+from vecc.runtime.emulator.sampling.loops import WATCHED_TURNS, History, PtxLoop
 from vecc.runtime.emulator.sampling.observer import Observer
 
 _WINDOW_TURNS = 32
@@ -28,7 +28,7 @@ _PLANS_IN_STEP = 2
 class LoopRun:
     """One run of a loop, by the threads that entered it together. Work is in the units of `sample_blocks`'s budget."""
 
-    def __init__(self, loop: Loop, observer: Observer, all_threads: int, work: float, allowance: float) -> None:
+    def __init__(self, loop: PtxLoop, observer: Observer, all_threads: int, work: float, allowance: float) -> None:
         self.loop, self.history = loop, History(loop, all_threads)
         self.turns, self.first_work = 0, work
         self._observer, self._all_threads, self._allowance = observer, all_threads, allowance

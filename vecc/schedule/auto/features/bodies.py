@@ -36,7 +36,7 @@ class Operation(NamedTuple):
     is "shared" if neighbouring lanes have the same divisor."""
 
 
-class Access(Struct, eq=False):
+class AccessPattern(Struct, eq=False):
     """Reads, or writes, of one array that move alike, such as the taps of a stencil."""
 
     array: Array
@@ -76,7 +76,7 @@ class Body(Struct, eq=False):
     free: frozenset[Expr] = frozenset()
     """The variables of other bodies that a generator uses."""
     inner: list[Body] = field(default_factory=list)
-    accesses: list[Access] = field(default_factory=list)
+    accesses: list[AccessPattern] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
     sides: Sequence[Side] = ()
     """If it is a window. Its loops then count as unrolled."""
@@ -127,7 +127,7 @@ class _Survey:
         """The generator of each variable, the innermost last."""
         self._patterns: dict[tuple[object, ...], int] = {}
         self._shifted: dict[Expr, _Shifted] = {}
-        self._accesses: dict[tuple[object, ...], list[Access]] = {}
+        self._accesses: dict[tuple[object, ...], list[AccessPattern]] = {}
 
         nodes = walk(stage.expressions(), lambda node: node.level <= LAUNCH_LEVEL)
         self._generators = self._find_generators(stage, nodes)
@@ -229,7 +229,7 @@ class _Survey:
                 return
         shape = self.sizes.shape(ref.func) or (_UNBOUNDED_EXTENT,) * len(indices)
         waits = max((self._shifted.get(index, _INVARIANT).waits for index in indices), default=0)
-        alike.append(Access(ref.func, ref.func.types[ref.element], is_write, shape, motions, {point}, waits))
+        alike.append(AccessPattern(ref.func, ref.func.types[ref.element], is_write, shape, motions, {point}, waits))
         body.accesses.append(alike[-1])
 
     def _add_work(self, nodes: Sequence[Expr]) -> None:

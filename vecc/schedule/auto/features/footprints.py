@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from vecc.ir.expr import Expr
-from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.bodies import AccessPattern
 
 
 class Piece(NamedTuple):
@@ -32,7 +32,7 @@ def values_of(pieces: Iterable[Piece]) -> dict[Expr, float]:
     return found
 
 
-def runs_on_axis(access: Access, axis: int, pieces: Sequence[Piece], with_offsets: bool = True) -> list[Run]:
+def runs_on_axis(access: AccessPattern, axis: int, pieces: Sequence[Piece], with_offsets: bool = True) -> list[Run]:
     """Runs that overlap or touch are joined. Without offsets, it is for only one of a stencil's taps."""
     motion, extent = access.motions[axis], access.shape[axis]
     if motion.scattered_by:
@@ -53,13 +53,13 @@ def runs_on_axis(access: Access, axis: int, pieces: Sequence[Piece], with_offset
     return joined
 
 
-def box_of(access: Access, pieces: Sequence[Piece]) -> list[int]:
+def box_of(access: AccessPattern, pieces: Sequence[Piece]) -> list[int]:
     """From the lowest index to the highest, on each axis."""
     spans = ([run.step * (run.values - 1) for run in runs_on_axis(access, n, pieces)] for n in range(len(access.shape)))
     return [round(1 + sum(span)) for span in spans]
 
 
-def byte_runs(access: Access, pieces: Sequence[Piece], with_offsets: bool = True) -> list[Run]:
+def byte_runs(access: AccessPattern, pieces: Sequence[Piece], with_offsets: bool = True) -> list[Run]:
     """In a dense array, with the shortest steps first."""
     found, stride = [], access.type.bytes
     for axis in reversed(range(len(access.shape))):

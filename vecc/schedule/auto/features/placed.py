@@ -11,7 +11,7 @@ from msgspec import Struct
 from vecc.ir.expr import Expr
 from vecc.ir.stage import Array, Axis, Fuse, Leaf, Loops, Nest, Producer, Split
 from vecc.ir.stmt import LoopKind
-from vecc.schedule.auto.features.bodies import Access, Body, Features
+from vecc.schedule.auto.features.bodies import AccessPattern, Body, Features
 from vecc.schedule.auto.features.footprints import Piece, box_of
 
 Mover = Callable[[float, float], list[Piece]]
@@ -38,7 +38,7 @@ class Placed(Struct, eq=False):
         return [piece for loop in loops for piece in self.path[loop](1, loop.extent)]
 
 
-class Tile(Struct, frozen=True):
+class PlacedTile(Struct, frozen=True):
     """An array that is computed inside a loop."""
 
     shape: tuple[int, ...]
@@ -50,7 +50,7 @@ class PlacedKernel:
     def __init__(self, nest: Nest, features: Features) -> None:
         self._features = features
         self.bodies: list[Placed] = []
-        self.tiles: dict[Array, Tile] = {}
+        self.tiles: dict[Array, PlacedTile] = {}
         body = features.body(nest.stage)
         self._place(body, nest, nest.loops, body.extents, {})
 
@@ -77,7 +77,7 @@ class PlacedKernel:
             return
         boxes = [box_of(access, each.pieces(x for x in each.path if x not in around)) for each, access in reads]
         shape = tuple(map(max, zip(*boxes, strict=True)))
-        self.tiles[array] = Tile(shape, around, prod(shape) * array.point_bytes)
+        self.tiles[array] = PlacedTile(shape, around, prod(shape) * array.point_bytes)
         reader, access = reads[0]
         for nest in producer.nests:
             body, pure = self._features.body(nest.stage), nest.stage.pure
@@ -87,7 +87,7 @@ class PlacedKernel:
 
 
 def _following(
-    mover: Mover | None, read: Access, pure: Sequence[tuple[Expr, int]], step: float, values: float
+    mover: Mover | None, read: AccessPattern, pure: Sequence[tuple[Expr, int]], step: float, values: float
 ) -> list[Piece]:
     """A producer's variables move as the indices that read it do."""
     pieces = mover(step, values) if mover else []

@@ -21,7 +21,7 @@ from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Loops, Split, Stage
 from vecc.ir.stmt import LoopKind
-from vecc.schedule.auto.features.bodies import Access, Features
+from vecc.schedule.auto.features.bodies import AccessPattern, Features
 from vecc.schedule.auto.features.motion import moved_by
 
 _MOST_NODES = 3000
@@ -95,7 +95,7 @@ class ScanFeatures:
                 source[step.inner], extents[step.inner] = source[step.whole], step.factor
         return {source[x.axis]: extents[x.axis] for x in loops.leaves if x.kind in kinds and x.axis in source}
 
-    def moving(self, access: Access) -> set[Expr]:
+    def moving(self, access: AccessPattern) -> set[Expr]:
         """The variables that move it, also through the bounds of the steps."""
         found = moved_by(access.motions)
         return found | self._in_bounds if self._step in found else found

@@ -23,7 +23,7 @@ from vecc.schedule.auto.common import may_crowd, needs_atomics, private_element_
 from vecc.schedule.auto.features.bodies import Features
 from vecc.schedule.auto.features.footprints import Piece, box_of
 from vecc.schedule.auto.gpu.reductions.along_rows import SHORTEST_PEELED, share_out
-from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, Layout, Walk, layout_of_update
+from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, Walk, WalkLayout, layout_of_update
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
@@ -66,7 +66,7 @@ def atomic_updates(stage: Stage, situation: Situation) -> Iterator[Candidate]:
 
 
 class _Update:
-    def __init__(self, stage: Stage, layout: Layout, walks: Sequence[Walk], situation: Situation) -> None:
+    def __init__(self, stage: Stage, layout: WalkLayout, walks: Sequence[Walk], situation: Situation) -> None:
         self.stage, self.layout, self.situation = stage, layout, situation
         self.block = unused_name("block", [each.name for each in layout.walks])
         """The name of the loop whose iterations have a copy each."""

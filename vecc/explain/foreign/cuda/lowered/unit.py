@@ -25,7 +25,7 @@ _OF_PACK = re.compile(r"__\d+_\d+_\d+_(\w+)")
 _UNTYPED = ("void", "char", "unsigned char")
 
 
-class Unit:
+class LoweredUnit:
     def __init__(self, lowered: str, preprocessed: str) -> None:
         self._text, self._types = lowered, Types(lowered)
         self._launches = Launches(preprocessed)

@@ -61,7 +61,7 @@ class Change(Struct, frozen=True, eq=False):
         ]
 
 
-class Origin(NamedTuple):
+class ChangeOrigin(NamedTuple):
     line: int
     """In the file as it was. Inserted text has the line that it was inserted at."""
     widened_by: Change | None = None
@@ -70,19 +70,19 @@ class Origin(NamedTuple):
 
 class PatchedFile(NamedTuple):
     text: str
-    origins: list[Origin]
+    origins: list[ChangeOrigin]
     """For each of its lines."""
 
     @classmethod
     def of(cls, code: Code, changes: Iterable[Change]) -> PatchedFile:
         pieces = sorted(((piece, change) for change in changes for piece in change.pieces), key=lambda x: x[0].position)
-        texts, origins, position = [], [Origin(1)], 0
+        texts, origins, position = [], [ChangeOrigin(1)], 0
         for piece, change in [*pieces, (Piece(len(code.text), ""), None)]:
             first, line = code.place(position)[0], code.place(piece.position)[0]
-            origins += [Origin(each) for each in range(first + 1, line + 1)]
+            origins += [ChangeOrigin(each) for each in range(first + 1, line + 1)]
             if piece.serves:
-                origins[-1] = Origin(line, change, piece.serves)
-            origins += [Origin(line)] * piece.text.count("\n")
+                origins[-1] = ChangeOrigin(line, change, piece.serves)
+            origins += [ChangeOrigin(line)] * piece.text.count("\n")
             texts += [code.text[position : piece.position], piece.text]
             position = max(position, piece.position + piece.removed)
         return cls("".join(texts), origins)

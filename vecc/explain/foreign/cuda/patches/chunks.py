@@ -15,7 +15,7 @@ from msgspec import Struct
 from vecc.explain.foreign.cuda.patches.evidence import Evidence
 from vecc.explain.foreign.cuda.patches.packs import MAX_OVERLAP_TESTS
 from vecc.explain.foreign.cuda.patches.runs import is_masked, may_wrap
-from vecc.explain.foreign.cuda.source.loops import Loop
+from vecc.explain.foreign.cuda.source.loops import SourceLoop
 from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS
 from vecc.explain.foreign.cuda.source.references import Hidden, Reference, is_rerouted, references_in, takes_a_load
 from vecc.explain.foreign.cuda.source.sums import split_constant, terms_of
@@ -46,7 +46,7 @@ class Chunks(Struct, frozen=True):
     """The pairs that must be found not to overlap."""
 
 
-def chunks_of(loop: Loop, evidence: Evidence) -> Chunks | None:
+def chunks_of(loop: SourceLoop, evidence: Evidence) -> Chunks | None:
     """None if the loop is not one that this can be sure of."""
     lanes = gcd(evidence.lanes, loop.constant_trips or 0) if evidence.lanes else 0
     # A warp whose threads disagree on the test would run both copies.
@@ -66,7 +66,7 @@ def chunks_of(loop: Loop, evidence: Evidence) -> Chunks | None:
     return _plan(loop, streams, lanes, wide, evidence)
 
 
-def _can_be_copied(loop: Loop) -> bool:
+def _can_be_copied(loop: SourceLoop) -> bool:
     """The copy's counter is constant, so nvcc refuses one that a call would change."""
     code = loop.code
     if not loop.can_be_copied():
@@ -76,7 +76,7 @@ def _can_be_copied(loop: Loop) -> bool:
     return not is_stepped and loop.is_plain(each.run for each in loop.guards)
 
 
-def _streams(loop: Loop, references: Sequence[Reference]) -> list[Stream]:
+def _streams(loop: SourceLoop, references: Sequence[Reference]) -> list[Stream]:
     streams: dict[Hashable, Stream] = {}
     for each in references:
         stream = Stream([], None, False) if is_rerouted(loop.code, each, references) else _stream(loop, each)
@@ -84,7 +84,7 @@ def _streams(loop: Loop, references: Sequence[Reference]) -> list[Stream]:
     return list(streams.values())
 
 
-def _stream(loop: Loop, reference: Reference) -> Stream:
+def _stream(loop: SourceLoop, reference: Reference) -> Stream:
     """With no references yet."""
     code, variable, subscripts = loop.code, reference.variable, reference.subscripts
     is_moved = variable and (variable.at in loop.whole or loop.function.is_repointed(variable, loop.body))
@@ -102,7 +102,7 @@ def _stream(loop: Loop, reference: Reference) -> Stream:
     )
 
 
-def _can_be_wide(loop: Loop, stream: Stream) -> bool:
+def _can_be_wide(loop: SourceLoop, stream: Stream) -> bool:
     """A wide access must touch nothing that the loop might have left alone."""
     if stream.subscript is None:
         return False
@@ -112,7 +112,7 @@ def _can_be_wide(loop: Loop, stream: Stream) -> bool:
 
 
 def _plan(
-    loop: Loop, streams: Sequence[Stream], lanes: int, wide: dict[Stream, list[Access]], evidence: Evidence
+    loop: SourceLoop, streams: Sequence[Stream], lanes: int, wide: dict[Stream, list[Access]], evidence: Evidence
 ) -> Chunks | None:
     while wide:
         pairs = [
@@ -134,7 +134,7 @@ def _can_be_tested(a: Stream, b: Stream) -> bool:
     return a.has_known_extent and b.has_known_extent and (a.family is None or a.family != b.family)
 
 
-def _never_meet(loop: Loop, a: Stream, b: Stream, lanes: int | None, evidence: Evidence) -> bool:
+def _never_meet(loop: SourceLoop, a: Stream, b: Stream, lanes: int | None, evidence: Evidence) -> bool:
     """Within one chunk. `lanes` is None unless both are wide."""
     if a.family and a.family == b.family:
         distance = abs(a.offset - b.offset)

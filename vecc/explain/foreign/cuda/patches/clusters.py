@@ -16,7 +16,7 @@ from vecc.explain.foreign.cuda.patches.neighbours import Neighbours, neighbours_
 from vecc.explain.foreign.cuda.patches.packs import MAX_OVERLAP_TESTS
 from vecc.explain.foreign.cuda.patches.runs import is_masked, may_wrap
 from vecc.explain.foreign.cuda.patches.subject import Subject
-from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.functions import SourceFunction
 from vecc.explain.foreign.cuda.source.references import Hidden, Reference, is_rerouted, references_in, takes_a_load
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.ir.access import Access
@@ -40,7 +40,7 @@ class Cluster(Struct, frozen=True):
 
 
 def clusters_in(
-    subject: Subject, file: str, function: Function, block: int, lanes: int, wanted: Collection[Access]
+    subject: Subject, file: str, function: SourceFunction, block: int, lanes: int, wanted: Collection[Access]
 ) -> Iterator[Cluster]:
     """Of the block that this brace opens, those that have a wanted access."""
 

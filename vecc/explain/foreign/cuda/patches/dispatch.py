@@ -31,7 +31,7 @@ from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.patches.changes import MARK, Change, Line, above, below, if_lines, with_commas, wrapped
 from vecc.explain.foreign.cuda.source.declarations import Variable
-from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.functions import SourceFunction
 from vecc.ir.access import Access
 
 _OWN_NAMES = frozenset(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"))
@@ -39,14 +39,14 @@ _OWN_NAMES = frozenset(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"))
 _PATH = re.compile(r"(\w+)(?:\.\w+(?:\[\d+\])*)*")
 
 
-class Fact(NamedTuple):
+class TestedFact(NamedTuple):
     subject: str
     """A parameter, or a field of one, as `image.pitch`."""
     multiple: int
     is_pointer: bool
 
 
-def parameter_of(kernel: Function, subject: str) -> Variable | None:
+def parameter_of(kernel: SourceFunction, subject: str) -> Variable | None:
     """None unless the lambda can have a copy of it to assign to."""
     path = _PATH.fullmatch(subject)
     parameter = next((each for each in kernel.parameters if path and each.name == path[1]), None)
@@ -54,7 +54,7 @@ def parameter_of(kernel: Function, subject: str) -> Variable | None:
 
 
 def dispatch(
-    file: str, kernel: Function, facts: Sequence[Fact], aims: frozenset[Access], keeps_cached_loads: bool
+    file: str, kernel: SourceFunction, facts: Sequence[TestedFact], aims: frozenset[Access], keeps_cached_loads: bool
 ) -> Change | None:
     """None if the body cannot become a lambda. `keeps_cached_loads` is for a kernel that has `ld.global.nc`."""
     code, indent = kernel.code, kernel.indent
@@ -96,7 +96,7 @@ def dispatch(
     )
 
 
-def _declared(kernel: Function, parameter: Variable, is_assigned: bool) -> str:
+def _declared(kernel: SourceFunction, parameter: Variable, is_assigned: bool) -> str:
     code = kernel.code
     if parameter.dimensions:
         return f"decltype({parameter.name}) {parameter.name}"
@@ -104,11 +104,11 @@ def _declared(kernel: Function, parameter: Variable, is_assigned: bool) -> str:
     return " ".join(code.on_one_line(range(parameter.type.start, parameter.at + 1), dropped).split())
 
 
-def _test(fact: Fact) -> str:
+def _test(fact: TestedFact) -> str:
     return f"{'(size_t)' * fact.is_pointer}{fact.subject} % {fact.multiple} == 0"
 
 
-def _promise(fact: Fact, keeps_cached_loads: bool) -> str:
+def _promise(fact: TestedFact, keeps_cached_loads: bool) -> str:
     """nvcc follows a mask further than it does `__builtin_assume`."""
     name, mask = fact.subject, f"~{fact.multiple - 1}"  # nvcc warns of a negative mask on an unsigned value.
     if not fact.is_pointer:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, Function
+from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, SourceFunction
 from vecc.explain.foreign.cuda.source.references import Hidden, Reference, array_of, references_in, through_subscript
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.cuda.source.sums import Term, split_constant, terms_of
@@ -38,7 +38,7 @@ class Neighbours(Struct, frozen=True, eq=False):
         return any(each.is_read for each in self.references)
 
 
-def neighbours_in(function: Function, block: int, lanes: int) -> Iterator[Neighbours]:
+def neighbours_in(function: SourceFunction, block: int, lanes: int) -> Iterator[Neighbours]:
     """Each run of that many elements, among the block's own statements."""
     code, statement_of = function.code, dict[Reference, range]()
     statements = code.statements(code.inside(block))
@@ -56,7 +56,9 @@ def neighbours_in(function: Function, block: int, lanes: int) -> Iterator[Neighb
     yield from [group(each, is_guessed=True) for each in _in_order_of_use(code, list(statement_of), lanes)]
 
 
-def _at_known_offsets(function: Function, references: list[Reference], lanes: int) -> Iterator[list[list[Reference]]]:
+def _at_known_offsets(
+    function: SourceFunction, references: list[Reference], lanes: int
+) -> Iterator[list[list[Reference]]]:
     families = defaultdict[Hashable, defaultdict[int, list[Reference]]](lambda: defaultdict(list))
     for each in references:
         family, offset = position_of(function, each)
@@ -78,12 +80,12 @@ def _in_order_of_use(code: Code, references: list[Reference], lanes: int) -> Ite
             yield list(by_text.values())
 
 
-def _is_directly_in(function: Function, reference: Reference, block: int) -> bool:
+def _is_directly_in(function: SourceFunction, reference: Reference, block: int) -> bool:
     code = function.code
     return next(filter(code.is_block, code.enclosing(reference.run.start)), None) == block
 
 
-def position_of(function: Function, reference: Reference) -> tuple[Hashable, int]:
+def position_of(function: SourceFunction, reference: Reference) -> tuple[Hashable, int]:
     """Two references with the same first part are as far apart as their second parts."""
     code, subscript = function.code, reference.subscripts[-1]
     terms = list(_through_definitions(function, terms_of(code, code.inside(subscript)), DEEPEST_DEFINITION))
@@ -93,7 +95,7 @@ def position_of(function: Function, reference: Reference) -> tuple[Hashable, int
     return (tuple(code.words[reference.run.start : subscript]), names, meanings), offset
 
 
-def _through_definitions(function: Function, terms: Sequence[Term], depth: int) -> Iterator[Term]:
+def _through_definitions(function: SourceFunction, terms: Sequence[Term], depth: int) -> Iterator[Term]:
     """After `int odd = even + 1`, the term `odd` is those two."""
     for term in terms:
         variable = function.variable(term.run.start) if len(term.run) == 1 and depth else None

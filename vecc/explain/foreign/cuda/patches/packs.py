@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.functions import SourceFunction
 from vecc.explain.foreign.cuda.source.references import Reference, element_type
 from vecc.explain.foreign.cuda.source.tokens import Code
 from vecc.ir.access import Access
@@ -71,7 +71,7 @@ def are_pairs(accesses: Iterable[Access]) -> bool:
 class Packs:
     """Those of one change, under names that hide nothing."""
 
-    def __init__(self, function: Function, lanes: int, names: set[str], is_opaque: bool) -> None:
+    def __init__(self, function: SourceFunction, lanes: int, names: set[str], is_opaque: bool) -> None:
         """It avoids `names`, and adds its own."""
         self._function, self._lanes, self._names, self._is_opaque = function, lanes, names, is_opaque
         self._types: dict[str, str] = {}

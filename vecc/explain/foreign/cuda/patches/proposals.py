@@ -11,15 +11,15 @@ from typing import NamedTuple
 from vecc.explain.foreign.cuda.patches.changes import Change
 from vecc.explain.foreign.cuda.patches.chunks import chunks_of
 from vecc.explain.foreign.cuda.patches.clusters import clusters_in
-from vecc.explain.foreign.cuda.patches.dispatch import Fact, dispatch, parameter_of
+from vecc.explain.foreign.cuda.patches.dispatch import TestedFact, dispatch, parameter_of
 from vecc.explain.foreign.cuda.patches.evidence import Evidence
 from vecc.explain.foreign.cuda.patches.packs import Packs
 from vecc.explain.foreign.cuda.patches.runs import lanes_if_aligned
 from vecc.explain.foreign.cuda.patches.subject import Subject
 from vecc.explain.foreign.cuda.patches.wide_loop import wide_loop
 from vecc.explain.foreign.cuda.patches.wide_statements import packed
-from vecc.explain.foreign.cuda.source.functions import Function
-from vecc.explain.foreign.cuda.source.loops import Loop, loop_around
+from vecc.explain.foreign.cuda.source.functions import SourceFunction
+from vecc.explain.foreign.cuda.source.loops import SourceLoop, loop_around
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.report import Analysed
 from vecc.explain.foreign.ptx.values.signature import is_pointer
@@ -31,7 +31,7 @@ _Forms = tuple[Change, Change]
 
 class _Narrow(NamedTuple):
     finding: Finding
-    facts: list[Fact]
+    facts: list[TestedFact]
     """Those that would be enough for nvcc to merge it, if any would."""
     is_wanted: bool
 
@@ -41,9 +41,9 @@ class Proposals:
 
     def __init__(self, subject: Subject, functions: Sequence[Analysed], wanted: Collection[Access]) -> None:
         self._subject, self._wanted = subject, wanted
-        self._copies_of_loop, self._loops = cache(self._try_loop), dict[tuple[str, int], Loop]()
-        self._packed, self._names = cache(self._try_packs), defaultdict[Function, set[str]](set)
-        instances: defaultdict[tuple[str, Function] | str, list[Analysed]] = defaultdict(list)
+        self._copies_of_loop, self._loops = cache(self._try_loop), dict[tuple[str, int], SourceLoop]()
+        self._packed, self._names = cache(self._try_packs), defaultdict[SourceFunction, set[str]](set)
+        instances: defaultdict[tuple[str, SourceFunction] | str, list[Analysed]] = defaultdict(list)
         for each in functions:
             instances[self._definition(each) or each.kernel.name].append(each)
         self._kernels = [
@@ -53,7 +53,7 @@ class Proposals:
             and not any(subject.is_patched(each.kernel.name) for each in group)
         ]
 
-    def _definition(self, analysed: Analysed) -> tuple[str, Function] | None:
+    def _definition(self, analysed: Analysed) -> tuple[str, SourceFunction] | None:
         if analysed.kernel.is_function or not any(each.access.blockers for each in analysed.findings):
             return None
         statements = (self._subject.places(lane.statement) for each in analysed.findings for lane in each.lanes)
@@ -62,7 +62,7 @@ class Proposals:
         return (place[0], function) if place and function else None
 
     def _for_kernel(
-        self, file: str, kernel: Function | None, instances: list[Analysed]
+        self, file: str, kernel: SourceFunction | None, instances: list[Analysed]
     ) -> tuple[list[Finding], Change | None]:
         """The wanted accesses of a definition's instances, and the promise that should widen some of them."""
         narrow = [
@@ -80,12 +80,14 @@ class Proposals:
         is_cached = any("nc" in lane.site.instruction.modifiers for each in narrow for lane in each.finding.lanes)
         return wanted, dispatch(file, kernel, facts, frozenset(each.finding.access for each in chosen), is_cached)
 
-    def _facts(self, finding: Finding, instance: Analysed, kernel: Function) -> list[Fact]:
+    def _facts(self, finding: Finding, instance: Analysed, kernel: SourceFunction) -> list[TestedFact]:
         remedy = finding.remedy
         if not remedy or remedy.edits or remedy.declarations or self._subject.has_assembly_between(finding.lanes):
             return []
         names = [instance.arguments[fact.subject].source_name or "" for fact in remedy.facts]
-        facts = [Fact(name, each.of, is_pointer(each.subject)) for name, each in zip(names, remedy.facts, strict=True)]
+        facts = [
+            TestedFact(name, each.of, is_pointer(each.subject)) for name, each in zip(names, remedy.facts, strict=True)
+        ]
         return facts if all(parameter_of(kernel, name) for name in names) else []
 
     def changes(
@@ -122,7 +124,7 @@ class Proposals:
             for block, lanes in product(function.blocks_on(line), counts):
                 yield from self._packed(file, function, block, lanes)
 
-    def _try_packs(self, file: str, function: Function, block: int, lanes: int) -> list[_Forms]:
+    def _try_packs(self, file: str, function: SourceFunction, block: int, lanes: int) -> list[_Forms]:
         clusters = clusters_in(self._subject, file, function, block, lanes, self._wanted)
         return [
             (
@@ -132,7 +134,7 @@ class Proposals:
             for each in clusters
         ]
 
-    def _try_loop(self, file: str, loop: Loop) -> list[_Forms]:
+    def _try_loop(self, file: str, loop: SourceLoop) -> list[_Forms]:
         if not (chunks := chunks_of(loop, Evidence(self._subject, file, loop, self._wanted))):
             return []
         return [(wide_loop(file, loop, chunks, is_opaque=False), wide_loop(file, loop, chunks, is_opaque=True))]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, Outputs
 from vecc.explain.foreign.cuda.patches.changes import MARK, Change
-from vecc.explain.foreign.cuda.source.functions import Function, function_around
+from vecc.explain.foreign.cuda.source.functions import SourceFunction, function_around
 from vecc.explain.foreign.cuda.source.macros import expanded_lines
 from vecc.explain.foreign.cuda.source.tokens import Code
 from vecc.explain.foreign.ptx.diagnose import Context
@@ -35,7 +35,7 @@ class Subject:
         self.warnings = {text for _, text in compiled.warnings}
         self._expanded = cache(lambda name: expanded_lines(compiled.preprocessed, self._is_path_of(name)))
         self.code, self.lines_of, self.function_at = cache(self._code), cache(self._lines_of), cache(self._function_at)
-        self._functions: dict[tuple[str, range], Function] = {}
+        self._functions: dict[tuple[str, range], SourceFunction] = {}
 
     def places(self, statement: Statement) -> list[Place]:
         """From the innermost."""
@@ -56,7 +56,7 @@ class Subject:
         text = self.source if file == self.file else read_source(file) if self.is_users(file) else ""
         return Code(text, lambda: self._expanded(file)) if text and not _LINE_DIRECTIVE.search(text) else None
 
-    def _function_at(self, place: Place) -> Function | None:
+    def _function_at(self, place: Place) -> SourceFunction | None:
         code = self.code(place[0])
         function = function_around(code, place[1]) if code else None
         return self._functions.setdefault((place[0], function.body), function) if function else None

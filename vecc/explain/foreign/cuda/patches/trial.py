@@ -11,11 +11,11 @@ from typing import NamedTuple
 from vecc import ptx
 from vecc.explain.foreign.cuda.compilation import Compilation
 from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, run_nvcc
-from vecc.explain.foreign.cuda.patches.changes import Change, Origin, PatchedFile
+from vecc.explain.foreign.cuda.patches.changes import Change, ChangeOrigin, PatchedFile
 from vecc.explain.foreign.cuda.patches.overlay import Mirror
 from vecc.explain.foreign.cuda.patches.subject import Place, Subject
 from vecc.explain.foreign.ptx.sources import statement_of
-from vecc.explain.foreign.ptx.values.ssa import Graph, Site
+from vecc.explain.foreign.ptx.values.ssa import Graph, MemoryUse
 from vecc.explain.names import short_name
 from vecc.explain.report.model import Instruction
 from vecc.ir.access import Access
@@ -32,12 +32,12 @@ class Refused(Exception):
 class _Use(NamedTuple):
     """A memory instruction, in terms that hold from one compilation to the next."""
 
-    site: Site
+    site: MemoryUse
     target: Hashable
     """Its kind, its space and its buffer."""
     places: tuple[Place, ...]
     """In the text as it was."""
-    sides: tuple[Origin, ...] = ()
+    sides: tuple[ChangeOrigin, ...] = ()
     """The lines that it comes from and that run only where a test has passed."""
 
     @property
@@ -49,7 +49,7 @@ class _Use(NamedTuple):
         return "nc" in self.site.instruction.modifiers
 
 
-def _target(site: Site) -> Hashable:
+def _target(site: MemoryUse) -> Hashable:
     root, buffer = site.base.root, None
     if root and isinstance(root.operand, ptx.Identifier):
         buffer = short_name(root.operand.name)
@@ -105,11 +105,11 @@ class Trial:
         earlier = [(each.line, name) for name, each in self.module.functions.items() if each.line <= line]
         return max(earlier, default=(0, ""))[1]
 
-    def _origin(self, file: str, line: int) -> Origin:
+    def _origin(self, file: str, line: int) -> ChangeOrigin:
         origins = self._files[file].origins if file in self._files else ()
-        return origins[line - 1] if 0 < line <= len(origins) else Origin(line)
+        return origins[line - 1] if 0 < line <= len(origins) else ChangeOrigin(line)
 
-    def _use(self, site: Site, is_wrapped: bool) -> _Use:
+    def _use(self, site: MemoryUse, is_wrapped: bool) -> _Use:
         frames = [(self._names.get(each.file, ""), each.line) for each in statement_of(site.instruction)]
         origins = [self._origin(*frame) for frame in frames]
         places = [(file, origin.line) for (file, _), origin in zip(frames, origins, strict=True)]

@@ -28,7 +28,7 @@ from vecc.explain.foreign.cuda.patches.chunks import Chunks, Stream
 from vecc.explain.foreign.cuda.patches.packs import Packs, apart_test, are_pairs
 from vecc.explain.foreign.cuda.patches.runs import may_wrap
 from vecc.explain.foreign.cuda.patches.turns import constant_trips_tests, entry_test, guard_tests
-from vecc.explain.foreign.cuda.source.loops import Loop
+from vecc.explain.foreign.cuda.source.loops import SourceLoop
 from vecc.explain.foreign.cuda.source.references import (
     array_of,
     is_plain_array,
@@ -40,7 +40,7 @@ from vecc.explain.report.phrases import listing
 _PLUS_ZERO = re.compile(r"(?<=\[)0 ?\+ ?| ?\+ ?0(?=\s*[-+\])<>])")
 
 
-def wide_loop(file: str, loop: Loop, chunks: Chunks, is_opaque: bool) -> Change:
+def wide_loop(file: str, loop: SourceLoop, chunks: Chunks, is_opaque: bool) -> Change:
     code, indent, writer = loop.code, loop.function.indent, _Writer(loop, chunks, is_opaque)
     margin = code.margin(loop.keyword) + ("" if code.starts_its_line(loop.keyword) else indent)
     lines: list[str | Line] = [f"{margin}{MARK} {chunks.lanes} elements at a time, where the addresses allow it."]
@@ -56,7 +56,7 @@ def wide_loop(file: str, loop: Loop, chunks: Chunks, is_opaque: bool) -> Change:
 
 
 class _Writer:
-    def __init__(self, loop: Loop, chunks: Chunks, is_opaque: bool) -> None:
+    def __init__(self, loop: SourceLoop, chunks: Chunks, is_opaque: bool) -> None:
         self._loop, self._code, self._chunks = loop, loop.code, chunks
         self._packs = packs = Packs(loop.function, chunks.lanes, set(), is_opaque)
         self._chunk, self._lane = packs.new_name(f"{loop.counter.name}{chunks.lanes}"), packs.new_name("lane")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 
-from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.functions import SourceFunction
 from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS
 from vecc.explain.foreign.cuda.source.tokens import Code
 
 _COOPERATES = re.compile(r"sync|shfl|shuffle|atomic|fence|barrier|ballot|vote|warp_?(?:all|reduce|sum|scan)", re.I)
 
 
-def may_have_other_effects(function: Function, run: range) -> bool:
+def may_have_other_effects(function: SourceFunction, run: range) -> bool:
     """Whether it calls something that threads do together, or something only for an effect that is not plain."""
     code = function.code
     if any(code.word(at + 1) in ("(", "<") and _COOPERATES.search(code.words[at]) for at in run):
@@ -32,7 +32,7 @@ def _simple_statement(code: Code, end: int) -> range:
     return range(start, end)
 
 
-def _has_plain_purpose(function: Function, statement: range) -> bool:
+def _has_plain_purpose(function: SourceFunction, statement: range) -> bool:
     """It assigns, declares, jumps, or hands an element to a function, as `add(sum, x[j])` does."""
     code, words = function.code, function.code.words_of(statement)
     if not words or words[0] in ("break", "continue", "return", "typedef", "using"):
@@ -43,7 +43,7 @@ def _has_plain_purpose(function: Function, statement: range) -> bool:
     return "[" in words and words[0] in code.expanded(code.lines_of(statement)).words
 
 
-def is_jumped_into(function: Function, run: range) -> bool:
+def is_jumped_into(function: SourceFunction, run: range) -> bool:
     code = function.code
     labels = {code.word(at + 1) for at in code.occurrences("goto", function.body)}
     return any(code.words[at] in labels and code.word(at + 1) == ":" for at in run)

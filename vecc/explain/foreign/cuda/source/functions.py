@@ -37,7 +37,7 @@ _NO_INDICES = (
 """Types that would round a sum, or wrap it early."""
 
 
-class Function:
+class SourceFunction:
     def __init__(self, code: Code, parameters: int, body: int) -> None:
         """From the brackets that open its parameters and its body."""
         self.code, self._parameters, self.body = code, parameters, code.inside(body)
@@ -218,24 +218,24 @@ class Function:
         return inner[len(outer) :] if inner.startswith(outer) and inner != outer else "    "
 
 
-def function_around(code: Code, line: int) -> Function | None:
+def function_around(code: Code, line: int) -> SourceFunction | None:
     """The outermost, so not a lambda in it."""
     tokens = code.on_line(line)
     for at in (*tokens[-1:], *tokens[-2:-1]):  # The last may be the function's own closing brace.
         for brace in reversed(list(code.enclosing(at))):
             if code.words[brace] == "{" and brace in code.partner and (opening := _parameters_before(code, brace)):
-                return Function(code, opening, brace)
+                return SourceFunction(code, opening, brace)
     return None
 
 
-def function_named_on(code: Code, line: int) -> Function | None:
+def function_named_on(code: Code, line: int) -> SourceFunction | None:
     """The one whose definition starts on the line."""
     at = code.on_line(line).start
     while code.word(at) not in ("{", ""):
         at = code.after(at)
     opening = _parameters_before(code, at) if at in code.partner else None
     is_own = opening and ";" not in code.words[code.on_line(line).start : opening]
-    return Function(code, opening, at) if opening and is_own else None
+    return SourceFunction(code, opening, at) if opening and is_own else None
 
 
 def _parameters_before(code: Code, brace: int) -> int | None:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vecc.explain.foreign.cuda.source.declarations import Variable
-from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, Function
+from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, SourceFunction
 from vecc.explain.foreign.cuda.source.macros import is_used_by_a_macro
 from vecc.explain.foreign.cuda.source.regions import Region
 from vecc.explain.foreign.cuda.source.sums import (
@@ -37,10 +37,10 @@ class Guard(NamedTuple):
     is_exit: bool = False
 
 
-class Loop(Region):
+class SourceLoop(Region):
     """`for (int j = first; j < limit && more; j++) body`. It may have `<=`, and need not declare its counter."""
 
-    def __init__(self, function: Function, keyword: int, counter: Variable, first: range, test: range) -> None:
+    def __init__(self, function: SourceFunction, keyword: int, counter: Variable, first: range, test: range) -> None:
         code = function.code
         self.keyword, self.counter, self.first = keyword, counter, first
         bound, *self._more_tests = code.split(test, "&&")
@@ -164,7 +164,7 @@ class Loop(Region):
         return list(self.certain_parts(self.body, {each.run.start: each.run.stop for each in self.guards}))
 
 
-def loop_around(function: Function, line: int) -> Loop | None:
+def loop_around(function: SourceFunction, line: int) -> SourceLoop | None:
     """The innermost loop whose text includes the line, if it is of that form and its limit is fixed."""
     code, tokens = function.code, function.code.on_line(line)
     keywords = (at for at in reversed(function.body) if at < tokens.stop and code.words[at] == "for")
@@ -178,7 +178,7 @@ def loop_around(function: Function, line: int) -> Loop | None:
     name, first = counter.name, _first_value(function, counter, start)
     if not first or code.words_of(step) not in ([name, "++"], ["++", name], [name, "+=", "1"]):
         return None
-    loop = Loop(function, keyword, counter, first, test)
+    loop = SourceLoop(function, keyword, counter, first, test)
     before = code.word(loop.whole.start - 1)  # A macro, or a pragma under an `#if`, may need a loop to follow it.
     is_free = not before.isidentifier() or before == "else"
     is_free &= (directive_kind(before), directive_kind(code.word(loop.whole.start - 2))) != ("endif", "pragma")
@@ -195,7 +195,7 @@ def _start_of_pragmas(code: Code, at: int) -> int:
         at = start
 
 
-def _first_value(function: Function, counter: Variable, start: range) -> range | None:
+def _first_value(function: SourceFunction, counter: Variable, start: range) -> range | None:
     """None if the loop's head sets more than its counter, or if anything may read the counter after the loop."""
     code = function.code
     if len(code.split(start, ",")) > 1:

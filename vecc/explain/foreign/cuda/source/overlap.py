@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Container
 
 from vecc.explain.foreign.cuda.source.declarations import Variable
-from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, Function
+from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, SourceFunction
 from vecc.explain.foreign.cuda.source.operators import is_argument, is_call
 from vecc.explain.foreign.cuda.source.references import Reference, takes_a_load
 
 
-def never_overlap(function: Function, one: Reference, other: Reference, tables: Container[str]) -> bool:
+def never_overlap(function: SourceFunction, one: Reference, other: Reference, tables: Container[str]) -> bool:
     """For two that the compiled code gives no reason to doubt. No store reaches the `tables`."""
     code = function.code
     if code.words[one.run.start] == code.words[other.run.start]:
@@ -21,7 +21,7 @@ def never_overlap(function: Function, one: Reference, other: Reference, tables: 
     return not is_loaded and _are_apart(function, one.variable, other.variable)
 
 
-def _is_apart_from_all(function: Function, reference: Reference, tables: Container[str]) -> bool:
+def _is_apart_from_all(function: SourceFunction, reference: Reference, tables: Container[str]) -> bool:
     """A table, or an array in a structure of the thread's own, to which nothing gives a pointer."""
     code, variable = function.code, reference.variable
     if not variable:
@@ -36,7 +36,7 @@ def _is_apart_from_all(function: Function, reference: Reference, tables: Contain
     return is_member and not any(code.words[at : at + len(array) + 1] == [*array, "="] for at in uses)
 
 
-def _are_apart(function: Function, one: Variable | None, other: Variable | None) -> bool:
+def _are_apart(function: SourceFunction, one: Variable | None, other: Variable | None) -> bool:
     if any(_may_be_swapped(function, each) for each in (*_origins(function, one), *_origins(function, other))):
         return False
     one, other = root_of(function, one), root_of(function, other)
@@ -50,19 +50,19 @@ def _are_apart(function: Function, one: Variable | None, other: Variable | None)
     return bool(arrays) and ("__global__" in function.head or not function.says(arrays[0], "extern"))
 
 
-def _may_be_swapped(function: Function, variable: Variable) -> bool:
+def _may_be_swapped(function: SourceFunction, variable: Variable) -> bool:
     if not function.is_pointer(variable) or function.own_consts(variable):
         return False
     uses = function.uses(variable, function.body)
     return function.has_alias(variable) or any(is_argument(function.code, range(at, at + 1)) for at in uses)
 
 
-def root_of(function: Function, variable: Variable | None) -> Variable | None:
+def root_of(function: SourceFunction, variable: Variable | None) -> Variable | None:
     """The parameter or the array that a pointer points into, if its definitions say so plainly."""
     return next((each for each in _origins(function, variable) if each.is_parameter or each.dimensions), None)
 
 
-def _origins(function: Function, variable: Variable | None) -> list[Variable]:
+def _origins(function: SourceFunction, variable: Variable | None) -> list[Variable]:
     """A pointer, the one that it was made from, and so on."""
     code, found = function.code, list[Variable]()
     while variable and len(found) <= DEEPEST_DEFINITION and function.is_declared_once(variable):
@@ -73,7 +73,7 @@ def _origins(function: Function, variable: Variable | None) -> list[Variable]:
     return found
 
 
-def _made_from(function: Function, variable: Variable) -> Variable | None:
+def _made_from(function: SourceFunction, variable: Variable) -> Variable | None:
     """The one pointer that its definition adds to. Not one that it loads from, as `rows[k]`, or hands to a call."""
     code, definition = function.code, variable.initializer or range(0)
     named = ((at, function.variable(at)) for at in definition if code.word(code.parent[at]) != "[")

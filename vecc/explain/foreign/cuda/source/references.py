@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from vecc.explain.foreign.cuda.source.declarations import Variable
-from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.functions import SourceFunction
 from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS, assigns_to_brackets, is_prefix
 from vecc.explain.foreign.cuda.source.tokens import Code
 
@@ -30,7 +30,7 @@ class Hidden(Exception):
     """The text may reach memory in a way that it does not spell out."""
 
 
-def references_in(function: Function, run: range) -> list[Reference]:
+def references_in(function: SourceFunction, run: range) -> list[Reference]:
     """A thread's own variables and arrays are left out. Raises `Hidden` at `*p`, `&x`, `f(p)` or a method."""
     code, found = function.code, []
     for at in run:
@@ -46,7 +46,7 @@ def references_in(function: Function, run: range) -> list[Reference]:
     return found
 
 
-def _reference_at(function: Function, at: int) -> Reference | None:
+def _reference_at(function: SourceFunction, at: int) -> Reference | None:
     code, variable = function.code, function.variable(at)
     stop, subscripts = _postfixes(code, at)
     before, after = code.word(at - 1), code.word(stop)
@@ -116,7 +116,7 @@ def is_read_back(code: Code, references: Sequence[Reference]) -> bool:
     return False
 
 
-def is_plain_array(function: Function, reference: Reference) -> bool:
+def is_plain_array(function: SourceFunction, reference: Reference) -> bool:
     """Whether a declaration shows that its last subscript is no `operator[]`."""
     variable, code = reference.variable, function.code
     before = (code.words[at] for at in code.outermost(reference.run) if at < reference.subscripts[-1])
@@ -125,7 +125,7 @@ def is_plain_array(function: Function, reference: Reference) -> bool:
     return variable.dimensions + code.words_of(variable.declarator).count("*") == len(reference.subscripts)
 
 
-def element_type(function: Function, reference: Reference) -> str | None:
+def element_type(function: SourceFunction, reference: Reference) -> str | None:
     """Of what its last subscript gives, where a declaration spells it."""
     variable = reference.variable
     if not variable or not is_plain_array(function, reference) or not function.is_declared_once(variable):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from vecc.explain.foreign.cuda.source.effects import is_jumped_into, may_have_other_effects
-from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, Function
+from vecc.explain.foreign.cuda.source.functions import DEEPEST_DEFINITION, SourceFunction
 from vecc.explain.foreign.cuda.source.operators import ASSIGNMENTS, is_call, is_prefix
 from vecc.explain.foreign.cuda.source.tokens import directive_kind
 
@@ -17,7 +17,7 @@ _NOT_TO_MOVE = frozenset(("asm", "__asm", "__asm__", "static", "__shared__", "vo
 
 
 class Region:
-    def __init__(self, function: Function, body: range, whole: range) -> None:
+    def __init__(self, function: SourceFunction, body: range, whole: range) -> None:
         """`whole` includes what leads into the statements, such as the head of a loop."""
         self.function, self.code, self.body, self.whole = function, function.code, body, whole
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from vecc.explain.foreign.cuda.source.functions import Function
+from vecc.explain.foreign.cuda.source.functions import SourceFunction
 from vecc.explain.foreign.cuda.source.operators import is_prefix
 from vecc.explain.foreign.cuda.source.tokens import Code
 
@@ -50,7 +50,7 @@ def split_constant(code: Code, terms: list[Term]) -> tuple[tuple[tuple[int, str]
     return tuple(sorted((term.sign, " ".join(code.words_of(term.run))) for term in others)), constant
 
 
-def as_operand(function: Function, run: range) -> str:
+def as_operand(function: SourceFunction, run: range) -> str:
     """Its text, in brackets unless it is one value already. A name from elsewhere may be a macro for a sum."""
     code, text = function.code, function.code.on_one_line(run)
     is_known = function.variable(run.start) or code.word(run.start) in function.head or not text[0].isidentifier()
@@ -58,7 +58,7 @@ def as_operand(function: Function, run: range) -> str:
     return text if is_known and all(word[0].isalnum() or word[0] in "_(.:" for word in words) else f"({text})"
 
 
-def is_signed(function: Function, run: range) -> bool:
+def is_signed(function: SourceFunction, run: range) -> bool:
     """Whether it plainly has a signed type, in which no sum wraps."""
     code = function.code
     for at in run:

@@ -15,7 +15,7 @@ from vecc.explain.foreign.ptx.diagnose import Analysis, Context
 from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.grouping import Lane
 from vecc.explain.foreign.ptx.usage.frequency import Frequency
-from vecc.explain.foreign.ptx.values.ssa import Value
+from vecc.explain.foreign.ptx.values.ssa import SsaValue
 from vecc.explain.report.model import KernelReport
 from vecc.explain.report.usage import LocalIndex, Usage
 from vecc.ir.expr import Expr, Op, Role, variables, walk
@@ -186,7 +186,7 @@ def _shifts(address: Poly) -> list[int]:
     return [step for atom, step in address.linear_terms() if atom.op is Op.VAR and atom.symbol.role is Role.PARAMETER]
 
 
-def _is_a_literal(value: Value) -> bool:
+def _is_a_literal(value: SsaValue) -> bool:
     sources = value.inputs if value.opcode == "mov" else [value]
     return all(each.kind == "operand" and not isinstance(each.operand, Register) for each in sources)
 

@@ -8,7 +8,7 @@ from operator import add, mul
 from vecc.explain.foreign.ptx.edges import LARGEST_QUICK_ANGLES
 from vecc.explain.foreign.ptx.usage.probe import Probe
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
-from vecc.explain.foreign.ptx.values.ssa import Site, Test
+from vecc.explain.foreign.ptx.values.ssa import MemoryUse, Test
 from vecc.ir.expr import COMPARISONS, Expr, Op, Role, variables, walk
 from vecc.ir.types import BOOL
 from vecc.ptx import Identifier, Instruction
@@ -54,7 +54,7 @@ class Frequency:
         chances = tuple(map(mul, self._chances[block], self._passing(guard))) if guard else self._chances[block]
         return self._turns[block] * 2 * sum(map(max, chances[::2], chances[1::2])) / len(chances)
 
-    def of_site(self, site: Site) -> float:
+    def of_site(self, site: MemoryUse) -> float:
         return self.of_block(site.block, site.guard)
 
     def _all(self, chance: float) -> Chances:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.explain.foreign.ptx.values.integers import constant, signed
 from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, is_understood, result_of
-from vecc.explain.foreign.ptx.values.ssa import Graph, Value
+from vecc.explain.foreign.ptx.values.ssa import Graph, SsaValue
 from vecc.ir.types import Type
 from vecc.ptx import Instruction, Integer
 
@@ -24,7 +24,7 @@ Formula: TypeAlias = "int | tuple[str, tuple[str, ...], tuple[Formula, ...]] | N
 
 
 class Division(NamedTuple):
-    dividend: Value
+    dividend: SsaValue
     divisor: int
     type: Type
     factor: int = 1
@@ -35,7 +35,7 @@ class _OtherInput(Exception):
     pass
 
 
-def as_division(value: Value) -> Division | None:
+def as_division(value: SsaValue) -> Division | None:
     """Only if the value is the quotient, rounded towards zero, of every dividend of its type."""
     if by_a_shift := _by_a_power_of_two(value):
         return by_a_shift
@@ -51,7 +51,7 @@ def as_division(value: Value) -> Division | None:
     return Division(dividend, divisor, type) if divisor else None
 
 
-def _by_a_power_of_two(value: Value) -> Division | None:
+def _by_a_power_of_two(value: SsaValue) -> Division | None:
     """`(x + (x < 0 ? 7 : 0)) >> 3`, with the choice made by shifting the sign. `& -8` in place of the shift rounds."""
     if value.opcode not in ("shr", "and") or len(value.inputs) != 2 or value.inputs[0].opcode != "add":
         return None
@@ -73,7 +73,7 @@ def _by_a_power_of_two(value: Value) -> Division | None:
     return Division(biased.inputs[0], divisor, type, factor) if divisor and is_whole else None
 
 
-def wide_division_arm(join: Value, graph: Graph) -> Value | None:
+def wide_division_arm(join: SsaValue, graph: Graph) -> SsaValue | None:
     """A 64-bit division has a 32-bit short cut for small operands. The other arm is right for all of them."""
     test = graph.branches.get(graph.flow.dominator[join.part])
     if len(join.inputs) != 2 or not test or test.value.opcode != "setp":
@@ -85,11 +85,11 @@ def wide_division_arm(join: Value, graph: Graph) -> Value | None:
     return join.inputs[1 - types.index({"u32"})] if types.count({"u32"}) == 1 and all(types) else None
 
 
-def _is_a_step(value: Value, depth: int) -> bool:
+def _is_a_step(value: SsaValue, depth: int) -> bool:
     return value.opcode in _STEPS and depth <= _DEEPEST and bool(value.instruction and is_understood(value.instruction))
 
 
-def _product_in(value: Value, depth: int) -> Value | None:
+def _product_in(value: SsaValue, depth: int) -> SsaValue | None:
     """The multiplication by a constant that keeps the high half."""
     if not value.instruction or not _is_a_step(value, depth):
         return None
@@ -99,7 +99,7 @@ def _product_in(value: Value, depth: int) -> Value | None:
     return next(filter(None, (_product_in(each, depth + 1) for each in value.inputs[::-1])), None)
 
 
-def _formula(value: Value, dividend: Value, depth: int) -> Formula:
+def _formula(value: SsaValue, dividend: SsaValue, depth: int) -> Formula:
     if value is dividend:
         return None
     if isinstance(value.operand, Integer):

@@ -15,10 +15,10 @@ from vecc.analysis.index.simplify import simplify
 from vecc.explain.foreign.ptx.values.divisions import as_division, wide_division_arm
 from vecc.explain.foreign.ptx.values.induction import Recurrence, recurrence
 from vecc.explain.foreign.ptx.values.integers import choose, constant, signed, wrapped
-from vecc.explain.foreign.ptx.values.origins import NOTHING, Origin, Origins
+from vecc.explain.foreign.ptx.values.origins import NOTHING, Origins, ValueSources
 from vecc.explain.foreign.ptx.values.semantics import INTEGER_TYPES, as_condition, is_understood, quotient, result_of
 from vecc.explain.foreign.ptx.values.signature import Element, Signature, is_pointer
-from vecc.explain.foreign.ptx.values.ssa import Graph, Site, Test, Value
+from vecc.explain.foreign.ptx.values.ssa import Graph, MemoryUse, SsaValue, Test
 from vecc.ir.build import cast, negate
 from vecc.ir.expr import FIRST_INDEX_LEVEL, Expr, Op, Role, var, walk
 from vecc.ir.trampoline import finish
@@ -28,7 +28,7 @@ from vecc.ptx import TYPE_BITS, Identifier, Integer, Register, memory_operations
 _MAX_TERMS, _MAX_DEGREE, _MAX_DEPTH, _MAX_ARMS = 20, 4, 24, 8
 """Past these a value is kept only as a name, with its alignment, so that each instruction costs a bounded time."""
 
-Steps = Generator[Value, Poly, Poly]
+Steps = Generator[SsaValue, Poly, Poly]
 """Asks for the values that it needs, one by one, so that a long chain needs no recursion."""
 
 
@@ -46,7 +46,7 @@ class Unknown(NamedTuple):
     """For a load: each block has its own value at that address, and may replace it on each turn of a loop."""
     element: Element | None = None
     """For a pointer that is picked from an array: what it points to."""
-    origin: Origin = NOTHING
+    origin: ValueSources = NOTHING
     """What else than `like` it comes from."""
     loop: int | None = None
     """The first block of the loop in which it changes."""
@@ -59,11 +59,11 @@ class Evaluator:
         self.unknowns: dict[Expr, Unknown] = {}
         self.turns: dict[Expr, int] = {}
         """The variables that count how often a loop has gone round, each with the loop's first block."""
-        self._values: dict[Value, Poly] = {}
-        self._begun_joins: set[Value] = set()
+        self._values: dict[SsaValue, Poly] = {}
+        self._begun_joins: set[SsaValue] = set()
         self._results: dict[tuple[object, ...], Poly | None] = {}
 
-    def address(self, site: Site) -> Poly:
+    def address(self, site: MemoryUse) -> Poly:
         base = site.operation.address.base
         poly = self.value(site.base).shifted(site.operation.address.offset)
         is_short = isinstance(base, Register) and self._type(base).bits == 32
@@ -73,10 +73,10 @@ class Evaluator:
         condition = as_condition(self.value(test.value))
         return condition if test.holds else negate(condition)
 
-    def value(self, wanted: Value) -> Poly:
+    def value(self, wanted: SsaValue) -> Poly:
         return finish(self._needed(wanted), self._needed)
 
-    def _needed(self, value: Value) -> Steps | Poly:
+    def _needed(self, value: SsaValue) -> Steps | Poly:
         if (known := self._values.get(value)) is not None:
             return known
         if value in self._begun_joins and self._closes_loop(value):
@@ -86,11 +86,11 @@ class Evaluator:
             self._begun_joins.add(value)
         return self._work_out_and_keep(value)
 
-    def _work_out_and_keep(self, value: Value) -> Steps:
+    def _work_out_and_keep(self, value: SsaValue) -> Steps:
         poly = yield from self._work_out(value)
         return self._values.setdefault(value, self._bounded(poly, value))
 
-    def _work_out(self, value: Value) -> Steps:
+    def _work_out(self, value: SsaValue) -> Steps:
         if value.kind == "operand":
             return self._operand(value)
         if value.kind == "load":
@@ -120,7 +120,7 @@ class Evaluator:
             else result
         )
 
-    def _shuffle(self, value: Value) -> Steps:
+    def _shuffle(self, value: SsaValue) -> Steps:
         """Another lane's value has the remainders that every lane's has, and is the thread's own if all agree."""
         own = yield value.inputs[0]
         if _is_same_in_a_warp(own, self.signature):
@@ -129,7 +129,7 @@ class Evaluator:
         self.known.congruences[result.atoms()[0]] = self.known.congruence(own).modulo(1 << 31)
         return result
 
-    def _operand(self, value: Value) -> Poly:
+    def _operand(self, value: SsaValue) -> Poly:
         match value.operand:
             case Integer(number):
                 return constant(I64.wrap(number))
@@ -143,7 +143,7 @@ class Evaluator:
         low, high = self.known.range(variable)
         return constant(low) if low == high else self.known.poly(simplify(variable, self.known))
 
-    def _load(self, value: Value) -> Steps:
+    def _load(self, value: SsaValue) -> Steps:
         assert value.instruction
         type = INTEGER_TYPES.get(value.instruction.types[-1]) if value.instruction.types else None
         if type is None or type is BOOL:
@@ -156,7 +156,7 @@ class Evaluator:
         field = self.signature.array_at(buffers[0], address.constant) if buffers else None
         if operation.space == "param" and not (buffers and self.signature.is_parameter(buffers[0])):
             return self._unknown(value, "opaque")  # What a call returned.
-        if operation.space == "local" and type.bits < 64 and Origin.OWN_DATA not in self.origins.of(value):
+        if operation.space == "local" and type.bits < 64 and ValueSources.OWN_DATA not in self.origins.of(value):
             return self._unknown(value, "opaque")  # An index or an argument that was only kept there.
         # With a guard or in local memory, equal addresses do not mean equal values.
         is_shared = operation.kind == "load" and operation.space != "local" and not value.instruction.predicate
@@ -171,14 +171,14 @@ class Evaluator:
         self.unknowns[variable] = Unknown("loaded", line, like, in_shared_memory=in_shared_memory, element=element)
         return self._extended(Poly.atom(variable), own_type, value)
 
-    def _extended(self, poly: Poly, type: Type, value: Value) -> Poly:
+    def _extended(self, poly: Poly, type: Type, value: SsaValue) -> Poly:
         """A load or a conversion fills a register that is wider than its type."""
         return wrapped(poly, type, self.known) if self._type(value.operand).bits > type.bits else poly
 
-    def _closes_loop(self, join: Value) -> bool:
+    def _closes_loop(self, join: SsaValue) -> bool:
         return any(source >= join.part for source in join.sources)
 
-    def _merge(self, join: Value) -> Steps:
+    def _merge(self, join: SsaValue) -> Steps:
         if (general := wide_division_arm(join, self.graph)) is not None:
             return (yield general)
         arms = []
@@ -189,7 +189,7 @@ class Evaluator:
             return choose(condition, arms[not test.holds], arms[test.holds], self.known)
         return self._any_of({f"from_block{n}": arm for n, arm in zip(join.sources, arms, strict=True)}, join)
 
-    def _test_for_first(self, join: Value) -> Test | None:
+    def _test_for_first(self, join: SsaValue) -> Test | None:
         """The branch that decides between a join's two inputs, with the outcome that leads to the first."""
         flow = self.graph.flow
         fork = flow.dominator[join.part]
@@ -202,7 +202,7 @@ class Evaluator:
             return None
         return Test(guard.value, guard.holds == sides[0])
 
-    def _any_of(self, arms: dict[str, Poly], join: Value) -> Poly:
+    def _any_of(self, arms: dict[str, Poly], join: SsaValue) -> Poly:
         """Each arm is keyed by a name for the condition that it is the one taken."""
         if not arms:
             return self._unknown(join, "opaque")
@@ -216,13 +216,13 @@ class Evaluator:
                 result = choose(taken, arm, result, self.known)
         return result
 
-    def _loop(self, join: Value) -> Steps:
+    def _loop(self, join: SsaValue) -> Steps:
         flow = self.graph.flow
         is_natural = all(flow.dominates(join.part, source) for source in join.sources if source >= join.part)
         found = recurrence(join) if is_natural else None
         if found is None:
             entering = [each for each, source in zip(join.inputs, join.sources, strict=True) if source < join.part]
-            is_followed = len(entering) == 1 and is_natural and Origin.OWN_DATA not in self.origins.of(join)
+            is_followed = len(entering) == 1 and is_natural and ValueSources.OWN_DATA not in self.origins.of(join)
             first = (yield entering[0]) if is_followed else None
             return self._unknown(join, "opaque" if first is None else "changing", first)
         starts = {}
@@ -230,7 +230,7 @@ class Evaluator:
             starts[f"reset{number}_{_name(join).lstrip('%')}"] = yield start
         return self._any_of(starts, join).plus((yield from self._travelled(join, found)))
 
-    def _travelled(self, join: Value, found: Recurrence) -> Steps:
+    def _travelled(self, join: SsaValue, found: Recurrence) -> Steps:
         """The sum of the steps so far: each one's fixed factors, times a count."""
         step, is_fixed = Poly(), True
         factors: dict[Monomial, int] = {}
@@ -258,22 +258,22 @@ class Evaluator:
         counts = (self._count(name, join, n + 1, origin) for n in range(len(factors)))
         return reduce(Poly.plus, map(Poly.times, parts, counts), Poly())
 
-    def _data_in_steps(self, found: Recurrence) -> Origin:
+    def _data_in_steps(self, found: Recurrence) -> ValueSources:
         """Whether each thread's own data decides which steps it takes, or how long they are."""
         sources = (x for each in found.carriers for x in self.origins.sources(each) if x not in found.carriers)
-        is_data = any(Origin.OWN_DATA in self.origins.of(each) for each in sources if each not in found.starts)
-        return Origin.THREAD | Origin.OWN_DATA if is_data else NOTHING
+        is_data = any(ValueSources.OWN_DATA in self.origins.of(each) for each in sources if each not in found.starts)
+        return ValueSources.THREAD | ValueSources.OWN_DATA if is_data else NOTHING
 
-    def _loop_number(self, join: Value) -> str:
+    def _loop_number(self, join: SsaValue) -> str:
         number = self.graph.flow.headers[join.part]
         return str(number) if len(self.graph.flow.headers) > 1 else ""
 
-    def _count(self, name: str, join: Value, number: int, origin: Origin = NOTHING) -> Poly:
+    def _count(self, name: str, join: SsaValue, number: int, origin: ValueSources = NOTHING) -> Poly:
         variable = var(name + "'" * max(0, number - 1), Role.INDEX, I64, join.order)
         self.unknowns[variable] = Unknown("changing", self._line(join), constant(0), origin=origin, loop=join.part)
         return Poly.atom(variable)
 
-    def _bounded(self, poly: Poly, value: Value) -> Poly:
+    def _bounded(self, poly: Poly, value: SsaValue) -> Poly:
         too_large = len(poly.terms) > _MAX_TERMS or any(
             len(monomial) > _MAX_DEGREE or abs(factor) >> 64 or any(atom.depth > _MAX_DEPTH for atom in monomial)
             for monomial, factor in poly.terms
@@ -282,7 +282,7 @@ class Evaluator:
             return self._summary([poly], value)
         return poly if abs(poly.constant) >> 63 == 0 else Poly(poly.terms, I64.wrap(poly.constant))
 
-    def _summary(self, arms: list[Poly], value: Value) -> Poly:
+    def _summary(self, arms: list[Poly], value: SsaValue) -> Poly:
         """A name for something that equals one of `arms`. Only a pointer that they share, and its low bits, stay."""
         shared = (term for term in arms[0].terms if all(term in arm.terms for arm in arms))
         pointer = Poly(tuple(term for term in shared if len(term[0]) == 1 and is_pointer(term[0][0])))
@@ -293,9 +293,13 @@ class Evaluator:
             self.known.congruences[variable] = low_bits.modulo(1 << variable.type.bits - 1)
         return pointer.plus(rest)
 
-    def _unknown(self, value: Value, cause: Literal["opaque", "changing"], like: Poly | None = None) -> Poly:
+    def _unknown(self, value: SsaValue, cause: Literal["opaque", "changing"], like: Poly | None = None) -> Poly:
         origin = self.origins.of(value)
-        role = Role.DATA if cause == "opaque" and origin & (Origin.OWN_DATA | Origin.SHARED_DATA) else Role.INDEX
+        role = (
+            Role.DATA
+            if cause == "opaque" and origin & (ValueSources.OWN_DATA | ValueSources.SHARED_DATA)
+            else Role.INDEX
+        )
         variable = var(_name(value), role, self._type(value.operand), value.order)
         mnemonic = value.instruction.mnemonic if value.instruction else ""
         loop = value.part if value.kind == "join" and self._closes_loop(value) else None
@@ -313,16 +317,16 @@ class Evaluator:
         )
         return BOOL if bits == 1 else signed(min(bits, 64))
 
-    def _line(self, value: Value) -> int:
+    def _line(self, value: SsaValue) -> int:
         code = self.graph.flow.instructions[value.part] if value.kind == "join" else ()
         return value.instruction.line if value.instruction else code[0].line if code else self.graph.function.line
 
 
-def _name(value: Value) -> str:
+def _name(value: SsaValue) -> str:
     return value.operand.name.partition("#")[0] if isinstance(value.operand, Register) else "?"
 
 
-def _compares_float_arguments(value: Value) -> bool:
+def _compares_float_arguments(value: SsaValue) -> bool:
     if value.opcode != "setp" or not value.instruction or value.instruction.types[-1:] not in (("f32",), ("f64",)):
         return False
     is_argument = (x.instruction is not None and x.instruction.modifiers[:1] == ("param",) for x in value.inputs)

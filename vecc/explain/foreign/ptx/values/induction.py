@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from vecc.explain.foreign.ptx.values.ssa import Value
+from vecc.explain.foreign.ptx.values.ssa import SsaValue
 
 _LONGEST_CHAIN = 1000
 """Past this many values a register counts as not followed, so that time stays linear."""
@@ -14,19 +14,19 @@ _LONGEST_CHAIN = 1000
 class Recurrence(NamedTuple):
     """The register holds one of `starts`, plus some number of each of `steps`."""
 
-    starts: list[Value]
-    steps: list[Value]
+    starts: list[SsaValue]
+    steps: list[SsaValue]
     """Each is an `add`, `sub` or `mad`; `carriers` tells which of its inputs is the register itself."""
-    carriers: set[Value]
+    carriers: set[SsaValue]
     is_regular: bool
     """Whether there is one start, and each turn of the loop takes each step once."""
 
 
-def recurrence(join: Value) -> Recurrence | None:
+def recurrence(join: SsaValue) -> Recurrence | None:
     """None unless the loop only adds to the register, or resets it to something from before the loop."""
     if (carriers := _carriers(join)) is None:
         return None
-    starts: dict[Value, None] = {}
+    starts: dict[SsaValue, None] = {}
     steps, choices = [], 0
     for value in carriers:
         if value.opcode in ("add", "sub", "mad"):
@@ -42,9 +42,9 @@ def recurrence(join: Value) -> Recurrence | None:
     return Recurrence(list(starts), steps, set(carriers), choices == 1 and has_one_join)
 
 
-def _carriers(join: Value) -> dict[Value, None] | None:
+def _carriers(join: SsaValue) -> dict[SsaValue, None] | None:
     """The values that the register passes through on its way round the loop. None if they are too many."""
-    users: defaultdict[Value, list[Value]] = defaultdict(list)
+    users: defaultdict[SsaValue, list[SsaValue]] = defaultdict(list)
     stack = [join]
     while stack:
         value = stack.pop()
@@ -63,11 +63,11 @@ def _carriers(join: Value) -> dict[Value, None] | None:
     return carriers
 
 
-def _is_constant(value: Value) -> bool:
+def _is_constant(value: SsaValue) -> bool:
     return value.opcode == "mov" and all(source.order == 0 for source in value.inputs)
 
 
-def _passed_on(value: Value) -> list[Value]:
+def _passed_on(value: SsaValue) -> list[SsaValue]:
     """The inputs that the value may equal, give or take what is added."""
     if value.kind == "join":
         return value.inputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vecc.explain.foreign.ptx.values.evaluate import Evaluator
-from vecc.explain.foreign.ptx.values.ssa import Site, Test
+from vecc.explain.foreign.ptx.values.ssa import MemoryUse, Test
 from vecc.ir.build import all_of, any_of
 from vecc.ir.expr import TRUE, Expr, Role, var
 from vecc.ir.types import BOOL
@@ -22,7 +22,7 @@ class Paths:
         self._evaluator, self._flow = evaluator, evaluator.graph.flow
         self._conditions = {ENTRY: TRUE}
 
-    def to_site(self, site: Site) -> Expr:
+    def to_site(self, site: MemoryUse) -> Expr:
         return all_of([self._to_block(site.block), self._evaluator.condition(site.guard) if site.guard else TRUE])
 
     def to_next_turn(self, header: int) -> Expr:

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from vecc.analysis.index.congruence import Congruence
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.explain.foreign.ptx.values.ssa import Graph, Value
+from vecc.explain.foreign.ptx.values.ssa import Graph, SsaValue
 from vecc.explain.names import short_name
 from vecc.ir.access import Multiple
 from vecc.ir.expr import Expr, Op, Role, var
@@ -136,7 +136,7 @@ class Signature:
         shape = {f"{word}.{x}": self.special[f"%ntid.{x}"] for word in ("blockDim", "ntid") for x in "xyz"}
         return shape | {name: each.variable for each in self.arguments.values() for name in each.names}
 
-    def loaded(self, load: Value) -> Expr | None:
+    def loaded(self, load: SsaValue) -> Expr | None:
         """The argument that a load from the parameter space reads, perhaps only the low bytes of."""
         place = self._place(load)
         return self._argument(*place) if place else None
@@ -165,7 +165,7 @@ class Signature:
                 variable = var(f"{word if cuda_words else register}.{letter}", role, I32)
                 self.special[f"{register}.{letter}"], self.known.ranges[variable] = variable, bounds
 
-    def _place(self, load: Value) -> tuple[str, int, int] | None:
+    def _place(self, load: SsaValue) -> tuple[str, int, int] | None:
         """The parameter, and the offset and size in bytes."""
         if load.kind != "load" or not load.instruction:
             return None

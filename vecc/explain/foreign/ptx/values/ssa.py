@@ -29,20 +29,20 @@ _LEAVES_MEMORY_ALONE = frozenset(("prefetch", "prefetchu", "cvta", "mov", "isspa
 _CARRIES_POINTER = {"mov": (0,), "cvta": (0,), "cvt": (0,), "add": (0, 1), "sub": (0,), "mad": (2,), "selp": (0, 1)}
 
 
-class Value(Struct, eq=False):
+class SsaValue(Struct, eq=False):
     kind: Literal["operand", "result", "load", "guarded", "join"]
     """By kind, `inputs` is: empty; the instruction's sources; the address; (guard, new, old); one for each edge."""
     operand: Operand
     """The register that holds it, or else the constant, symbol or special register that it is."""
     order: int
     """Greater than that of every value that it is made from, unless it comes round a loop."""
-    inputs: list[Value] = field(default_factory=list)
+    inputs: list[SsaValue] = field(default_factory=list)
     instruction: Instruction | None = None
     part: int = 0
     """Which of its instruction's results it is; for a join, its block."""
     sources: list[int] = field(default_factory=list)
     """For a join, the block that each input comes from."""
-    root: Value | None = None
+    root: SsaValue | None = None
     """The symbol or loaded value that it is an offset from, if it may be a pointer."""
     is_of_thread: bool = False
     """Whether it follows from constants and the thread's index alone, or is a conjunction of which a part does."""
@@ -55,16 +55,16 @@ class Value(Struct, eq=False):
 class Test(NamedTuple):
     """A predicate register, and the value that it must have."""
 
-    value: Value
+    value: SsaValue
     holds: bool
 
 
-class Site(Struct, eq=False):
+class MemoryUse(Struct, eq=False):
     """One instruction's use of global, shared, local or generic memory."""
 
     instruction: Instruction
     operation: MemoryOperation
-    base: Value
+    base: SsaValue
     """The address, without the instruction's own offset."""
     guard: Test | None
     block: int
@@ -78,21 +78,21 @@ class Graph:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.flow = flow = Flow(function)
-        self.sites: list[Site] = []
+        self.sites: list[MemoryUse] = []
         self.unknown: list[Instruction] = []
         """Those that take an address and are not sites, such as `wmma.load`."""
         self.branches: dict[int, Test] = {}
         """The guard of each block's last instruction."""
-        self.pointers: set[Value] = set()
+        self.pointers: set[SsaValue] = set()
         """The roots that are known to be addresses."""
-        self.parameter_loads: list[Value] = []
-        self.local_memory = Value("result", Integer(0), 0)
+        self.parameter_loads: list[SsaValue] = []
+        self.local_memory = SsaValue("result", Integer(0), 0)
         """Its inputs are all that is stored there."""
         self._order = self._phase = 0
-        self._current: dict[str, Value] = {}
-        self._leaves: dict[Operand, Value] = {}
+        self._current: dict[str, SsaValue] = {}
+        self._leaves: dict[Operand, SsaValue] = {}
         self._unwritten: set[str] = set()
-        self._hidden: list[tuple[str, Value | None]] = []
+        self._hidden: list[tuple[str, SsaValue | None]] = []
         self._results = {each: _results(each) for block in flow.instructions for each in block}
         self._joins = self._place_joins()
         self._visit_all()
@@ -110,7 +110,7 @@ class Graph:
                 return Test(self.branches[source].value, self.branches[source].holds == taken)
         return None
 
-    def _place_joins(self) -> list[dict[str, Value]]:
+    def _place_joins(self) -> list[dict[str, SsaValue]]:
         writers: defaultdict[str, list[int]] = defaultdict(list)
         for block, code in enumerate(self.flow.instructions):
             for instruction in code:
@@ -119,15 +119,15 @@ class Graph:
         # These hold something on entry. Any other register that is unwritten may be taken to hold anything.
         for name in list(writers) if self.function.is_listing else [each.name for each in self.function.parameters]:
             writers[name].append(ENTRY)
-            self._current[name] = Value("operand", Register(name), 0)
+            self._current[name] = SsaValue("operand", Register(name), 0)
         self._rewritten = {name for name, blocks in writers.items() if len(blocks) > 1}
         frontiers = self.flow.frontiers()
-        joins: list[dict[str, Value]] = [{} for _ in frontiers]
+        joins: list[dict[str, SsaValue]] = [{} for _ in frontiers]
         for name, blocks in writers.items():
             while blocks and name in self._rewritten:
                 for join in frontiers[blocks.pop()]:
                     if name not in joins[join]:
-                        joins[join][name] = Value("join", Register(name), 0, part=join)
+                        joins[join][name] = SsaValue("join", Register(name), 0, part=join)
                         blocks.append(join)
         return joins
 
@@ -160,28 +160,28 @@ class Graph:
                     join.inputs.append(value)
                     join.sources.append(block)
 
-    def _define(self, name: str, value: Value) -> None:
+    def _define(self, name: str, value: SsaValue) -> None:
         if name in self._rewritten:
             self._hidden.append((name, self._current.get(name)))
         if "." not in name:  # A write to a whole vector register would not be seen to change its component.
             self._current[name] = value
 
-    def _read(self, operand: Operand) -> Value:
+    def _read(self, operand: Operand) -> SsaValue:
         if isinstance(operand, Register) and not operand.negated and (value := self._current.get(operand.name)):
             return value
         if isinstance(operand, Integer | Identifier):
             if operand not in self._leaves:
-                leaf = self._leaves[operand] = Value("operand", operand, 0, is_of_thread=True)
+                leaf = self._leaves[operand] = SsaValue("operand", operand, 0, is_of_thread=True)
                 leaf.root = leaf if isinstance(operand, Identifier) else None
             return self._leaves[operand]
         self._order += 1
         if isinstance(operand, Register) and operand.negated:
             inverse = Instruction("not", ("pred",), (), None, 0, None)
-            return Value("result", operand, self._order, [self._read(Register(operand.name))], inverse)
+            return SsaValue("result", operand, self._order, [self._read(Register(operand.name))], inverse)
         if isinstance(operand, Register):
             self._unwritten.add(operand.name)
         is_of_thread = isinstance(operand, Register) and operand.name.startswith(("%tid.", "%laneid"))
-        return Value("operand", operand, self._order, is_of_thread=is_of_thread)
+        return SsaValue("operand", operand, self._order, is_of_thread=is_of_thread)
 
     def _execute(self, instruction: Instruction, block: int) -> None:
         guard = None
@@ -191,7 +191,7 @@ class Graph:
         bases = [self._read(operation.address.base or Integer(0)) for operation in operations]
         for operation, base in zip(operations, bases, strict=True):
             if operation.space not in ("param", "const"):
-                self.sites.append(Site(instruction, operation, base, guard, block, len(self.sites), self._phase))
+                self.sites.append(MemoryUse(instruction, operation, base, guard, block, len(self.sites), self._phase))
                 self.pointers.update([base.root] if base.root else ())
             if (operation.space, operation.kind) == ("local", "store"):
                 self.local_memory.inputs += [base, *map(self._read, operation.values)]
@@ -205,7 +205,7 @@ class Graph:
             self._define_results(instruction, bases, guard, bool(bases) and operations[0].space == "param")
 
     def _define_results(
-        self, instruction: Instruction, bases: list[Value], guard: Test | None, loads_parameter: bool
+        self, instruction: Instruction, bases: list[SsaValue], guard: Test | None, loads_parameter: bool
     ) -> None:
         """`bases` are those of its addresses, if it has any."""
         sources = (
@@ -217,16 +217,16 @@ class Graph:
         is_data = bool(bases) and not loads_parameter
         for part, register in self._results[instruction]:
             self._order += 1
-            value = Value("load" if bases else "result", register, self._order, inputs, instruction, part)
+            value = SsaValue("load" if bases else "result", register, self._order, inputs, instruction, part)
             value.root, value.is_of_thread = self._root_of(value, instruction), is_of_thread
             if guard and not is_data and (old := self._current.get(register.name)):
                 arms = [value, old] if guard.holds else [old, value]
-                value = Value("guarded", register, self._order, [guard.value, *arms], root=old.root)
+                value = SsaValue("guarded", register, self._order, [guard.value, *arms], root=old.root)
             elif loads_parameter:
                 self.parameter_loads.append(value)
             self._define(register.name, value)
 
-    def _root_of(self, value: Value, instruction: Instruction) -> Value | None:
+    def _root_of(self, value: SsaValue, instruction: Instruction) -> SsaValue | None:
         if value.kind == "load":
             return value if instruction.modifiers[-1].endswith("64") else None
         carriers = (0,) if _rounds_down(instruction) else _CARRIES_POINTER.get(instruction.opcode, ())
@@ -235,7 +235,7 @@ class Graph:
             self.pointers.add(root)
         return root
 
-    def _likeliest(self, roots: list[Value | None]) -> Value | None:
+    def _likeliest(self, roots: list[SsaValue | None]) -> SsaValue | None:
         """Of two 64-bit values that are added, compilers put the pointer first."""
         found = [root for root in roots if root]
         certain = (root for root in found if root in self.pointers or root.kind == "operand")

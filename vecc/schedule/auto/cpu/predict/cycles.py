@@ -18,7 +18,7 @@ from vecc.schedule.auto.cpu.predict.edges import scalar_columns
 from vecc.schedule.auto.cpu.predict.nesting import Nesting
 from vecc.schedule.auto.cpu.predict.prices import price_of
 from vecc.schedule.auto.cpu.predict.widths import lane_bytes, usual_bytes
-from vecc.schedule.auto.features.bodies import Access, Work, merge_operations
+from vecc.schedule.auto.features.bodies import AccessPattern, Work, merge_operations
 from vecc.schedule.auto.features.footprints import byte_runs, runs_on_axis, stretches
 from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.features.placed import Placed
@@ -105,7 +105,7 @@ class _TripCycles:
         )
         return each * work.instances(self.nesting.copies) * self.nesting.share_of_trips(used)
 
-    def _add_access(self, trip: _Trip, access: Access) -> None:
+    def _add_access(self, trip: _Trip, access: AccessPattern) -> None:
         nesting = self.nesting
         used = moved_by(access.motions)
         alone = len(access.points) * prod(count for variable, count in nesting.copies.items() if variable in used)
@@ -121,7 +121,7 @@ class _TripCycles:
         trip.loads += count * cost.loads * (not access.is_write)
         trip.stores += count * cost.loads * access.is_write
 
-    def _access_in_lanes(self, access: Access, lanes: float) -> _Trip:
+    def _access_in_lanes(self, access: AccessPattern, lanes: float) -> _Trip:
         """Its `loads` stand for stores too."""
         nesting, size = self.nesting, access.type.bytes
         gap_bytes = max(MAX_CHANNELS * size, 0 if access.is_write else self.machine.vector_bytes // _LEAST_PICKED)
@@ -140,12 +140,12 @@ class _TripCycles:
             return _Trip(_PERMUTE_INSTRUCTIONS * self._registers(pixels, 4), 2 * self._registers(pixels, 4))
         return _Trip(lane_cycles=_LANE_CYCLES * pixels)
 
-    def _is_in_registers(self, access: Access) -> bool:
+    def _is_in_registers(self, access: AccessPattern) -> bool:
         """Whether it looks up a table that four of the widest registers hold."""
         is_lookup = not access.is_write and any(motion.scattered_by for motion in access.motions)
         return is_lookup and self.machine.vector_bytes == 64 and prod(access.shape) * access.type.bytes <= 256
 
-    def _is_transposed(self, access: Access, pieces: float) -> bool:
+    def _is_transposed(self, access: AccessPattern, pieces: float) -> bool:
         along = moved_by(access.motions[-1:])
         if self.stage.recurrence:
             return pieces > 1 and self.stage.loops[-1].variable in along

@@ -13,7 +13,7 @@ from vecc.analysis.stages.reads import row_axis
 from vecc.cost.processors import LINE_BYTES, Processor
 from vecc.ir.stage import Array
 from vecc.ir.stmt import WRITTEN_OUT
-from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.bodies import AccessPattern
 from vecc.schedule.auto.features.footprints import byte_runs, stretches
 from vecc.schedule.auto.features.placed import Placed, PlacedKernel, PlacedLoop
 
@@ -72,9 +72,9 @@ class _Footprints:
         self.serial = [loop for loop in placed.path if loop.leaf.kind not in WRITTEN_OUT and loop.extent > 1]
         self._straight = placed.pieces(loop for loop in placed.path if loop.leaf.kind in WRITTEN_OUT)
         self._pieces = [placed.pieces([loop]) for loop in self.serial]
-        self._found: dict[tuple[Access, int], tuple[float, float]] = {}
+        self._found: dict[tuple[AccessPattern, int], tuple[float, float]] = {}
 
-    def _stretches(self, access: Access, depth: int) -> tuple[float, float]:
+    def _stretches(self, access: AccessPattern, depth: int) -> tuple[float, float]:
         if (access, depth) not in self._found:
             pieces = [*self._straight, *(piece for each in self._pieces[depth:] for piece in each)]
             # The box around a star of taps has far more rows than its planes have together.
@@ -85,13 +85,13 @@ class _Footprints:
             self._found[access, depth] = min(box[0], apart_bytes / box[1]), box[1]
         return self._found[access, depth]
 
-    def is_interleaved(self, access: Access) -> bool:
+    def is_interleaved(self, access: AccessPattern) -> bool:
         """Whether each trip takes turns between rows that share a page."""
         runs = byte_runs(access, self._straight, with_offsets=False)
         _, length = stretches(runs, access.type.bytes, LINE_BYTES)
         return any(length < step < _PAGE_BYTES and step * values > MOST_INTERLEAVED_BYTES for step, values in runs)
 
-    def of(self, access: Access, depth: int) -> float:
+    def of(self, access: AccessPattern, depth: int) -> float:
         count, length = self._stretches(access, depth)
         return count * max(length, LINE_BYTES)
 
@@ -121,7 +121,7 @@ class _Footprints:
         return rows * _trips(self.serial[:depth]) if rows > _MOST_STREAMS else 0
 
 
-def _planes(access: Access) -> list[Access]:
+def _planes(access: AccessPattern) -> list[AccessPattern]:
     """Its taps in each plane of a volume, if they are in several."""
     outer = row_axis(access.array) - 1
     planes = [set(taps) for _, taps in groupby(sorted(access.points), lambda point: point[:outer])]

@@ -19,7 +19,7 @@ from vecc.ir.pipeline import Guard
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import vector_bytes
 from vecc.schedule.auto.common import constant_extents, parallel_loop_variables
-from vecc.schedule.auto.features.bodies import Access, Body, Work
+from vecc.schedule.auto.features.bodies import AccessPattern, Body, Work
 from vecc.schedule.auto.features.footprints import Piece, byte_runs
 from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.rules import Situation
@@ -141,21 +141,21 @@ class PointAxes(Struct, dict=True):
             yield from self._bodies(inner, trips * prod(inner.extents))
 
     @cached_property
-    def reads(self) -> list[Access]:
+    def reads(self) -> list[AccessPattern]:
         return [each for body, _ in self._bodies(self.body) for each in body.accesses if not each.is_write]
 
     @cached_property
-    def writes(self) -> list[Access]:
+    def writes(self) -> list[AccessPattern]:
         return [each for each in self.body.accesses if each.is_write]
 
     @cached_property
-    def streams(self) -> list[Access]:
+    def streams(self) -> list[AccessPattern]:
         """The reads in which lanes are neighbours, or nearly. They may also take turns among a few rows."""
         takes_turns = self.period(self.x) > 1
         return [each for each in self.reads if is_stream(each, self.x) or (takes_turns and _moves_in_row(each, self.x))]
 
     @cached_property
-    def gathers(self) -> list[Access]:
+    def gathers(self) -> list[AccessPattern]:
         """The reads in which each lane has an address of its own. A small table stays in L1 whatever the lanes."""
         moved = [each for each in self.reads if moves_with(each, self.x) and each not in self.streams]
         return [each for each in moved if not any(motion.scattered_by for motion in each.motions) or _is_large(each)]
@@ -173,7 +173,7 @@ class PointAxes(Struct, dict=True):
         every = [work for body, _ in self._bodies(self.body) for work in body.work]
         return sum(work.instances(tile) * _steps(work) for work in every)
 
-    def elements_read(self, reads: list[Access], tile: Tile) -> float:
+    def elements_read(self, reads: list[AccessPattern], tile: Tile) -> float:
         pieces = [Piece(variable, 1, count) for variable, count in self._with_channels(tile).items()]
         return sum(prod(run.values for run in byte_runs(each, pieces)) for each in reads)
 
@@ -261,17 +261,17 @@ def _steps(work: Work) -> int:
     return sum(count * _LONG_OPERATIONS.get(each.op, 1) for each, count in work.operations.items())
 
 
-def moves_with(access: Access, variable: Expr) -> bool:
+def moves_with(access: AccessPattern, variable: Expr) -> bool:
     return variable in moved_by(access.motions)
 
 
-def is_stream(access: Access, variable: Expr) -> bool:
+def is_stream(access: AccessPattern, variable: Expr) -> bool:
     """Whether the variable's neighbouring values are at short, constant distances in a row."""
     changes_row = variable in moved_by(access.motions[: row_axis(access.array)])
     return not changes_row and _moves_in_row(access, variable)
 
 
-def _moves_in_row(access: Access, variable: Expr) -> bool:
+def _moves_in_row(access: AccessPattern, variable: Expr) -> bool:
     motion = access.motions[row_axis(access.array)] if access.motions else None
     return motion is not None and motion.is_plain and 0 < dict(motion.slopes).get(variable, 0) <= _LONGEST_STEP
 
@@ -280,5 +280,5 @@ def _is_read_or_edge(node: Expr) -> bool:
     return node.op in (Op.REF, Op.LIKELY)
 
 
-def _is_large(access: Access) -> bool:
+def _is_large(access: AccessPattern) -> bool:
     return prod(access.shape) * access.type.bytes > 1 << 14

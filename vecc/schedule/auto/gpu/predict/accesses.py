@@ -11,7 +11,7 @@ from vecc.cost.machines import Machine
 from vecc.cost.resources import LINE_BYTES, SECTOR_BYTES, WARP_THREADS
 from vecc.ir.stage import Split
 from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES, WORD_BYTES
-from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.bodies import AccessPattern
 from vecc.schedule.auto.features.footprints import Run, byte_runs, stretches, units_touched
 from vecc.schedule.auto.gpu.predict.launch import Share
 from vecc.schedule.auto.rules import Situation
@@ -44,7 +44,9 @@ class Instructions(Struct, frozen=True):
     """The share of each row that is too near an end to be realigned."""
 
 
-def instructions_for(access: Access, share: Share, is_shared: bool, situation: Situation, gpu: Machine) -> Instructions:
+def instructions_for(
+    access: AccessPattern, share: Share, is_shared: bool, situation: Situation, gpu: Machine
+) -> Instructions:
     size, runs = access.type.bytes, byte_runs(access, share.lanes)
     elements = prod(run.values for run in runs) * _share_of_box(access, runs)
     rows, length = stretches(runs, size, 0 if access.is_write else _LONGEST_GAP * size)
@@ -72,13 +74,13 @@ def instructions_for(access: Access, share: Share, is_shared: bool, situation: S
     return Instructions(count, words, shifts, rows, sectors, lines, cycles, margins)
 
 
-def _margins(access: Access) -> float:
+def _margins(access: AccessPattern) -> float:
     """A row of a few fields has none, since vectors run across it."""
     row = prod(access.shape[row_axis(access.array) :])
     return min(1, 2 * USUAL_VECTOR_BYTES / access.type.bytes / row) if row > _MOST_FIELDS else 0
 
 
-def _is_traded(access: Access, share: Share, situation: Situation) -> bool:
+def _is_traded(access: AccessPattern, share: Share, situation: Situation) -> bool:
     """It follows `lower/gpu/sectors.py`."""
     reads = {each.array: each for each in share.placed.body.accesses if not each.is_write}.values()
     streams = [each for each in reads if not any(motion.scattered_by for motion in each.motions)]
@@ -86,20 +88,20 @@ def _is_traded(access: Access, share: Share, situation: Situation) -> bool:
     return access.is_write and situation.target.sm > 0 and read_bytes < 0.8 * written_bytes
 
 
-def _share_of_box(access: Access, runs: list[Run]) -> float:
+def _share_of_box(access: AccessPattern, runs: list[Run]) -> float:
     """A stencil in the shape of a cross reads less than its box, unless lanes fill that in."""
     box = prod(len({point[axis] for point in access.points}) for axis in range(len(access.shape)))
     elements = prod(run.values for run in runs)
     return max(0.25, 1 - (box - len(access.points)) / elements)
 
 
-def _row_elements(access: Access) -> int:
+def _row_elements(access: AccessPattern) -> int:
     """A gather's channels share an address."""
     return access.shape[-1] if len(access.shape) > 1 and access.motions[-1].is_plain and access.shape[-1] <= 4 else 1
 
 
 def _width(
-    access: Access, share: Share, length: float, across_warp: list[Run], is_shared: bool, situation: Situation
+    access: AccessPattern, share: Share, length: float, across_warp: list[Run], is_shared: bool, situation: Situation
 ) -> tuple[int, bool]:
     """The bytes of each instruction, and whether they have to be shifted into place."""
     size, on_buffer = access.type.bytes, access.array.buffer is not None
@@ -126,7 +128,7 @@ def _width(
     return width, width > size and not ("peel" in tails and is_first)
 
 
-def _bank_turns(access: Access, across_warp: list[Run], width: int, is_shared: bool) -> float:
+def _bank_turns(access: AccessPattern, across_warp: list[Run], width: int, is_shared: bool) -> float:
     least = max(1, min(WARP_THREADS, prod(run.values for run in across_warp)) * width / LINE_BYTES)
     if not across_warp:
         return least

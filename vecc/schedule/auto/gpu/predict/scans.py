@@ -14,7 +14,7 @@ from vecc.cost.time import l2_hit_share
 from vecc.ir.expr import Expr, Op, walk
 from vecc.ir.stage import Nest
 from vecc.ir.stmt import LoopKind
-from vecc.schedule.auto.features.bodies import Access, operation_of
+from vecc.schedule.auto.features.bodies import AccessPattern, operation_of
 from vecc.schedule.auto.features.scans import ScanFeatures
 from vecc.schedule.auto.gpu.predict.arithmetic import Price, price_of
 from vecc.schedule.auto.rules import Situation
@@ -93,7 +93,7 @@ class _ScanTally:
         self.issued += (sum(price) + others) * warps
         return sum(price) + others
 
-    def _run_bytes(self, access: Access, covered: Counts) -> int:
+    def _run_bytes(self, access: AccessPattern, covered: Counts) -> int:
         """How many of the bytes that these values of the variables touch lie side by side."""
         run = access.type.bytes
         for motion, extent in zip(access.motions[::-1], access.shape[::-1], strict=True):
@@ -103,7 +103,7 @@ class _ScanTally:
                 break
         return run
 
-    def _access(self, access: Access, own: Counts, threads: Counts, warps: float) -> float:
+    def _access(self, access: AccessPattern, own: Counts, threads: Counts, warps: float) -> float:
         """A thread covers `own` at once, and so many warps do. Gives the instructions of one."""
         moving, size = self.scan.moving(access), access.type.bytes
         run = self._run_bytes(access, own)

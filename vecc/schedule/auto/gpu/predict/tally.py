@@ -28,7 +28,7 @@ from vecc.ir.folds import Combiner, is_long_list, sorts_maxima
 from vecc.ir.stage import Array, Private, Stage
 from vecc.ir.stmt import LoopKind
 from vecc.schedule.auto.common import may_crowd, private_element_bytes
-from vecc.schedule.auto.features.bodies import Access, merge_operations
+from vecc.schedule.auto.features.bodies import AccessPattern, merge_operations
 from vecc.schedule.auto.features.footprints import box_of, byte_runs, units_touched, values_of
 from vecc.schedule.auto.features.placed import PlacedKernel
 from vecc.schedule.auto.gpu.passes import registers_kept_per_element
@@ -106,7 +106,7 @@ class Tally:
         self._launch = PredictedLaunch(kernel, situation.target)
         self._counts: dict[str, float] = defaultdict(float)
         """For one block, or along its slowest warp."""
-        self._global: list[tuple[Access, Share, accesses.Instructions]] = []
+        self._global: list[tuple[AccessPattern, Share, accesses.Instructions]] = []
         self._words = 0.0
         self._shared = {
             array for array, tile in kernel.tiles.items() if not any(x.leaf.kind in ON_THREADS for x in tile.around)
@@ -205,7 +205,7 @@ class Tally:
     def _is_in_registers(self, array: Array) -> bool:
         return array in self._kernel.tiles and array not in self._shared
 
-    def _add_access(self, access: Access, share: Share) -> float:
+    def _add_access(self, access: AccessPattern, share: Share) -> float:
         """Gives the registers that it takes."""
         if self._is_in_registers(access.array):
             return self._kernel.tiles[access.array].size_bytes / 4 * access.is_write
@@ -229,7 +229,7 @@ class Tally:
             self._global.append((access, share, code))
         return code.words * (0.5 if access.is_write else 1)
 
-    def _add_atomics(self, access: Access, share: Share) -> float:
+    def _add_atomics(self, access: AccessPattern, share: Share) -> float:
         lanes, private = prod(each.values for each in share.lanes), share.placed.loops.privatized
         updates, lines = lanes * share.warp_runs, max(1, prod(access.shape) * access.type.bytes / LINE_BYTES)
         self._add_instructions(Price(alu=2 * lanes), share.warp_runs, share.trips, lanes)
@@ -263,7 +263,7 @@ class Tally:
         return 0
 
     def _add_private_copy(
-        self, access: Access, stage: Stage, elements: int, private: Private, array_lines: float
+        self, access: AccessPattern, stage: Stage, elements: int, private: Private, array_lines: float
     ) -> None:
         """It is cleared, and at the end merged into the array."""
         words, sectors = elements * private.replicas, elements * max(4, access.type.bytes) / SECTOR_BYTES

@@ -13,7 +13,7 @@ from vecc.cost.resources import SECTOR_BYTES
 from vecc.cost.time import l2_hit_share
 from vecc.ir.stage import Array, Stage
 from vecc.ir.stmt import LoopKind
-from vecc.schedule.auto.features.bodies import Access
+from vecc.schedule.auto.features.bodies import AccessPattern
 from vecc.schedule.auto.features.footprints import byte_runs, units_touched
 from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.gpu.predict.launch import PredictedLaunch, Share
@@ -32,7 +32,7 @@ class Moved(Struct, frozen=True):
 
 
 def moved_bytes(
-    accesses: Sequence[tuple[Access, Share]],
+    accesses: Sequence[tuple[AccessPattern, Share]],
     launch: PredictedLaunch,
     resident: int,
     gpu: Machine,
@@ -99,11 +99,11 @@ def _touched_by(stage: Stage) -> set[Array]:
     return {call.ref.func for call in stage.calls()} | {each.target.func for each in stage.assignments}
 
 
-def _block_bytes(access: Access, share: Share) -> float:
+def _block_bytes(access: AccessPattern, share: Share) -> float:
     return SECTOR_BYTES * units_touched(byte_runs(access, share.block), access.type.bytes, SECTOR_BYTES)
 
 
-def _sweeps(access: Access, share: Share) -> int:
+def _sweeps(access: AccessPattern, share: Share) -> int:
     """An outer loop over blocks that does not move the access reads all of it again."""
     moving = moved_by(access.motions)
     sweeps = 1

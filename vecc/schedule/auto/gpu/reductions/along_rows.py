@@ -14,7 +14,7 @@ from vecc.cost.resources import SECTOR_BYTES, WARP_THREADS
 from vecc.ir.expr import DATA_LEVEL
 from vecc.ir.stage import Stage
 from vecc.schedule.auto.choice import Candidate, ChosenLoops, vector_bytes, why_scalar
-from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, Layout, ReductionLayout, in_flight
+from vecc.schedule.auto.gpu.reductions.layout import FILLING_THREADS, IN_FLIGHT, ReductionLayout, WalkLayout, in_flight
 from vecc.schedule.auto.rules import Situation
 from vecc.schedule.auto.sizes import power_of_two_above, power_of_two_below
 
@@ -53,7 +53,7 @@ def _result_loops(stage: Stage, layout: ReductionLayout) -> tuple[ChosenLoops, i
     return choice, copies
 
 
-def _most_threads(layouts: Sequence[Layout], copies: int) -> int:
+def _most_threads(layouts: Sequence[WalkLayout], copies: int) -> int:
     """The largest block leaves a thread 64 registers, in which only the plainest loop is sure not to spill."""
     is_plain = len(layouts) == len(layouts[0].terms) == copies == 1 and layouts[0].nodes <= _PLAIN_NODES
     return 1024 if is_plain else 512
@@ -129,7 +129,12 @@ class _Row:
 
 
 def share_out(
-    choice: ChosenLoops, extents: Mapping[str, int], threads: int, layouts: Sequence[Layout], copies: int, peels: bool
+    choice: ChosenLoops,
+    extents: Mapping[str, int],
+    threads: int,
+    layouts: Sequence[WalkLayout],
+    copies: int,
+    peels: bool,
 ) -> None:
     """Deal the threads out to up to three loops, the nearest in memory first, and unroll the one that can best be."""
     teams: list[tuple[str, int, int]] = []

@@ -27,7 +27,7 @@ from vecc.ir.folds import is_long_list
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Stage
-from vecc.schedule.auto.features.bodies import Access, Body, Features
+from vecc.schedule.auto.features.bodies import AccessPattern, Body, Features
 from vecc.schedule.auto.features.motion import moved_by
 from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.legality import stage_order
@@ -62,7 +62,7 @@ class Walk(Struct, frozen=True):
         return self.extent <= MAX_CHANNELS and constant_count(self.loop) is not None
 
 
-class Layout(Struct, frozen=True, dict=True):
+class WalkLayout(Struct, frozen=True, dict=True):
     exprs: Sequence[Expr]
     """What one term evaluates."""
     walks: list[Walk]
@@ -127,7 +127,7 @@ class Layout(Struct, frozen=True, dict=True):
         return min(power_of_two_below(lanes), power_of_two_below(along.extent), 2 * vector_bytes)
 
 
-class ReductionLayout(Layout, frozen=True):
+class ReductionLayout(WalkLayout, frozen=True):
     node: Expr
 
     @property
@@ -143,7 +143,7 @@ class ReductionLayout(Layout, frozen=True):
         return not set(self.node.reduction.variables).isdisjoint(variables(*bounds))
 
 
-def in_flight(layouts: Sequence[Layout], lanes: int, steps: int) -> int:
+def in_flight(layouts: Sequence[WalkLayout], lanes: int, steps: int) -> int:
     """How many of its steps a thread should take at once, as far as its registers and the code's size allow."""
     reads = {(n.ref.func, n.type, n.args[-1:]) for n in layouts[0].of_each_term if n.op is Op.REF}
     room = _NODE_BUDGET // (lanes * max(1, sum(each.nodes for each in layouts)))
@@ -186,7 +186,7 @@ def layout_of(node: Expr, stage: Stage, features: Features) -> ReductionLayout:
     return ReductionLayout(**asdict(_layout(node.args, loops, reads, root)), node=node)
 
 
-def layout_of_update(stage: Stage, features: Features) -> Layout:
+def layout_of_update(stage: Stage, features: Features) -> WalkLayout:
     root, independent = features.body(stage), independent_variables(stage)
     own = stage.all_loops()
     names = [axis.name for axis in stage_order(stage, (), "root")[1].roots]
@@ -204,10 +204,10 @@ class _Named(NamedTuple):
     is_term: bool
 
 
-def _layout(exprs: Sequence[Expr], loops: Sequence[_Named], reads: Sequence[Access], root: Body) -> Layout:
+def _layout(exprs: Sequence[Expr], loops: Sequence[_Named], reads: Sequence[AccessPattern], root: Body) -> WalkLayout:
     extents = {v: n for each in _bodies(root) for v, n in zip(each.variables, each.extents, strict=True)}
 
-    def bytes_read(access: Access) -> float:
+    def bytes_read(access: AccessPattern) -> float:
         """A mask of bits, read at `k // 32`, must not count as much as the data that it is for."""
         slopes = {variable: abs(slope) for motion in access.motions for variable, slope in motion.slopes}
         counts = (extents.get(each, 1) * min(1, slopes.get(each, 1)) for each in moved_by(access.motions))
@@ -222,7 +222,7 @@ def _layout(exprs: Sequence[Expr], loops: Sequence[_Named], reads: Sequence[Acce
     walks.sort(key=lambda each: (each.extent == 1, each.stride_bytes, -each.position))
     points, read = prod(each.extent for each in walks), prod(main.shape) if main else inf
     calls = [call for call in calls_in(*exprs) if main and call.ref.func is main.array]
-    return Layout(exprs, walks, calls[0].args if calls else (), main.type.bytes if main else 4, points > 2 * read)
+    return WalkLayout(exprs, walks, calls[0].args if calls else (), main.type.bytes if main else 4, points > 2 * read)
 
 
 def _bodies(body: Body) -> Iterator[Body]:
@@ -231,7 +231,7 @@ def _bodies(body: Body) -> Iterator[Body]:
         yield from _bodies(inner)
 
 
-def _strides(access: Access) -> dict[Expr, float]:
+def _strides(access: AccessPattern) -> dict[Expr, float]:
     strides, axis_bytes = dict[Expr, float](), access.type.bytes
     for motion, extent in zip(reversed(access.motions), reversed(access.shape), strict=True):
         for variable, slope in motion.slopes:
