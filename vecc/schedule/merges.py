@@ -115,16 +115,26 @@ def _used_as_values(stage: Stage) -> tuple[set[Expr], list[list[Expr]]]:
     Those factors are no such use: the `H * W` of a mean stays the same when its rows are merged.
     """
     nodes = walk(stage.expressions())
+    factors = _products_of_sizes(nodes)
+    found = {arg for node in nodes if node.op is not Op.REF and node not in factors for arg in node.args}
+    found |= {each.value for each in stage.assignments}
+    found |= {expr for level in stage.nest if level not in stage.loops for expr in level_expressions(level)}
+    found.update(_products_as_indices(stage))
+    return found, [factors[each] for each in found if each in factors]
+
+
+def _products_of_sizes(nodes: Sequence[Expr]) -> dict[Expr, list[Expr]]:
+    """The factors of each size, constant and product of those."""
     factors = {node: [node] for node in nodes if _size_in(node) or node.op is Op.CONST}
     for node in (each for each in nodes if each.op is Op.MUL and each.type is I64):
         if all(arg in factors for arg in node.args):
             factors[node] = [factor for arg in node.args for factor in factors[arg]]
-    found = {arg for node in nodes if node.op is not Op.REF and node not in factors for arg in node.args}
-    found |= {each.value for each in stage.assignments}
-    found |= {expr for level in stage.nest if level not in stage.loops for expr in level_expressions(level)}
+    return factors
+
+
+def _products_as_indices(stage: Stage) -> list[Expr]:
     indices = [*(call.args for call in stage.calls()), *(each.indices for each in stage.assignments)]
-    found.update(index for own in indices for index in own if index.op is Op.MUL)
-    return found, [factors[each] for each in found if each in factors]
+    return [index for own in indices for index in own if index.op is Op.MUL]
 
 
 def _size_in(extent: Expr) -> Expr | None:

@@ -87,12 +87,15 @@ class Scheduler:
         """All that the program did not say itself."""
         by_root = [self._choices_of(root, variant) for root in self.program.roots]
         choices = {choice.stage: choice for own in by_root for choice in own}
-        # A generator that is inlined into two kernels has one name, so no directive can give it different loops.
-        disputed = {each.stage for own in by_root for each in own if each.directives != choices[each.stage].directives}
-        unsaid = {each.stage for own in by_root if any(each.stage in disputed for each in own) for each in own}
+        unsaid = _beyond_directives(by_root, choices)
         found = [each for each in self.program.chosen if each.name != "partials" or each.stage not in unsaid]
         found += [each for name, choice in choices.items() if name not in unsaid for each in choice.directives]
         found = [each for each in found if each.name != "atomic" or not self.schedule.directive(each.stage, "atomic")]
+        return self._without_left_open(found, by_root)
+
+    def _without_left_open(
+        self, found: Sequence[Directive], by_root: Sequence[Sequence[ChosenLoops]]
+    ) -> list[Directive]:
         left_open = self._left_open({name for own in by_root for name in self._resting_on_added_stage(own)})
         return [each for each in found if left_open.isdisjoint(_functions_named(each))]
 
@@ -194,6 +197,15 @@ class Scheduler:
             with suppress(Error):
                 found[candidate.label] = schedule_root(stage, candidate, situation, inputs)
         return found or {"": schedule_root(stage, Candidate(""), situation, inputs)}
+
+
+def _beyond_directives(
+    by_root: Sequence[Sequence[ChosenLoops]], choices: Mapping[StageName, ChosenLoops]
+) -> set[StageName]:
+    """The stages of each root whose loops no directives can give."""
+    # A generator that is inlined into two kernels has one name, so no directive can give it different loops.
+    disputed = {each.stage for own in by_root for each in own if each.directives != choices[each.stage].directives}
+    return {each.stage for own in by_root if any(each.stage in disputed for each in own) for each in own}
 
 
 def _functions_of(stage: Stage) -> list[str]:

@@ -36,19 +36,24 @@ def accumulations_as_reductions(program: StagedProgram, schedule: Schedule) -> S
     for original in (each for each in program.roots if each.loops and folding.is_free(each)):
         if original in for_rows or any(each.stage == original.name for each in schedule.directives):
             continue
-        best = best_value_of(original)
-        stage = (best and as_extreme(best)) or original
-        if not _loops_over_one_element(stage):
-            folding.replace(original.name, [stage])
-        elif stages := [total] if (total := as_reduction(stage)) else best and as_search(best, _runs(stage)):
-            *before, own = stages
-            definition = folding.definition_of(original) if _is_at_each_point(own) else []
-            if len(definition) == 1:
-                own = _with_definition(own, *folding.take_definition(original))
-            folding.replace(original.name, [*before, own])
-            # With loops written for one of its generators, the update would stay as it is.
-            folding.left_open.update([original.name.func] if reductions_in(*original.expressions()) else [])
+        _replace_update(original, folding)
     return folding.applied_to(program)
+
+
+def _replace_update(original: Stage, folding: Folding) -> None:
+    """With a plain `max` or `min`, a reduction or a search, where it is one."""
+    best = best_value_of(original)
+    stage = (best and as_extreme(best)) or original
+    if not _loops_over_one_element(stage):
+        folding.replace(original.name, [stage])
+    elif stages := [total] if (total := as_reduction(stage)) else best and as_search(best, _runs(stage)):
+        *before, own = stages
+        definition = folding.definition_of(original) if _is_at_each_point(own) else []
+        if len(definition) == 1:
+            own = _with_definition(own, *folding.take_definition(original))
+        folding.replace(original.name, [*before, own])
+        # With loops written for one of its generators, the update would stay as it is.
+        folding.left_open.update([original.name.func] if reductions_in(*original.expressions()) else [])
 
 
 def row_statistics(stages: Sequence[Stage]) -> dict[Stage, Stage]:

@@ -68,16 +68,26 @@ def _check_cooperation(scan: Scan, directive: Directive, stage: Stage, order: Lo
     if scan.threads > 1 and reads_ahead(stage):
         message = f"threads cannot share the steps of {owner}: it reads ahead of what it stores"
         raise Error(message, span, "use movers, which keep the order")
-    in_bounds = variables(stage.loops[-1].start, stage.loops[-1].stop)
-    differing = [leaf for leaf in order.leaves if any(each.variable in in_bounds for each in order.sources[leaf.axis])]
-    is_shared = scan.threads > 1 or any(leaf.kind is LoopKind.THREAD for leaf in differing)
-    if is_shared and not is_formula_loop(stage.loops[-1]):
-        raise Error(f"the chains of {owner} differ in length, so they cannot share a block's tiles", span, _USAGE)
+    _check_equal_lengths(scan, directive, stage, order)
     kinds = [leaf.kind for leaf in order.leaves if leaf.axis is not order.roots[-1]]
     outside = kinds[: len(kinds) - kinds.count(LoopKind.THREAD)]
     if not set(outside) <= set(_OUTSIDE_THREADS):
         message = f"with movers or threads, the other loops of {owner} go on blocks, and the innermost on threads"
         raise Error(message, span, "remove vectorize and unroll, and reorder the loops")
+    _check_tile_size(scan, directive, stage, order)
+
+
+def _check_equal_lengths(scan: Scan, directive: Directive, stage: Stage, order: LoopOrder) -> None:
+    owner, span = order.freedom.owner, directive.span
+    in_bounds = variables(stage.loops[-1].start, stage.loops[-1].stop)
+    differing = [leaf for leaf in order.leaves if any(each.variable in in_bounds for each in order.sources[leaf.axis])]
+    is_shared = scan.threads > 1 or any(leaf.kind is LoopKind.THREAD for leaf in differing)
+    if is_shared and not is_formula_loop(stage.loops[-1]):
+        raise Error(f"the chains of {owner} differ in length, so they cannot share a block's tiles", span, _USAGE)
+
+
+def _check_tile_size(scan: Scan, directive: Directive, stage: Stage, order: LoopOrder) -> None:
+    owner, span = order.freedom.owner, directive.span
     extents = order.extents(stage.loops)
     chains = [simplify(extents[leaf.axis], Knowledge()) for leaf in order.leaves if leaf.kind is LoopKind.THREAD]
     if any(each.op is not Op.CONST for each in chains):

@@ -49,16 +49,10 @@ class _Area:
     def of(stage: Stage) -> _Area | None:
         own, independent, known = stage.assignments[0], independent_variables(stage), known_inside(stage.loops)
         ordered = [loop for loop in stage.loops if loop.variable not in independent]
-        is_plain = list(stage.nest) == stage.loops and all(is_formula_loop(x) and x.step == 1 for x in stage.loops)
-        is_integer = len(stage.assignments) == 1 and own.value.type.is_int and own.value.type is not BOOL
-        if not (is_plain and is_integer and len(ordered) == 2) or outermost_reductions(stage.expressions()):
+        if not _is_plain_integer_update(stage) or len(ordered) != 2 or outermost_reductions(stage.expressions()):
             return None
-        lags = {}
-        for read in running_reads(*stage.expressions()):
-            found = [lag for lag in ((0, 0), *_SIGNS) if _same(read.args, _before(own.indices, ordered, lag), known)]
-            if len(found) != 1 or stage.array.region is None:
-                return None
-            lags[read] = found[0]
+        if (lags := _lags_of_reads(stage, ordered, known)) is None:
+            return None
         area = _Area(stage, ordered[0], ordered[1], lags)
         is_linear = all(_has_own_axis(loop, own.indices, known) for loop in ordered)
         return area if is_linear and all(area.adds_up(known, *case) for case in product((0, 1), (0, 1))) else None
@@ -109,6 +103,25 @@ class _Area:
 
     def _has_step(self, lag: Lag) -> Expr:
         return all_of(lt(x.start, x.variable) for x, back in zip((self.down, self.along), lag, strict=True) if back)
+
+
+def _is_plain_integer_update(stage: Stage) -> bool:
+    own = stage.assignments[0]
+    is_plain = list(stage.nest) == stage.loops and all(is_formula_loop(x) and x.step == 1 for x in stage.loops)
+    is_integer = len(stage.assignments) == 1 and own.value.type.is_int and own.value.type is not BOOL
+    return is_plain and is_integer
+
+
+def _lags_of_reads(stage: Stage, ordered: Sequence[Loop], known: Knowledge) -> dict[Expr, Lag] | None:
+    """How far behind the stored element each running read is, if all are at it or at an earlier neighbour."""
+    point = stage.assignments[0].indices
+    lags: dict[Expr, Lag] = {}
+    for read in running_reads(*stage.expressions()):
+        found = [lag for lag in ((0, 0), *_SIGNS) if _same(read.args, _before(point, ordered, lag), known)]
+        if len(found) != 1 or stage.array.region is None:
+            return None
+        lags[read] = found[0]
+    return lags
 
 
 def _before(point: tuple[Expr, ...], loops: Sequence[Loop], lag: Lag) -> tuple[Expr, ...]:

@@ -79,18 +79,23 @@ class Inverse:
         solved = [self._solve(scatter.indices[axis], loop.variable) for axis, loop in keys.items()]
         self.point = tuple(keys[axis].variable if axis in keys else at for axis, at in enumerate(scatter.indices))
         self._values = {variable: value for each in solved for variable, value in each.values.items()}
-        in_place = {**self._unused, **{each.first: each.loop for each in solved}}
-        self.loops = [in_place[loop.variable] for loop in scatter.loops if loop.variable in in_place]
-        self._tests = [test for each in solved for test in each.tests]
-        self._tests += [test for row in scatter.along_rows.values() for test in _tests_of(row, row.variable)]
+        self.loops = self._loops_over_sources(solved)
+        self._tests = self._tests_of_sources(solved)
         self._known = known_inside([*keys.values(), *self.loops])
-        counts = [constant_count(loop) for loop in self.loops]
-        most = _most_written_out(scatter.stage)
-        self.is_short = None not in counts and prod(filter(None, counts)) <= most
+        self.is_short = _has_few_turns(self.loops, scatter.stage)
         """Whether an element has so few sources that they are written out."""
         self._lands = [each.lands for each in solved if each.lands is not TRUE]
         if self._lands and not self.is_short:
             raise Refusal("each element would have to try too many sources")
+
+    def _loops_over_sources(self, solved: Sequence[_Solved]) -> list[Loop]:
+        """In the order of the scatter's loops that they stand for."""
+        in_place = {**self._unused, **{each.first: each.loop for each in solved}}
+        return [in_place[loop.variable] for loop in self.scatter.loops if loop.variable in in_place]
+
+    def _tests_of_sources(self, solved: Sequence[_Solved]) -> list[Expr]:
+        tests = [test for each in solved for test in each.tests]
+        return tests + [test for row in self.scatter.along_rows.values() for test in _tests_of(row, row.variable)]
 
     def _solve(self, index: Expr, position: Expr) -> _Solved:
         if not (found := self._as_sum(index, position, self._unused)):
@@ -146,10 +151,7 @@ class Inverse:
         """
         known = Knowledge()
         moving, offset = _parts(known.poly(index))
-        linear, others = moving.partition(
-            lambda m, step: len(m) == 1 and m[0] in unused and abs(step) < _LARGEST_STRIDE
-        )
-        steps = {atoms[0]: step for atoms, step in linear.terms}
+        steps, others = _steps_of_loops(moving, unused)
         loops = [loop for variable, loop in unused.items() if variable in steps]
         low, high = self._in_loops.poly_range(others)
         if not loops or len(loops) + bool(others.terms) > 2 or max(-low, high) > _LARGEST_STRIDE:
@@ -164,18 +166,23 @@ class Inverse:
         # With `v` at least its start, `rest = slope * u + (v - start)`.
         rest, slope = sub(mul(sign, sub(position, offset.expr())), v.start), sign * stride
         counter = self._counter(u)
-        window = simplify(ceildiv(iteration_count(v), abs(slope)), known)
-        if window is ONE or others.terms or self._sizes.value(window) < self._sizes.count(u):
-            count, nearest = window, floordiv(rest, abs(slope))
-            least = add(sub(nearest, window), 1) if slope > 0 else sub(0, nearest)
-        else:
-            count, least = simplify(iteration_count(u), known), u.start
+        count, least = self._values_to_try(u, v, rest, slope, bool(others.terms), known)
         is_rising = first is u.variable or slope < 0
         value = add(least, counter if is_rising else sub(sub(count, 1), counter))
         values = {u.variable: value, v.variable: add(v.start, sub(rest, mul(slope, value)))}
         tests = [test for x in (u, v) for test in _tests_of(x, values[x.variable])]
         lands = eq(others.expr(), values[v.variable]) if others.terms else TRUE
         return _Solved(first, Loop(counter, ZERO, count), values, tests, lands)
+
+    def _values_to_try(
+        self, u: Loop, v: Loop, rest: Expr, slope: int, has_others: bool, known: Knowledge
+    ) -> tuple[Expr, Expr]:
+        """The count and the least of them: a window of the `u` that can leave a `v` in its range, or all of `u`."""
+        window = simplify(ceildiv(iteration_count(v), abs(slope)), known)
+        if window is ONE or has_others or self._sizes.value(window) < self._sizes.count(u):
+            nearest = floordiv(rest, abs(slope))
+            return window, add(sub(nearest, window), 1) if slope > 0 else sub(0, nearest)
+        return simplify(iteration_count(u), known), u.start
 
     def stage(self, folded: Sequence[Stage]) -> Stage:
         """`folded` has the stages that fill the array, if this is to replace them."""
@@ -209,6 +216,11 @@ class Inverse:
         ]
 
 
+def _has_few_turns(loops: Sequence[Loop], stage: Stage) -> bool:
+    counts, most = [constant_count(loop) for loop in loops], _most_written_out(stage)
+    return None not in counts and prod(filter(None, counts)) <= most
+
+
 def _most_written_out(stage: Stage) -> int:
     """A value that reads the old one only sometimes doubles the paths to the earlier sources' reads."""
     values = [each.value for each in stage.assignments]
@@ -219,6 +231,12 @@ def _most_written_out(stage: Stage) -> int:
 def _parts(poly: Poly) -> tuple[Poly, Poly]:
     """What loops or data move, and what is known at launch."""
     return poly.partition(lambda monomial, _: monomial[0].level > LAUNCH_LEVEL)
+
+
+def _steps_of_loops(moving: Poly, loops: Mapping[Expr, Loop]) -> tuple[dict[Expr, int], Poly]:
+    """The step of each loop's variable that is a term of its own, and the other terms."""
+    linear, others = moving.partition(lambda m, step: len(m) == 1 and m[0] in loops and abs(step) < _LARGEST_STRIDE)
+    return {atoms[0]: step for atoms, step in linear.terms}, others
 
 
 def _abs_as_choice(node: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -101,13 +101,7 @@ def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situat
         return
     length, words = max(situation.sizes.count(each.along) for each in passes.all), registers_kept_per_element(stage)
     size_bytes, operations = stage.last.value.type.bytes, sum(len(each.nodes()) for each in passes.all)
-    widest = USUAL_VECTOR_BYTES // size_bytes if situation.variant in ("aligned", "static") else 1
-    if situation.variant == "unaligned":
-        widest = max(1, situation.narrow_boundaries.get(stage.array.name, 0) // size_bytes)
-    # Each thread has a place in shared memory for the totals of each lane, and of an edge.
-    state_bytes = sum(type.bytes for node in reductions_in(*stage.expressions()) for type in state_types(node))
-    while widest > 1 and (widest + 1) * state_bytes * _COLUMN_BLOCK_THREADS > situation.target.shared_bytes:
-        widest //= 2
+    widest = _most_column_lanes(stage, situation)
     for lanes in dict.fromkeys([widest, max(1, widest // 2), max(1, widest // 4)]):
         most_threads = _COLUMN_BLOCK_THREADS * lanes * size_bytes // SECTOR_BYTES
         counts = (min(most_threads, power_of_two_above(length * lanes / elements)) for elements in (16, 32, 64))
@@ -115,19 +109,36 @@ def _down_columns(stage: Stage, passes: Passes, columns: Loop, situation: Situat
             keep = -(-length // threads)
             if keep * (lanes * words + 2) > _MOST_COLUMN_WORDS or keep * lanes * operations > _MOST_OPERATIONS:
                 continue
-            *reducing, storing = loops = [ChosenLoops(each.name) for each in passes.all]
-            if columns is not passes.outer[-1]:
-                storing.add(
-                    "reorder", *(each.variable for each in passes.outer if each is not columns), columns.variable
-                )
-            if lanes > 1:
-                storing.add("vectorize", columns.variable, lanes, tail="spread")
-            else:
-                storing.reason = why_scalar(situation.variant) or FEWER_LANES
-            for choice, each in zip(reducing, passes.reducing, strict=True):
-                choice.add("gpu_threads", each.along.variable, threads=threads, keep=keep, axis="y")
-            storing.add("gpu_threads", passes.storing.along.variable, threads=threads, keep=keep)
+            loops = _column_loops(passes, columns, lanes, threads, keep, situation)
             yield Candidate(f"{threads} threads a column keep {keep}, of {lanes} side by side", loops)
+
+
+def _most_column_lanes(stage: Stage, situation: Situation) -> int:
+    size_bytes = stage.last.value.type.bytes
+    widest = USUAL_VECTOR_BYTES // size_bytes if situation.variant in ("aligned", "static") else 1
+    if situation.variant == "unaligned":
+        widest = max(1, situation.narrow_boundaries.get(stage.array.name, 0) // size_bytes)
+    # Each thread has a place in shared memory for the totals of each lane, and of an edge.
+    state_bytes = sum(type.bytes for node in reductions_in(*stage.expressions()) for type in state_types(node))
+    while widest > 1 and (widest + 1) * state_bytes * _COLUMN_BLOCK_THREADS > situation.target.shared_bytes:
+        widest //= 2
+    return widest
+
+
+def _column_loops(
+    passes: Passes, columns: Loop, lanes: int, threads: int, keep: int, situation: Situation
+) -> list[ChosenLoops]:
+    *reducing, storing = loops = [ChosenLoops(each.name) for each in passes.all]
+    if columns is not passes.outer[-1]:
+        storing.add("reorder", *(each.variable for each in passes.outer if each is not columns), columns.variable)
+    if lanes > 1:
+        storing.add("vectorize", columns.variable, lanes, tail="spread")
+    else:
+        storing.reason = why_scalar(situation.variant) or FEWER_LANES
+    for choice, each in zip(reducing, passes.reducing, strict=True):
+        choice.add("gpu_threads", each.along.variable, threads=threads, keep=keep, axis="y")
+    storing.add("gpu_threads", passes.storing.along.variable, threads=threads, keep=keep)
+    return loops
 
 
 class _Rows:
@@ -250,19 +261,10 @@ class _Rows:
 
     def _loops_of(self, each: Pass, deal: _Deal) -> ChosenLoops:
         choice, along, variant = ChosenLoops(each.name), each.along.variable, self.situation.variant
-        lines = each.loops[-2].variable.symbol.name if len(each.loops) > 1 else None
-        if self._spans_lines(each):
-            choice.add("split", along, lines := part_of(along, "group"), along, self.lengths[each])
         order = {"order": "backwards"} if deal.zigzags and self.passes.round_of(each) % 2 else {}
-        if len(each.loops) > 2:
-            choice.add("gpu_threads", each.loops[-3].variable, threads=deal.planes, **order)
-        if lines and (deal.across != (1, 0) or len(each.loops) > 2):
-            choice.add("gpu_threads", lines, threads=deal.across[0], **_if_given(keep=deal.across[1]), **order)
+        self._deal_lines(choice, each, deal, order)
 
-        # A pass that packs several elements into one has as many fewer lanes. A far shorter one has none.
-        ratio = self.length / self.lengths[each]
-        is_in_step = ratio < 2 or each.along.stop.level > LAUNCH_LEVEL or deal.lanes % ratio == 0
-        lanes = (deal.lanes // int(ratio) if deal.lanes % ratio == 0 else deal.lanes) if is_in_step else 1
+        lanes, is_in_step = self._lanes_of(each, deal)
         if each.channel and (deal.lanes > 1 or variant != "strided"):
             choice.add("vectorize", each.channel.variable)
         if lanes > 1 and (each.reads() or each is self.passes.storing):
@@ -274,6 +276,25 @@ class _Rows:
         steps = _if_given(steps=deal.keep * fits, keep=deal.keep * is_in_step, unroll=deal.unroll * (deal.unroll > 1))
         choice.add("gpu_threads", along, threads=deal.threads, **steps, **order)
         return choice
+
+    def _deal_lines(self, choice: ChosenLoops, each: Pass, deal: _Deal, order: dict[str, str]) -> None:
+        """Put the planes and the lines of a row on threads."""
+        along = each.along.variable
+        lines = each.loops[-2].variable.symbol.name if len(each.loops) > 1 else None
+        if self._spans_lines(each):
+            choice.add("split", along, lines := part_of(along, "group"), along, self.lengths[each])
+        if len(each.loops) > 2:
+            choice.add("gpu_threads", each.loops[-3].variable, threads=deal.planes, **order)
+        if lines and (deal.across != (1, 0) or len(each.loops) > 2):
+            choice.add("gpu_threads", lines, threads=deal.across[0], **_if_given(keep=deal.across[1]), **order)
+
+    def _lanes_of(self, each: Pass, deal: _Deal) -> tuple[int, bool]:
+        """The lanes of a pass, and whether it goes in step with the longest."""
+        # A pass that packs several elements into one has as many fewer lanes. A far shorter one has none.
+        ratio = self.length / self.lengths[each]
+        is_in_step = ratio < 2 or each.along.stop.level > LAUNCH_LEVEL or deal.lanes % ratio == 0
+        lanes = (deal.lanes // int(ratio) if deal.lanes % ratio == 0 else deal.lanes) if is_in_step else 1
+        return lanes, is_in_step
 
     def _peels(self, deal: _Deal) -> bool:
         return self.situation.variant == "unaligned" and deal.lanes > 1

@@ -120,6 +120,12 @@ def _width(
         return width, False
     if width <= situation.narrow_boundaries.get(access.array.name, 0):
         return width, False
+    return _unaligned_width(access, share, width)
+
+
+def _unaligned_width(access: AccessPattern, share: Share, width: int) -> tuple[int, bool]:
+    """As `_width`, in a buffer that may start off a boundary of `width` bytes."""
+    size = access.type.bytes
     loops = (share.placed.loops, share.placed.nest.loops)
     tails = {step.tail for each in loops for step in each.transforms if isinstance(step, Split)}
     if "peel" not in tails and (access.is_write or "spread" not in tails):

@@ -64,6 +64,16 @@ _SORTING_STEP, _IN_MEMORY = 7, 10
 """Instructions to compare and move one key of a `topk`, and how many times as long that takes in local memory."""
 
 
+def _elements_updated(access: AccessPattern, share: Share, private: Private | None) -> int:
+    """How many elements in shared memory a block's atomics are spread over."""
+    elements = prod(box_of(access, share.block))
+    if private and not all(each.is_plain or each.scattered_by for each in access.motions):
+        axes = zip(access.motions, box_of(access, share.block), access.shape, strict=True)
+        reached = prod(size if motion.is_plain else extent for motion, size, extent in axes)
+        elements = min(reached, private.elements or elements)
+    return elements
+
+
 def _in_long_loops(share: Share, loaded: float, results: float) -> float:
     """The further words that a generator's loop keeps: all that it has in flight, its counters, and a sum's carries."""
     is_long = share.own_trips > 1 and any(leaf.team.unroll > 1 for leaf in share.placed.loops.leaves)
@@ -241,19 +251,9 @@ class Tally:
             self._counts["shared_turns"] += updates * accesses.RANDOM_CONFLICTS
             private = None
         if not private and access.array not in self._shared:
-            # Threads that update neighbouring elements share sectors, and those that update one element take turns.
-            across = byte_runs(access, share.warp, with_offsets=False)
-            is_plain = across and access.motions[-1].is_plain
-            sectors = units_touched(across, access.type.bytes, SECTOR_BYTES) if is_plain else WARP_THREADS
-            sectors *= max(1, WARP_THREADS / prod(run.values for run in across)) if is_plain else 1
-            self._counts["atomic_sectors"] += updates * sectors
-            self._counts["hottest"] += updates * sectors / lines
+            self._add_global_atomics(access, share, updates, lines)
             return 0
-        elements, replicas = prod(box_of(access, share.block)), private.replicas if private else 1
-        if private and not all(each.is_plain or each.scattered_by for each in access.motions):
-            axes = zip(access.motions, box_of(access, share.block), access.shape, strict=True)
-            reached = prod(size if motion.is_plain else extent for motion, size, extent in axes)
-            elements = min(reached, private.elements or elements)
+        elements, replicas = _elements_updated(access, share, private), private.replicas if private else 1
         rivals = WARP_THREADS / replicas
         turns = updates * max(1, min(accesses.RANDOM_CONFLICTS, rivals), rivals / elements)
         self._counts["shared_turns"] += turns
@@ -261,6 +261,15 @@ class Tally:
         if private:
             self._add_private_copy(access, share.placed.nest.stage, elements, private, lines)
         return 0
+
+    def _add_global_atomics(self, access: AccessPattern, share: Share, updates: float, lines: float) -> None:
+        # Threads that update neighbouring elements share sectors, and those that update one element take turns.
+        across = byte_runs(access, share.warp, with_offsets=False)
+        is_plain = across and access.motions[-1].is_plain
+        sectors = units_touched(across, access.type.bytes, SECTOR_BYTES) if is_plain else WARP_THREADS
+        sectors *= max(1, WARP_THREADS / prod(run.values for run in across)) if is_plain else 1
+        self._counts["atomic_sectors"] += updates * sectors
+        self._counts["hottest"] += updates * sectors / lines
 
     def _add_private_copy(
         self, access: AccessPattern, stage: Stage, elements: int, private: Private, array_lines: float

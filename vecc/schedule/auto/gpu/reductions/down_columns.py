@@ -20,6 +20,7 @@ from vecc.schedule.auto.gpu.reductions.layout import (
     FILLING_THREADS,
     IN_FLIGHT,
     ReductionLayout,
+    Walk,
     in_flight,
 )
 from vecc.schedule.auto.rules import Situation
@@ -98,10 +99,7 @@ def _state_bytes(layout: ReductionLayout) -> int:
 
 def _term_loops(layout: ReductionLayout, layouts: Sequence[ReductionLayout], rows: int, copies: int) -> ChosenLoops:
     choice, terms, order = ChosenLoops(layout.node.reduction.name), layout.terms, layout.node.reduction.variables
-    # The nearest loop in memory that is long enough for the threads.
-    down = max(terms, key=lambda each: min(each.extent, rows * IN_FLIGHT))
-    if layout.has_dependent_bounds:
-        down = next(each for each in terms if each.loop.variable is order[-1])
+    down = _loop_on_threads(layout, rows)
     others = [each for each in terms if each is not down and not layout.has_dependent_bounds]
     unroll = in_flight(layouts, copies, -(-down.extent // rows))
     # If the threads take a step or two of that loop, the loads in flight come from another.
@@ -109,8 +107,22 @@ def _term_loops(layout: ReductionLayout, layouts: Sequence[ReductionLayout], row
     wanted = [*(each for each in reversed(others) if each not in inner), down, *inner]
     if others and [each.loop.variable for each in wanted] != [*order]:
         choice.add("reorder", *(each.name for each in wanted))
-    if rows > 1 or (unroll > 1 and not inner):
-        share(choice, down.name, rows, 1 if inner else unroll, **({"axis": "y"} if rows > 1 else {}))
+    _share_terms(choice, down.name, rows, 1 if inner else unroll)
     for each in inner:
         share(choice, each.name, 1, in_flight(layouts, copies, each.extent))
     return choice
+
+
+def _loop_on_threads(layout: ReductionLayout, rows: int) -> Walk:
+    # The nearest loop in memory that is long enough for the threads.
+    down = max(layout.terms, key=lambda each: min(each.extent, rows * IN_FLIGHT))
+    if layout.has_dependent_bounds:
+        return next(each for each in layout.terms if each.loop.variable is layout.node.reduction.variables[-1])
+    return down
+
+
+def _share_terms(choice: ChosenLoops, name: str, rows: int, unroll: int) -> None:
+    if rows > 1:
+        share(choice, name, rows, unroll, axis="y")
+    elif unroll > 1:
+        share(choice, name, rows, unroll)
