@@ -117,20 +117,36 @@ def _describe(
     lead_bytes = size * (max(-steps[0], 0) + (min(steps[-1], 0) * (packed[0] - 1) if has_channels else 0))
     has_gaps = tuple(map(abs, steps)) != packed
     is_short = all(abs(step) <= _LONGEST_STEP for step in steps)
+    if target.alignment_rule == "none" or not is_short:
+        lead_bytes, align_bytes, has_odd_pitch, rows_differ = 0, target.vector_bytes, False, False
+    else:
+        start = address + lead_bytes
+        align_bytes, has_odd_pitch, rows_differ = _alignment(buffer, layout, outer, inner, start, is_one_row, target)
+    known = tuple(step if abs(step) <= _LONGEST_STEP else None for step in steps)
+    return CallLayout(buffer.name, tuple(order), known, has_gaps, lead_bytes, align_bytes, has_odd_pitch, rows_differ)
+
+
+def _alignment(
+    buffer: Buffer,
+    layout: Layout,
+    outer: Sequence[int],
+    inner: Sequence[int],
+    start: int,
+    is_one_row: bool,
+    target: Target,
+) -> tuple[int, bool, bool]:
+    """A layout's `align_bytes`, `has_odd_pitch` and `rows_differ`, if its first vector is at the address `start`."""
+    size = buffer.type.bytes
     odd = [axis for axis in outer if layout.shape[axis] > 1 and layout.strides[axis] * size % target.vector_bytes]
     # No merge takes in an axis of constant size, such as the planes of an image.
     has_odd_pitch, merge_away = bool(odd), is_one_row and all(buffer.shape[axis].level for axis in odd)
-    align_bytes = gcd(address + lead_bytes, target.vector_bytes)
-    rows_differ = False
-    if target.alignment_rule == "none" or not is_short:
-        lead_bytes, align_bytes, has_odd_pitch = 0, target.vector_bytes, False
-    elif align_bytes < _WORD_BYTES or (has_odd_pitch and not merge_away):
-        shared_bytes = gcd(align_bytes, *(layout.strides[axis] * size for axis in odd))
-        row_bytes = size * prod(layout.shape[axis] for axis in inner)
-        rows_differ = shared_bytes >= max(_WORD_BYTES, 2 * size) and row_bytes <= _LONGEST_UNPEELED_BYTES
-        align_bytes, has_odd_pitch = shared_bytes if rows_differ else size, False
-    known = tuple(step if abs(step) <= _LONGEST_STEP else None for step in steps)
-    return CallLayout(buffer.name, tuple(order), known, has_gaps, lead_bytes, align_bytes, has_odd_pitch, rows_differ)
+    align_bytes = gcd(start, target.vector_bytes)
+    if align_bytes >= _WORD_BYTES and (merge_away or not has_odd_pitch):
+        return align_bytes, has_odd_pitch, False
+    shared_bytes = gcd(align_bytes, *(layout.strides[axis] * size for axis in odd))
+    row_bytes = size * prod(layout.shape[axis] for axis in inner)
+    rows_differ = shared_bytes >= max(_WORD_BYTES, 2 * size) and row_bytes <= _LONGEST_UNPEELED_BYTES
+    return shared_bytes if rows_differ else size, False, rows_differ
 
 
 def _is_usual(layout: CallLayout, target: Target) -> bool:

@@ -8,7 +8,7 @@ sides are wide. The vector at the seam keeps the body as it was, where each lane
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import gcd
 from typing import NamedTuple
 
@@ -40,13 +40,16 @@ def with_wide_edges_as_seams(block: Block, known: Knowledge) -> Block:
         return block
     plain: dict[Expr, Expr] = {}
     for hint in (each for each in hints if _may_fail_far_from_ends(each, lanes, known)):
-        indices = [node for node in nodes if node.op is Op.SELECT and node.args[0] is hint and node.level < DATA_LEVEL]
-        plain |= (
-            {each: remainder for each in indices if (remainder := _as_remainder(each, lanes.known))}
-            if indices
-            else {hint: hint.args[0]}
-        )
+        plain |= _without_hint(hint, nodes, lanes.known)
     return substitute_in(block, plain) if plain else block
+
+
+def _without_hint(hint: Expr, nodes: Iterable[Expr], known: Knowledge) -> dict[Expr, Expr]:
+    """Remainders for the indices that a hint chooses or, if it chooses none, the plain test."""
+    indices = [node for node in nodes if node.op is Op.SELECT and node.args[0] is hint and node.level < DATA_LEVEL]
+    if not indices:
+        return {hint: hint.args[0]}
+    return {each: remainder for each in indices if (remainder := _as_remainder(each, known))}
 
 
 def _may_fail_far_from_ends(hint: Expr, lanes: Lanes, known: Knowledge) -> bool:

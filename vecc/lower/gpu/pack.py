@@ -270,18 +270,26 @@ def _float_word(a: Expr, b: Expr) -> Expr:
 def _narrow_word(lanes: tuple[Expr, ...], depth: int = 0) -> Expr:
     """One word of four bytes or two halves. A choice or bitwise operation that all end in is done once, on words."""
     first = lanes[0]
-    if first.op is Op.SELECT and _are_alike(*lanes) and all(lane.args[0] is first.args[0] for lane in lanes):
-        if depth < 4:
-            sides = (_narrow_word(tuple(lane.args[n] for lane in lanes), depth + 1) for n in (1, 2))
-            return select(first.args[0], *sides)
+    if _choose_by_one_condition(lanes) and depth < 4:
+        sides = (_narrow_word(tuple(lane.args[n] for lane in lanes), depth + 1) for n in (1, 2))
+        return select(first.args[0], *sides)
     if first.type.is_float and len(lanes) == 2:
         return _float_word(*lanes)
     if first.op in (*_BITWISE, Op.NOT) and _are_alike(*lanes) and depth < 4:
         columns = zip(*(lane.args for lane in lanes), strict=True)
         return fold(first.op, U32, tuple(_narrow_word(column, depth + 1) for column in columns))
+    return _gathered_word(lanes)
+
+
+def _choose_by_one_condition(lanes: tuple[Expr, ...]) -> bool:
+    first = lanes[0]
+    return first.op is Op.SELECT and _are_alike(*lanes) and all(lane.args[0] is first.args[0] for lane in lanes)
+
+
+def _gathered_word(lanes: tuple[Expr, ...]) -> Expr:
     if len(lanes) == 4 and (low := _fp8_pair(*lanes[:2])) and (high := _fp8_pair(*lanes[2:])):
         return gather([Byte(pair, n) for pair in (low, high) for n in (0, 1)])
-    return gather([byte_of(lane, n) for lane in lanes for n in range(first.type.bytes)])
+    return gather([byte_of(lane, n) for lane in lanes for n in range(lanes[0].type.bytes)])
 
 
 def _fp8_pair(*lanes: Expr) -> Expr | None:

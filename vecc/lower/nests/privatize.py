@@ -93,7 +93,7 @@ def privatize(
     known: Knowledge,
     context: Context,
 ) -> Block:
-    span, writes = stage.span, [stmt for stmt in statements(body) if isinstance(stmt, Write)]
+    span, writes = stage.span, _writes(body)
     if private.slots and not context.target.has_threads:
         return body  # A core's cache already keeps what it meets often.
     slots = Slots(private.slots, span, context) if private.slots else None
@@ -102,23 +102,55 @@ def privatize(
     count = simplify(product(size for _, size in box), known)
     most = max(known.range(count)[1], 1) if known.fits(known.poly(count)) else 2**63
     limit = MOST_ELEMENTS if slots else private.elements
-    fits = simplify(le(count, limit), known) if limit else TRUE
-    # Shared memory has no 64-bit atomic addition. Counts take words, in launches where those cannot overflow.
-    in_words, inside = _counted(writes, stage, known) if limit else set(), box_of_loops(body, known).known
-    fits = all_of([fits, *(lt(_most_updates(body, each, inside), _MANY) for each in targets if each in in_words)])
+    fits, in_words = _when_copies_fit(body, targets, count, limit, stage, known)
     if fits is FALSE:
         return body
     room, replicas = private.slots or min(most, limit or most), private.replicas if context.target.has_threads else 1
-    copies = []
-    for target, combine in zip(targets, combines, strict=True):
-        storage = local_storage(
-            target.name, I32 if target in in_words else target.type, [min(room, 2**40) * replicas], shared=True
-        )
-        advice = "give privatize() a number of elements, or leave it out"
-        context.reserve_shared(storage.size_bytes, f"at its largest, a copy of {target.name}", span, advice)
-        copies.append(_Copy(target, storage, combine, replicas))
+    elements = min(room, 2**40) * replicas
+    copies = [
+        _Copy(target, _reserved(target, target in in_words, elements, stage, context), combine, replicas)
+        for target, combine in zip(targets, combines, strict=True)
+    ]
     if slots:
         context.reserve_shared(slots.owners.size_bytes, "the table of these slots' elements", span, "use fewer slots")
+    return _through_copies(body, copies, box, count, fits, slots, stage, context)
+
+
+def _when_copies_fit(
+    body: Block, targets: Sequence[Storage], count: Expr, limit: int, stage: Stage, known: Knowledge
+) -> tuple[Expr, set[Storage]]:
+    """The condition for using copies of `count` elements, and the targets whose copies are in words."""
+    fits = simplify(le(count, limit), known) if limit else TRUE
+    # Shared memory has no 64-bit atomic addition. Counts take words, in launches where those cannot overflow.
+    in_words, inside = _counted(_writes(body), stage, known) if limit else set(), box_of_loops(body, known).known
+    fits = all_of([fits, *(lt(_most_updates(body, each, inside), _MANY) for each in targets if each in in_words)])
+    return fits, in_words
+
+
+def _writes(body: Block) -> list[Write]:
+    return [stmt for stmt in statements(body) if isinstance(stmt, Write)]
+
+
+def _reserved(target: Storage, in_words: bool, elements: int, stage: Stage, context: Context) -> Storage:
+    """Shared memory for a copy of the target."""
+    storage = local_storage(target.name, I32 if in_words else target.type, [elements], shared=True)
+    advice = "give privatize() a number of elements, or leave it out"
+    context.reserve_shared(storage.size_bytes, f"at its largest, a copy of {target.name}", stage.span, advice)
+    return storage
+
+
+def _through_copies(
+    body: Block,
+    copies: Sequence[_Copy],
+    box: Region,
+    count: Expr,
+    fits: Expr,
+    slots: Slots | None,
+    stage: Stage,
+    context: Context,
+) -> Block:
+    """Clears the copies, runs the body on them, and merges them into their targets."""
+    span, replicas = stage.span, copies[0].replicas
 
     def for_each(number: Expr, count: Expr, block: Block) -> Stmt:
         return If(fits, (Marked("main", (_ONCE,), (For(number, ZERO, count, ONE, block, LoopKind.ALL_THREADS),)),))

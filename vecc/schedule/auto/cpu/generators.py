@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf, prod
 
 from vecc.analysis.index.knowledge import Knowledge
@@ -61,25 +61,44 @@ def generator_loops(
             continue
         choice, around = ChosenLoops(node.reduction.name), reductions_around(node, nodes)
         free = set[Expr]().union(*map(free_variables, (node, *around)))
-        # What a row's points share is outside their lanes, and interleaved rows divide the registers.
-        is_shared = stage.by_rows and x is not None and x not in free
-        repeats = prod(count for variable, count in copies.items() if not (is_shared and variable is x))
-        room = MAX_LANES // (repeats if stage.loops or not free.isdisjoint(copies) else 1)
-        room //= prod(unrolled_trips(each) or 1 for each in around)
+        is_shared, repeats = _sharing(stage, free, copies, x)
+        room = _room(around, repeats if stage.loops or not free.isdisjoint(copies) else 1)
         may_take_lanes = is_row_reduction(node) and x not in free and not any(map(_is_in_lanes, around))
         if (trips := unrolled_trips(node)) and not (may_take_lanes and _is_in_lanes(node) and x is None):
-            if trips <= room and not (around or stage.loops or _has_loops_inside(node)):
+            if trips <= room and _is_only_loop(node, around, stage):
                 _unroll(choice, node)
         elif may_take_lanes:
-            # A typical size stands for those down to half of it.
-            along = RowReduction.of(node).along
-            shortest = constant_count(along) or situation.sizes.count(along) // 2
             own = max(registers // repeats, 1) if is_shared else registers
-            # Where each count of registers is a candidate, the predictor weighs a helper's waits against its merges.
-            steps = 2 if x is None and isinstance(node.reduction.fold, Combiner) else _STEPS_FOR_A_FOLD
-            _in_lanes(choice, node, situation.variant, situation.target, own, room, shortest, steps)
+            _row_in_lanes(choice, node, situation, x, own, room)
         found.setdefault(choice.stage, choice)
     return list(found.values())
+
+
+def _sharing(stage: Stage, free: set[Expr], copies: Mapping[Expr, int], x: Expr | None) -> tuple[bool, int]:
+    """Whether a row's points share a generator with these free variables, and how often the stage repeats it."""
+    # What a row's points share is outside their lanes, and interleaved rows divide the registers.
+    is_shared = stage.by_rows and x is not None and x not in free
+    return is_shared, prod(count for variable, count in copies.items() if not (is_shared and variable is x))
+
+
+def _room(around: Sequence[Expr], repeats: int) -> int:
+    """The lanes left for a generator that is repeated so often, and again by the unrolled ones around it."""
+    return MAX_LANES // repeats // prod(unrolled_trips(each) or 1 for each in around)
+
+
+def _is_only_loop(node: Expr, around: Sequence[Expr], stage: Stage) -> bool:
+    return not (around or stage.loops or _has_loops_inside(node))
+
+
+def _row_in_lanes(
+    choice: ChosenLoops, node: Expr, situation: Situation, x: Expr | None, registers: int, room: int
+) -> None:
+    # A typical size stands for those down to half of it.
+    along = RowReduction.of(node).along
+    shortest = constant_count(along) or situation.sizes.count(along) // 2
+    # Where each count of registers is a candidate, the predictor weighs a helper's waits against its merges.
+    steps = 2 if x is None and isinstance(node.reduction.fold, Combiner) else _STEPS_FOR_A_FOLD
+    _in_lanes(choice, node, situation.variant, situation.target, registers, room, shortest, steps)
 
 
 def _has_loops_inside(node: Expr) -> bool:

@@ -56,12 +56,16 @@ def side_by_side(stage: Stage, situation: Situation) -> Iterator[Candidate]:
         most = affordable(_MOST_SIDE_BY_SIDE // loops.channels, nodes, loops.extents.get(row))
         counts += [max(most // 2, 1), most]
     for count in dict.fromkeys(counts):
-        choice = ChosenLoops(stage.name, reason=None if in_lanes else STRIDED)
-        if row is not None and count > 1:
-            choice.add("unroll", row, count)
-        if in_lanes and loops.channel:
-            choice.add("vectorize", loops.channel)
-        yield Candidate(f"{count} side by side" if count > 1 else "one at a time", (choice,))
+        yield _interleaved(stage, loops, row, count, in_lanes)
+
+
+def _interleaved(stage: Stage, loops: ParallelLoops, row: Expr | None, count: int, in_lanes: bool) -> Candidate:
+    choice = ChosenLoops(stage.name, reason=None if in_lanes else STRIDED)
+    if row is not None and count > 1:
+        choice.add("unroll", row, count)
+    if in_lanes and loops.channel:
+        choice.add("vectorize", loops.channel)
+    return Candidate(f"{count} side by side" if count > 1 else "one at a time", (choice,))
 
 
 def _in_one_pass(stage: Stage, loops: ParallelLoops, row: Expr) -> Candidate | None:

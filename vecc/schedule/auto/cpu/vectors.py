@@ -132,15 +132,19 @@ class _Shapes:
         counts = sorted({least, *(n for n in more if n * self.size <= 2 * USUAL_NODES)})
         if least < (whole := self.loops.extents.get(self.x, 0)) < 2 * counts[-1] and whole * self.size <= USUAL_NODES:
             counts.append(whole)
+        return list(dict.fromkeys(n for n in self._suited_to_periods(counts, one) if n * channels <= MAX_LANES))
+
+    def _suited_to_periods(self, counts: list[int], one_register: int) -> list[int]:
+        """Lane counts that follow a period along `x` which is no power of two, or else those given."""
         repeat = period(self.stage.expressions(), self.x)
         odd = repeat // (repeat & -repeat)
         if 1 < odd <= _MOST_ODD_PERIOD:
             periodic = (lcm(n // 2, odd) for n in counts if n > odd)
-            counts = [n for n in periodic if n * self.size <= MOST_NODES and n <= self._shortest_row] or counts
-        elif (run := min(periods(self.stage.expressions(), self.x) - {1}, default=1)).bit_count() > 1:
+            return [n for n in periodic if n * self.size <= MOST_NODES and n <= self._shortest_row] or counts
+        if (run := min(periods(self.stage.expressions(), self.x) - {1}, default=1)).bit_count() > 1:
             # As along a row of a patch, in `a[k // 14, k % 14]`. Lanes across two such runs would be gathered.
-            counts = [run] if _MOST_ODD_PERIOD < run <= min(2 * one, USUAL_NODES / self.size) else counts
-        return list(dict.fromkeys(n for n in counts if n * channels <= MAX_LANES))
+            return [run] if _MOST_ODD_PERIOD < run <= min(2 * one_register, USUAL_NODES / self.size) else counts
+        return counts
 
     @cached_property
     def _shortest_row(self) -> float:

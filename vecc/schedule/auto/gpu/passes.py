@@ -94,20 +94,36 @@ def passes_over_rows(stage: Stage) -> Passes | None:
     loops, plain = stage.all_loops(), without_names(stage)
     if not loops:
         return None
+    nodes = reductions_in(*plain.expressions())
+    shared = _shared_reductions(stage, loops, nodes)
+    first_inner = _first_inner_loop(stage, loops, shared)
+    if not (first_inner or (shared and len(loops) == 1)) or any(node.reduction.block_loops for node in nodes):
+        return None
+    return _passes(stage, plain, loops, first_inner, nodes, shared)
+
+
+def _shared_reductions(stage: Stage, loops: Sequence[Loop], nodes: Sequence[Expr]) -> list[Expr]:
     own = [loop.variable for loop in loops]
     # A reduction that uses the row's own loop, or the channels inside that, differs from point to point.
-    nodes = reductions_in(*plain.expressions())
     along = loops[-1] if any(fills_short_axis(node, own) for node in nodes) else Pass.over(stage.name, loops, ()).along
     outer = own[: own.index(along.variable)]
     # One that reads what the stage changes cannot move out of the reduction that uses it.
     inner = reductions_in(*(arg for node in reductions_in(*stage.expressions()) for arg in node.args))
     held = {node.reduction.name for node in inner if running_reads(node)}
-    shared = [node for node in nodes if node.reduction.name not in held and _is_shared_by_row(node, outer, stage)]
+    return [node for node in nodes if node.reduction.name not in held and _is_shared_by_row(node, outer, stage)]
+
+
+def _first_inner_loop(stage: Stage, loops: Sequence[Loop], shared: Sequence[Expr]) -> int:
+    own = [loop.variable for loop in loops]
     used = [max((own.index(each) + 1 for each in free_variables(node)), default=0) for node in shared]
     first_inner = min([*used, *row_starts(stage)], default=0)
-    first_inner = max([first_inner, *(loops.index(each) + 1 for each in chunk_loops(stage))])
-    if not (first_inner or (shared and len(loops) == 1)) or any(node.reduction.block_loops for node in nodes):
-        return None
+    return max([first_inner, *(loops.index(each) + 1 for each in chunk_loops(stage))])
+
+
+def _passes(
+    stage: Stage, plain: Stage, loops: Sequence[Loop], first_inner: int, nodes: Sequence[Expr], shared: Sequence[Expr]
+) -> Passes:
+    """A pass for each shared reduction, and one that stores."""
     reducing = {
         node.reduction.name: Pass.over(node.reduction.name, reduction_loops(node), node.args[1:], free_variables(node))
         for node in shared
@@ -134,20 +150,34 @@ def registers_kept_per_element(stage: Stage) -> float:
         Pass(each.name, [Loop(_ALONG, _ALONG, _ALONG)], None, [_standard(term, each) for term in each.terms])
         for each in passes
     ]
-    nodes, most = [each.nodes() for each in standard], 0.0
+    nodes = [each.nodes() for each in standard]
+    most = max(_registers_reused(standard, nodes), *_registers_of_shared_arrays(nodes), 0)
+    return most + _registers_of_last_pass(nodes)
+
+
+def _registers_reused(passes: Sequence[Pass], nodes: Sequence[list[Expr]]) -> float:
+    """The most that the passes before some point work out and those after it need."""
+    most = 0.0
     for n in range(1, len(passes)):
         done = {node for each in nodes[:n] for node in each}
         needed = {arg for each in nodes[n:] for node in each if node not in done for arg in node.args}
-        needed.update(term for each in standard[n:] for term in each.terms)
+        needed.update(term for each in passes[n:] for term in each.terms)
         most = max(most, sum(node.type.bytes for node in needed & done) / WORD_BYTES)
+    return most
+
+
+def _registers_of_shared_arrays(nodes: Sequence[list[Expr]]) -> list[float]:
     # Passes may reach the same elements by other indices, as those of a row and of its groups do.
     arrays = Counter(array for each in nodes for array in {node.ref.func for node in each if node.op is Op.REF})
     shared = [array.types[0] for array, count in arrays.items() if count > 1]
-    most = max(most, *(max(type.bytes / WORD_BYTES, type.is_float) for type in shared), 0)
+    return [max(type.bytes / WORD_BYTES, type.is_float) for type in shared]
+
+
+def _registers_of_last_pass(nodes: Sequence[list[Expr]]) -> float:
     # Columns' totals stay from row to row, and the last pass's own rows are read ahead.
     in_hand = {node.ref.func for each in nodes[:-1] for node in each if node.op is Op.REF}
     later = {node.ref.func for each in nodes[-1:] for node in each if node.op is Op.REF and len(node.args) > 1}
-    return most + sum(array.types[0].bytes for array in later - in_hand) / WORD_BYTES
+    return sum(array.types[0].bytes for array in later - in_hand) / WORD_BYTES
 
 
 def _standard(term: Expr, of: Pass) -> Expr:

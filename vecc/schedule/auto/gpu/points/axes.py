@@ -237,18 +237,24 @@ class PointAxes(Struct, dict=True):
         """Whether `x` and the channel only ever make an offset in a row together, and so can be one variable."""
         if self.channels.bit_count() == 1 or self.channel is None or self.has_loops or self.period(self.x) > 1:
             return False
-        points = [(node.ref.func, node.args) for node in self.nodes if node.op is Op.REF]
-        points += [(each.target.func, each.indices) for each in self.stage.assignments]
-        known = Knowledge()
-        known.ranges[self.channel] = (0, self.channels - 1)  # An edge wrapper clamps the channel too.
-        for array, indices in points:
-            is_pixel = channels_of(array) == self.channels and simplify(indices[-1], known) is self.channel
-            others = variables(*(indices[:-2] if is_pixel else indices))
-            if self.x in others or self.channel in others or (is_pixel and indices[-2].level >= DATA_LEVEL):
-                return False
+        if not self._indexes_only_pixels(self.channel):
+            return False
         pixels = [each.motions[-2] for each in (*self.reads, *self.writes) if moves_with(each, self.channel)]
         as_value = self.channel in walk((each.value for each in self.stage.assignments), _is_read_or_edge)
         return not as_value and all(each.is_plain and each.slopes == ((self.x, 1),) for each in pixels)
+
+    def _indexes_only_pixels(self, channel: Expr) -> bool:
+        """Whether `x` and the channel index nothing but a pixel and its channel, and no data chooses the pixel."""
+        points = [(node.ref.func, node.args) for node in self.nodes if node.op is Op.REF]
+        points += [(each.target.func, each.indices) for each in self.stage.assignments]
+        known = Knowledge()
+        known.ranges[channel] = (0, self.channels - 1)  # An edge wrapper clamps the channel too.
+        for array, indices in points:
+            is_pixel = channels_of(array) == self.channels and simplify(indices[-1], known) is channel
+            others = variables(*(indices[:-2] if is_pixel else indices))
+            if self.x in others or channel in others or (is_pixel and indices[-2].level >= DATA_LEVEL):
+                return False
+        return True
 
     def vector_lanes(self, channels: int) -> int:
         """The fewest pixels that make whole vectors: of the outputs, or of the inputs where far more is read."""

@@ -241,9 +241,7 @@ def _with_copies(axes: PointAxes, work: ThreadWork) -> Iterator[ThreadWork]:
     is_light = axes.operations(work.tile(axes)) < _LIGHT_OPERATIONS and not axes.has_loops
     y = next(iter(axes.row_variables(work.whole)), None)
     if y is not None and (axes.period(y) > 1 or axes.row_sharing(y) < SHARED):
-        wanted = [count for count in ((8, 4, 2) if is_light else (4, 2)) if not _leaves_long_tail(axes, y, count)]
-        counts = dict.fromkeys(lcm(axes.period(y), count) for count in wanted)
-        yield from (replace(work, copies=Copies(y, count)) for count in counts if count <= axes.extents[y])
+        yield from (replace(work, copies=each) for each in _whole_periods_of_rows(axes, y, is_light))
     elif is_light and work.channels != "on threads" and axes.row_points >= 32 * axes.situation.target.warp_threads:
         yield replace(work, copies=Copies(axes.x, 4 if work.whole else 8, "a warp apart"))
         if axes.points >= 16 * _FEW_THREADS and not axes.gathers:
@@ -251,6 +249,12 @@ def _with_copies(axes: PointAxes, work: ThreadWork) -> Iterator[ThreadWork]:
     elif is_light and y is not None:
         yield from (replace(work, copies=each) for count in (8, 4) for each in _apart_or_together(axes, y, count))
     yield work
+
+
+def _whole_periods_of_rows(axes: PointAxes, y: Expr, is_light: bool) -> Iterator[Copies]:
+    wanted = [count for count in ((8, 4, 2) if is_light else (4, 2)) if not _leaves_long_tail(axes, y, count)]
+    counts = dict.fromkeys(lcm(axes.period(y), count) for count in wanted)
+    yield from (Copies(y, count) for count in counts if count <= axes.extents[y])
 
 
 def _leaves_long_tail(axes: PointAxes, y: Expr, count: int) -> bool:
