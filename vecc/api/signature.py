@@ -100,9 +100,7 @@ class Signature:
         """
         held = _types_held({name: dtype for name, (_, dtype) in arrays.items()})
         plan = self._devices.of_instance(chosen_types(self.choices, held, scalars)).checked.interface.plan
-        given = {each.variable: scalars.get(each.name) for each in plan.parameters}
-        given |= {each.variable: each.default for each in plan.parameters if given[each.variable] is None}
-        values = {variable: value for variable, value in given.items() if value is not None}
+        values = _parameter_values(plan, scalars)
         require_inputs(plan, arrays, values)
         passed = [buffer for buffer in plan.buffers if buffer.name in arrays]
         leading = _leading(plan, {each: arrays[each.name][0] for each in passed}, scalars.get(LEADING))
@@ -112,10 +110,7 @@ class Signature:
             check_rank(buffer, shape := arrays[buffer.name][0])
             values.update(zip(arguments.extents(buffer)[buffer.leading :][::-1], shape[::-1], strict=False))
         formulas = _Formulas(values, minimum, maximum)
-        for size, formula, _ in arguments.solve_sizes(passed, [s for s in arguments.sizes(plan) if s not in values]):
-            values[size] = formulas.value(formula)
-        if unsolved := [each for each in plan.parameters if each.variable not in values]:
-            raise unsolved_sizes(unsolved)
+        _solve_sizes(plan, passed, values, formulas)
         return {
             each.name: ((*leading[: len(leading) * each.leading], *formulas.own_shape(each)), each.type)
             for each in plan.buffers
@@ -125,6 +120,21 @@ class Signature:
 
 def _types_held(dtypes: Mapping[str, Any]) -> dict[str, Type | str]:
     return {name: as_type(dtype) or str(dtype) for name, dtype in dtypes.items()}
+
+
+def _parameter_values(plan: Plan, scalars: Mapping[str, Any]) -> dict[Expr, Size]:
+    """Of the parameters that are given or have a default."""
+    given = {each.variable: scalars.get(each.name) for each in plan.parameters}
+    given |= {each.variable: each.default for each in plan.parameters if given[each.variable] is None}
+    return {variable: value for variable, value in given.items() if value is not None}
+
+
+def _solve_sizes(plan: Plan, passed: Sequence[Buffer], values: dict[Expr, Size], formulas: _Formulas) -> None:
+    """Adds to `values` the sizes that follow from the shapes of the passed buffers."""
+    for size, formula, _ in arguments.solve_sizes(passed, [s for s in arguments.sizes(plan) if s not in values]):
+        values[size] = formulas.value(formula)
+    if unsolved := [each for each in plan.parameters if each.variable not in values]:
+        raise unsolved_sizes(unsolved)
 
 
 def _leading(plan: Plan, shapes: Mapping[Buffer, Sequence[Size]], given: Any) -> tuple[Size, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -16,7 +16,7 @@ from vecc.cli.last_build import last_compiled
 from vecc.cli.options import WithNvccFlags, compile_options
 from vecc.cli.reports import Destination
 from vecc.explain.files import Source
-from vecc.explain.projects.inputs import gather
+from vecc.explain.projects.inputs import Input, Selection, gather
 from vecc.explain.report.lines import TextLayout
 from vecc.explain.report.model import AccessReport, KernelReport
 from vecc.explain.request import Arguments, GivenLaunch, Request, Wanted
@@ -103,17 +103,11 @@ def command(
     _check_flags(options, paths, form, sass, diff)
     selection = select(paths, options, database, nvcc, nvcc_flags)
     inputs = gather(selection)
-    is_of_one_call = bool(assignments or launch or shared_bytes is not None)
-    if is_of_one_call and len(inputs) > 1:
-        raise click.UsageError(f"NAME=VALUE and --launch are for one file, and there are {len(inputs)}")
-    one = inputs[0] if selection.is_one_file or is_of_one_call else None
+    one = _only_input(selection, inputs, is_of_one_call=bool(assignments or launch or shared_bytes is not None))
 
-    read = [*(each.file for each in inputs), selection.database_file, *map(os.path.expanduser, assignments.values())]
-    read += imported_files(each.file for each in inputs if output)
+    read = _files_read(selection, inputs, assignments, with_imports=output is not None)
     name = _report_name(one.file if one else None)
-    to = Destination.of(
-        "diff" if diff else form, output, name, TextLayout(everything, why_scalar, top=top), list(filter(None, read))
-    )
+    to = Destination.of("diff" if diff else form, output, name, TextLayout(everything, why_scalar, top=top), read)
     refuse_overwriting([to.path] if to.path else [], to.inputs)
 
     wanted = _accesses_to_fix(everything or to.form != "text", only_costly=bool(assignments) and not why_scalar)
@@ -129,6 +123,21 @@ def command(
     to.write_project(project, selection.title, options.target)
     if project.failures:
         raise click.exceptions.Exit(1)
+
+
+def _only_input(selection: Selection, inputs: Sequence[Input], is_of_one_call: bool) -> Input | None:
+    """None if the inputs are explained as a project."""
+    if is_of_one_call and len(inputs) > 1:
+        raise click.UsageError(f"NAME=VALUE and --launch are for one file, and there are {len(inputs)}")
+    return inputs[0] if selection.is_one_file or is_of_one_call else None
+
+
+def _files_read(
+    selection: Selection, inputs: Sequence[Input], assignments: Mapping[str, str], with_imports: bool
+) -> list[str]:
+    read = [*(each.file for each in inputs), selection.database_file, *map(os.path.expanduser, assignments.values())]
+    read += imported_files(each.file for each in inputs if with_imports)
+    return list(filter(None, read))
 
 
 def _check_flags(options: Options, paths: Sequence[str], form: str | None, sass: bool, diff: bool) -> None:

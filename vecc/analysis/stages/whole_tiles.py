@@ -7,7 +7,7 @@ readers use plain positions. Points that nothing needs get any value. Only reads
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -161,6 +161,12 @@ class WholeTiles:
 
     def _guard(self, own: Stage) -> Expr:
         """Keeps to the function's region those variables that could take a read outside its array."""
+        unsafe = self._unsafe_variables(own)
+        region = own.array.region
+        limits = [(self._moved.get((own, n), v), *region[n]) for v, n in own.pure if region and v in unsafe]
+        return all_of(_is_within(*each) for each in limits)
+
+    def _unsafe_variables(self, own: Stage) -> set[Expr]:
         stage, point = self.stages[own], [variable for variable, _ in own.pure]
         certain, unsafe = _certain_reads(own), set[Expr]()
         for call in stage.calls():
@@ -170,13 +176,17 @@ class WholeTiles:
             if indices and (source not in certain or source.region is None or source in self._partial):
                 unsafe.update(point)
             elif indices and source.region:
-                known = assuming(Knowledge(), [lt(0, size) for _, size in source.region])
-                for axis, (index, (start, size)) in enumerate(zip(call.args, source.region, strict=True)):
-                    if axis not in steady and not _stays_within(index, start, size, known):
-                        unsafe.update(point if index.level >= DATA_LEVEL else variables(index))
-        region = own.array.region
-        limits = [(self._moved.get((own, n), v), *region[n]) for v, n in own.pure if region and v in unsafe]
-        return all_of(_is_within(*each) for each in limits)
+                for index in _straying_indices(call, source.region, steady):
+                    unsafe.update(point if index.level >= DATA_LEVEL else variables(index))
+        return unsafe
+
+
+def _straying_indices(call: Expr, region: Sequence[tuple[Expr, Expr]], steady: Container[int]) -> Iterator[Expr]:
+    """Those that may leave the region, on the axes that are not steady."""
+    known = assuming(Knowledge(), [lt(0, size) for _, size in region])
+    for axis, (index, (start, size)) in enumerate(zip(call.args, region, strict=True)):
+        if axis not in steady and not _stays_within(index, start, size, known):
+            yield index
 
 
 def _is_within(index: Expr, start: Expr, size: Expr) -> Expr:

@@ -139,13 +139,18 @@ def as_window(node: Expr, points: Sequence[Expr], least: int = LEAST_LONG) -> Ex
             term = _written_out(term, {counter: count}, node.reduction.combine)
         else:
             return None
+    return _nested_or_written_out(term, sides, axes, node.reduction, least)
+
+
+def _nested_or_written_out(
+    term: Expr, sides: Mapping[Expr, Expr], axes: Mapping[Expr, int], like: Reduction, least: int
+) -> Expr | None:
+    """Nested if any side may be long. None if it is too small to gain from either."""
     if any(count.op is not Op.CONST or count.integer >= least for count in sides.values()):
-        return _nested(
-            term, {counter: sides[counter] for counter in sorted(sides, key=axes.__getitem__)}, node.reduction
-        )
+        return _nested(term, {counter: sides[counter] for counter in sorted(sides, key=axes.__getitem__)}, like)
     # The sums of a 3 x 3 square are too few to be worth other last bits than its plain order gives.
     is_plain = len(sides) > 1 and prod(count.integer for count in sides.values()) > 9 and not reductions_in(term)
-    return _written_out(term, sides, node.reduction.combine) if is_plain else None
+    return _written_out(term, sides, like.combine) if is_plain else None
 
 
 def _nested(term: Expr, counts: Mapping[Expr, Expr], like: Reduction) -> Expr:

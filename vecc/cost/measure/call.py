@@ -35,6 +35,22 @@ def measure_call(
     for buffer in buffers:
         if not 0 <= buffer.size_bytes < BUFFER_SPACING_BYTES // 2:
             raise Error(f"cannot estimate with {buffer.size_bytes} bytes in {buffer.name}")
+    measured, archs = _measure_launches(launches, buffers, machine)
+    uses, scratch = [each.uses for each in measured], {buffer.name for buffer in buffers if buffer.is_scratch}
+    find_first_uses(uses)
+    keep_in_l2(uses, scratch, machine, is_warm)
+    estimates = tuple(
+        _noting_a_stand_in(each.estimate(), archs[launch.ptx]) for each, launch in zip(measured, launches, strict=True)
+    )
+    least_bytes = sum(_least_bytes(buffer, uses) for buffer in buffers if not buffer.is_scratch)
+    seconds = sum(each.seconds for each in estimates)
+    return Estimate(machine.name, seconds, copy_seconds(least_bytes, machine), least_bytes, estimates)
+
+
+def _measure_launches(
+    launches: Sequence[KernelLaunch], buffers: Sequence[VirtualBuffer], machine: Machine
+) -> tuple[list[Measurement], dict[str, str]]:
+    """Also the architecture that each PTX text was assembled for."""
     addresses = buffer_addresses(buffers)
     regions = [virtual_region(buffer, addresses[buffer.name], n) for n, buffer in enumerate(buffers)]
     budget = min(_MOST_LAUNCH_BUDGET, max(_LEAST_LAUNCH_BUDGET, _CALL_BUDGET / max(1, len(launches))))
@@ -57,15 +73,7 @@ def measure_call(
                 traced.clear()
     finally:
         pool.shutdown(cancel_futures=True)
-    uses, scratch = [each.uses for each in measured], {buffer.name for buffer in buffers if buffer.is_scratch}
-    find_first_uses(uses)
-    keep_in_l2(uses, scratch, machine, is_warm)
-    estimates = tuple(
-        _noting_a_stand_in(each.estimate(), archs[launch.ptx]) for each, launch in zip(measured, launches, strict=True)
-    )
-    least_bytes = sum(_least_bytes(buffer, uses) for buffer in buffers if not buffer.is_scratch)
-    seconds = sum(each.seconds for each in estimates)
-    return Estimate(machine.name, seconds, copy_seconds(least_bytes, machine), least_bytes, estimates)
+    return measured, archs
 
 
 def _capability(arch: str) -> int:

@@ -110,6 +110,12 @@ def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str
         return _BUILT, data
     if is_bitcode(data):
         return ".ll", data
+    text = _as_text(data, file, suffix)
+    return _kind_of_text(text, file, suffix), text
+
+
+def _as_text(data: bytes, file: str, suffix: str) -> str:
+    """Refuses an empty file, and one whose suffix is not that of a text that can be explained."""
     if data and suffix in _BINARY_SUFFIXES:
         raise Error(f"{file} is damaged, or is not a binary: it is no ELF file, archive or fatbin")
     if suffix in (".ttir", ".ttgir"):
@@ -119,11 +125,15 @@ def _kind_and_content(data: bytes | Path, file: str, is_cuda: bool) -> tuple[str
     text = decode_source(data) if suffix == ".cu" and b"\0" not in data else decode(data, file)
     if not text.strip():
         raise Error("the file is empty", Span(file, 1))
+    return text
+
+
+def _kind_of_text(text: str, file: str, suffix: str) -> str:
     if suffix not in (".cu", ".ll") and is_dump(text):
-        return _BUILT, text
+        return _BUILT
     if suffix in FOREIGN_SUFFIXES:
-        return suffix, text
+        return suffix
     found = next((each for each, pattern in _LOOKS_LIKE.items() if pattern.search(text)), None)
     if not found and suffix in _C_SUFFIXES:
         raise Error(f"{file} has no __global__ function", help="name a .cu file that includes it, or use -p")
-    return found or ".ptx", text
+    return found or ".ptx"

@@ -19,24 +19,36 @@ def column_of_pixels(locations: Sequence[Location]) -> Expr | None:
     element, channels = runs[0].first.variable.type.element, len(locations) // len(runs)
     if len(runs) < _LEAST_PIXELS or len(runs).bit_count() > 1 or channels < 2 or element is BOOL:
         return None
-    padded, size_bytes = 1 << (channels - 1).bit_length(), runs[0].size_bytes
+    padded = 1 << (channels - 1).bit_length()
+    if (pixels := _pixels_per_row(runs, channels, padded)) is None:
+        return None
+    starts, rows = {run: run.start for run in runs}, {run: n for n, run in enumerate(runs)}
+    places = [divmod((position - starts[run]) // element.bytes, channels) for run, position in locations]
+    if any(pixel != places[0][0] for pixel, _ in places):
+        return None
+    words = _pixels_as_words(runs, pixels, channels, padded)
+    column = column_of([(each, places[0][0]) for each in words])
+    assert column
+    picks = [padded * rows[run] + channel for (run, _), (_, channel) in zip(locations, places, strict=True)]
+    return shuffled(bitcast(column, element.vector(padded * len(runs))), picks)
+
+
+def _pixels_per_row(runs: Sequence[LoadRun], channels: int, padded: int) -> int | None:
+    """None unless the rows are alike, and each pixel fits a word when it has `padded` channels."""
+    element, size_bytes = runs[0].first.variable.type.element, runs[0].size_bytes
     pixels, rest = divmod(size_bytes, channels * element.bytes)
     # Longer pixels are as quickly loaded one by one.
     if padded * element.bytes > U32.bytes or rest or pixels < _LEAST_PIXELS or pixels.bit_count() > 1:
         return None
     if any(run.first.variable.type.element is not element or _span_bytes(run) != size_bytes for run in runs):
         return None
-    starts, rows = {run: run.start for run in runs}, {run: n for n, run in enumerate(runs)}
-    places = [divmod((position - starts[run]) // element.bytes, channels) for run, position in locations]
-    if any(pixel != places[0][0] for pixel, _ in places):
-        return None
-    word = type_of("u", padded * element.bits, pixels)
+    return pixels
+
+
+def _pixels_as_words(runs: Sequence[LoadRun], pixels: int, channels: int, padded: int) -> list[Expr]:
+    word = type_of("u", padded * runs[0].first.variable.type.element.bits, pixels)
     spread = [channels * pixel + min(channel, channels - 1) for pixel in range(pixels) for channel in range(padded)]
-    words = [bitcast(shuffled(_whole(run), spread), word) for run in runs]
-    column = column_of([(each, places[0][0]) for each in words])
-    assert column
-    picks = [padded * rows[run] + channel for (run, _), (_, channel) in zip(locations, places, strict=True)]
-    return shuffled(bitcast(column, element.vector(padded * len(runs))), picks)
+    return [bitcast(shuffled(_whole(run), spread), word) for run in runs]
 
 
 def _span_bytes(run: LoadRun) -> int | None:

@@ -45,28 +45,43 @@ _LONGEST_READ_BYTES = 64
 def with_usual_case(body: Block, known: Knowledge, context: Context) -> Block:
     """`body` is the loops over one vector's lanes."""
     stmts = statements(body)
-    lanes = {stmt.variable: stmt.stop.integer for stmt in stmts if isinstance(stmt, For) and stmt.kind in WRITTEN_OUT}
-    guards = [stmt for stmt in stmts if isinstance(stmt, If)]
+    lanes = _lane_counts(stmts)
     if not is_straight_code(stmts):
         return body
     reads = _gathers(body)
-    has_permutes = context.target.vector_bytes == _PERMUTED_BYTES
-    if not reads or (has_permutes and all(_stays_in_row(read, stmts) for read in reads)):
+    if not reads or _are_permutes(reads, stmts, context):
         return body
-    edges = _Edges(known, {stmt.site.storage for stmt in stmts if isinstance(stmt, Write)})
-    for read in reads:
-        edges.note(read)
+    edges = _edges_of(reads, stmts, known)
     usual = substitute_in(body, edges.replacements())
     if _neighbourhoods(_gathers(usual), known) >= _neighbourhoods(reads, known) or len(edges.tests()) > _MOST_TESTS:
         return body
-    if guards and any(test.level >= DATA_LEVEL for test in edges.tests()):
+    if any(isinstance(stmt, If) for stmt in stmts) and any(test.level >= DATA_LEVEL for test in edges.tests()):
         return body  # The tests come first, and would read for rows that a guard rules out.
     near = [has_short_offsets(storage) for storage in dict.fromkeys(read.site.storage for read in reads)]
-    tests = [
-        Let(context.fresh("usual", Role.DATA, BOOL), all_of(substitute(test, point) for point in _points(test, lanes)))
-        for test in edges.tests()
-    ]
+    tests = [_in_all_lanes(test, lanes, context) for test in edges.tests()]
     return *tests, If(all_of([*(test.variable for test in tests), *near]), usual, body)
+
+
+def _lane_counts(stmts: Sequence[Stmt]) -> dict[Expr, int]:
+    return {stmt.variable: stmt.stop.integer for stmt in stmts if isinstance(stmt, For) and stmt.kind in WRITTEN_OUT}
+
+
+def _are_permutes(reads: Sequence[Expr], stmts: Sequence[Stmt], context: Context) -> bool:
+    has_permutes = context.target.vector_bytes == _PERMUTED_BYTES
+    return has_permutes and all(_stays_in_row(read, stmts) for read in reads)
+
+
+def _edges_of(reads: Sequence[Expr], stmts: Sequence[Stmt], known: Knowledge) -> _Edges:
+    edges = _Edges(known, {stmt.site.storage for stmt in stmts if isinstance(stmt, Write)})
+    for read in reads:
+        edges.note(read)
+    return edges
+
+
+def _in_all_lanes(test: Expr, lanes: dict[Expr, int], context: Context) -> Let:
+    return Let(
+        context.fresh("usual", Role.DATA, BOOL), all_of(substitute(test, point) for point in _points(test, lanes))
+    )
 
 
 def is_straight_code(stmts: Sequence[Stmt]) -> bool:

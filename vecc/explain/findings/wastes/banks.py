@@ -56,21 +56,34 @@ def conflicting(each: Priced, kernel: PricedKernel) -> Waste | None:
         return None
     if each.is_asynchronous_copy and each.report.is_narrow and each.count > 1:
         return None  # A wider copy cures both of its sides.
-    passes, least = each.passes
-    if passes < NOTABLE_EXCESS * least:
+    if not _is_notable(each):
         return None
-    if each.usage.has_changing_pattern and not each.usage.has_changing_stride and passes < _MANY_WAYS * least:
-        return None  # Only the first turn was worked out, and its padding may do nothing for the others.
     if (blamed := _blamed(step)) is None or blamed.step.run_time:
         return None
+    return _conflict(each, blamed.step, kernel)
+
+
+def _is_notable(each: Priced) -> bool:
+    passes, least = each.passes
+    if passes < NOTABLE_EXCESS * least:
+        return False
+    if each.usage.has_changing_pattern and not each.usage.has_changing_stride:
+        # Only the first turn was worked out, and its padding may do nothing for the others.
+        return passes >= _MANY_WAYS * least
+    return True
+
+
+def _conflict(each: Priced, step: ThreadStep, kernel: PricedKernel) -> Waste:
+    """Words and prices the conflict that this step causes."""
+    passes, least = each.passes
     array = _array(kernel, each.access.buffer)
-    padding = _best_padding(each, blamed.step, array)
+    padding = _best_padding(each, step, array)
     after, least_after = bank_passes(padding.moved(each)) if padding else (least, least)
     taken = f"{plural(passes, 'pass', 'passes')} where {least} would do"
     ways = f"{passes / least:.0f}-way"
-    cause = f"{culprit(blamed.step)} puts threads of a warp on the same bank ({ways}), so it takes {taken}"
+    cause = f"{culprit(step)} puts threads of a warp on the same bank ({ways}), so it takes {taken}"
     left = "no conflict" if after == least_after else plural(after, "pass", "passes")
-    advice = _advice(each, blamed.step, padding, left)
+    advice = _advice(each, step, padding, left)
     if each.usage.has_changing_stride:
         cause += " on the loop's first turn, and more as the stride grows"
     if each.usage.has_changing_stride or array.is_an_unrolled_tree(each):

@@ -47,12 +47,7 @@ class Scalars:
             return _rolled_loop(first, step)
         if len(lanes) == 1:
             return replace(alone, message=alone.message + (self._not_followed(first) or _apart(step, first)))
-        if any(lane.written.terms != first.written.terms for lane in lanes):
-            scattered = diagnose_scattered([lane.written for lane in lanes])
-            return replace(scattered, message=_CHANGING_DISTANCE) if _REGISTER.search(scattered.message) else scattered
-        gap = min(b - a for a, b in pairwise(sorted(lane.offset for lane in lanes)))
-        stride = f", a stride of {gap // first.width}" if gap % first.width == 0 else ""
-        return Blocker("not-contiguous", f"a thread's elements are {gap} bytes apart{stride}")
+        return _not_contiguous(lanes)
 
     def is_found_by_search(self, lane: Lane) -> bool:
         """Whether its index counted the turns of an earlier loop, which each thread's own data ended."""
@@ -91,6 +86,16 @@ class Scalars:
             through = self._evaluator.unknowns[variable].mnemonic or "a loop"
             return f"; its index goes through {through}, which is not followed"
         return ""
+
+
+def _not_contiguous(lanes: list[Lane]) -> Blocker:
+    first = lanes[0]
+    if any(lane.written.terms != first.written.terms for lane in lanes):
+        scattered = diagnose_scattered([lane.written for lane in lanes])
+        return replace(scattered, message=_CHANGING_DISTANCE) if _REGISTER.search(scattered.message) else scattered
+    gap = min(b - a for a, b in pairwise(sorted(lane.offset for lane in lanes)))
+    stride = f", a stride of {gap // first.width}" if gap % first.width == 0 else ""
+    return Blocker("not-contiguous", f"a thread's elements are {gap} bytes apart{stride}")
 
 
 def _apart(step: ThreadStep | None, lane: Lane) -> str:

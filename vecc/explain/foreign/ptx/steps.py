@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from vecc.analysis.index.poly import Monomial, Poly, Terms
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.memory.blockers import show_address
-from vecc.analysis.memory.coalescing import Request, coalescing
+from vecc.analysis.memory.coalescing import Coalescing, Request, coalescing
 from vecc.analysis.memory.width import Transfer
 from vecc.explain.foreign.ptx.block import Block
 from vecc.explain.foreign.ptx.grouping import Lane
@@ -91,6 +91,16 @@ class Steps:
         if cost.excess == 1 or not far:
             first = cost.requests[0]
             return Spread(requests, self._step(lanes[0].written.terms, first, _neighbours(first), False)), cost.excess
+        return self._far_apart(far, requests, space, cost)
+
+    def _far_apart(
+        self,
+        far: Sequence[tuple[Terms, Request, Pairs]],
+        requests: list[Request | None],
+        space: AddressSpace,
+        cost: Coalescing,
+    ) -> tuple[Spread, float]:
+        """For an access that costs more than its least, with neighbouring threads far from each other."""
         steps = [self._step(*each, True) for each in far[:_MAX_COPIES]]
         # Whether rows of shared memory start in the same bank depends on their exact length.
         if unsure := [x for x in steps if x.certainty == "may-be-one" or (x.run_time and space == "shared")]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from vecc.explain.foreign.cuda.nvcc import SOURCE_NAME, run_nvcc
 from vecc.explain.foreign.cuda.patches.changes import Change, ChangeOrigin, PatchedFile
 from vecc.explain.foreign.cuda.patches.overlay import Mirror
 from vecc.explain.foreign.cuda.patches.subject import Place, Subject
+from vecc.explain.foreign.ptx.finding import Finding
 from vecc.explain.foreign.ptx.sources import statement_of
 from vecc.explain.foreign.ptx.values.ssa import Graph, MemoryUse
 from vecc.explain.names import short_name
@@ -129,12 +130,7 @@ class Trial:
         after = [self._use(site, any(each.wraps_body for each in changes)) for site in Graph(patched).sites]
         if _is_worse([use for uses in before.values() for use in uses], after):
             return None
-        widened, pool = {}, [each for each in after if each.sides]
-        for finding in findings:
-            for change in (each for each in changes if finding.access in each.aims and finding.access not in widened):
-                if taken := _successors(finding.access, before[finding.access], pool, change):
-                    widened[finding.access] = change, tuple(_instruction(each) for each in taken)
-                    pool = [each for each in pool if each not in taken]
+        widened = _widened(before, after, findings, changes)
         return Outcome(widened, _lines_of([each for _, own in widened.values() for each in own], after))
 
 
@@ -142,6 +138,22 @@ class Outcome(NamedTuple):
     widened: dict[Access, tuple[Change, tuple[Instruction, ...]]]
     wide_lines: frozenset[int]
     """Of the PTX, with the accesses that run only where a test has passed."""
+
+
+def _widened(
+    before: Mapping[Access, Sequence[_Use]],
+    after: Sequence[_Use],
+    findings: Sequence[Finding],
+    changes: Collection[Change],
+) -> dict[Access, tuple[Change, tuple[Instruction, ...]]]:
+    """The change that widened each access, and the instructions that it became. No two accesses share one."""
+    widened, pool = {}, [each for each in after if each.sides]
+    for finding in findings:
+        for change in (each for each in changes if finding.access in each.aims and finding.access not in widened):
+            if taken := _successors(finding.access, before[finding.access], pool, change):
+                widened[finding.access] = change, tuple(_instruction(each) for each in taken)
+                pool = [each for each in pool if each not in taken]
+    return widened
 
 
 def _lines_of(instructions: Sequence[Instruction], uses: Sequence[_Use]) -> frozenset[int]:

@@ -50,7 +50,7 @@ def _reference_at(function: SourceFunction, at: int) -> Reference | None:
     code, variable = function.code, function.variable(at)
     stop, subscripts = _postfixes(code, at)
     before, after = code.word(at - 1), code.word(stop)
-    if after == "(" and (variable or code.word(stop - 2) in (".", "->")):
+    if _calls_variable_or_member(code, variable, stop):
         raise Hidden
     if variable and variable.at == at:
         if variable.declarator:
@@ -59,15 +59,26 @@ def _reference_at(function: SourceFunction, at: int) -> Reference | None:
     is_written = after in ASSIGNMENTS or before in ("++", "--")
     is_indirect = bool(subscripts) or "->" in code.words[at:stop]
     if variable and not is_indirect and (function.is_pointer(variable) or variable.dimensions):
-        is_tested = after in ("?", "&&", "==", "!=") or code.words[at - 2 : at] == ["if", "("]
-        if not is_tested:
+        if not _is_tested(code, at, stop):
             raise Hidden
         return None
     reference = Reference(range(at, stop), variable, subscripts, after != "=", is_written)
     if not variable:
         return reference if is_indirect or is_written else None
+    return None if _stays_in_own_variable(function, variable, reference) else reference
+
+
+def _calls_variable_or_member(code: Code, variable: Variable | None, stop: int) -> bool:
+    return code.word(stop) == "(" and bool(variable or code.word(stop - 2) in (".", "->"))
+
+
+def _is_tested(code: Code, at: int, stop: int) -> bool:
+    return code.word(stop) in ("?", "&&", "==", "!=") or code.words[at - 2 : at] == ["if", "("]
+
+
+def _stays_in_own_variable(function: SourceFunction, variable: Variable, reference: Reference) -> bool:
     is_own = not function.is_in_memory(variable) and not function.is_pointer(variable)
-    return None if is_own and len(_steps(code, reference)) <= variable.dimensions else reference
+    return is_own and len(_steps(function.code, reference)) <= variable.dimensions
 
 
 def _steps(code: Code, reference: Reference) -> list[int]:

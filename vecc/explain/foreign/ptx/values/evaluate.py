@@ -154,22 +154,33 @@ class Evaluator:
         address = (yield value.inputs[0]).shifted(operation.address.offset + value.part * operation.element_bytes)
         buffers = list(filter(is_pointer, address.atoms()))
         field = self.signature.array_at(buffers[0], address.constant) if buffers else None
-        if operation.space == "param" and not (buffers and self.signature.is_parameter(buffers[0])):
-            return self._unknown(value, "opaque")  # What a call returned.
-        if operation.space == "local" and type.bits < 64 and ValueSources.OWN_DATA not in self.origins.of(value):
-            return self._unknown(value, "opaque")  # An index or an argument that was only kept there.
+        if self._is_opaque_load(value, operation.space, type, buffers):
+            return self._unknown(value, "opaque")
         # With a guard or in local memory, equal addresses do not mean equal values.
         is_shared = operation.kind == "load" and operation.space != "local" and not value.instruction.predicate
         # Under a guard it may keep what the register held, which need not fit the load's type.
         own_type = self._type(value.operand) if value.instruction.predicate else type
-        name, element = field or (f"{buffers[0].symbol.name}[...]" if buffers else _name(value), None)
-        if buffers and (table := self.signature.arguments.get(buffers[0])) and table.element:
-            element = table.element.target
+        name, element = self._name_and_element(value, buffers, field)
         variable = var(name, Role.DATA, signed(own_type.bits) if own_type.bits >= 32 else own_type, value.order)
         like, in_shared_memory = address if is_shared else None, operation.space == "shared"
         line = value.instruction.line
         self.unknowns[variable] = Unknown("loaded", line, like, in_shared_memory=in_shared_memory, element=element)
         return self._extended(Poly.atom(variable), own_type, value)
+
+    def _is_opaque_load(self, value: SsaValue, space: str, type: Type, buffers: list[Expr]) -> bool:
+        if space == "param":
+            return not (buffers and self.signature.is_parameter(buffers[0]))  # What a call returned.
+        # An index or an argument that was only kept there.
+        return space == "local" and type.bits < 64 and ValueSources.OWN_DATA not in self.origins.of(value)
+
+    def _name_and_element(
+        self, value: SsaValue, buffers: list[Expr], field: tuple[str, Element | None] | None
+    ) -> tuple[str, Element | None]:
+        """What to call a loaded value and, if it is a pointer, what it points to."""
+        name, element = field or (f"{buffers[0].symbol.name}[...]" if buffers else _name(value), None)
+        if buffers and (table := self.signature.arguments.get(buffers[0])) and table.element:
+            element = table.element.target
+        return name, element
 
     def _extended(self, poly: Poly, type: Type, value: SsaValue) -> Poly:
         """A load or a conversion fills a register that is wider than its type."""
