@@ -53,12 +53,8 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
     _check_copies(schedule.directives)
     for directive in tile_joins(directives):
         stages = with_tiles_joined(directive, stages, schedule.traced)
-    for directive in (each for each in schedule.directives if each.name == "stage_at"):
-        stages, name = _with_staged_copy(directive, stages)
-        attached[name] = directive
-    for directive in (each for each in directives if each.name == "pad_at"):
-        stages, name = _with_padded_copy(directive, stages, directives, schedule)
-        attached[name] = directive
+    stages, copies = _with_copies(stages, directives, schedule)
+    attached |= copies
     attachments, chosen = list(program.attachments), list(program.chosen)
     for name, array in {stage.array.name: stage.array for stage in stages}.items():
         if name in attached:
@@ -67,14 +63,34 @@ def attach_to_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram
             raise Error(f"{name} cannot be stored: nothing bounds where it is read", array.span, "clamp its indices")
         elif not array.buffer and name not in settled:
             chosen.append(Directive(StageName(name), "compute_root"))
-    # A whole tile's copy comes first, so that the block's loads are under way early.
-    copies = [each for each in directives if each.name == "pad_at" and each.stage.func not in attached]
-    first = {each: n for n, each in enumerate(copies) if _is_whole_tile(each, schedule)}
-    attachments.sort(key=lambda each: first.get(each.directive, len(copies)))
+    attachments = _whole_tiles_first(attachments, directives, attached, schedule)
     program = program.with_roots(stage for stage in stages if stage.array.name not in attached)
     program = replace(program, attachments=tuple(attachments), chosen=tuple(chosen))
     _check_attachments(program)
     return program
+
+
+def _with_copies(
+    stages: list[Stage], directives: Sequence[Directive], schedule: Schedule
+) -> tuple[list[Stage], dict[str, Directive]]:
+    """Make the copies of `stage_at` and `pad_at`. Also gives the directive of each, by the copy's name."""
+    copies: dict[str, Directive] = {}
+    for directive in (each for each in schedule.directives if each.name == "stage_at"):
+        stages, name = _with_staged_copy(directive, stages)
+        copies[name] = directive
+    for directive in (each for each in directives if each.name == "pad_at"):
+        stages, name = _with_padded_copy(directive, stages, directives, schedule)
+        copies[name] = directive
+    return stages, copies
+
+
+def _whole_tiles_first(
+    attachments: Sequence[Attachment], directives: Sequence[Directive], attached: Container[str], schedule: Schedule
+) -> list[Attachment]:
+    """A whole tile's copy comes first, so that the block's loads are under way early."""
+    copies = [each for each in directives if each.name == "pad_at" and each.stage.func not in attached]
+    first = {each: n for n, each in enumerate(copies) if _is_whole_tile(each, schedule)}
+    return sorted(attachments, key=lambda each: first.get(each.directive, len(copies)))
 
 
 def _attachment(

@@ -49,6 +49,19 @@ def _costly_functions(stage: Stage, schedule: Schedule) -> Iterator[tuple[Expr, 
     nodes, fewest = walk(stage.expressions()), schedule.rules.prices.table_uses
     if not any(node.op is Op.MATH for node in nodes) or _uses(stage, nodes, schedule.sizes) < fewest:
         return
+    byte_of = _functions_of_a_byte(stage, nodes)
+    entries = set(filter(_suits_a_table, byte_of))
+    outside = walk(stage.expressions(), entries.__contains__)
+    largest: dict[Expr, list[Expr]] = {}
+    for node in dict.fromkeys([*stage.expressions(), *(arg for each in outside for arg in each.args)]):
+        if node in entries and _is_costly(node):
+            largest.setdefault(byte_of[node], []).append(node)
+    for byte, found in largest.items():
+        yield from ((node, byte) for node in _fewest(found, entries))
+
+
+def _functions_of_a_byte(stage: Stage, nodes: list[Expr]) -> dict[Expr, Expr]:
+    """The nodes that depend on one loaded byte and otherwise only on the call's scalars, each with that byte."""
     placing = _in_indices_and_bounds(stage, nodes)
     byte_of: dict[Expr, Expr] = {}
     for node in nodes:
@@ -58,14 +71,7 @@ def _costly_functions(stage: Stage, schedule: Schedule) -> Iterator[tuple[Expr, 
             sources = {byte_of.get(arg) for arg in node.args if arg.level > LAUNCH_LEVEL}
             if len(sources) == 1 and (byte := sources.pop()) and _always_reads(node, byte_of):
                 byte_of[node] = byte
-    entries = set(filter(_suits_a_table, byte_of))
-    outside = walk(stage.expressions(), entries.__contains__)
-    largest: dict[Expr, list[Expr]] = {}
-    for node in dict.fromkeys([*stage.expressions(), *(arg for each in outside for arg in each.args)]):
-        if node in entries and _is_costly(node):
-            largest.setdefault(byte_of[node], []).append(node)
-    for byte, found in largest.items():
-        yield from ((node, byte) for node in _fewest(found, entries))
+    return byte_of
 
 
 def _fewest(functions: list[Expr], entries: Container[Expr]) -> list[Expr]:

@@ -65,12 +65,10 @@ def _joined(scan: Stage, array: Array, reader: Stage, axes: Sequence[int]) -> St
     """The reader's variables must be its indices into `array` on these axes. On any other, those are constants."""
     own = [each for each in scan.assignments if each.target.func is array]
     calls, variables = [call for call in reader.calls() if call.ref.func is array], [v for v, _ in reader.pure]
-    is_plain = not reader.nest and not outermost_reductions(reader.expressions()) and reader.array is not array
-    if not (is_plain and calls and reader.assignments[0].indices == tuple(variables)):
+    if not (_is_plain_reader(reader, array) and calls and reader.assignments[0].indices == tuple(variables)):
         return None
     moving = {calls[0].args[axis]: own[0].indices[axis] for axis in axes}
-    stored = {(each.target.element, each.target.version, each.indices): each.value for each in own}
-    values = {c: stored.get((c.ref.element, c.ref.version, tuple(moving.get(at, at) for at in c.args))) for c in calls}
+    values = _stored_values(calls, own, moving)
     is_one_to_one = len(axes) == len(variables) and moving.keys() == set(variables)
     # Only a read that always happens shows that the array has every point of the reader.
     is_certain = not always_evaluated(each.value for each in reader.assignments).isdisjoint(calls)
@@ -78,12 +76,28 @@ def _joined(scan: Stage, array: Array, reader: Stage, axes: Sequence[int]) -> St
         return None
     done = moving | {call: value for call, value in values.items() if value}
     moved = reader.map(lambda expr: rewrite(expr, refold, done))
+    return _in_place(_with_stores_of(scan, own[0].indices, moved, reader.array), moved.assignments[0])
+
+
+def _with_stores_of(scan: Stage, point: tuple[Expr, ...], moved: Stage, target: Array) -> Stage:
+    """The scan, which stores at `point`, with the assignments of `moved` wherever they fall inside `target`."""
     assert scan.recurrence
-    around = [loop for loop in scan.loops if loop.variable in own[0].indices]
-    where = simplify(inside(reader.array.region, moved.assignments[0].indices), known_inside(around))
+    around = [loop for loop in scan.loops if loop.variable in point]
+    where = simplify(inside(target.region, moved.assignments[0].indices), known_inside(around))
     recurrence = replace(scan.recurrence, stored_where=scan.recurrence.stored_where + (where,) * len(moved.assignments))
-    joined = replace(scan, assignments=(*scan.assignments, *moved.assignments), recurrence=recurrence)
-    return _in_place(joined, moved.assignments[0])
+    return replace(scan, assignments=(*scan.assignments, *moved.assignments), recurrence=recurrence)
+
+
+def _is_plain_reader(reader: Stage, array: Array) -> bool:
+    return not reader.nest and not outermost_reductions(reader.expressions()) and reader.array is not array
+
+
+def _stored_values(
+    calls: Sequence[Expr], own: Sequence[Assignment], moving: dict[Expr, Expr]
+) -> dict[Expr, Expr | None]:
+    """What the scan's `own` assignments store where each call reads, with its indices replaced as in `moving`."""
+    stored = {(each.target.element, each.target.version, each.indices): each.value for each in own}
+    return {c: stored.get((c.ref.element, c.ref.version, tuple(moving.get(at, at) for at in c.args))) for c in calls}
 
 
 def without_stores_to(scan: Stage, array: Array) -> Stage:

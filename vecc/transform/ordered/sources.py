@@ -6,7 +6,7 @@ keys never meet, so only the order among those of one key matters.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import reduce
 
 from vecc.analysis.index.knowledge import Knowledge
@@ -31,13 +31,7 @@ class Scatter:
         whole = whole_ranges(self.array)
         loops = [*(Loop(variable, *whole[axis]) for variable, axis in stage.pure), *stage.loops]
         independent = independent_variables(stage)
-        self.along_rows = {
-            axis: _clipped(loop, *whole[axis])
-            for axis, index in enumerate(self.indices)
-            for loop in loops
-            if index is loop.variable and index in independent and loop.step == 1
-            if index not in variables(*self.indices[:axis], *self.indices[axis + 1 :])
-        }
+        self.along_rows = self._loops_along_rows(loops, independent, whole)
         """By axis, the loops over the elements of a row."""
         in_row = {loop.variable for loop in self.along_rows.values()}
         self.loops = [loop for loop in loops if loop.variable not in in_row]
@@ -54,17 +48,31 @@ class Scatter:
         self.loop = Loop(self.source, ZERO, self.count)
 
         guards = [level.condition for level in stage.nest if isinstance(level, Guard)]
-        self.row_guards = [each for each in guards if running_reads(each) or not in_row.isdisjoint(variables(each))]
+        self.row_guards = _row_guards(guards, in_row)
         """Those that differ within a row, or that read it."""
         # These are evaluated before the row's guards are, and even if rows are empty.
         known = known_inside([self.loop])
-        point = [safely(simplify(self.at(self.indices[axis], self.source), known), known) for axis in self.key_ranges]
-        tests = [safely(simplify(self.at(g, self.source), known), known) for g in guards if g not in self.row_guards]
+        point = [self._safely_at_source(self.indices[axis], known) for axis in self.key_ranges]
+        tests = [self._safely_at_source(guard, known) for guard in guards if guard not in self.row_guards]
         self.key = self.key_of(point)
         self.point = dict(zip(self.key_ranges, point, strict=True))
         exists = inside([(low, sub(high, low)) for low, high in self.key_ranges.values()], point)
         self.lands = provided([*tests, simplify(exists, known)], TRUE, FALSE)
         """Whether the source has a row to update."""
+
+    def _loops_along_rows(
+        self, loops: Sequence[Loop], independent: Container[Expr], whole: Sequence[tuple[Expr, Expr]]
+    ) -> dict[int, Loop]:
+        return {
+            axis: _clipped(loop, *whole[axis])
+            for axis, index in enumerate(self.indices)
+            for loop in loops
+            if index is loop.variable and index in independent and loop.step == 1
+            if index not in variables(*self.indices[:axis], *self.indices[axis + 1 :])
+        }
+
+    def _safely_at_source(self, expr: Expr, known: Knowledge) -> Expr:
+        return safely(simplify(self.at(expr, self.source), known), known)
 
     def _check(self) -> None:
         stage = self.stage
@@ -136,6 +144,10 @@ class Table:
     def cleared(self) -> Stage:
         index = var("_0")
         return Stage(self.stage_name, ((index, 0),), (), (self.assign(index, ZERO),))
+
+
+def _row_guards(guards: Sequence[Expr], in_row: set[Expr]) -> list[Expr]:
+    return [each for each in guards if running_reads(each) or not in_row.isdisjoint(variables(each))]
 
 
 def _clipped(loop: Loop, low: Expr, high: Expr) -> Loop:

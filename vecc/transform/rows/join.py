@@ -26,7 +26,7 @@ from vecc.ir.expr import ONE, Expr, Op, rewrite, substitute, variables
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage
 from vecc.transform.reindexing import inside_loops, reindexed
-from vecc.transform.rows.partners import pair_up
+from vecc.transform.rows.partners import End, pair_up
 from vecc.transform.rows.shared_values import OldValues, nest_of
 from vecc.transform.rows.tiers import CannotJoin, RowLayout, lay_out, point_of
 
@@ -52,14 +52,8 @@ def join_rows(members: Sequence[Stage], leader: Stage, setting: Setting) -> Join
     """`members` are pointwise, and in the order of the program. Raises `CannotJoin`."""
     explicit = _with_explicit_versions(members, setting.held)
     kept = _kept_assignments(_forwarded(explicit), setting)
-    if not kept[leader]:
-        raise CannotJoin(f"{leader.array.name} need not be stored")
-    layout = lay_out(leader, members, [each for each in members if kept[each]], setting.declared)
-    tiers, known = layout.tiers, setting.declared
-    loops = [loop for tier in tiers for loop in tier.loops]
-    _check_reads(explicit, layout, inside_loops(loops, [e for each in members for e in each.expressions()], known))
-
-    known = inside_loops(loops, [each.value for own in kept.values() for each in own], known)
+    layout, known = _checked_layout(members, leader, explicit, kept, setting.declared)
+    tiers = layout.tiers
     stores = _stores_by_tier(sorted(members, key=lambda each: each is leader), kept, layout, known)
     old = OldValues({each.target.func: setting.held.get(each.target.func, 0) for own in stores for each in own})
     whole = {variable: axis for axis, variable in tiers[0].index.items() if tiers[0].grain[axis] is ONE}
@@ -71,10 +65,31 @@ def join_rows(members: Sequence[Stage], leader: Stage, setting: Setting) -> Join
     independent = tuple(loop.variable for tier in tiers for loop in tier.loops if loop.variable not in whole)
     stage = Stage(leader.name, tuple(whole.items()), nest, assignments, independent, by_rows=True)
     _check_generators(stage, members)
-    if end and len(tiers) > 1:
-        raise CannotJoin("its rows do not fall into whole groups of elements that read one another")
-    before = end and Stage(leader.name._replace(func=f"{leader.name.func}.end"), stage.pure, (end[0],), end[1])
+    before = _end_stage(stage, end, layout) if end else None
     return Joined(redirect(stage, old.as_running), layout, before and redirect(before, old.as_running))
+
+
+def _checked_layout(
+    members: Sequence[Stage],
+    leader: Stage,
+    explicit: Mapping[Stage, Stage],
+    kept: Mapping[Stage, Sequence[Assignment]],
+    declared: Knowledge,
+) -> tuple[RowLayout, Knowledge]:
+    """Also gives what is known inside its loops."""
+    if not kept[leader]:
+        raise CannotJoin(f"{leader.array.name} need not be stored")
+    layout = lay_out(leader, members, [each for each in members if kept[each]], declared)
+    loops = [loop for tier in layout.tiers for loop in tier.loops]
+    _check_reads(explicit, layout, inside_loops(loops, [e for each in members for e in each.expressions()], declared))
+    return layout, inside_loops(loops, [each.value for own in kept.values() for each in own], declared)
+
+
+def _end_stage(joined: Stage, end: End, layout: RowLayout) -> Stage:
+    if len(layout.tiers) > 1:
+        raise CannotJoin("its rows do not fall into whole groups of elements that read one another")
+    loop, assignments = end
+    return Stage(joined.name._replace(func=f"{joined.name.func}.end"), joined.pure, (loop,), assignments)
 
 
 def _check_generators(joined: Stage, members: Sequence[Stage]) -> None:

@@ -79,13 +79,7 @@ def _at(stores: Sequence[Assignment], values: dict[Expr, Expr], known: Knowledge
 def _cuts(loop: Loop, pairs: Sequence[tuple[Expr, Expr]], known: Knowledge) -> Iterator[_Cut]:
     """`pairs` has each index that is read, with the one that is written."""
     extent = simplify(loop.stop, known)
-    offsets = (known.poly(read).minus(known.poly(own)) for read, own in pairs)
-    distances = [each.expr() for each in offsets if each.level <= LAUNCH_LEVEL and known.least(each) >= 0]
-    for node in walk(read for read, _ in pairs):
-        if node.op is Op.XOR:
-            distances += [side for side in node.args if side.op is Op.CONST and side.integer > 0]
-        elif node.op is Op.MOD and node.args[1].level <= LAUNCH_LEVEL and known.least(known.poly(node.args[1])) >= 0:
-            distances.append(simplify(floordiv(node.args[1], 2), known))
+    distances = _distances(pairs, known)
     halves = [(each, 2) for each in (*distances, simplify(floordiv(extent, 2), known)) if each is not ZERO]
     for distance, parts in dict.fromkeys([*halves, *((ONE, n) for n in range(2, _MOST_PARTNERS + 1))]):
         period = simplify(mul(distance, parts), known)
@@ -100,6 +94,18 @@ def _cuts(loop: Loop, pairs: Sequence[tuple[Expr, Expr]], known: Knowledge) -> I
     # From both ends. The middle element of an odd row is its own partner, and gets the same value twice.
     near = part_variable(loop.variable, "", _SERIAL)
     yield _Cut([Loop(near, ZERO, ceildiv(extent, 2))], [near, sub(sub(extent, 1), near)], extent)
+
+
+def _distances(pairs: Sequence[tuple[Expr, Expr]], known: Knowledge) -> list[Expr]:
+    """How far apart partners may be, going by the offsets, `^` and `%` in the indices that are read."""
+    offsets = (known.poly(read).minus(known.poly(own)) for read, own in pairs)
+    distances = [each.expr() for each in offsets if each.level <= LAUNCH_LEVEL and known.least(each) >= 0]
+    for node in walk(read for read, _ in pairs):
+        if node.op is Op.XOR:
+            distances += [side for side in node.args if side.op is Op.CONST and side.integer > 0]
+        elif node.op is Op.MOD and node.args[1].level <= LAUNCH_LEVEL and known.least(known.poly(node.args[1])) >= 0:
+            distances.append(simplify(floordiv(node.args[1], 2), known))
+    return distances
 
 
 _SERIAL = 100

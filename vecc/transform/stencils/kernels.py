@@ -288,17 +288,31 @@ def _patch_shapes(unit: Unit, is_tiled: bool, is_loose: bool) -> Iterator[Patch]
         return
     x, has_windows = row_axis(array, len(shape)), any(each.has_windows for each in unit.members)
     long = [axis for axis in range(x) if axis not in short_axes(array)]
-    full = VECTOR_BYTES // max(type.bytes for each in unit.roots for type in each.array.types)
+    full = _full_vector_lanes(unit)
     fewest = _fewest_lanes(unit, min(full, shape[x]), has_windows)
-    lanes = [n for n in (full, full // 2, full // 4) if n * prod(shape[x + 1 :]) >= fewest]
-    lanes += [2 * full] * (has_windows or not long)
-    rows: Sequence[int] = (16, *_TILED_ROWS) if has_windows else _TILED_ROWS if is_tiled else _ROWS
+    lanes = _lane_counts(full, prod(shape[x + 1 :]), fewest, may_double=has_windows or not long)
+    rows = _row_counts(has_windows, is_tiled)
     if is_loose:
         lanes, rows = ([4, 2, 1], rows) if is_tiled or full <= 4 else (lanes, (1,))
     outer = _outer_counts(unit, long, (rows, _PLANES) if is_tiled or has_windows else (rows,))
     for patch in product(*outer, *_counts_in_a_row(unit, lanes)):
         if (prod(patch[x:]) >= fewest or is_loose) and 1 < prod(patch) <= MAX_LANES // 8:
             yield patch
+
+
+def _full_vector_lanes(unit: Unit) -> int:
+    return VECTOR_BYTES // max(type.bytes for each in unit.roots for type in each.array.types)
+
+
+def _lane_counts(full: int, channels: int, fewest: int, may_double: bool) -> list[int]:
+    lanes = [n for n in (full, full // 2, full // 4) if n * channels >= fewest]
+    return [*lanes, 2 * full] if may_double else lanes
+
+
+def _row_counts(has_windows: bool, is_tiled: bool) -> Sequence[int]:
+    if has_windows:
+        return (16, *_TILED_ROWS)
+    return _TILED_ROWS if is_tiled else _ROWS
 
 
 def _fewest_lanes(unit: Unit, most: int, has_windows: bool) -> int:

@@ -10,7 +10,7 @@ from vecc.analysis.stages.reads import short_axes
 from vecc.analysis.stages.whole_tiles import WholeTile, WholeTiles
 from vecc.ir.copies import through_copy, with_reads_from
 from vecc.ir.pipeline import Directive, StageName
-from vecc.ir.stage import Array
+from vecc.ir.stage import Array, Stage
 from vecc.ir.staged import Patches, StagedProgram
 from vecc.schedule.auto.gpu.tiles import tile_loop
 from vecc.schedule.schedule import Schedule
@@ -104,19 +104,20 @@ def _has_steady_tiles(
     inlined = {each.array: True for group in plan for each in group.inlined}
     remaining = inline_functions(program.roots, {**decided, **stored, **inlined}, schedule)[0]
     stages = {stage.name: stage for stage in remaining}
-    for group in (each for each in plan if each.tiles):
-        kernel = [stages[each.stage.name] for each in (*group.roots, *group.tiles)]
-        tiles = kernel[len(group.roots) :]
-        margins = {array.name: tile.margins for tile, _ in groups.layout(group).tiles for array in tile.arrays}
-        for array in _copied(group, groups):
-            reads = [call for stage in kernel for call in stage.calls() if call.ref.func is array]
-            tiles += [through_copy(kernel[0], array.name, reads)[1]] if reads else []
-            kernel = [with_reads_from(stage, tiles[-1].array, reads) for stage in kernel]
-        tiles[: len(group.tiles)] = kernel[len(group.roots) :]
-        whole = WholeTiles([*kernel[: len(group.roots)], *tiles], tiles[::-1]).tiles
-        if not all(_is_as_planned(array, tile, margins[array.name]) for array, tile in whole.items()):
-            return False
-    return True
+    return all(_tiles_are_as_planned(group, groups, stages) for group in plan if group.tiles)
+
+
+def _tiles_are_as_planned(group: Group, groups: Groups, stages: Mapping[StageName, Stage]) -> bool:
+    kernel = [stages[each.stage.name] for each in (*group.roots, *group.tiles)]
+    tiles = kernel[len(group.roots) :]
+    margins = {array.name: tile.margins for tile, _ in groups.layout(group).tiles for array in tile.arrays}
+    for array in _copied(group, groups):
+        reads = [call for stage in kernel for call in stage.calls() if call.ref.func is array]
+        tiles += [through_copy(kernel[0], array.name, reads)[1]] if reads else []
+        kernel = [with_reads_from(stage, tiles[-1].array, reads) for stage in kernel]
+    tiles[: len(group.tiles)] = kernel[len(group.roots) :]
+    whole = WholeTiles([*kernel[: len(group.roots)], *tiles], tiles[::-1]).tiles
+    return all(_is_as_planned(array, tile, margins[array.name]) for array, tile in whole.items())
 
 
 def _is_as_planned(array: Array, tile: WholeTile, margins: Sequence[int]) -> bool:

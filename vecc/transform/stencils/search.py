@@ -123,17 +123,29 @@ class GreedySearch:
         fused = [inlined] if freedom is Freedom.ANY else []
         if len(using) == 1:
             ((number, group),) = using.items()
-            is_free = _is_slight(function) or self._is_pointwise(function, group)
-            if fused and is_free and self.seconds([inlined[number]]) < inf:
+            ways, is_settled = self._fusing(function, group, inlined[number], freedom is Freedom.ANY, policy)
+            fused = [{number: each} for each in ways]
+            if is_settled:
                 return fused
-            is_stencil, is_shared = self._how_read(function, group)
-            if policy.has_tiles and self._has_room(group) and (is_shared or not fused):
-                fused.append({number: group._replace(tiles=(*group.tiles, function))})
-                if policy.prefers_tiles and is_stencil and self.seconds([fused[-1][number]]) < inf:
-                    return fused[-1:]
-                if max(unit.written_nodes for unit in self._units(inlined[number])) > policy.long_code_nodes:
-                    fused.reverse()
         return [*fused, *self._storing(function, freedom, using, groups)]
+
+    def _fusing(
+        self, function: StencilFunction, group: Group, inlined: Group, may_inline: bool, policy: Policy
+    ) -> tuple[list[Group], bool]:
+        """The ways to fuse it into the one group that reads it, and whether they make storing it not worth a try."""
+        fused = [inlined] if may_inline else []
+        is_free = _is_slight(function) or self._is_pointwise(function, group)
+        if may_inline and is_free and self.seconds([inlined]) < inf:
+            return fused, True
+        is_stencil, is_shared = self._how_read(function, group)
+        if policy.has_tiles and self._has_room(group) and (is_shared or not may_inline):
+            tiled = group._replace(tiles=(*group.tiles, function))
+            if policy.prefers_tiles and is_stencil and self.seconds([tiled]) < inf:
+                return [tiled], True
+            fused.append(tiled)
+            if max(unit.written_nodes for unit in self._units(inlined)) > policy.long_code_nodes:
+                fused.reverse()
+        return fused, False
 
     def _how_read(self, function: StencilFunction, group: Group) -> tuple[bool, bool]:
         """Whether the group reads it as a stencil, and whether it uses one value several times in any way."""

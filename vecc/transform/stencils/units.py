@@ -168,23 +168,31 @@ class Unit:
                 total[pipe] += each * share
 
     def _coordinates(self, taps: Taps, axis: int, own: Sequence[set[int]], patch: Patch) -> set[int]:
-        index, offsets = taps.indices[axis], taps.offsets[axis]
-        if self.merges_channels(patch) and channels_of(taps.array) and axis == len(taps.indices) - 2:
-            offsets = {3 * offset for offset in offsets}
+        index, offsets = taps.indices[axis], self._offsets(taps, axis, patch)
         if index.irregular:
             first = self._far(index.irregular)
             return set(range(first, first + _APART * prod(len(own[n]) for n in index.axes), _APART))
         found = offsets
         if index.axes:
             found = {index.times * at + offset for at in own[index.axes[0]] for offset in offsets}
-        reach = self.reaches[taps.array][axis]
-        step = reach.scale * patch[reach.axis] if reach and reach.axis is not None else 1 / 2
+        step = self._step(taps.array, axis, patch)
         if index.over > 1:  # `(y + 1) // 2` and `y // 2` are known to be equal only if each thread's `y` is even.
             found = {at // index.over if step == ceil(step) else at * _APART for at in found}
         # Among lanes, the interior drops the border. Down a column, `clamp(y + 1) - 1` is not known to be `y`.
         if index.border and taps.array in self._own and (axis != row_axis(taps.array, len(taps.indices)) or step == 1):
             return {at * _APART + self._far(index.border) for at in found}
         return {at + self._far(index.rest) for at in found} if index.rest else found
+
+    def _offsets(self, taps: Taps, axis: int, patch: Patch) -> set[int]:
+        """Along a row whose channels are merged, they count elements instead of pixels."""
+        if self.merges_channels(patch) and channels_of(taps.array) and axis == len(taps.indices) - 2:
+            return {3 * offset for offset in taps.offsets[axis]}
+        return taps.offsets[axis]
+
+    def _step(self, array: Array, axis: int, patch: Patch) -> float:
+        """How far the reads of neighbouring patches are apart. Not a whole number if that is unknown."""
+        reach = self.reaches[array][axis]
+        return reach.scale * patch[reach.axis] if reach and reach.axis is not None else 1 / 2
 
     def _far(self, key: Hashable) -> int:
         return self._serials.setdefault(key, len(self._serials) + 1) << 40

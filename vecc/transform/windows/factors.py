@@ -118,22 +118,33 @@ def _written_tile(stage: Stage, program: StagedProgram, schedule: Schedule) -> t
         return None
     own = {each.name: each.arguments for each in schedule.directives if each.stage == stage.name}
     if "inline" in own:
-        readers = [each for each in program.roots if each.reads(stage.array)]
-        tiles = {_written_tile(each, program, schedule) for each in readers}
-        return tiles.pop() if len(tiles) == 1 else None
+        return _tile_of_readers(stage, program, schedule)
     host, loop = own.get("compute_at", (stage.name, None))
     splits = [each.arguments for each in schedule.directives if each.stage == host and each.name in ("tile", "split")]
     if not splits or not isinstance(host, StageName) or not isinstance(width := splits[0][-1], int):
         return None
     outer = splits[0][len(splits[0]) // 2 - 1]
-    is_kept = any(each.name == "gpu_blocks" and each.arguments[-1:] == (outer,) for each in schedule.written[host])
-    if not is_kept or loop not in (None, outer) or width < _NARROWEST_TILE:
+    if not _is_kept(host, outer, schedule) or loop not in (None, outer) or width < _NARROWEST_TILE:
         return None
-    # The new functions could read neither what is computed further in, nor a copy that serves the stage alone.
+    return (host, str(outer)) if _is_in_reach(stage, host, outer, schedule) else None
+
+
+def _is_kept(host: StageName, outer: str | int | StageName, schedule: Schedule) -> bool:
+    return any(each.name == "gpu_blocks" and each.arguments[-1:] == (outer,) for each in schedule.written[host])
+
+
+def _tile_of_readers(stage: Stage, program: StagedProgram, schedule: Schedule) -> tuple[StageName, str] | None:
+    """The written tile of the stage's readers, if they all have the same."""
+    readers = [each for each in program.roots if each.reads(stage.array)]
+    tiles = {_written_tile(each, program, schedule) for each in readers}
+    return tiles.pop() if len(tiles) == 1 else None
+
+
+def _is_in_reach(stage: Stage, host: StageName, outer: str | int | StageName, schedule: Schedule) -> bool:
+    """The new functions could read neither what is computed further in, nor a copy that serves the stage alone."""
     names = {host, stage.name, StageName(host.func), StageName(stage.name.func)}
     inside = [each for each in schedule.directives if each.name in IN_LOOPS and not names.isdisjoint(each.arguments)]
-    is_in_reach = all(each.arguments == (host, outer) and each.name != "stage_at" for each in inside)
-    return (host, str(outer)) if is_in_reach else None
+    return all(each.arguments == (host, outer) and each.name != "stage_at" for each in inside)
 
 
 def certain_nodes(value: Expr) -> Iterator[Expr]:

@@ -8,7 +8,7 @@ the search is then a plain `min`.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import calls_in, constant_count, reduction_loops
@@ -34,13 +34,19 @@ def rewrite_searches(program: StagedProgram, functions: Functions) -> StagedProg
 
     done: dict[Expr, Expr] = {}
     stages = [stage.map(lambda expr: rewrite(expr, rule, done)) for stage in program.roots]
-    if functions.schedule.target.has_threads:
-        inlined = {array for node in searches if _fit_in_a_thread(volumes[node], functions) for array in volumes[node]}
-    else:
-        inlined = {array for node in searches for array in _read_once(node, stages) if array in volumes[node]}
-        inlined |= {each for node in searches for each in volumes[node] if not windows_in(*_values([each], functions))}
+    inlined = _volumes_to_inline(searches, volumes, stages, functions)
     decided = {stage.array: stage.array in inlined and stage.array.name not in functions.named for stage in stages}
     return program.with_roots(inline_functions(stages, decided, functions.schedule)[0])
+
+
+def _volumes_to_inline(
+    searches: Collection[Expr], volumes: Mapping[Expr, set[Array]], stages: Sequence[Stage], functions: Functions
+) -> set[Array]:
+    if functions.schedule.target.has_threads:
+        return {array for node in searches if _fit_in_a_thread(volumes[node], functions) for array in volumes[node]}
+    inlined = {array for node in searches for array in _read_once(node, stages) if array in volumes[node]}
+    inlined |= {each for node in searches for each in volumes[node] if not windows_in(*_values([each], functions))}
+    return inlined
 
 
 def _read_once(search: Expr, stages: Sequence[Stage]) -> list[Array]:
