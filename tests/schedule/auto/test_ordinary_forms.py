@@ -8,6 +8,7 @@ import vecc
 from tests.fuzz import shapes
 from tests.support import PIPELINES, accesses_of, arguments_for, assert_agrees, built, profile_of, widths
 from vecc.analysis.stages.extents import extent_setters
+from vecc.analysis.stages.padding import arrays_with_edges
 from vecc.driver import compile_source
 from vecc.ir.expr import walk
 from vecc.ir.stmt import Load, all_operands, statements
@@ -162,3 +163,12 @@ def test_a_search_has_padded_copies_and_a_letterbox_has_none():
     assert "pad_at" not in on_cpu(letterbox).first_choices_text()
     stereo = (PIPELINES.parent / "workloads/imaging/stereo.vp").read_text()
     assert on_cpu(stereo, H=1024, W=2048).first_choices_text().count("pad_at") == 2
+
+
+def test_padded_copies_come_in_the_order_of_their_reads():
+    names = "edcba"
+    taps = " + ".join(f"clamp_edges({name})[y, x - 1]" for name in names)
+    text = "".join(f"{name}: In[u8, H, W]\n" for name in sorted(names)) + f"out: Out[u8, H, W]\nout[y, x] = {taps}\n"
+    program = on_cpu(text)
+    stage = program.stages_of(program.plan.steps[0])[0]
+    assert "".join(each.name for each in arrays_with_edges(stage)) == names

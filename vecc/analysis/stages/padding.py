@@ -68,7 +68,8 @@ def edge_reads(stage: Stage) -> Sequence[EdgeRead]:
 
 
 def arrays_with_edges(stage: Stage) -> Collection[Array]:
-    return {each.ref.func for each in edge_reads(stage)}
+    """In the order of their reads, which is the same in every process."""
+    return dict.fromkeys(each.ref.func for each in edge_reads(stage))
 
 
 @cache_of_nodes
