@@ -89,9 +89,17 @@ def _unless_plain(module: str, function: str) -> Rewrite:
     return if_needed
 
 
+def _flatten_updates(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    rewrite: Rewrite = on_demand("transform.updates", "flatten_updates")
+    is_asked = any(each.name == "with_updates" for each in schedule.directives)
+    return rewrite(program, schedule) if is_asked or any(s.name.update is not None for s in program.roots) else program
+
+
 REWRITES: dict[str, Rewrite] = {
     # First, so that all others see the axes as they lie in memory.
     "store_order": order_storage,
+    # What it leaves is a plain definition to all others.
+    "updates": _flatten_updates,
     # It adds stages, whose readers may then be inlined.
     "windows": shorten_windows,
     # It only adds directives, which `inline`, `attach` and `fuse` carry out.
@@ -177,8 +185,8 @@ class Recipe(NamedTuple):
 
 _PLACE = ("inline", "tables", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
 _SPLIT = ("shared_generators", "split_reductions", "word_atomics")
-_GPU_REWRITES = ("store_order", "windows", "stencils", *_PLACE, *_SPLIT)
-_CPU_REWRITES = ("store_order", "windows", *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
+_GPU_REWRITES = ("store_order", "updates", "windows", "stencils", *_PLACE, *_SPLIT)
+_CPU_REWRITES = ("store_order", "updates", "windows", *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
 _GPU_START = ("partition", "grid", "masks", "vectorize", "slide", "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "early_loads", "quotients")

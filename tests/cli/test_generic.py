@@ -53,7 +53,7 @@ def test_compiled_output_states_its_type_and_rank():
 
 def test_a_printed_schedule_can_be_pasted():
     Path("main.vp").write_text(MAIN + vecc("schedule", "main.vp", "T=f32", "...=8,512").stdout)
-    assert "leaves nothing to choose" in vecc("schedule", "main.vp", "-DT=f32").stdout
+    assert "chose nothing that a directive can say" in vecc("schedule", "main.vp", "-DT=f32").stdout
     vecc("schedule", "main.vp", "-D", "...=2", status=2)
 
 

@@ -42,7 +42,7 @@ def test_the_search_s_other_options_are_tried(monkeypatch):
 def test_the_output_can_be_pasted(clock):
     printed = vecc("tune", "-", "H=40", "W=300", "--seconds=0", stdin=ROWS).stdout
     assert "timed on cpu" in printed and 'with target("cpu"):' in printed
-    assert "nothing to choose" in vecc("schedule", "-", "--target=cpu", stdin=ROWS + printed).stdout
+    assert "chose nothing" in vecc("schedule", "-", "--target=cpu", stdin=ROWS + printed).stdout
 
 
 def test_a_schedule_with_a_wrong_result_never_wins(clock, monkeypatch):

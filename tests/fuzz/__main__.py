@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tests.fuzz.cases import ORACLES, Case, generate
+from tests.fuzz.cases import ORACLES, PERIODS, Case, generate
 from tests.fuzz.child import Died, in_child
 from tests.fuzz.draft import THEMES
 from tests.fuzz.oracles import judge
@@ -143,7 +143,7 @@ def _warm_up():
     "--oracle", "oracles", multiple=True, type=click.Choice(ORACLES), help="Use just these, on every program."
 )
 @click.option("--automatic", is_flag=True, help="Write no schedules, so that the search decides everything.")
-@click.option("--theme", type=click.Choice([*THEMES, "self_reads", "folds"]), help="Write only programs of this kind.")
+@click.option("--theme", type=click.Choice([*THEMES, *PERIODS]), help="Write only programs of this kind.")
 def main(files, count, seed, seconds, jobs, shrink_seconds, failures, resume, oracles, automatic, theme):
     """Run random programs, and save each that fails. With FILES, run those saved cases again."""
     os.environ.setdefault("VECC_VERIFY", "1")

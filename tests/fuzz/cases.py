@@ -7,6 +7,7 @@ from msgspec import Struct, field, to_builtins
 
 from tests.fuzz.draft import THEMES, Dice, Draft
 from tests.fuzz.expressions import is_float
+from tests.fuzz.loop_updates import write_loop_updates
 from tests.fuzz.programs import Algorithm
 from tests.fuzz.rows import write_rows
 from tests.fuzz.schedules import write_schedule
@@ -23,8 +24,10 @@ _EFFORTS = {1: 0.87, 6: 0.11, 36: 0.019, 220: 0.001}
 """How much larger than usual a program's large run is, with the share of programs."""
 _MOST_PRIVATE_ELEMENTS = 2e10
 """Past this, a schedule that clears a large histogram in every small block would be taken for a hang."""
-_SCHEDULED = {"anything": 0.5, "tiles": 0.6, "sums": 0.25, "histogram": 0.4, "rows": 0, "self_reads": 0}
-_SELF_READS_PERIOD, _FOLDS_PERIOD = 12, 40
+_SCHEDULED = {"anything": 0.5, "tiles": 0.6, "sums": 0.25, "histogram": 0.4}
+_WRITERS = {"rows": write_rows, "self_reads": write_self_reads, "loop_updates": write_loop_updates}
+"""Of the themes that get no written schedule."""
+PERIODS = {"self_reads": 12, "folds": 40, "loop_updates": 23}
 """One seed in so many has that theme."""
 _THEMES_WITH_FOLDS = {"reduction": 5, "rows": 3, "anything": 1, "stages": 1, "siblings": 1}
 _SMALL_STACK_KIB, _USUAL_STACK_KIB = 128, 8192
@@ -81,8 +84,8 @@ def _write_algorithm(dice, theme):
         draft = Draft(dice, sizes, own, has_folds=theme == "folds")
         if draft.theme == "sums":
             write_sum(draft)
-        elif draft.theme in ("rows", "self_reads"):
-            (write_rows if draft.theme == "rows" else write_self_reads)(draft)
+        elif draft.theme in _WRITERS:
+            _WRITERS[draft.theme](draft)
             return draft
         else:
             Algorithm(draft).write()
@@ -94,12 +97,10 @@ def _write_algorithm(dice, theme):
 def generate(seed, is_automatic=False, theme=None):
     """With `is_automatic`, the program has no schedule of its own."""
     dice = Dice(seed)
-    if not theme and (seed + 1) % _SELF_READS_PERIOD == 0:
-        theme = "self_reads"
-    elif not theme and (seed + 1) % _FOLDS_PERIOD == 0:
-        theme = "folds"
+    theme = theme or next((name for name, period in PERIODS.items() if (seed + 1) % period == 0), None)
     draft = _write_algorithm(dice, theme)
-    schedule = write_schedule(draft) if dice.chance(_SCHEDULED.get(draft.theme, 0.8)) and not is_automatic else []
+    is_scheduled = dice.chance(0 if draft.theme in _WRITERS else _SCHEDULED.get(draft.theme, 0.8))
+    schedule = write_schedule(draft) if is_scheduled and not is_automatic else []
     specialize = dice.chance(0.85)
     layouts = _layouts(draft, specialize)
     (effort,) = dice.choices(list(_EFFORTS), list(_EFFORTS.values()))

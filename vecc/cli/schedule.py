@@ -31,4 +31,4 @@ def command(file: str, assignments: dict[str, str], options: Options) -> None:
     if options.plane_length:
         click.echo("# This is for any layout. A call with dense arrays runs each plane as one row.")
     chosen = for_target(program.schedule_text(), options.target.name).rstrip("\n")
-    click.echo(chosen or "# The file's own schedule leaves nothing to choose.")
+    click.echo(chosen or "# The compiler chose nothing that a directive can say.")

@@ -252,7 +252,7 @@ class Directive(Struct, frozen=True):
 ORDERED_DIRECTIVES = ("scan", "chunk", "sort", "last_writer", "invert")
 DIRECTIVES = (
     *("split", "tile", "fuse", "reorder", "vectorize", "unroll", "gpu_blocks", "gpu_threads", "gpu_tile"),
-    *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "pad_at", "store_order"),
+    *("inline", "compute_root", "compute_at", "compute_with", "stage_at", "pad_at", "store_order", "with_updates"),
     *("atomic", "privatize", "partials", "slide"),
     *ORDERED_DIRECTIVES,
     "by_rows",

@@ -7,7 +7,7 @@ from vecc.ir.errors import Error
 from vecc.ir.expr import Expr
 from vecc.ir.pipeline import Directive, Pipeline, StageName
 from vecc.ir.plan import Variant
-from vecc.ir.stage import Stage
+from vecc.ir.stage import Array, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.auto.choice import ChosenLoops
 from vecc.schedule.auto.features.bodies import Features
@@ -52,6 +52,11 @@ class ScheduleInputs:
         if len(found) > 1:
             raise Error(f"{show_stage(stage)} already has {name}()", found[1].span, "remove one of them")
         return found[0] if found else None
+
+    def names(self, array: Array) -> bool:
+        """Whether a directive or a trace names the function or any of its stages."""
+        parts = (part for each in self.directives for part in (each.stage, *each.arguments))
+        return array.name in self.traced or any(isinstance(p, StageName) and p.func == array.name for p in parts)
 
     def is_automatic(self, stage: Stage, program: StagedProgram) -> bool:
         """Whether the compiler chooses its loops."""

@@ -13,7 +13,7 @@ from math import inf, prod
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop
+from vecc.analysis.stages.dependence import is_formula_loop, variables_with_own_axes
 from vecc.analysis.stages.generators import reductions_in, with_new_variables
 from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import constant_count, free_variables, is_row_reduction, reduction_loops, unrolled_trips
@@ -66,7 +66,7 @@ def _can_always_store(stage: Stage) -> bool:
         loop = loops.get(index)
         margins = [sub(loop.start, start), sub(add(start, size), loop.stop)] if loop and loop.step > 0 else []
         is_inside = bool(margins) and all(known.least(known.poly(margin)) >= 0 for margin in margins)
-        if index not in independent_variables(stage) or not (is_inside or index in dict(stage.pure)):
+        if index not in variables_with_own_axes(stage) or not (is_inside or index in dict(stage.pure)):
             return False
     return True
 

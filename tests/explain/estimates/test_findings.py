@@ -130,7 +130,7 @@ def test_sizes_past_a_variants_limit_are_not_blamed_on_the_layout():
     "body",
     [
         "o[r] = sum(v[e] for e in range(clamp(count[r], 0, E)))",
-        "n[r] = 0\nn[r] += count[r]\nn[r] += 1\no[r] = 0\nfor e in range(clamp(n[r], 0, E)):\n    o[r] += v[e]",
+        "n[r] = count[r] + 1\no[r] = 0\nfor e in range(clamp(n[r], 0, E)):\n    o[r] += v[e]\nn.compute_root()",
     ],
 )
 def test_a_loop_whose_length_is_made_up_asks_for_the_array(body):
@@ -142,8 +142,8 @@ def test_a_loop_whose_length_is_made_up_asks_for_the_array(body):
 
 
 def test_a_launch_below_its_least_bytes_says_why():
-    estimate = vecc.loads("a: In[f32, N]\no: Out[f32, N]\no[x] = 0\nfor t in range(N):\n    o[N - 1 - t] += a[t]")
-    estimate = estimate.estimate(N=1 << 20)
+    text = "a: In[f32, N]\no: Out[f32, N]\no[x] = 0\nfor t in range(N):\n    o[N - 1 - t] += a[t]\n"
+    estimate = vecc.loads(text + "o.compute_root()").estimate(N=1 << 20)
     assert estimate.launches[0].dram_bytes < estimate.launches[0].least_bytes / 2 and "stay in L2" in str(estimate)
 
 

@@ -65,7 +65,7 @@ def _integer_range(node: Expr, operands: Sequence[Range]) -> Range | None:
 
 def _division_range(op: Op, a: Range, b: Range) -> Range | None:
     match op:
-        case Op.FLOORDIV | Op.UDIV if b[0] > 0 and (a[0] >= 0 or op is Op.FLOORDIV):
+        case Op.FLOORDIV | Op.UDIV if 0 < b[0] <= b[1] and (a[0] >= 0 or op is Op.FLOORDIV):
             return min(a[0] // b[0], a[0] // b[1]), max(a[1] // b[0], a[1] // b[1])
         case Op.FLOORDIV if b[0] >= 0:
             return min(a[0], 0), max(a[1], 0)

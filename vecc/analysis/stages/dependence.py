@@ -6,12 +6,15 @@ elements, and may be reordered if they only accumulate with an associative opera
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.ir.build import binary, fold
 from vecc.ir.errors import Span
 from vecc.ir.expr import FALSE, LAUNCH_LEVEL, TRUE, Expr, Op, make, rewrite, walk
+from vecc.ir.interning import cache_of_nodes
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import RUNNING, Assignment, Stage, level_expressions
 from vecc.ir.stmt import OVERWRITE
@@ -31,11 +34,35 @@ def is_formula_loop(loop: Loop) -> bool:
     return max(loop.start.level, loop.stop.level) <= LAUNCH_LEVEL
 
 
-def independent_variables(stage: Stage) -> list[Expr]:
-    """The variables whose different values never touch the same element.
+@cache_of_nodes
+def independent_variables(stage: Stage) -> Sequence[Expr]:
+    """The variables of which no value touches an element that another value stores.
 
-    These are the pure variables, and each loop variable that has an axis to itself in every access to the array. In
-    `f[y, k] += f[y, k - 1]`, `y` has the first axis to itself, and `k` is not independent.
+    The element that is stored decides each of them, and so does every element that is read, if it may be stored at all.
+    """
+    found = variables_with_own_axes(stage)
+    is_plain = not (stage.recurrence or stage.independent or stage.by_rows or stage.draws_tickets)
+    if not is_plain or len(found) == len(stage.pure) + len(stage.loops):
+        return found
+    from vecc.analysis.stages.writers import Writers
+
+    writers, known = Writers(stage), Knowledge()
+    rest = [loop.variable for loop in stage.loops if loop.variable in writers.axes_of and loop.variable not in found]
+    for read, around in writers.reads():
+        moved = {n for n, index in enumerate(writers.indices) if known.poly(read.args[n]) != known.poly(index)}
+        if any(moved & writers.axes_of[each] for each in rest) and writers.may_store(read, around):
+            rest = [each for each in rest if not moved & writers.axes_of[each]]
+    return [*found, *rest]
+
+
+def has_ordered_loops(stage: Stage) -> bool:
+    return any(loop.variable not in independent_variables(stage) for loop in stage.loops)
+
+
+def variables_with_own_axes(stage: Stage) -> list[Expr]:
+    """The pure variables, and each loop variable that has an axis to itself in every access to the array.
+
+    In `f[y, k] += f[y, k - 1]`, `y` has the first axis to itself, and `k` has none.
     """
     if stage.recurrence or stage.independent:
         return [*(variable for variable, _ in stage.pure), *stage.independent]

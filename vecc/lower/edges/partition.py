@@ -33,6 +33,7 @@ from vecc.ir.stmt import (
     statements,
 )
 from vecc.lower.context import Context
+from vecc.lower.edges.bounds import AT_BOUND, with_bounds_outside_lanes
 from vecc.lower.edges.interior import find_interior, tightest
 from vecc.lower.edges.seams import AT_SEAM
 from vecc.lower.grid.indices import involves_other_threads
@@ -43,10 +44,12 @@ def split_interior_from_edges(block: Block, context: Context) -> Block:
         return tuple(new for stmt in block for new in visit_stmt(stmt, known))
 
     def visit_stmt(stmt: Stmt, known: Knowledge) -> Block:
-        if isinstance(stmt, Marked) and AT_SEAM in stmt.blockers:
+        if isinstance(stmt, Marked) and (AT_SEAM in stmt.blockers or AT_BOUND in stmt.blockers):
             return (stmt,)  # It has no interior, and masked lanes have all their loads in flight at once.
         if not isinstance(stmt, For) or stmt.kind not in WRITTEN_OUT or involves_other_threads(stmt.body):
             return (context.map_bodies(stmt, known, visit),)
+        if bounded := with_bounds_outside_lanes(stmt, known, context):
+            return visit_stmt(bounded, known)
         fills_tile = any(isinstance(s, Write) and s.site.storage.space == "shared" for s in statements((stmt,)))
         interior = find_interior((stmt,), known, realigns=fills_tile and context.options.specialize)
         in_tails = context.assuming(known, *(nonnegative(poly, known) for poly in tightest(interior.tails)))

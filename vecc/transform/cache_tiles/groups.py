@@ -8,7 +8,7 @@ from math import prod
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vecc.analysis.stages.dependence import independent_variables
+from vecc.analysis.stages.dependence import variables_with_own_axes
 from vecc.analysis.stages.padding import arrays_with_edges, edge_reads
 from vecc.analysis.stages.reads import free_variables, row_axis
 from vecc.ir.expr import Expr, Op, walk
@@ -187,7 +187,7 @@ def _is_read_once(array: Array, stage: Stage) -> bool:
 def _is_plain(stage: Stage) -> bool:
     """Whether each of its points stands alone, and shares no reduction with the rest of its row."""
     x, indices = ParallelLoops.of(stage).x, stage.assignments[0].indices
-    is_pointwise = len(stage.pure) == len(indices) and len(independent_variables(stage)) == len(indices)
+    is_pointwise = len(stage.pure) == len(indices) and len(variables_with_own_axes(stage)) == len(indices)
     is_local = all(x in free_variables(node) for node in outermost_reductions(stage.expressions()))
     one_pass = not any(node.op is Op.REDUCTION and node.reduction.block_loops for node in walk(stage.expressions()))
     return x is not None and is_pointwise and is_local and one_pass and not wants_atomics(stage)

@@ -19,7 +19,7 @@ from vecc.analysis.index.assume import assuming
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.composition import depending_on
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
+from vecc.analysis.stages.dependence import is_formula_loop, running_reads, variables_with_own_axes
 from vecc.ir.build import add, all_of, lt, refold, select, sub
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, const, make, rewrite, substitute, variables
 from vecc.ir.pipeline import Loop, StageName
@@ -47,7 +47,7 @@ class _Area:
 
     @staticmethod
     def of(stage: Stage) -> _Area | None:
-        own, independent, known = stage.assignments[0], independent_variables(stage), known_inside(stage.loops)
+        own, independent, known = stage.assignments[0], variables_with_own_axes(stage), known_inside(stage.loops)
         ordered = [loop for loop in stage.loops if loop.variable not in independent]
         if not _is_plain_integer_update(stage) or len(ordered) != 2 or outermost_reductions(stage.expressions()):
             return None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 from vecc.analysis.index.assume import assuming, within
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import is_formula_loop, running_reads
-from vecc.ir.build import add, all_of, eq, lt, refold, select
+from vecc.analysis.stages.writers import Writers
+from vecc.ir.build import add, all_of, lt, refold, select
 from vecc.ir.errors import Error
 from vecc.ir.expr import (
     LAUNCH_LEVEL,
@@ -29,8 +30,6 @@ from vecc.ir.stage import (
     span_of,
 )
 
-LARGEST_OFFSET = 2**45
-
 Point = tuple[Expr, ...]
 Contents = Callable[[Point, int], Expr]
 """What an array holds at a point, in one element of its tuple."""
@@ -44,24 +43,23 @@ class Refusal(Exception):
 
 
 def contents_after(stages: Sequence[Stage], update: Stage) -> Contents:
-    """What `update` finds, if these stages of its array, which have no loops, are evaluated here and not stored."""
+    """What `update` finds, if these stages of its array are evaluated here and not stored.
+
+    Each must store an element at most once, and not read what it has stored.
+    """
     if not stages:
         target, types = update.assignments[0].target, update.array.types
         return lambda point, n: make(Op.REF, types[n], point, target._replace(element=n, version=RUNNING))
     *earlier, last = stages
-    before = contents_after(earlier, update)
+    before, writers, reads = contents_after(earlier, update), Writers(last), set(running_reads(*last.expressions()))
 
+    @cache
     def contents(point: Point, element: int) -> Expr:
-        done = {variable: point[axis] for variable, axis in last.pure}
-
         def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
             return before(args, node.ref.element) if node in reads else refold(node, args)
 
-        reads, own = set(running_reads(*last.expressions())), last.assignments[element]
-        tests = [eq(at, index) for at, index in zip(point, own.indices, strict=True) if index not in done]
-        tests += [rewrite(level.condition, rule, done) for level in last.nest if isinstance(level, Guard)]
-        value = rewrite(own.value, rule, done)
-        return provided(tests, value, before(point, element)) if earlier else value
+        values, tests = writers.iteration(point, rule)
+        return provided(tests, rewrite(last.assignments[element].value, rule, values), before(point, element))
 
     return contents
 
@@ -110,8 +108,3 @@ def whole_ranges(array: Array) -> list[tuple[Expr, Expr]]:
     known = assuming(Knowledge(), [lt(0, size) for _, size in region[1:]])
     sizes = [simplify(size, Knowledge() if n else known) for n, (_, size) in enumerate(region)]
     return [(start, simplify(add(start, size), Knowledge())) for (start, _), size in zip(region, sizes, strict=True)]
-
-
-def is_small(ends: Sequence[Expr], known: Knowledge) -> bool:
-    """Whether they can be moved, or scaled a little, without wrapping."""
-    return all(abs(limit) <= LARGEST_OFFSET for end in ends for limit in known.range(end))

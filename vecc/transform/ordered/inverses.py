@@ -23,6 +23,7 @@ from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import running_reads
 from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import constant_count
+from vecc.analysis.stages.writers import is_small
 from vecc.ir.build import add, all_of, ceildiv, eq, floordiv, le, lt, mul, refold, select, sub
 from vecc.ir.expr import (
     DATA_LEVEL,
@@ -45,7 +46,7 @@ from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Assignment, Stage, as_pure, iteration_count
 from vecc.ir.types import I64
 from vecc.schedule.auto.sizes import TypicalSizes
-from vecc.transform.ordered.common import Refusal, contents_after, is_small, known_inside, provided
+from vecc.transform.ordered.common import Refusal, contents_after, known_inside, provided
 from vecc.transform.ordered.sources import Scatter
 from vecc.transform.reindexing import reindexed
 

@@ -25,7 +25,8 @@ from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.chains import is_stored_at_each_step
 from vecc.analysis.stages.composition import Setting, composition_of
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
+from vecc.analysis.stages.dependence import is_formula_loop, running_reads, variables_with_own_axes
+from vecc.analysis.stages.writers import LARGEST_OFFSET, is_small
 from vecc.ir.build import add, all_of, eq, le, lt, maximum, minimum, mul, refold, select, sub
 from vecc.ir.expr import (
     COMPARISONS,
@@ -59,13 +60,11 @@ from vecc.ir.stage import (
 from vecc.ir.types import I64
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.transform.ordered.common import (
-    LARGEST_OFFSET,
     Contents,
     Point,
     Refusal,
     contents_after,
     inside,
-    is_small,
     known_inside,
     provided,
     safely,
@@ -136,7 +135,7 @@ class Walk:
 
     def __init__(self, stage: Stage, sizes: TypicalSizes) -> None:
         self.stage, self.sizes, self.array = stage, sizes, stage.array
-        independent = independent_variables(stage)
+        independent = variables_with_own_axes(stage)
         ordered = [loop for loop in stage.loops if loop.variable not in independent]
         if len(ordered) != 1 or self.array.region is None:
             raise Refusal("it must have just one loop whose order matters")

@@ -8,7 +8,7 @@ from math import prod
 
 from msgspec.structs import replace
 
-from vecc.analysis.stages.dependence import is_order_free
+from vecc.analysis.stages.dependence import has_ordered_loops, is_order_free
 from vecc.ir.errors import Error
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.names import unused_name
@@ -80,7 +80,7 @@ def _with_short_axis(scan: Stage, folding: Folding, schedule: Schedule) -> Stage
 def _walk_of(stage: Stage, folding: Folding, schedule: Schedule) -> Walk | None:
     """If the stage is to become a recurrence."""
     asked = schedule.directive(stage.name, "scan") or schedule.directive(stage.name, "chunk")
-    is_wanted = stage.loops and folding.is_free(stage) and not is_order_free(stage)
+    is_wanted = has_ordered_loops(stage) and folding.is_free(stage) and not is_order_free(stage)
     if not asked and not is_wanted:
         return None
     try:

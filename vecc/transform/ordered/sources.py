@@ -11,7 +11,7 @@ from functools import reduce
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads, without_spans
+from vecc.analysis.stages.dependence import is_formula_loop, running_reads, variables_with_own_axes, without_spans
 from vecc.ir.build import add, floordiv, maximum, minimum, mod, mul, product, refold, sub
 from vecc.ir.expr import FALSE, TRUE, ZERO, Expr, Op, Phase, make, rewrite, var, variables
 from vecc.ir.names import unused_name
@@ -30,7 +30,7 @@ class Scatter:
         self._check()
         whole = whole_ranges(self.array)
         loops = [*(Loop(variable, *whole[axis]) for variable, axis in stage.pure), *stage.loops]
-        independent = independent_variables(stage)
+        independent = variables_with_own_axes(stage)
         self.along_rows = self._loops_along_rows(loops, independent, whole)
         """By axis, the loops over the elements of a row."""
         in_row = {loop.variable for loop in self.along_rows.values()}

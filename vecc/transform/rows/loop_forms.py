@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
-from vecc.analysis.stages.dependence import independent_variables, is_formula_loop
+from vecc.analysis.stages.dependence import is_formula_loop, variables_with_own_axes
 from vecc.analysis.stages.generators import reductions_in
 from vecc.ir.copies import redirect
 from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, make, rewrite
@@ -71,7 +71,7 @@ def has_parallel_loops(stage: Stage) -> bool:
     """Whether it is an update whose nest is only loops, each with an axis of its own."""
     is_plain = bool(stage.nest) and list(stage.nest) == stage.loops and all(map(is_formula_loop, stage.loops))
     is_simple = is_plain and len(stage.assignments) == 1 and not stage.independent and not stage.recurrence
-    return is_simple and len(independent_variables(stage)) == len(stage.pure) + len(stage.loops)
+    return is_simple and len(variables_with_own_axes(stage)) == len(stage.pure) + len(stage.loops)
 
 
 def join_updates(members: Sequence[Stage], leader: Stage, setting: Setting) -> Stage:

@@ -38,6 +38,8 @@ class ParallelLoops(Struct, frozen=True):
         extents, looped = constant_extents(stage), parallel_loop_variables(stage, independent_variables(stage), atomic)
         outer = [*(variable for variable, _ in stage.pure), *looped]
         indices, channel, x = stage.assignments[0].indices, None, None
+        if not atomic and not stage.by_rows and not stage.recurrence and not stage.independent:
+            outer.sort(key=lambda variable: _place_in_memory(stage, variable))
         if len(outer) > 1 and 0 < extents.get(outer[-1], 0) <= MAX_CHANNELS and (atomic or outer[-1] is indices[-1]):
             channel = outer.pop()
         if outer and not any(_reads_own_row(node, outer[-1]) for node in reductions_in(*stage.expressions())):
@@ -49,6 +51,13 @@ class ParallelLoops(Struct, frozen=True):
     @property
     def channels(self) -> int:
         return self.extents[self.channel] if self.channel else 1
+
+
+def _place_in_memory(stage: Stage, variable: Expr) -> tuple[int, bool]:
+    """An update's loops may be written in any order."""
+    indices = stage.assignments[0].indices
+    axis = max((n for n, index in enumerate(indices) if variable in variables(index)), default=-1)
+    return axis, runs_along(stage.array, indices, variable)
 
 
 def _across(stage: Stage, outer: Sequence[Expr], x: Expr) -> Expr | None:

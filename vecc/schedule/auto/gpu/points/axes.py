@@ -9,15 +9,17 @@ from math import gcd, lcm, prod
 from msgspec import Struct
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.index.period import periods
+from vecc.analysis.index.period import period, periods
+from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import independent_variables
-from vecc.analysis.stages.reads import channels_of, row_axis, runs_along
-from vecc.ir.expr import DATA_LEVEL, Expr, Op, variables, walk
+from vecc.analysis.stages.reads import calls_in, channels_of, row_axis, runs_along
+from vecc.ir.build import sub
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, substitute, variables, walk
 from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Guard
 from vecc.ir.stage import Stage
-from vecc.schedule.auto.choice import vector_bytes
+from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES, vector_bytes
 from vecc.schedule.auto.common import constant_extents, parallel_loop_variables
 from vecc.schedule.auto.features.bodies import AccessPattern, Body, Work
 from vecc.schedule.auto.features.footprints import Piece, byte_runs
@@ -110,10 +112,33 @@ class PointAxes(Struct, dict=True):
         return prod(self.extents[each] for each in (*self.merged, self.x))
 
     @cached_property
+    def first_element(self) -> Poly:
+        """Where in its row an update's loop along `x` first stores."""
+        loop, array = next((each for each in self.stage.loops if each.variable is self.x), None), self.stage.array
+        if loop is None or not self.is_along_rows or not array.region:
+            return Poly()
+        index = sub(self.stage.last.indices[row_axis(array)], array.region[row_axis(array)][0])
+        return Knowledge().poly(substitute(index, {self.x: loop.start}))
+
+    @property
+    def starts_on_boundary(self) -> bool:
+        """Whether the first store is aligned in a row that is."""
+        pixel_bytes = (channels_of(self.stage.array) or 1) * self.stage.last.value.type.bytes
+        return Knowledge().congruence(self.first_element.scaled(pixel_bytes)).divisor % USUAL_VECTOR_BYTES == 0
+
+    @cached_property
     def has_masked_stores(self) -> bool:
         """Whether data decides, element by element, which are stored. No such store can be wide."""
-        guards = [level.condition for level in self.stage.nest if isinstance(level, Guard)]
-        return not self.has_loops and any(each.level >= DATA_LEVEL and self.x in variables(each) for each in guards)
+        return not self.has_loops and any(self.x in variables(call) for call in calls_in(*self._guards))
+
+    @property
+    def has_bound_along_rows(self) -> bool:
+        """Whether a condition such as `x <= y` decides. A thread with several rows would need a mask for each lane."""
+        return self.x in variables(*self._guards) and period(self._guards, self.x) == 1
+
+    @property
+    def _guards(self) -> list[Expr]:
+        return [level.condition for level in self.stage.nest if isinstance(level, Guard)]
 
     @cached_property
     def has_look_ups(self) -> bool:

@@ -8,7 +8,7 @@ from math import lcm, prod
 from msgspec.structs import replace
 
 from vecc.analysis.stages.reads import unrolled_trips
-from vecc.ir.expr import Expr, Op
+from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op
 from vecc.ir.stage import MAX_LANES
 from vecc.schedule.auto.choice import USUAL_VECTOR_BYTES, WORD_BYTES
 from vecc.schedule.auto.gpu.points.axes import MUCH_SHARED, SHARED, PointAxes, moves_with
@@ -39,7 +39,8 @@ def along_rows(axes: PointAxes) -> list[ThreadWork]:
         if not axes.is_along_rows or axes.has_masked_stores:
             found += _scalars(axes, whole)
         else:
-            found += _on_any_rows(axes, whole) if variant == "unaligned" else _vectors(axes, whole)
+            differ = variant == "unaligned" or (axes.first_element.level > LAUNCH_LEVEL and not axes.starts_on_boundary)
+            found += _on_any_rows(axes, whole) if differ else _vectors(axes, whole)
     # A tie goes to the first, and at rounded sizes the predictor sees no last strip.
     found = [new for work in found for new in (*_on_small_planes(axes, work), work)]
     return list(dict.fromkeys(_fitting(axes, found))) or [ThreadWork()]
@@ -101,6 +102,7 @@ def _vectors(axes: PointAxes, whole: tuple[Expr, ...]) -> Iterator[ThreadWork]:
     if merges and _row_bytes(axes) < _SHORTEST_PEELED_BYTES and axes.edge_points(axes.channels) > axes.edge_points():
         merges = False
     usual = ThreadWork(whole=whole, channels="merged" if merges else "in the thread")
+    usual = usual if axes.starts_on_boundary else replace(usual, tail="peel")
     for lanes in _lane_counts(axes, usual):
         work = replace(usual, lanes=lanes)
         yield from (replace(work, copies=each) for each in _copies(axes, work))
@@ -149,7 +151,7 @@ def _gains_from_longer_vectors(axes: PointAxes) -> bool:
 def _copies(axes: PointAxes, work: ThreadWork) -> Iterator[Copies | None]:
     """How many rows a thread takes, and of which variable."""
     candidates = axes.row_variables(work.whole)
-    if not candidates:
+    if not candidates or axes.has_bound_along_rows:
         yield None
         return
     y, sharing = candidates[0], axes.row_sharing(candidates[0])

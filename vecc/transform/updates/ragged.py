@@ -1,0 +1,83 @@
+"""Give an update's independent loops bounds that are known at launch, so that they can go on the grid and on lanes.
+
+for i in range(N):                 becomes          for i in range(N):
+    for j in range(i + 1, N):                           for j in range(1, N):
+        a[i, j] = 0                                         if i + 1 <= j:
+                                                                a[i, j] = 0
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from itertools import product
+
+from msgspec.structs import replace
+
+from vecc.analysis.bounds.boxes import Box
+from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.index.simplify import simplify
+from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
+from vecc.analysis.stages.writers import Writers, is_small
+from vecc.ir.build import add, all_of, le, lt, maximum, minimum, mul, refold, sub
+from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, rewrite, variables
+from vecc.ir.pipeline import Guard, Loop
+from vecc.ir.stage import Level, Stage, iteration_count, map_level, outermost_reductions, span_of
+from vecc.ir.staged import StagedProgram
+from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.schedule import Schedule
+
+
+def straighten_ragged_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    stages = [stage if schedule.names(stage.array) else straightened(stage, schedule.sizes) for stage in program.roots]
+    changed = {new.name.func for new, old in zip(stages, program.roots, strict=True) if new is not old}
+    return replace(program.with_roots(stages), left_open=program.left_open | changed)
+
+
+def straightened(stage: Stage, sizes: TypicalSizes) -> Stage:
+    for variable in [loop.variable for loop in stage.loops]:
+        loop = next(each for each in stage.loops if each.variable is variable)
+        bounds = (loop.start, loop.stop)
+        is_ragged = not is_formula_loop(loop) and not running_reads(*bounds) and not outermost_reductions(bounds)
+        if is_ragged and variable in independent_variables(stage) and variable in Writers(stage).axes_of:
+            stage = _with_straight_loop(stage, loop, sizes)
+    return stage
+
+
+def _with_straight_loop(stage: Stage, loop: Loop, sizes: TypicalSizes) -> Stage:
+    """Its variable stays an index that may sweep most of its axis, so that vectors are aligned. Others count turns."""
+    position, variable = stage.nest.index(loop), loop.variable
+    outer, inner = stage.nest[:position], stage.nest[position + 1 :]
+    box = Box(Knowledge(), [*stage.pure_loops(stage.array.region or ()), *outer])
+    (low, high), count = span_of(loop), iteration_count(loop)
+    if not stage.array.region or not is_small((low, high), box.known):
+        return stage
+    least, greatest = box.interval(low).low.expr(), box.interval(high).high.expr()
+    # A band's width shows only once its clamps are left out.
+    bounds = product(_operands(high, Op.MIN), _operands(low, Op.MAX)) if abs(loop.step) == 1 else ()
+    counts = [count, *(sub(*pair) for pair in bounds if is_small(pair, box.known))]
+    most = reduce(minimum, (box.interval(each).high.expr() for each in counts))
+    if max(least.level, greatest.level, most.level) > LAUNCH_LEVEL:
+        return stage
+
+    indices = stage.assignments[0].indices
+    start, size = stage.array.region[next(n for n, index in enumerate(indices) if variable in variables(index))]
+    if abs(loop.step) == 1 and variable in indices and 2 * sizes.value(most) > sizes.value(size):
+        start, size = stage.array.region[indices.index(variable)]
+        straight = Loop(variable, maximum(least, start), minimum(greatest, add(start, size)))
+        return replace(stage, nest=(*outer, *_guarded(straight, [le(low, variable), lt(variable, high)]), *inner))
+    done = {variable: add(loop.start, mul(loop.step, variable))}
+    moved = replace(stage, nest=inner).map(lambda expr: rewrite(expr, refold, done))
+    # Turns that store have an element each, so the axis bounds their number. A guard or a loop may keep some from it.
+    always_stores = all(isinstance(level, Loop) and is_formula_loop(level) for level in inner)
+    if not always_stores and sizes.value(most) > sizes.value(size):
+        return stage
+    straight = Loop(variable, ZERO, minimum(most, size) if always_stores else most)
+    return replace(moved, nest=(*outer, *_guarded(straight, [lt(variable, count)]), *moved.nest))
+
+
+def _operands(bound: Expr, op: Op) -> list[Expr]:
+    return list(bound.args) if bound.op is op else [bound]
+
+
+def _guarded(loop: Loop, tests: list[Expr]) -> tuple[Level, ...]:
+    return map_level(loop, lambda bound: simplify(bound, Knowledge())), Guard(all_of(tests))
