@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from math import inf
+from math import inf, prod
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.laziness import always_evaluated
@@ -20,6 +20,7 @@ COMBINES |= {"min": Op.MIN, "argmin": Op.MIN, "max": Op.MAX, "argmax": Op.MAX}
 MOST_TERMS, _MOST_NODES = 128, 6000
 """A constant generator within both limits is short."""
 _SHORTEST_ROW = 32
+_MOST_WEIGHTS = 16
 
 
 def counted_from_zero(node: Expr) -> tuple[Loop, tuple[Expr, ...]]:
@@ -43,6 +44,19 @@ def has_own_row(node: Expr, stage: Stage) -> bool:
         if steps.get((loop.variable,)) == 1 and all(step >= count for step in others):
             return True
     return False
+
+
+def has_many_weights(node: Expr) -> bool:
+    """Whether it is a filter with several rows of weights in a buffer.
+
+    Written out, nothing would fold, and all the weights and all the rows of taps would compete for registers.
+    """
+    outer, *inner = loops = [level for level in generator_nest(node) if isinstance(level, Loop)]
+    if not inner or _has_a_shape(node) or prod(constant_count(loop) or 0 for loop in loops) <= _MOST_WEIGHTS:
+        return False
+    moving = [call for call in calls_in(node) if outer.variable in variables(*call.args)]
+    free = {each for each in variables(node) if each.level > LAUNCH_LEVEL} - {*node.generator.variables}
+    return len(moving) > 1 and any(call.ref.func.buffer and not free <= {*variables(*call.args)} for call in moving)
 
 
 class _NotShort(Exception):

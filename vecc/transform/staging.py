@@ -21,7 +21,7 @@ from vecc.ir.pipeline import Func, Guard, Pipeline, StageName
 from vecc.ir.stage import RUNNING, Array, Assignment, Reduction, Ref, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.transform.powers import small_power
-from vecc.transform.short_generators import COMBINES, counted_from_zero, has_own_row, written_out
+from vecc.transform.short_generators import COMBINES, counted_from_zero, has_many_weights, has_own_row, written_out
 
 if TYPE_CHECKING:
     from vecc.transform.folds import Folds
@@ -102,7 +102,7 @@ def _converted(
         kind, bound, steps, span, *_ = node.generator
         reduction = Reduction(COMBINES[kind], False, bound, steps, span, name)
         whole = make(Op.REDUCTION, node.type, (TRUE, *args), reduction)
-        if name in scheduled or has_own_row(node, stage):
+        if name in scheduled or has_own_row(node, stage) or has_many_weights(node):
             return whole
         return as_window(whole, points) or (not is_search(whole, with_windows) and written_out(node)) or whole
 

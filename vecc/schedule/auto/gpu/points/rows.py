@@ -20,6 +20,8 @@ _MOST_EVALUATIONS = 24_000
 """Lowering goes through the stage once for each lane and row, so this bounds the time that it takes."""
 _MOST_HELD = 64
 """Values that a thread gathers, or keeps while a loop runs. Their addresses and results need registers too."""
+_ROOMY, _MOST_LOADED = 96, 224
+"""Words that a thread loads: so few that it has registers to spare, and so many that it spills."""
 _HEAVY_OPERATIONS, _LIGHT_OPERATIONS = 1000, 100
 _FEW_THREADS = 1 << 16
 """Too few to fill a GPU."""
@@ -69,6 +71,8 @@ def fits(axes: PointAxes, tile: dict[Expr, int], has_copies: bool = False) -> bo
         return False
     if copies > axes.channels and max(_gathered(axes, tile), _held_words(axes, tile)) > _MOST_HELD:
         return False
+    if has_copies and _words_read(axes, tile) > _MOST_LOADED:
+        return False
     return axes.operations(tile) <= (_MOST_FOR_ROWS if has_copies else _MOST_OPERATIONS)
 
 
@@ -81,7 +85,12 @@ def _gathered(axes: PointAxes, tile: dict[Expr, int]) -> float:
 
 def _held_words(axes: PointAxes, tile: dict[Expr, int]) -> float:
     """What is read outside a generator, and so is kept through all its terms."""
-    reads = [each for each in axes.body.accesses if not each.is_write] if axes.body.inner else []
+    return _words_read(axes, tile) if axes.body.inner else 0
+
+
+def _words_read(axes: PointAxes, tile: dict[Expr, int]) -> float:
+    """Outside any generator."""
+    reads = [each for each in axes.body.accesses if not each.is_write]
     return sum(axes.elements_read([each], tile) * each.type.bytes for each in reads) / WORD_BYTES
 
 
@@ -122,7 +131,14 @@ def _lane_counts(axes: PointAxes, work: ThreadWork) -> list[int]:
     elif operations > _HEAVY_OPERATIONS or axes.has_loops:
         divisors += [2, 4]
     found = [lanes // each for each in divisors if lanes % each == 0 and (each == 1 or lanes // each % period == 0)]
-    return list(dict.fromkeys([*found, *[2 * lanes] * _gains_from_longer_vectors(axes)]))
+    found += [2 * lanes] * _gains_from_longer_vectors(axes)
+    # The predictor cannot foresee how many loads `ptxas` starts at once, so ties go to threads that cannot spill.
+    return sorted(dict.fromkeys(found), key=lambda each: max(_loaded_words(axes, replace(work, lanes=each)), _ROOMY))
+
+
+def _loaded_words(axes: PointAxes, work: ThreadWork) -> float:
+    """What is realigned is in registers twice."""
+    return _words_read(axes, work.tile(axes)) * (1 + (work.tail == "peel"))
 
 
 def _suits_row(axes: PointAxes, work: ThreadWork) -> bool:
