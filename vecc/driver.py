@@ -36,6 +36,7 @@ from vecc.lower.finish.strength import reduce_strength
 from vecc.lower.gpu.conversions import convert_by_adding
 from vecc.lower.gpu.dots import use_dot_products
 from vecc.lower.gpu.early_loads import load_early
+from vecc.lower.gpu.limits import compare_with_limits
 from vecc.lower.gpu.narrow import narrow_arithmetic
 from vecc.lower.gpu.pack import pack_lanes
 from vecc.lower.gpu.products import fuse_exact_products
@@ -146,12 +147,13 @@ PASSES: dict[str, Callable[[Block, Context], Block]] = {
     "gathers": split_gathers_from_edges,
     # Widths are chosen from whole addresses, before anything is narrowed or handed to the launcher.
     "accesses": choose_accesses,
-    # These six rely on ranges in the program's own types, which `narrow` dissolves.
+    # These seven rely on ranges in the program's own types, which `narrow` dissolves.
     "vectors": on_demand("lower.cpu.simd", "pack_vectors"),
     "trips": on_demand("lower.cpu.trips", "bound_trips"),
     "dots": use_dot_products,
     "products": fuse_exact_products,  # While each conversion is still a cast, which shows how many digits it gives.
     "conversions": convert_by_adding,
+    "limits": compare_with_limits,
     "strength": reduce_strength,
     "pack": pack_lanes,
     "narrow": narrow_arithmetic,
@@ -195,7 +197,7 @@ RECIPES: dict[TargetName, Recipe] = {
         "gpu",
         _GPU_REWRITES,
         LoopForms(),
-        (*_GPU_START, "dots", "products", "conversions", *_GPU_FINISH, "sectors", "hoist"),
+        (*_GPU_START, "dots", "products", "conversions", "limits", *_GPU_FINISH, "sectors", "hoist"),
     ),
     "amdgcn": Recipe("gpu", _GPU_REWRITES, LoopForms(), (*_GPU_START, *_GPU_FINISH, "hoist")),
     "cpu": Recipe(

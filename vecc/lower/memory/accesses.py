@@ -12,8 +12,8 @@ from functools import partial
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
-from vecc.analysis.index.simplify import simplify, simplify_node
-from vecc.ir.build import add, cast, clamp
+from vecc.analysis.index.simplify import as_inequality, simplify, simplify_node
+from vecc.ir.build import add, cast, clamp, conjuncts
 from vecc.ir.constants import Constants
 from vecc.ir.expr import DATA_LEVEL, TRUE, Expr, Op, const, dependents, make, rewrite, walk
 from vecc.ir.stmt import (
@@ -43,8 +43,8 @@ _MOST_SELECTS = 4
 """A longer table of constants is read from memory."""
 
 
-Loaded = dict[tuple[Storage, Poly, Expr], Expr]
-"""The value that each address gave, under each predicate. It holds until the kernel first writes that storage."""
+Loaded = dict[tuple[Storage, Poly], tuple[tuple[Expr, Expr], ...]]
+"""Each predicate that an address was read under, with the value. It holds until the storage is first written."""
 
 
 def choose_accesses(block: Block, context: Context) -> Block:
@@ -192,12 +192,28 @@ class _StraightCode:
         self.result += loader.loads
         # On a CPU each block's vectors are packed from its own loads, so it must not reuse those of another.
         if not self.context.target.has_vector_registers:
-            self.loaded.update(item for item in fresh.items() if item[0][0] not in self.owner.written)
+            for (storage, address, predicate), value in fresh.items():
+                if storage not in self.owner.written:
+                    self.loaded[storage, address] = (*self.loaded.get((storage, address), ()), (predicate, value))
         return [fresh.get(key) or known[key] for key in keys]
 
     def _known_value(self, key: tuple[Storage, Poly, Expr]) -> Expr | None:
-        storage, address, _ = key
-        return self.stored.get(storage, {}).get(address) if storage in self.owner.written else self.loaded.get(key)
+        storage, address, predicate = key
+        if storage in self.owner.written:
+            return self.stored.get(storage, {}).get(address)
+        earlier = dict(self.loaded.get((storage, address), ()))
+        alike = (value for other, value in earlier.items() if self._only_repeats(predicate, other))
+        return earlier.get(predicate) or next(alike, None)
+
+    def _only_repeats(self, predicate: Expr, other: Expr) -> bool:
+        """Whether it is the other with more tests that follow from it, as `x < W` does from `x <= y < W`."""
+        own, shared = conjuncts(predicate), conjuncts(other)
+        if not shared or predicate.level >= DATA_LEVEL or not set(shared) <= set(own):
+            return False
+        known = self.context.assuming(self.known, other)
+        given = [poly for each in shared if (poly := as_inequality(each, self.known))]
+        more = (as_inequality(each, self.known) for each in own if each not in shared)
+        return all(goal and any(known.proves(goal.minus(each)) for each in given) for goal in more)
 
     def _element(self, node: Expr, args: list[Expr]) -> Element:
         if node.op is Op.READ:
