@@ -39,9 +39,10 @@ Axes = Mapping[Expr, tuple[Expr, Expr]]
 def stored(name: str, values: Sequence[Expr], condition: Expr, axes: Axes, like: Expr) -> tuple[Stage, list[Expr]]:
     """A stage that stores the values at each point of `axes` if `condition` holds, and the calls that read them.
 
-    A `reduce` or a `topk` is stored value by value, and read as a tuple.
+    A `reduce` or a `topk` is stored value by value, and read as a tuple. The generator or read `like` gives the place
+    in the source.
     """
-    point, span = tuple(axes), like.reduction.span
+    point, span = tuple(axes), like.reduction.span if like.op is Op.REDUCTION else like.ref.span
     wholes, states = values, list(map(_values_of, values))
     values = [value for state in states for value in state]
     array = Array(name, tuple(each.type for each in values), span, tuple(axes.values()))

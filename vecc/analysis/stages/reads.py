@@ -145,7 +145,8 @@ def is_row_reduction(node: Expr) -> bool:
         return True  # Lanes could not each have such a list.
     free = free_variables(node)
     # A bound that follows another variable, as in a prefix sum of each row, gives each point its own reduction.
-    # Those points already fill the machine.
-    if len(free) > 1 and any(LAUNCH_LEVEL < loop.stop.level < DATA_LEVEL for loop in reduction_loops(node)):
+    # Those points already fill the machine, and share their reads unless each has a row of its own.
+    stops = [loop.stop for loop in reduction_loops(node) if LAUNCH_LEVEL < loop.stop.level < DATA_LEVEL]
+    if len(free) > 1 and stops and not any(set(free) <= set(variables(*call.args)) for call in calls):
         return False
     return not any(reads_along(calls, variable) for variable in free)

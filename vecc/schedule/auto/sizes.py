@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from math import ceil, log2, prod
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.arithmetic import Scalar, evaluate
-from vecc.ir.expr import DATA_LEVEL, Expr, Op, Role, variables, walk
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Role, variables, walk
 from vecc.ir.pipeline import Loop, Pipeline
 from vecc.ir.stage import Array, iteration_count
 
@@ -41,7 +42,16 @@ class TypicalSizes:
             self._make_large(buffer.shape)
         for each in pipeline.parameters:
             self.values.setdefault(each.variable, _USUAL_SCALAR)
-        self._counts: dict[Loop, Expr] = {}
+        self._funcs, self._counts = pipeline.funcs, dict[Loop, Expr]()
+
+    @cached_property
+    def _middles(self) -> dict[str, int]:
+        """For the name of each variable that indexes a buffer by itself, the middle of that axis."""
+        points = [(each.buffer, each.update.indices if each.update else each.indices) for each in self._funcs]
+        values = (value for each in self._funcs for value in (each.update.values if each.update else each.values))
+        points += [(node.call.func.buffer, node.args) for node in walk(values) if node.op is Op.CALL]
+        axes = (pair for buffer, point in points if buffer for pair in zip(point, buffer.shape, strict=False))
+        return {index.symbol.name: self.value(size) // 2 for index, size in axes if index.op is Op.VAR}
 
     def _make_large(self, shape: tuple[Expr, ...]) -> None:
         """The last two of its unknown sizes get twice as many doublings as the others."""
@@ -65,7 +75,11 @@ class TypicalSizes:
         if loop not in self._counts:
             self._counts[loop] = simplify(iteration_count(loop), Knowledge())
         count = self._counts[loop]
-        return _USUAL_TRIPS if count.level >= DATA_LEVEL else max(1, self.value(count, at))
+        if count.level >= DATA_LEVEL:
+            return _USUAL_TRIPS
+        # As in a triangle, where a bound follows another variable.
+        outer = (each for each in variables(count) if each.level > LAUNCH_LEVEL and each.symbol.name in self._middles)
+        return max(1, self.value(count, {**{each: self._middles[each.symbol.name] for each in outer}, **(at or {})}))
 
     def iterations(self, loops: Iterable[Loop]) -> int:
         """Of those loops, one inside another."""

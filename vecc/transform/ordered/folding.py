@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from vecc.analysis.stages.chains import is_stored_at_each_step
 from vecc.analysis.stages.reads import calls_in
-from vecc.ir.expr import Expr
+from vecc.ir.expr import DATA_LEVEL, Expr, Op, walk
 from vecc.ir.pipeline import ORDERED_DIRECTIVES, StageName
 from vecc.ir.stage import Array, Ref, Stage
 from vecc.ir.staged import StagedProgram
@@ -21,6 +22,7 @@ _MOST_STORES = 8
 class Folding:
     def __init__(self, program: StagedProgram, schedule: Schedule) -> None:
         self.stages, self._written = program.roots, schedule.written
+        self._has_threads = schedule.target.has_threads
         self._with_asked_form = {each.stage for each in schedule.directives if each.name in ORDERED_DIRECTIVES}
         self.fixed = set(schedule.traced)
         """The functions that a directive or a trace needs in their written form."""
@@ -61,6 +63,11 @@ class Folding:
     def is_free(self, stage: Stage) -> bool:
         """Whether the compiler may change its form."""
         return self.is_alone(stage) and not any(name._replace(reduction=None) == stage.name for name in self._written)
+
+    def is_better_apart(self, stage: Stage) -> bool:
+        """Whether it has maths functions on data, which a CPU's scan along rows would take one at a time."""
+        nodes = () if self._has_threads else walk(stage.expressions())
+        return any(node.op is Op.MATH and node.level >= DATA_LEVEL for node in nodes)
 
     def has_no_schedule(self, stage: Stage) -> bool:
         """Whether it is free, and the schedule does not ask for a form such as `sort()` either."""
@@ -117,11 +124,12 @@ class Folding:
     def with_readers(self, scan: Stage) -> Stage:
         """`scan` with the later stages that can share its kernel. Its own array is stored only if that is needed."""
         own, position = scan.assignments[0].target, self.stages.index(scan)
-        passed: list[Stage] = []
+        passed, stores_each_step = list[Stage](), is_stored_at_each_step(scan, scan.assignments[0])
         for stage in self.stages[position + 1 :]:
             # A definition does better in the kernel of its own function's scan.
             starts_scan = stage.name.update is None and any(s.loops and s.array is stage.array for s in self.stages)
             may_join = not starts_scan and self._may_move(stage) and len(scan.assignments) < _MOST_STORES
+            may_join = may_join and not (stores_each_step and self.is_better_apart(stage))
             joined = with_reader(scan, own.func, stage) if may_join and _may_pass(stage, scan, passed) else None
             scan, passed = (joined, passed) if joined else (scan, [*passed, stage])
         self.stages[position:] = [scan, *passed]

@@ -12,10 +12,11 @@ from functools import partial
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import is_formula_loop, running_reads
 from vecc.analysis.stages.laziness import always_evaluated
-from vecc.analysis.stages.reads import free_variables, reduction_loops
+from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
 from vecc.ir.build import all_of, binary, cast, le, lt, select, sub
-from vecc.ir.expr import LAUNCH_LEVEL, Expr, Op, make, rewrite, substitute, variables
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, dependents, make, rewrite, substitute, variables, walk
 from vecc.ir.folds import with_parts_taken
+from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import StageName
 from vecc.ir.stage import (
     RUNNING,
@@ -30,11 +31,15 @@ from vecc.ir.stage import (
     stepping,
 )
 from vecc.ir.types import F32, F64, Type
+from vecc.schedule.auto.features.scans import ScanFeatures
 from vecc.schedule.schedule import Schedule
+from vecc.transform.ordered.chunks import interleaved
 from vecc.transform.ordered.common import Refusal, provided
 from vecc.transform.ordered.folding import Folding
 from vecc.transform.ordered.recurrences import Walk
 from vecc.transform.two_passes import stored
+
+_MOST_UNROLLED_STEPS = 16
 
 
 def running_type(node: Expr) -> Type:
@@ -97,17 +102,27 @@ def _as_scan(node: Expr, stage: Stage, total: Ref) -> list[Stage]:
     ]
 
 
+def is_worth_carrying(steps: Walk, schedule: Schedule) -> bool:
+    """Down columns, a CPU does better to take a row at a time and find the last one in its cache."""
+    if schedule.target.has_threads:
+        return True
+    features = ScanFeatures(interleaved(steps.recurrence([]), steps.stride), schedule.features)
+    return features.inner_chains <= MAX_CHANNELS and features.steps > _MOST_UNROLLED_STEPS
+
+
 def store_terms(folding: Folding, schedule: Schedule) -> None:
-    """For each update that is a scan along an axis but for its generators."""
+    """For each update that is a scan along an axis but for its generators, or on a CPU its maths functions."""
     for stage in [each for each in folding.stages if each.loops and folding.is_free(each)]:
         is_plain = list(stage.nest) == stage.loops and all(is_formula_loop(x) and abs(x.step) == 1 for x in stage.loops)
-        nodes = [node for node in _movable(stage, folding, schedule) if is_plain and not running_reads(node)]
+        nodes = _movable(stage, folding, schedule) or _maths(stage, folding)
+        nodes = [node for node in nodes if is_plain and not running_reads(node)]
         terms = {node: _stored(node, stage, number) for number, node in enumerate(nodes)}
         reads = {node: read for node, (_, (read,)) in terms.items()}
         if reads:
             with suppress(Refusal):
                 rest = stage.map(partial(rewrite, rule=with_parts_taken, done=reads))
-                if Walk(rest, schedule.sizes).along is not None:
+                steps = Walk(rest, schedule.sizes)
+                if steps.along is not None and (outermost_reductions(nodes) or is_worth_carrying(steps, schedule)):
                     folding.replace(stage.name, [*(own for own, _ in terms.values()), rest])
                     folding.left_open.add(stage.name.func)
 
@@ -120,4 +135,17 @@ def _stored(node: Expr, stage: Stage, number: int) -> tuple[Stage, list[Expr]]:
     # The source reads nothing if any of its loops is empty.
     runs = all_of(lt(0, iteration_count(loop)) for loop in loops if loop not in own)
     axes = {loop.variable: (span_of(loop)[0], iteration_count(loop)) for loop in own}
-    return stored(f"{stage.name.func}.terms{stage.name.update}_{number}", [node], runs, axes, node)
+    like = node if node.op is Op.REDUCTION else calls_in(node)[0]
+    return stored(f"{stage.name.func}.terms{stage.name.update}_{number}", [node], runs, axes, like)
+
+
+def _maths(stage: Stage, folding: Folding) -> list[Expr]:
+    """The largest terms with a maths function that need no earlier step."""
+    values = [each.value for each in stage.assignments]
+    if not folding.is_better_apart(stage) or stage.array.region is None or outermost_reductions(values):
+        return []
+    nodes, certain = walk(values), always_evaluated(values)
+    waiting = dependents(running_reads(*values), nodes)
+    costly = dependents([each for each in nodes if each.op is Op.MATH and each.level >= DATA_LEVEL], nodes)
+    terms = dict.fromkeys(arg for node in nodes if node in waiting for arg in node.args if arg not in waiting)
+    return [each for each in terms if each in costly and each in certain and folding.may_move_out(each, stage)]

@@ -10,12 +10,10 @@ from msgspec.structs import replace
 
 from vecc.analysis.stages.dependence import has_ordered_loops, is_order_free
 from vecc.ir.errors import Error
-from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Directive
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
-from vecc.schedule.auto.features.scans import ScanFeatures
 from vecc.schedule.auto.sizes import power_of_two_below
 from vecc.schedule.directives.text import show_stage
 from vecc.schedule.schedule import Schedule
@@ -23,13 +21,12 @@ from vecc.transform.ordered.areas import split_areas
 from vecc.transform.ordered.chunks import in_chunks, interleaved, why_not_in_chunks
 from vecc.transform.ordered.common import Refusal
 from vecc.transform.ordered.folding import Folding
-from vecc.transform.ordered.generators import replace_prefixes, store_terms
+from vecc.transform.ordered.generators import is_worth_carrying, replace_prefixes, store_terms
 from vecc.transform.ordered.readers import with_reader_of_axis
 from vecc.transform.ordered.recurrences import Walk
 
 _CHAINS_TO_FILL = 1024
 """As many blocks fill any GPU."""
-_MOST_UNROLLED_STEPS = 16
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 256, 1 << 30
 
 
@@ -42,7 +39,8 @@ def carry_scans(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     for stage in list(folding.stages):
         walk = _walk_of(stage, folding, schedule) if stage in folding.stages and not stage.recurrence else None
         if walk:
-            folded = folding.take_definition(stage) if walk.covers_most else []
+            is_apart = walk.along is not None and any(map(folding.is_better_apart, folding.definition_of(stage)))
+            folded = folding.take_definition(stage) if walk.covers_most and not is_apart else []
             folding.replace(stage.name, [stage := walk.recurrence(folded, stage.array in from_generators)])
         if stage.recurrence:
             scan = _with_short_axis(folding.with_readers(stage), folding, schedule)
@@ -90,13 +88,7 @@ def _walk_of(stage: Stage, folding: Folding, schedule: Schedule) -> Walk | None:
         if asked:
             raise reason.error(show_stage(stage.name), asked) from None
         return None
-    return walk if asked or schedule.target.has_threads or _walks_along_rows(walk, schedule) else None
-
-
-def _walks_along_rows(walk: Walk, schedule: Schedule) -> bool:
-    """Down columns, a CPU does better to take a row at a time and find the last one in its cache."""
-    features = ScanFeatures(interleaved(walk.recurrence([]), walk.stride), schedule.features)
-    return features.inner_chains <= MAX_CHANNELS and features.steps > _MOST_UNROLLED_STEPS
+    return walk if asked or is_worth_carrying(walk, schedule) else None
 
 
 def _in_best_chunks(scan: Stage, schedule: Schedule) -> tuple[Sequence[Stage], list[Directive]]:
