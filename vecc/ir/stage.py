@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from vecc.ir.access import Blocker, Edit
 from vecc.ir.build import add, ceildiv, le, lt, maximum, sub
 from vecc.ir.errors import Span
-from vecc.ir.expr import Expr, Op, const, walk
+from vecc.ir.expr import ZERO, Expr, Op, const, walk
 from vecc.ir.folds import Fold
 from vecc.ir.pipeline import Binding, Buffer, Guard, Loop, StageName
 from vecc.ir.plan import Numbering
@@ -134,6 +134,11 @@ def outermost_reductions(exprs: Sequence[Expr]) -> list[Expr]:
 def iteration_count(loop: Loop) -> Expr:
     distance = sub(loop.stop, loop.start) if loop.step > 0 else sub(loop.start, loop.stop)
     return maximum(ceildiv(distance, abs(loop.step)), 0)
+
+
+def unless_empty(size: Expr) -> Expr:
+    """A region's size, which is 0 in a call that has no points, as it is in all others."""
+    return unless_empty(size.args[1]) if size.op is Op.SELECT and size.args[2] is ZERO else size
 
 
 def region_tests(point: Iterable[Expr], region: Iterable[tuple[Expr, Expr]]) -> Iterator[Expr]:

@@ -54,6 +54,7 @@ class _Fusion:
         self._read = {(call.ref.func, call.ref.version) for root in program.roots for call in self._reads_of(root)}
         by_rows = row_requests(schedule.directives)
         self._by_rows = {*by_rows, *(each.stage for requests in by_rows.values() for each in requests)}
+        self._has_threads = schedule.target.has_threads
         self._leaders: dict[StageName, StageName] = {}
 
     def _loop_directives(self, name: StageName) -> Sequence[Directive]:
@@ -154,6 +155,8 @@ class _Fusion:
             return False
         ours, theirs = (outermost_reductions(s.expressions()) for s in (_at(early, late.assignments[0].indices), late))
         is_independent = written.isdisjoint(call.ref.func for call in calls_in(*theirs))
+        # On a CPU, windows gain more from each having a place in its reader's tiles.
+        ours = [each for each in ours if self._has_threads or not each.reduction.is_window]
         return is_independent and any(are_siblings(a, b) for a in ours for b in theirs)
 
     def _is_unscheduled_output(self, kernel: list[Stage], functions: Container[str]) -> bool:

@@ -26,8 +26,8 @@ from vecc.analysis.stages.reads import (
 )
 from vecc.analysis.stages.windows import Side, window_axes, windows_in
 from vecc.ir.errors import Error
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, Phase, make, rewrite, var, variables, walk
-from vecc.ir.stage import Array, Stage, outermost_reductions
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, Phase, make, rewrite, var, variables, walk
+from vecc.ir.stage import Array, Stage, outermost_reductions, unless_empty
 from vecc.schedule.auto.rules import Prices
 from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.inputs import ScheduleInputs
@@ -236,13 +236,8 @@ def _is_rearranged(user: Stage, call: Expr) -> bool:
 
 
 def _is_small_table(array: Array) -> bool:
-    sizes = [_unless_empty(size) for _, size in array.region or ()]
+    sizes = [unless_empty(size) for _, size in array.region or ()]
     return all(size.op is Op.CONST for size in sizes) and prod(size.integer for size in sizes) <= 1 << 16
-
-
-def _unless_empty(size: Expr) -> Expr:
-    """A size is 0 in a call that has no points."""
-    return _unless_empty(size.args[1]) if size.op is Op.SELECT and size.args[2] is ZERO else size
 
 
 def _axis_density(index: Poly) -> float:

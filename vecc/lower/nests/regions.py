@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from msgspec.structs import replace
 
 from vecc.analysis.bounds.boxes import Box
+from vecc.analysis.bounds.mirrors import mirrored_footprint
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import refold, sub
@@ -53,13 +54,14 @@ def needed_region(
     box = box_of_loops(consumer, known)
     array, region = producer.nests[0].stage.array, []
     for axis in range(len(reads[0].args) - 1):
-        choices = []
+        choices, limits = [], array.region[axis] if array.region and axis not in unbounded_axes else None
         # An update may touch any point along an axis that is not pure in it.
         if all(axis in dict(nest.stage.pure).values() for nest in producer.nests):
-            read = box.footprint(node.args[1 + axis] for node in reads)
+            indices = [node.args[1 + axis] for node in reads]
+            read = (limits and mirrored_footprint(box, indices, limits)) or box.footprint(indices)
             choices += [(read.size, read.low)] if read.size else []
-        if array.region and axis not in unbounded_axes:
-            start, extent = (simplify(formula, box.known) for formula in array.region[axis])
+        if limits:
+            start, extent = (simplify(formula, box.known) for formula in limits)
             choices.append((box.known.range(extent)[1], start))
         size, start = min(choices, key=lambda choice: choice[0], default=(_LONGEST_AXIS + 1, const(0)))
         if size > _LONGEST_AXIS:

@@ -7,10 +7,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from vecc.analysis.bounds.boxes import Footprint, enclosing, regions_read
+from vecc.analysis.bounds.mirrors import before_mirror
 from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.stages.borders import through_border, without_overflow
 from vecc.analysis.stages.reads import reduction_loops
 from vecc.ir.build import add
-from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, Role, const, var, variables, walk
+from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, Role, const, rewrite, var, variables, walk
 from vecc.ir.stage import Array, Stage
 from vecc.schedule.auto.sizes import TypicalSizes
 
@@ -59,7 +61,8 @@ def box_read(
     extents = [extent for _, extent in array.region or ()]
     short = {n: e.integer for n, e in enumerate(extents) if e.op is Op.CONST and e.integer <= _SHORT_AXIS}
     regions = []
-    for user, own in users.items():
+    for bordered, own in users.items():
+        user = _clear_of_borders(bordered, array)
         calls = [call for call in user.calls() if call.ref.func is array]
         if not _are_steady(user, [index for call in calls for n, index in enumerate(call.args) if n not in short]):
             return None
@@ -72,6 +75,21 @@ def box_read(
             return None
         box.append(reach)
     return box if moving_variables(box) == list(moving) else None
+
+
+def _clear_of_borders(stage: Stage, array: Array) -> Stage:
+    """With its reads of the array as they are in the interior. A clamp or a mirror makes a tile reach no further."""
+
+    def position(index: Expr, axis: tuple[Expr, Expr]) -> Expr:
+        at, border = through_border(index)
+        return at if border and border.kind == "clamp" else before_mirror(index, axis, without_overflow(index))
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr:
+        is_read = node.op is Op.REF and node.ref.func is array
+        return node.with_args(tuple(map(position, args, array.region)) if is_read and array.region else args)
+
+    done: dict[Expr, Expr] = {}
+    return stage.map(lambda expr: rewrite(expr, rule, done))
 
 
 def _are_steady(stage: Stage, indices: Sequence[Expr]) -> bool:
