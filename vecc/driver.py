@@ -17,6 +17,7 @@ from vecc.analysis.index.facts import checks_of, facts_of, knowledge_of
 from vecc.analysis.stages.extents import extent_setters, merged_sizes
 from vecc.analysis.stages.planes import has_flat_reads, plane_sizes
 from vecc.ir.errors import Error
+from vecc.ir.expr import DATA_LEVEL
 from vecc.ir.interning import forget_nodes_after
 from vecc.ir.names import identifier, unused_name
 from vecc.ir.on_demand import on_demand
@@ -96,11 +97,19 @@ def _flatten_updates(program: StagedProgram, schedule: Schedule) -> StagedProgra
     return rewrite(program, schedule) if is_asked or any(s.name.update is not None for s in program.roots) else program
 
 
+def _choose_among_reads(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    rewrite: Rewrite = on_demand("transform.near_reads", "choose_among_reads")
+    indices = (index for stage in program.roots for call in stage.calls() for index in call.args)
+    return rewrite(program, schedule) if any(index.level >= DATA_LEVEL for index in indices) else program
+
+
 REWRITES: dict[str, Rewrite] = {
     # First, so that all others see the axes as they lie in memory.
     "store_order": order_storage,
     # What it leaves is a plain definition to all others.
     "updates": _flatten_updates,
+    # What it leaves is a stencil to all others.
+    "near_reads": _choose_among_reads,
     # It adds stages, whose readers may then be inlined.
     "windows": shorten_windows,
     # It only adds directives, which `inline`, `attach` and `fuse` carry out.
@@ -185,10 +194,11 @@ class Recipe(NamedTuple):
         return rules
 
 
+_RESPELL = ("store_order", "updates", "near_reads", "windows")
 _PLACE = ("inline", "tables", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
 _SPLIT = ("shared_generators", "split_reductions", "word_atomics")
-_GPU_REWRITES = ("store_order", "updates", "windows", "stencils", *_PLACE, *_SPLIT)
-_CPU_REWRITES = ("store_order", "updates", "windows", *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
+_GPU_REWRITES = (*_RESPELL, "stencils", *_PLACE, *_SPLIT)
+_CPU_REWRITES = (*_RESPELL, *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
 _GPU_START = ("partition", "grid", "masks", "vectorize", "slide", "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "early_loads", "quotients")

@@ -13,7 +13,7 @@ from itertools import chain, pairwise
 from msgspec.structs import replace
 
 from vecc.analysis.stages.generators import are_siblings
-from vecc.analysis.stages.reads import calls_in
+from vecc.analysis.stages.reads import calls_in, row_terms
 from vecc.ir.errors import Error
 from vecc.ir.expr import Expr, Op, rewrite, substitute
 from vecc.ir.pipeline import Directive, StageName
@@ -135,7 +135,7 @@ class _Fusion:
         """Join the stages whose reductions can then share one pass over their data, and give the directives."""
         chosen = []
         free = [k[0] for k in self.kernels if len(k) == 1 and k[0].name.func in functions and is_pointwise(k[0])]
-        names = [stage.name for stage in free if outermost_reductions(stage.expressions())]
+        names = [stage.name for stage in free if outermost_reductions(stage.expressions()) or row_terms(stage)]
         # One with a schedule still stands between its neighbours, as it did when that schedule was printed.
         scheduled = {name for name in names if name in self._by_rows or self._loop_directives(name)}
         for early, late in filter(scheduled.isdisjoint, pairwise(names)):
@@ -153,11 +153,14 @@ class _Fusion:
             return False
         if len(early.assignments) >= _MOST_ASSIGNMENTS or not self._joined(early, late, late):
             return False
-        ours, theirs = (outermost_reductions(s.expressions()) for s in (_at(early, late.assignments[0].indices), late))
-        is_independent = written.isdisjoint(call.ref.func for call in calls_in(*theirs))
+        early = _at(early, late.assignments[0].indices)
+        if (terms := row_terms(early)) and terms <= row_terms(late):
+            return True
+        ours, theirs = (outermost_reductions(stage.expressions()) for stage in (early, late))
+        theirs = [each for each in theirs if written.isdisjoint(call.ref.func for call in calls_in(each))]
         # On a CPU, windows gain more from each having a place in its reader's tiles.
         ours = [each for each in ours if self._has_threads or not each.reduction.is_window]
-        return is_independent and any(are_siblings(a, b) for a in ours for b in theirs)
+        return any(are_siblings(a, b) for a in ours for b in theirs)
 
     def _is_unscheduled_output(self, kernel: list[Stage], functions: Container[str]) -> bool:
         stage, *others = kernel

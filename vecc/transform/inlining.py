@@ -22,6 +22,7 @@ from vecc.analysis.stages.reads import (
     free_variables,
     is_row_reduction,
     reduction_loops,
+    row_terms,
     short_axes,
 )
 from vecc.analysis.stages.windows import Side, window_axes, windows_in
@@ -266,6 +267,8 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSize
         if min(candidate.results, len(uses)) > 1 and any(_terms(node, sizes) >= _LONG_TERMS for node in reductions):
             return False
         return len(uses) <= 3 and all(_computes_once(stage, reductions, *use) for use in uses.items())
+    if len(uses) > 1 and row_terms(stage) and any(len(user.pure) > len(stage.pure) for user in uses):
+        return False  # A user would repeat it all along the row.
     needed = sum(candidate.evaluations.values())
     density = max((_density(user, calls, sizes) for user, calls in uses.items()), default=0)
     stored_bytes = stage.array.point_bytes

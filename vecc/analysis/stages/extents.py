@@ -15,6 +15,8 @@ from vecc.ir.types import U8
 
 _SHORT_EXTENT = 16
 """A row, a window or a reduction up to this long fits in one thread, which can write it out if it knows the length."""
+_SHORT_REDUCED_ROW = 31
+"""Too short for lanes or threads to share, so that each does better to take a whole row."""
 _LONGEST_FILTER = 64
 """With a constant number of taps, neighbouring points share their loads, and the stages around fit in tiles."""
 _CHANNEL_NAMES = frozenset(("c", "ch", "nc", "channels"))
@@ -27,7 +29,9 @@ def extent_setters(pipeline: Pipeline) -> tuple[ExtentSetter, ...]:
     """Any axis may hold a few channels or planes. Rows and loops gain from a constant up to a greater length."""
     in_shapes = set(variables(*(extent for buffer in pipeline.buffers for extent in buffer.shape)))
     of_rows = {buffer.shape[-1] for buffer in pipeline.buffers if len(buffer.shape) > 1}
-    limits = dict.fromkeys(in_shapes, MAX_CHANNELS) | dict.fromkeys(of_rows | loop_lengths(pipeline), _SHORT_EXTENT)
+    of_loops = loop_lengths(pipeline)
+    limits = dict.fromkeys(in_shapes, MAX_CHANNELS) | dict.fromkeys(of_rows | of_loops, _SHORT_EXTENT)
+    limits |= dict.fromkeys(of_rows & of_loops, _SHORT_REDUCED_ROW)
     limits |= dict.fromkeys(in_shapes & _filter_lengths(pipeline), _LONGEST_FILTER)
     limits |= dict.fromkeys(merged_sizes(pipeline), 0)
     integers = [each.variable for each in pipeline.parameters if each.variable.type.is_int]

@@ -17,9 +17,9 @@ from vecc.ir.folds import is_long_list
 from vecc.ir.interning import cache_of_nodes
 from vecc.ir.layout import channel_count
 from vecc.ir.pipeline import Loop
-from vecc.ir.stage import Array, iteration_count, reduction_levels
+from vecc.ir.stage import Array, Stage, iteration_count, reduction_levels
 
-_MOST_UNROLLED, _SHORT_AXIS = 32, 16
+_MOST_UNROLLED, _SHORT_AXIS, _FEWEST_IN_ROW = 32, 16, 9
 _LONGEST_STEP = 4
 """Lanes this many elements apart still share wide loads."""
 
@@ -128,6 +128,14 @@ def unrolled_trips(node: Expr) -> int | None:
     counts = [constant_count(loop) for loop in reduction_loops(node)]
     total = prod(filter(None, counts))
     return total if None not in counts and not node.reduction.is_window and total <= _MOST_UNROLLED else None
+
+
+def row_terms(stage: Stage) -> set[tuple[Array, Expr]]:
+    """The elements of each point's own row that it reads, if they are so many that they were a generator's terms."""
+    found = {
+        (call.ref.func, call.args[-1]) for call in stage.calls() if call.args and call.args[:-1] == stage.last.indices
+    }
+    return found if len(found) >= _FEWEST_IN_ROW else set()
 
 
 def fills_short_axis(node: Expr, point: Sequence[Expr]) -> bool:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from vecc.analysis.index.knowledge import Knowledge
-from vecc.analysis.stages.dependence import is_formula_loop, running_reads
+from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, is_order_free, running_reads
 from vecc.analysis.stages.laziness import always_evaluated
 from vecc.analysis.stages.reads import calls_in, free_variables, reduction_loops
 from vecc.ir.build import all_of, binary, cast, le, lt, select, sub
@@ -111,7 +111,7 @@ def is_worth_carrying(steps: Walk, schedule: Schedule) -> bool:
 
 
 def store_terms(folding: Folding, schedule: Schedule) -> None:
-    """For each update that is a scan along an axis but for its generators, or on a CPU its maths functions."""
+    """The generators of each scan along an axis. On a CPU, also the maths functions of a scan or a scatter."""
     for stage in [each for each in folding.stages if each.loops and folding.is_free(each)]:
         is_plain = list(stage.nest) == stage.loops and all(is_formula_loop(x) and abs(x.step) == 1 for x in stage.loops)
         nodes = _movable(stage, folding, schedule) or _maths(stage, folding)
@@ -121,10 +121,16 @@ def store_terms(folding: Folding, schedule: Schedule) -> None:
         if reads:
             with suppress(Refusal):
                 rest = stage.map(partial(rewrite, rule=with_parts_taken, done=reads))
-                steps = Walk(rest, schedule.sizes)
-                if steps.along is not None and (outermost_reductions(nodes) or is_worth_carrying(steps, schedule)):
+                if _is_left_serial(rest, bool(outermost_reductions(nodes)), schedule):
                     folding.replace(stage.name, [*(own for own, _ in terms.values()), rest])
                     folding.left_open.add(stage.name.func)
+
+
+def _is_left_serial(stage: Stage, had_generators: bool, schedule: Schedule) -> bool:
+    if not had_generators and any(index.level >= DATA_LEVEL for index in stage.last.indices):
+        return not is_order_free(stage) and stage.loops[-1].variable not in independent_variables(stage)
+    steps = Walk(stage, schedule.sizes)
+    return steps.along is not None and (had_generators or is_worth_carrying(steps, schedule))
 
 
 def _stored(node: Expr, stage: Stage, number: int) -> tuple[Stage, list[Expr]]:
@@ -141,11 +147,15 @@ def _stored(node: Expr, stage: Stage, number: int) -> tuple[Stage, list[Expr]]:
 
 def _maths(stage: Stage, folding: Folding) -> list[Expr]:
     """The largest terms with a maths function that need no earlier step."""
-    values = [each.value for each in stage.assignments]
+    values = [*stage.last.indices, *(each.value for each in stage.assignments)]
     if not folding.is_better_apart(stage) or stage.array.region is None or outermost_reductions(values):
         return []
     nodes, certain = walk(values), always_evaluated(values)
     waiting = dependents(running_reads(*values), nodes)
     costly = dependents([each for each in nodes if each.op is Op.MATH and each.level >= DATA_LEVEL], nodes)
-    terms = dict.fromkeys(arg for node in nodes if node in waiting for arg in node.args if arg not in waiting)
-    return [each for each in terms if each in costly and each in certain and folding.may_move_out(each, stage)]
+    terms = dict.fromkeys([*stage.last.indices, *(arg for node in nodes if node in waiting for arg in node.args)])
+    return [
+        each
+        for each in terms
+        if each not in waiting and each in costly and each in certain and folding.may_move_out(each, stage)
+    ]

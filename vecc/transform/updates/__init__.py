@@ -1,12 +1,25 @@
-"""Updates that store each element at most once, in forms whose points all run side by side."""
+"""Updates in forms whose points run side by side."""
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
+from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
+from vecc.transform.updates.blocks import in_blocks
 from vecc.transform.updates.joined import join_updates_to_definitions
-from vecc.transform.updates.ragged import straighten_ragged_loops
+from vecc.transform.updates.ragged import straightened
 
 
 def flatten_updates(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    return straighten_ragged_loops(join_updates_to_definitions(program, schedule), schedule)
+    def with_better_loops(stage: Stage) -> Stage:
+        if not stage.loops or schedule.names(stage.array):
+            return stage
+        stage = straightened(stage, schedule.sizes)
+        return in_blocks(stage, schedule.sizes) if schedule.target.has_threads else stage
+
+    program = join_updates_to_definitions(program, schedule)
+    stages = list(map(with_better_loops, program.roots))
+    changed = {new.name.func for new, old in zip(stages, program.roots, strict=True) if new is not old}
+    return replace(program.with_roots(stages), left_open=program.left_open | changed)

@@ -22,15 +22,7 @@ from vecc.ir.build import add, all_of, le, lt, maximum, minimum, mul, refold, su
 from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, rewrite, variables
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Level, Stage, iteration_count, map_level, outermost_reductions, span_of
-from vecc.ir.staged import StagedProgram
 from vecc.schedule.auto.sizes import TypicalSizes
-from vecc.schedule.schedule import Schedule
-
-
-def straighten_ragged_loops(program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    stages = [stage if schedule.names(stage.array) else straightened(stage, schedule.sizes) for stage in program.roots]
-    changed = {new.name.func for new, old in zip(stages, program.roots, strict=True) if new is not old}
-    return replace(program.with_roots(stages), left_open=program.left_open | changed)
 
 
 def straightened(stage: Stage, sizes: TypicalSizes) -> Stage:
