@@ -5,10 +5,10 @@ import random
 import sys
 
 import vecc
-from tests.support import assert_agrees
+from tests.support import DEVICE, assert_agrees
 from vecc.driver import compile_source
 from vecc.sources import TextSource
-from vecc.targets import Options, gpu_target
+from vecc.targets import Options, find_target, gpu_target
 
 _WRAPPERS = ("clamp_edges({}, shape={})", "mirror_edges({}, shape={})", "wrap_edges({}, shape={})")
 _WRAPPERS += ("constant_edges({}, 3, shape={})", "{0}", "{0}")
@@ -71,21 +71,24 @@ def _window(dice, source, axes, type):
     return f"{type}({dice.choice(('max', 'min' if type[0] == 'f' else 'sum'))}({source}[{point}] {loops}))"
 
 
-def check_chain(seed):
+def check_chain(seed, device=DEVICE):
     dice = random.Random(seed)
     text = random_chain(dice, has_updates=seed % 3 == 2)
     typical = {"D": 128, "H": dice.choice((64, 512, 2048)), "W": dice.choice((64, 512, 4096))}
-    options = Options(gpu_target("cuda", "sm_90"), sizes=tuple(typical.items()), random_picks=seed)
+    target = find_target("cpu") if device == "cpu" else gpu_target("cuda", "sm_90")
+    options = Options(target, sizes=tuple(typical.items()), random_picks=seed)
     pipeline = vecc.Pipeline(TextSource("chain.vp", text), options)
     program = compile_source(text, "chain.vp", options)
     pasted = compile_source(text + program.schedule_text(), "chain.vp", options)
-    assert len(pasted.plan.steps) == len(program.plan.steps), f"seed {seed}:\n{text}{program.schedule_text()}"
+    # On a CPU, a schedule keeps short windows from getting functions of their own.
+    is_alike = len(pasted.plan.steps) == len(program.plan.steps) or (device == "cpu" and " in range(" in text)
+    assert is_alike, f"seed {seed}:\n{text}{program.schedule_text()}"
     for layout in ("aligned", "aligned", dice.choice(("odd", "reversed"))):
         sizes = {name: dice.choice((1, 2, 3, 17, 33, 65, 130)) for name in "HW"} | {"D": dice.choice((1, 2, 9))}
         try:
-            assert_agrees(pipeline, sizes, layout)
+            assert_agrees(pipeline, sizes, layout, device=device)
         except Exception as error:
-            error.add_note(f"seed {seed}, {sizes}, {layout}:\n{text}")
+            error.add_note(f"seed {seed}, {device}, {sizes}, {layout}:\n{text}")
             raise
 
 
@@ -94,3 +97,4 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     for seed in range(first, first + count):
         check_chain(seed)
+        check_chain(seed, "cpu")

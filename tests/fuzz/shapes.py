@@ -98,7 +98,48 @@ def _tables(rng, type):
     return f"a: In[u8, H, W, 3]\nout: Out[f32, H, W, 3]\nout[y, x, c] = ({', '.join(mixes)})[c]\n"
 
 
-_KINDS = (_permute, _flat, _choice, _filter, _totals, _groups, _tables)
+def _near(rng, type):
+    offsets = ("(1 if b[y, x] > 0 else -1)", "(0 if b[y, x] > 9 else 3 if a[y, x] > 9 else -2)", "i32(b[y, x] & 1)")
+    dy, dx = (rng.choice((*offsets, "clamp(i64(b[y, x]) // 50, -1, 1)", "0")) for _ in "yx")
+    value = rng.choice(
+        (
+            f"e[y + {dy}, x + {dx}] - e[y - {dy}, x - {dx}]",
+            f"a[y, x + {dx}] if 0 <= x + {dx} < W else 7",
+            f"f[y + {dy}, 2 * x + {dx}]",
+            f"max(e[y + k, x + {dx}] for k in range(H % 5 + 1))",
+            f"e[y, x + (e[y, x + {dx}] & 1)]",
+        )
+    )
+    return (
+        f"a: In[{type}, H, W]\nb: In[i8, H, W]\nout: Out[{type}, H, W]\ne = {rng.choice(_EDGES)}\n"
+        f"f[y, x] = e[y, x - 1] * e[y + 1, x]\nout[y, x] = {value}\n"
+    )
+
+
+def _cells(rng, type):
+    """The order of its sources matters."""
+    rows, columns = rng.choice((1, 1, 2, 8)), rng.choice((1, 2, 3))
+    key = rng.choice(("b[j, i] & 3", "clamp(i32(exp2(f32(b[j, i] & 3)) / 2.5), 0, 3)"))
+    place = f"out[j // {rows}, i // {columns}, {key}]"
+    loops = [f"for j in range({rng.choice((0, 0, 3))}, H):", f"for i in range(W - {rng.choice((0, 0, 2))}):"]
+    lines = [*loops[:: rng.choice((1, 1, -1))], *["if b[j, i] > -99:"] * (rng.random() < 0.3)]
+    lines.append(f"{place} = 3 * {place} + a[j, i]")
+    return (
+        f"a: In[{type}, H, W]\nb: In[i8, H, W]\nout: Out[{type}, H // {rows} + 1, W // {columns} + 1, 4]\n"
+        "out[y, x, k] = 1\n" + "".join(f"{'    ' * n}{line}\n" for n, line in enumerate(lines))
+    )
+
+
+def _short_rows(rng, type):
+    last = rng.choice(("a[y, x] - top[y] + total[y]", "a[y, x] * total[y] if top[y] > 9 else 0"))
+    return (
+        f"a: In[{type}, H, W]\nout: Out[i64, H, W]\ntop[y] = max(a[y, k] for k in range(W))\n"
+        f"total[y] = sum(a[y, k] ^ top[y] for k in range({rng.choice(('W', 'W', 'min(y + 1, W)'))}))\n"
+        f"out[y, x] = i64({last})\n"
+    )
+
+
+_KINDS = (_permute, _flat, _choice, _filter, _totals, _groups, _tables, _near, _cells, _short_rows)
 
 
 def _sizes(rng, names):

@@ -83,3 +83,21 @@ def test_a_tile_is_no_wider_than_the_image(width):
 def test_an_axis_that_is_known_to_be_empty_has_no_tiles_to_size():
     text = "a: In[i32, K]\nout: Out[i32, 0, W]\nout[y, x] = mirror_edges(a)[x]"
     assert_agrees(vecc.loads(text), {"K": 33, "W": 54}, "odd", device="cpu")
+
+
+@pytest.mark.parametrize("offsets", [(-2, 0, 2), (-1, 0, 5), (-6, 0)])
+def test_a_function_that_is_read_through_a_mirror_fits_in_a_tile(offsets):
+    taps = " + ".join(f"e[y + {n}, x - {n}]" for n in offsets)
+    text = f"{IMAGE}f[y, x] = src[y, x] * 3\ne = mirror_edges(f, shape=(H, W))\nout[y, x] = {taps}\n"
+    pipeline = vecc.loads(text + "out.tile(y, x, yo, xo, y, x, 2, 4)\nf.compute_at(out, xo)\n")
+    for height, width in ((1, 1), (2, 3), (3, 5), (9, 13), (8, 16)):
+        assert_agrees(pipeline, {"H": height, "W": width}, device="cpu")
+
+
+def test_a_chain_of_mirrored_stencils_is_one_kernel():
+    text = "f0: In[f32, H, W]\nf4: Out[f32, H, W]\n"
+    for n in range(4):
+        text += f"e{n} = mirror_edges(f{n}, shape=(H, W))\n"
+        text += f"f{n + 1}[y, x] = e{n}[y - 1, x] + e{n}[y + 1, x] * e{n}[y, x - 1] - e{n}[y, x + 1]\n"
+    options = Options(find_target("cpu", "x86-64-v3"), sizes=(("H", 4096), ("W", 4096)))
+    assert len(compile_source(text, "test.vp", options).plan.steps) == 1

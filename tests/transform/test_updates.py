@@ -6,6 +6,7 @@ import vecc
 from tests.support import DEVICE, assert_agrees, built, widths
 from vecc.driver import compile_source
 from vecc.ir.dump import show_block
+from vecc.sources import TextSource
 from vecc.targets import Options, find_target
 
 HEAD = "a: In[i32, H, W]\nn: In[u8, H]\nu: InOut[i32, H, W]\n"
@@ -92,3 +93,20 @@ def test_the_printed_schedule_gives_the_same_kernels(text):
 def test_a_refusal_says_why(text, cause):
     with pytest.raises(vecc.Error, match=cause):
         kernels(text + "\n")
+
+
+CELLS = """a: In[f32, H, W]
+out: Out[f32, (H + 3) // 4, (W + 3) // 4, 6]
+out[y, x, k] = 0
+for j in range(H):
+    for i in range(1, W):
+        out[j // 4, i // 4, clamp(i32(a[j, i] * 3), 0, 5)] += a[j, i]
+"""
+
+
+def test_weighted_bins_for_each_block_take_one_kernel_and_keep_their_order():
+    options = Options(find_target("cuda"), sizes=(("H", 2048), ("W", 2048)))
+    assert len(compile_source(CELLS, "t.vp", options).plan.steps) == 1
+    pipeline = vecc.Pipeline(TextSource("t.vp", CELLS), options)
+    for sizes in ({"H": 1, "W": 1}, {"H": 9, "W": 70}):
+        assert_agrees(pipeline, sizes)
