@@ -372,7 +372,7 @@ class Program:
     def kernel(self, step: Step, variant: Variant) -> Kernel:
         if (step.name, variant) not in self._kernels:
             source, (body, context) = self._sources[step.name], self._lower(step, variant)
-            when = source.variants.conditions(variant, step.variants, wide_buffers(body))
+            when = source.variants.conditions(variant, step.variants, wide_buffers(body) | context.peeled_to)
             kernel = make_kernel(
                 identifier(f"{self.pipeline.name}_{step.name}_{variant}"), variant, when, body, context
             )

@@ -45,6 +45,8 @@ class Context(Struct, dict=True):
     may_limit_sizes: bool = False
     """There is a later variant, however slow, so `requires` may rule out sizes that hardly any call has."""
     requires: list[Expr] = field(default_factory=list)
+    peeled_to: set[str] = field(default_factory=set)
+    """The arrays whose addresses say where vectors start. What is known of those bears on every access."""
 
     def __post_init__(self) -> None:
         self.known = self.known.copy()

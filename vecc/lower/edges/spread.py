@@ -59,7 +59,7 @@ class Spread(Struct, frozen=True):
 def spread(vectors: Vectors, peels: bool, known: Knowledge, context: Context) -> Spread:
     known = known.copy()
     known.ranges[vectors.number] = (0, max(0, known.range(vectors.extent)[1] // vectors.lanes))
-    row, step_bytes = _row_to_peel(vectors, known) if peels else (Poly(), REALIGN_BYTES)
+    row, step_bytes = _row_to_peel(vectors, known, context) if peels else (Poly(), REALIGN_BYTES)
     whole_pixels = _divisibility(row, gcd(step_bytes, REALIGN_BYTES), known)
     outside, known = known, assuming(known, whole_pixels)
     shift = _elements_before_boundary(row, step_bytes, known)
@@ -137,7 +137,7 @@ def _limit_on(number: Expr, inequality: Poly, known: Knowledge) -> Poly | None:
     return limit.shifted(low) if limit.coefficient(number) and high - low < _NEAR else None
 
 
-def _row_to_peel(vectors: Vectors, known: Knowledge) -> tuple[Poly, int]:
+def _row_to_peel(vectors: Vectors, known: Knowledge, context: Context) -> tuple[Poly, int]:
     """Where the row of the first store, or else load, starts, and the bytes from one element to the next."""
     stmts = statements(vectors.body)
     accesses = [(stmt.site, stmt.indices) for stmt in stmts if isinstance(stmt, Write)]
@@ -150,6 +150,7 @@ def _row_to_peel(vectors: Vectors, known: Knowledge) -> tuple[Poly, int]:
         )
         step = second.minus(row)
         if not step.terms and step.constant > 0 and row.level < vectors.number.level:
+            context.peeled_to.add(site.storage.name)
             return row, step.constant
     return Poly(), REALIGN_BYTES
 
