@@ -116,6 +116,26 @@ def _near(rng, type):
     )
 
 
+def _shifted(rng, type):
+    shape, c = rng.choice((("", ""), (", 3", ", c")))
+    shift = rng.choice(("s[{}]", "s[{}] // 16", "i64(s[{}]) * 99999999999", "i32(floor(0.75 * {}))", "-(s[{}] & 31)"))
+    here, other = (f"x {rng.choice('+-')} ({shift.format(each)})" for each in "yk")
+    value = rng.choice(
+        (
+            f"e[y, {here}{c}] + e[y - 1, {here} + 1{c}]",
+            f"a[y, ({here}) % W{c}]",
+            f"a[y, {here}{c}] if 0 <= {here} < W else 1",
+            f"e[y, x + s[y - 1]{c}] if y > 0 else 0",
+            f"{type}(sum(e[y - k, {other}{c}] for k in range(min(H, 20))))",
+        )
+    )
+    kind, sign = rng.choice((("Out", "="), ("Out", "="), ("InOut", "+=")))
+    return (
+        f"a: In[{type}, H, W{shape}]\ns: In[i8, H]\nout: {kind}[{type}, H, W{shape}]\ne = {rng.choice(_EDGES)}\n"
+        f"out[y, x{c}] {sign} {value}\n"
+    )
+
+
 def _cells(rng, type):
     """The order of its sources matters."""
     rows, columns = rng.choice((1, 1, 2, 8)), rng.choice((1, 2, 3))
@@ -139,7 +159,7 @@ def _short_rows(rng, type):
     )
 
 
-_KINDS = (_permute, _flat, _choice, _filter, _totals, _groups, _tables, _near, _cells, _short_rows)
+_KINDS = (_permute, _flat, _choice, _filter, _totals, _groups, _tables, _near, _cells, _short_rows, _shifted)
 
 
 def _sizes(rng, names):

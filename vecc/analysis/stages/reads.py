@@ -59,11 +59,18 @@ def runs_along(array: Array, indices: Sequence[Expr], variable: Expr) -> bool:
     if not indices or any(variable in variables(index) for index in indices[:axis]):
         return False
     index = indices[axis]
-    step = Knowledge().poly(index).coefficient(variable)
     if index.level >= DATA_LEVEL:
-        return 0 < abs(step) <= _LONGEST_STEP
+        return 0 < abs(Knowledge().poly(_before_edges(index)).coefficient(variable)) <= _LONGEST_STEP
+    step = Knowledge().poly(index).coefficient(variable)
     through_floats = any(node.type.is_float for node in walk([index]))
     return variable in variables(index) and abs(step) <= _LONGEST_STEP and not through_floats
+
+
+def _before_edges(index: Expr) -> Expr:
+    if index.op is Op.SELECT and index.args[0].op is Op.LIKELY:
+        return index.args[1]
+    is_edge = index.op in (Op.MIN, Op.MAX, Op.MOD) and min(arg.level for arg in index.args) <= LAUNCH_LEVEL
+    return _before_edges(max(index.args, key=lambda arg: arg.level)) if is_edge else index
 
 
 def reads_along(calls: Sequence[Expr], variable: Expr) -> list[Expr]:

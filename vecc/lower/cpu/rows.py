@@ -25,6 +25,7 @@ from vecc.lower.cpu.forks import with_shared_choice
 from vecc.lower.cpu.margins import cover_margins
 from vecc.lower.cpu.pieces import in_pieces
 from vecc.lower.cpu.row_ends import ShortVectors, outer_writes, short_vectors
+from vecc.lower.cpu.shifts import shifts_of_row, with_shifts_tested
 from vecc.lower.cpu.usual_lanes import with_usual_case
 from vecc.lower.edges.interior import Lanes, find_interior, solve_for, tightest
 from vecc.lower.edges.partition import as_scalars
@@ -54,6 +55,14 @@ def cover_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
     The step between two places where a vector may start is its length if vectors cannot overlap. Otherwise it is as
     small as it can be with each `x % n` in the body still a constant, so that the last vector ends near the row's end.
     """
+    if shifts := shifts_of_row(vectors, known, context):
+        known = known.copy()
+        known.ranges.update((each.variable, known.range(each.value)) for each in shifts)
+        vectors = replace(vectors, body=substitute_in(vectors.body, {each.value: each.variable for each in shifts}))
+    return *shifts, *_loops_of_row(vectors, known, context)
+
+
+def _loops_of_row(vectors: Vectors, known: Knowledge, context: Context) -> Block:
     lanes, overlaps = vectors.lanes, _can_repeat(vectors.body)
     short = None if overlaps else short_vectors(vectors, known, context)
     step = gcd(lanes, period(all_operands(vectors.body), vectors.shift)) if overlaps or short else lanes
@@ -105,7 +114,7 @@ def _vector(span: _Span, lane: Expr, context: Context) -> Marked:
     body = _with_seams(interior.body, lane, assuming(span.known, interior.facts))
     if interior.path == "main" and (usual := with_usual_case(body, span.known, context)) is not body:
         return replace(interior, body=usual)
-    return replace(interior, body=with_shared_choice(body, context))
+    return replace(interior, body=with_shared_choice(with_shifts_tested(body, lane, span.known), context))
 
 
 def _short_loop(

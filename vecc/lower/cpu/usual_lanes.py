@@ -103,7 +103,7 @@ def has_short_offsets(storage: Storage) -> Expr:
 
 
 def _gathers(body: Block) -> list[Expr]:
-    return [node for node in walk(all_operands(body)) if node.op is Op.READ and any(map(_is_uneven, node.args[1:]))]
+    return [node for node in walk(all_operands(body)) if node.op is Op.READ and any(map(is_uneven, node.args[1:]))]
 
 
 def _stays_in_row(read: Expr, stmts: Sequence[Stmt]) -> bool:
@@ -117,7 +117,7 @@ def _stays_in_row(read: Expr, stmts: Sequence[Stmt]) -> bool:
     )
 
 
-def _is_uneven(index: Expr) -> bool:
+def is_uneven(index: Expr) -> bool:
     return index.level >= DATA_LEVEL or any(node.type.is_float and node.level > LAUNCH_LEVEL for node in walk([index]))
 
 
@@ -160,9 +160,7 @@ class _Edges:
     def _require(self, test: Expr) -> bool:
         """Only a test that is safe to make first: whatever it reads is read anyway, and does not change."""
         reads = [node for node in walk([test]) if node.op is Op.READ]
-        if any(read.args[0] is not TRUE or read.site.storage in self._written for read in reads) or not _is_uneven(
-            test
-        ):
+        if any(read.args[0] is not TRUE or read.site.storage in self._written for read in reads) or not is_uneven(test):
             return False
         if (limit := as_inequality(self._wide(test), self._known)) is not None:
             self._limits.append(limit)

@@ -17,6 +17,8 @@ from vecc.schedule.directives.partials import Cut
 _RUNS_FOR_CORES = 64
 _LEAST_RUN_TERMS = 1 << 14
 """For all results together. A shorter run costs more to set up and to combine than it is worth."""
+_FEWEST_TERMS = 16
+"""Of each result in a run, or storing and combining them would be most of the work."""
 _ROWS_SIDE_BY_SIDE = 32
 """About as many as a prefetcher follows."""
 _MOST_RUNS = 1 << 12
@@ -38,8 +40,9 @@ def _cuts(node: Expr, stage: Stage, features: Features, in_short_runs: bool, by_
         )
     else:
         terms = layout.term_count * layout.result_count
+        most = min(outermost.extent, layout.term_count // _FEWEST_TERMS)
         has_few_results = (is_down_columns and not layout.is_reused) or layout.result_count < _RUNS_FOR_CORES
-        runs = min(_RUNS_FOR_CORES, terms // _LEAST_RUN_TERMS, outermost.extent) if has_few_results else 1
+        runs = min(_RUNS_FOR_CORES, terms // _LEAST_RUN_TERMS, most) if has_few_results else 1
     runs = int(min(runs, most_runs(layout)))
     position = node.reduction.variables.index
     multiple = _ROW_MULTIPLE if outermost.stride_bytes <= 4 * layout.element_bytes else 1

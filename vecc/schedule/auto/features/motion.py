@@ -28,6 +28,8 @@ class Motion(NamedTuple):
     """The variables that move it through what they load, and so to anywhere."""
     is_plain: bool
     """Neighbouring lanes have it at constant distances, so it costs them nothing."""
+    uneven_along: frozenset[Expr] = frozenset()
+    """The variables whose neighbouring values do not. In `x + shift[y]` that is only `y`."""
 
 
 def moved_by(motions: Iterable[Motion]) -> set[Expr]:
@@ -68,8 +70,9 @@ class Probe:
         slopes = tuple(sorted(((each, slope) for each, slope in found if slope), key=lambda pair: pair[0].order))
         loads = [node for node in walk([index]) if node.op in _OPAQUE]
         scattered = {node for node in walk(loads) if node in self._steps} if not slopes else set()
-        is_plain = not loads and all(map(_is_plain, nodes))
-        return Motion(here, slopes, frozenset(scattered), is_plain)
+        is_plain = not loads and not any(map(_starts_uneven, nodes))
+        uneven = () if is_plain else walk([*loads, *(each for each in nodes if _starts_uneven(each))])
+        return Motion(here, slopes, frozenset(scattered), is_plain, frozenset(filter(self._steps.__contains__, uneven)))
 
     def _slope(self, index: Expr, nodes: list[Expr], variable: Expr, here: int) -> float:
         def after(steps: int) -> int:
@@ -102,8 +105,8 @@ class Probe:
         return int(values.get(index, 1))
 
 
-def _is_plain(node: Expr) -> bool:
+def _starts_uneven(node: Expr) -> bool:
     if node.level <= LAUNCH_LEVEL:
-        return True
+        return False
     divides_late = node.op is Op.FLOORDIV and node.args[1].op is not Op.CONST
-    return not (node.type.is_float or node.level >= DATA_LEVEL or divides_late)
+    return node.type.is_float or divides_late or (node.op is Op.VAR and node.level >= DATA_LEVEL)

@@ -126,7 +126,7 @@ class _TripCycles:
         nesting, size = self.nesting, access.type.bytes
         gap_bytes = max(MAX_CHANNELS * size, 0 if access.is_write else self.machine.vector_bytes // _LEAST_PICKED)
         pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, gap_bytes)
-        is_even = all(each.is_plain or nesting.lanes.keys().isdisjoint(moved_by([each])) for each in access.motions)
+        is_even = all(nesting.lanes.keys().isdisjoint(each.uneven_along) for each in access.motions)
         registers, pixels = self._registers(lanes, size), nesting.vector[0].extent
         if self._is_in_registers(access):
             return _Trip(_PERMUTE_INSTRUCTIONS * registers)
