@@ -4,6 +4,8 @@ import pytest
 
 import vecc
 from tests.support import assert_agrees, built, check_everywhere, widths
+from vecc.driver import compile_source
+from vecc.targets import Options, find_target
 
 BLUR = """
 src: In[u8, H, W, 3]
@@ -44,3 +46,19 @@ def test_a_reader_of_one_plane_loads_only_that():
 def test_mistakes(schedule, message):
     with pytest.raises(vecc.Error, match=message):
         built(BLUR + schedule)
+
+
+BANK = """a: In[i32, H, W]
+w: In[i32, 8, 3]
+out: Out[i64, H, W]
+f[y, x, k] = sum(w[k, i] * clamp_edges(a)[y, x + i] for i in range(3))
+out[y, x] = max(f[y - 1, x, k] for k in range(8)) - min(f[y, x + 1, k] for k in range(8))
+"""
+
+
+def test_a_cpu_stores_last_the_axis_that_the_readers_run_along():
+    options = Options(find_target("cpu"))
+    program = compile_source(BANK, "t.vp", options)
+    assert ".store_order(y, k, x)" in program.schedule_text()
+    assert compile_source(BANK + program.schedule_text(), "t.vp", options).dump("loops") == program.dump("loops")
+    assert_agrees(vecc.loads(BANK), {"H": 20, "W": 70}, device="cpu")

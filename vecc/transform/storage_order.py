@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from vecc.analysis.stages.generators import reductions_in
+from vecc.analysis.stages.reads import channels_of, is_row_reduction, reads_along, row_axis
 from vecc.ir.errors import Error
-from vecc.ir.expr import Expr, Op, make, rewrite
+from vecc.ir.expr import Expr, Op, make, rewrite, variables
 from vecc.ir.pipeline import Directive
 from vecc.ir.stage import Array, Stage
 from vecc.ir.staged import StagedProgram
@@ -26,7 +28,39 @@ def order_storage(program: StagedProgram, schedule: Schedule) -> StagedProgram:
             region = stage.array.region and tuple(stage.array.region[axis] for axis in axes)
             if orders.setdefault(stage.array, (replace(stage.array, region=region), axes))[1] != axes:
                 raise Error(f"{stage.array.name} already has another store_order", directive.span)
-    return program.map_roots(lambda stage: _reordered(stage, orders)) if orders else program
+    program = program.map_roots(lambda stage: _reordered(stage, orders)) if orders else program
+    return program if schedule.target.has_threads else _along_readers_rows(program, schedule)
+
+
+def _along_readers_rows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+    """A CPU's vectors run along a function's last axis, so that should be the one along which its readers' run."""
+    stages, chosen = program.roots, list(program.chosen)
+    for position in reversed(range(len(stages))):
+        stage, array = stages[position], stages[position].array
+        if array.buffer or not array.region or len(array.region) < 2 or channels_of(array) or schedule.names(array):
+            continue
+        if sum(each.array is array for each in stages) == 1 and (axes := _better_axes(stage, stages[position:])):
+            order = {array: (replace(array, region=tuple(array.region[axis] for axis in axes)), axes)}
+            stages = [_reordered(each, order) if each is stage or each.reads(array) else each for each in stages]
+            chosen.append(Directive(stage.name, "store_order", tuple(stage.pure[n][0].symbol.name for n in axes)))
+    return replace(program.with_roots(stages), chosen=tuple(chosen)) if len(chosen) > len(program.chosen) else program
+
+
+def _better_axes(stage: Stage, later: Sequence[Stage]) -> list[int] | None:
+    wanted, last = set[tuple[int, ...]](), len(stage.pure) - 1
+    for reader in (each for each in later if each.reads(stage.array)):
+        if reader.nest or not reader.pure or any(map(is_row_reduction, reductions_in(*reader.expressions()))):
+            return None
+        x = reader.last.indices[row_axis(reader.array)]
+        calls = (call for call in reader.calls() if call.ref.func is stage.array)
+        wanted.update(tuple(n for n, index in enumerate(call.args) if x in variables(index)) for call in calls)
+    if len(wanted) != 1 or len(moving := wanted.pop()) != 1 or (axis := moving[0]) == last:
+        return None
+    sources, point = [call for call in stage.calls() if call.ref.func.buffer], stage.last.indices
+    crossed = set(reads_along(sources, point[last])) - set(reads_along(sources, point[axis]))
+    if any(point[axis] in variables(*call.args) for call in crossed):
+        return None
+    return [*(n for n in range(last + 1) if n != axis), axis]
 
 
 def _axes(directive: Directive, definition: Stage) -> list[int]:
