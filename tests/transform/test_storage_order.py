@@ -60,5 +60,5 @@ def test_a_cpu_stores_last_the_axis_that_the_readers_run_along():
     options = Options(find_target("cpu"))
     program = compile_source(BANK, "t.vp", options)
     assert ".store_order(y, k, x)" in program.schedule_text()
-    assert compile_source(BANK + program.schedule_text(), "t.vp", options).dump("loops") == program.dump("loops")
+    assert compile_source(BANK + program.schedule_text(), "t.vp", options).dump("inline") == program.dump("inline")
     assert_agrees(vecc.loads(BANK), {"H": 20, "W": 70}, device="cpu")

@@ -81,7 +81,7 @@ def test_f32_functions_on_the_cpu_call_no_library():
 
 def test_amdgcn_has_the_f32_functions_and_names_an_f64_one_that_it_lacks():
     assert "v_fma" in compile_for("amdgcn", mapping((F32, F32), all_functions(F32))[0]).assembly
-    with pytest.raises(Error, match=r"amdgcn has no (erf|sin) for f64"):
+    with pytest.raises(Error, match=r"amdgcn has no sin for f64"):
         compile_for("amdgcn", mapping((F64, F64), all_functions(F64))[0])
 
 
@@ -95,3 +95,17 @@ def test_exp_and_sigmoid_hold_their_bounds_from_the_subnormals_to_the_greatest_f
     exp = np.exp(x.astype(np.float64))
     for (bits, _), exact, bound in zip(results, (exp, exp / (1 + exp)), (2, 3.5), strict=True):
         assert (abs(bits.view(np.float32) - exact) / np.spacing(exact.astype(np.float32))).max() < bound
+
+
+def worst_error_of_large_powers(count):
+    """Where the exponent magnifies the logarithm's error most: the result is near the ends of the range."""
+    random = np.random.default_rng(1)
+    x = np.exp(random.uniform(-1, 1, count) * 2.0 ** random.integers(-30, 6, count))
+    y = random.uniform(-700, 700, count) / np.log(x)
+    ((bits, _),) = map_arrays("cpu", (F64, F64), lambda *args: [op(Op.MATH, F64, *args, attr="pow")], [x, y], 8)
+    exact = x.astype(np.longdouble) ** y.astype(np.longdouble)
+    return (abs(bits.view(np.float64) - exact) / np.spacing(exact.astype(np.float64))).max()
+
+
+def test_a_power_of_f64_holds_its_bound_where_it_is_huge_or_tiny():
+    assert worst_error_of_large_powers(100_000) < 4

@@ -20,6 +20,7 @@ from vecc.analysis.stages.generators import reductions_in
 from vecc.analysis.stages.reads import free_variables
 from vecc.ir.build import add, ceildiv, floordiv, le, mul, sub
 from vecc.ir.expr import LAUNCH_LEVEL, ONE, TRUE, ZERO, Expr, Op, const, variables, walk
+from vecc.ir.layout import MAX_CHANNELS
 from vecc.ir.pipeline import Loop
 from vecc.ir.stage import Assignment
 from vecc.transform.reindexing import exact_quotient, inside_loops, part_variable, reindexed
@@ -81,7 +82,8 @@ def _cuts(loop: Loop, pairs: Sequence[tuple[Expr, Expr]], known: Knowledge) -> I
     extent = simplify(loop.stop, known)
     distances = _distances(pairs, known)
     halves = [(each, 2) for each in (*distances, simplify(floordiv(extent, 2), known)) if each is not ZERO]
-    for distance, parts in dict.fromkeys([*halves, *((ONE, n) for n in range(2, _MOST_PARTNERS + 1))]):
+    pixel = [(ONE, extent.integer)] if extent.op is Op.CONST and 1 < extent.integer <= MAX_CHANNELS else []
+    for distance, parts in dict.fromkeys([*pixel, *halves, *((ONE, n) for n in range(2, _MOST_PARTNERS + 1))]):
         period = simplify(mul(distance, parts), known)
         quotient, rest = exact_quotient(known.poly(extent), known.poly(period))
         if not rest.terms and not rest.constant and known.least(quotient) >= 0:

@@ -171,6 +171,8 @@ class Cpu(LlvmMachine):
             return exp_by_scaling(args[0], avx512.scaled)
         if function in PERIODIC and element is F64:
             return periodic_of_f64(function, args[0], from_library)
+        if function == "pow" and element is F64 and "+fma" not in self.processor.features:
+            return from_library(*args)
         return maths.inline(function, *args) or from_library(*args)
 
     def remainder(self, a: Value, b: Value) -> Value:

@@ -12,12 +12,13 @@ _ON_F64: dict[str, Callable[..., Value]] = {
     "rsqrt": roots.rsqrt,
     "cbrt": roots.cbrt,
     "hypot": roots.hypot,
-    **exponentials.ON_F64,
+    **exponentials.FUNCTIONS,
     "asin": angles.asin,
     "acos": angles.acos,
     "atan": angles.atan,
+    "atan2": angles.atan2,
 }
-_ON_F32 = _ON_F64 | exponentials.ON_F32 | angles.ON_F32
+_ON_F32 = _ON_F64 | angles.ON_F32
 
 
 def inline(function: str, *args: Value) -> Value | None:

@@ -142,20 +142,13 @@ def atan(x: Value) -> Value:
     return select(is_steep, x.like(math.pi / 2) - angle, angle).apply("copysign", x)
 
 
-def _atan2(y: Value, x: Value) -> Value:
+def atan2(y: Value, x: Value) -> Value:
     is_steep = abs(y) > abs(x)
     low, high = select(is_steep, abs(x), abs(y)), select(is_steep, abs(y), abs(x))
-    ratio = select(low.equals(high), low.differs(0).to(I32).to(F32), low / high)
-    is_far = ratio > 0.5  # then measure from the diagonal, where the series is short again
-    t = select(is_far, (ratio - 1) / (ratio + 1), ratio)
-    square = t * t
-    angle = (t * square).apply("fmuladd", polynomial(square, [(-1) ** n / (2 * n + 1) for n in range(1, 11)]), t)
-    angle = select(is_far, angle + math.pi / 4, angle)
+    ratio = select(low.equals(high), low.differs(0).to(I32).to(x.type.element), low / high)
+    angle = _odd_function(ratio, ratio * ratio, _ATAN)
     angle = select(is_steep, x.like(math.pi / 2) - angle, angle)
-    return select((x.bits() >> 31).equals(0), angle, x.like(math.pi) - angle).apply("copysign", y)
+    return select((x.bits() >> x.type.bits - 1).equals(0), angle, x.like(math.pi) - angle).apply("copysign", y)
 
 
-ON_F32: dict[str, Callable[..., Value]] = {
-    "atan2": _atan2,
-    **{name: partial(_periodic_of_f32, name) for name in PERIODIC},
-}
+ON_F32: dict[str, Callable[..., Value]] = {name: partial(_periodic_of_f32, name) for name in PERIODIC}

@@ -23,8 +23,21 @@ _EXP = ((0.50000036, 0.16666618), (0.041661233, 0.008335938), (0.0014104681, 0.0
 
 They are in pairs that do not wait for one another, since a core cannot see far enough ahead to hide one long chain.
 """
-_LOG_ERFC = (-1.84960561, -2.63895853, -0.843226957, -0.0410259555, 0.0090260562, -0.00115044034)
-"""Fitted to `log(erfc(1 + t))` for t from 0 to 3, for the least absolute error in `erfc`: 1.6e-8."""
+# fmt: off
+_LOG_ERFC = {
+    F32: (-1.84960561, -2.63895853, -0.843226957, -0.0410259555, 0.0090260562, -0.00115044034),
+    F64: (
+        -1.8496055099332482, -2.638967514234791, -0.8431072563585271, -0.04156109804545485, 0.010033825420198638,
+        -0.0019779029103598397, 0.00023732414365107437, 2.627233844512106e-05, -2.714596872039758e-05,
+        9.586078396707796e-06, -2.0302791977894246e-06, 1.1420951919784574e-07, 1.1859513285888949e-07,
+        -6.369207619358625e-08, 1.973518004965746e-08, -4.3298447023385e-09, 6.849448588449616e-10,
+        -7.47761545158655e-11, 5.048514741287777e-12, -1.5863239143130836e-13,
+    ),
+}
+"""Fitted to `log(erfc(1 + t))` for t from 0 to 3 and to 5, for the least absolute error in `erfc`: 1.6e-8 and 3e-18."""
+# fmt: on
+_LN2_PARTS = round(_LN2 * 2**40) / 2**40, -1.7239444525614835e-13
+_TWO_THIRDS_REST = 3.700743415417188e-17
 
 
 def _clamp(x: Value, low: float, high: float) -> Value:
@@ -146,12 +159,51 @@ def _log1p(x: Value) -> Value:
     return _log(total, correction=(x - (total - 1)) / total).apply("copysign", x)
 
 
-def _pow(x: Value, y: Value) -> Value:
-    # The exponent multiplies the logarithm's error, so that takes an f64.
-    size = abs(x)
+def _size_to_power_of_f32(size: Value, y: Value) -> Value:
+    """The exponent multiplies the logarithm's error, so that takes an f64."""
     m, k = _split_exponent(size)
     log2 = _with_log_limits(size, _log_near_one(m.to(F64), terms=6).apply("fmuladd", 1 / _LN2, k.to(F64)))
-    result = select(size.equals(1) & ~y.is_nan(), 1, _exp2(log2 * y.to(F64), F32))
+    return _exp2(log2 * y.to(F64), F32)
+
+
+def _size_to_power_of_f64(size: Value, y: Value) -> Value:
+    """Here the logarithm takes two of them."""
+    log, log_rest = _log_in_two_parts(size)
+    power, rest = _product(y, _with_log_limits(size, log))
+    rest = select(abs(power) < -_EXP_RANGES[F64][0], y.apply("fma", log_rest, rest), 0)
+    p, k = _exp_parts(_clamp(power, *_EXP_RANGES[F64]))
+    return _scale(rest.apply("fma", p + 1, p) + 1, k)
+
+
+def _product(a: Value, b: Value) -> tuple[Value, Value]:
+    """Rounded, and what the rounding took."""
+    return (rounded := a * b), a.apply("fma", b, -rounded)
+
+
+def _sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+    """Likewise."""
+    return (rounded := larger + smaller), smaller - (rounded - larger)
+
+
+def _log_in_two_parts(x: Value) -> tuple[Value, Value]:
+    """To 64 bits: `2 * s + 2 / 3 * s**3` keeps what each step rounds away, and the rest of the series need not."""
+    m, k = _split_exponent(x)
+    f, divisor = m - 1, m + 1
+    s = f / divisor
+    s_rest = ((-s).apply("fma", divisor, f) - s * (m - (divisor - 1))) / divisor
+    square, square_rest = _product(s, s)
+    cube, cube_rest = _product(square, s)
+    third, third_rest = _product(cube, x.like(2 / 3))
+    third_rest += (cube_rest + square_rest * s + square * s_rest * 3) * (2 / 3) + cube * _TWO_THIRDS_REST
+    series = cube * square * polynomial(square, [2 / (2 * n + 5) for n in range(11)])
+    near_one, near_rest = _sum(s * 2, third)
+    whole, whole_rest = _sum(k * _LN2_PARTS[0], near_one)
+    return _sum(whole, series + (third_rest + s_rest * 2 + near_rest + whole_rest + k * _LN2_PARTS[1]))
+
+
+def _pow(x: Value, y: Value) -> Value:
+    size, to_power = abs(x), _size_to_power_of_f32 if x.type.element is F32 else _size_to_power_of_f64
+    result = select(size.equals(1) & ~y.is_nan(), 1, to_power(size, y))
     is_whole, half = y.apply("trunc").equals(y), y * 0.5
     result = select(is_whole & half.apply("trunc").differs(half), result.apply("copysign", x), result)
     result = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
@@ -159,9 +211,10 @@ def _pow(x: Value, y: Value) -> Value:
 
 
 def _erf(x: Value) -> Value:
-    series = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(11)]
+    terms, flat_from = (11, 4) if x.type.element is F32 else (19, 6)
+    series = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(terms)]
     near_zero = x.apply("fmuladd", polynomial(x * x, [series[0] - 1, *series[1:]]), x)
-    p, k = _exp_parts(polynomial(_clamp(abs(x), 1, 4) - 1, _LOG_ERFC))
+    p, k = _exp_parts(polynomial(_clamp(abs(x), 1, flat_from) - 1, _LOG_ERFC[x.type.element]))
     return select(abs(x) >= 1, x.like(1) - (p + 1) * _power_of_two(k, x.type), near_zero).apply("copysign", x)
 
 
@@ -171,7 +224,7 @@ def sigmoid(x: Value, exp: Callable[[Value], Value] = _exp, divide: Callable[[Va
     return divide(select(x < 0, small, 1), small + 1)
 
 
-ON_F64: dict[str, Callable[..., Value]] = {
+FUNCTIONS: dict[str, Callable[..., Value]] = {
     "exp": _exp,
     "exp2": _exp2,
     "expm1": _expm1,
@@ -180,5 +233,6 @@ ON_F64: dict[str, Callable[..., Value]] = {
     "log1p": _log1p,
     "tanh": _tanh,
     "sigmoid": sigmoid,
+    "erf": _erf,
+    "pow": _pow,
 }
-ON_F32: dict[str, Callable[..., Value]] = ON_F64 | {"erf": _erf, "pow": _pow}

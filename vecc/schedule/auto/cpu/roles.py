@@ -38,7 +38,9 @@ class ParallelLoops(Struct, frozen=True):
         extents, looped = constant_extents(stage), parallel_loop_variables(stage, independent_variables(stage), atomic)
         outer = [*(variable for variable, _ in stage.pure), *looped]
         indices, channel, x = stage.assignments[0].indices, None, None
-        if not atomic and not stage.by_rows and not stage.recurrence and not stage.independent:
+        if stage.by_rows and len(outer) > 1 and extents.get(outer[-1]) == 1 and outer[-1] not in variables(*indices):
+            outer.pop()  # It counts the one set of partners that a pixel's channels make.
+        if not atomic and not stage.recurrence and not (stage.by_rows and reductions_in(*stage.expressions())):
             outer.sort(key=lambda variable: _place_in_memory(stage, variable))
         if len(outer) > 1 and 0 < extents.get(outer[-1], 0) <= MAX_CHANNELS and (atomic or outer[-1] is indices[-1]):
             channel = outer.pop()

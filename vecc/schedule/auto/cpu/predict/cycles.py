@@ -124,7 +124,7 @@ class _TripCycles:
     def _access_in_lanes(self, access: AccessPattern, lanes: float) -> _Trip:
         """Its `loads` stand for stores too."""
         nesting, size = self.nesting, access.type.bytes
-        gap_bytes = max(MAX_CHANNELS * size, 0 if access.is_write else self.machine.vector_bytes // _LEAST_PICKED)
+        gap_bytes = 0 if access.is_write else max(MAX_CHANNELS * size, self.machine.vector_bytes // _LEAST_PICKED)
         pieces, length = stretches(byte_runs(access, nesting.lane_pieces, False), size, gap_bytes)
         is_even = all(nesting.lanes.keys().isdisjoint(each.uneven_along) for each in access.motions)
         registers, pixels = self._registers(lanes, size), nesting.vector[0].extent

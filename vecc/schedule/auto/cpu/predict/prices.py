@@ -8,20 +8,11 @@ from vecc.ir.expr import Op
 from vecc.ir.types import BF16, BOOL, F64
 from vecc.schedule.auto.features.bodies import Operation
 
-_FUNCTIONS = {"exp": 16, "exp2": 15, "log": 30, "log2": 30, "tanh": 30, "erf": 40, "pow": 120}
-_ALSO_INLINE_IN_F64 = {
-    "rsqrt": 22,
-    "sigmoid": 28,
-    "cbrt": 30,
-    "hypot": 30,
-    "asin": 30,
-    "acos": 30,
-    "atan": 28,
-    "tan": 45,
-}
+_FUNCTIONS = {"exp": 16, "exp2": 15, "log": 30, "log2": 30, "tanh": 30, "erf": 40, "pow": 120, "rsqrt": 22}
+_FUNCTIONS |= {"sigmoid": 28, "cbrt": 30, "hypot": 30, "asin": 30, "acos": 30, "atan": 28}
 _USUAL_FUNCTION = 45
-_LIBRARY_CALL = 400
-"""For a register of `f64`, one lane at a time."""
+_IN_F64 = 1.4
+"""Its series are longer."""
 _ON_FLOATS = {Op.DIV: 9, Op.SQRT: 14, Op.FLOORDIV: 2000, Op.MOD: 1000, Op.NEG: 0.5}
 
 
@@ -36,8 +27,7 @@ def price_of(operation: Operation) -> float:
     if detail == "position":
         return 6
     if op is Op.MATH:
-        usual = _LIBRARY_CALL if type is F64 else _FUNCTIONS.get(detail, _USUAL_FUNCTION)
-        return _ALSO_INLINE_IN_F64.get(detail, usual)
+        return _FUNCTIONS.get(detail, _USUAL_FUNCTION) * (_IN_F64 if type is F64 else 1)
     if operand.is_float:
         rounding = 8 * (type is BF16 and op not in (Op.MIN, Op.MAX)) + 2 * type.is_narrow_float
         return rounding + (4 if op in (Op.MIN, Op.MAX) and not detail else _ON_FLOATS.get(op, 1))
