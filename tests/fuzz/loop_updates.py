@@ -125,6 +125,8 @@ class _Program:
             else:
                 outer = walks[0] if walks and walks[0].headers else None
                 walks.append(self._walk(point.name, str(point.extent), outer))
+        if len(walks) > 1 and walks[0].headers and walks[1].headers and dice.chance(0.1):
+            walks[0] = walks[0]._replace(stored=f"({walks[1].stored}) % {self.shape[0]}")
         names = dice.choices((self.array.name, self.source), (dice.choice((0, 1, 3)), 1), k=dice.randint(1, 3))
         value = dice.choice((" + ", " - ")).join(self._read(name, walks) for name in names)
         headers = [line for each in walks for line in each.headers] + [self._guard(walks)] * dice.chance(0.35)

@@ -10,6 +10,8 @@ VALUES = [
     "clamp_edges(a)[y + d, x]",
     "constant_edges(a, 5)[y - d, x + i32(v[y, x] & 1)]",
     "mirror_edges(a)[y, x + d] - mirror_edges(a)[y, x - d]",
+    "clamp_edges(a)[y - (1 if v[y - 1, x] > 0 else 0) if y > 0 else y, x]",
+    "clamp_edges(a)[y, x + (1 if v[y, x - 1] > 9 else 0)] if likely(x > 0) else 0",
     "a[y, x + d] if 0 <= x + d < W else 0",
 ]
 

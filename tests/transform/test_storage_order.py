@@ -62,3 +62,8 @@ def test_a_cpu_stores_last_the_axis_that_the_readers_run_along():
     assert ".store_order(y, k, x)" in program.schedule_text()
     assert compile_source(BANK + program.schedule_text(), "t.vp", options).dump("inline") == program.dump("inline")
     assert_agrees(vecc.loads(BANK), {"H": 20, "W": 70}, device="cpu")
+
+
+def test_a_function_that_is_inlined_is_printed_with_no_order():
+    text = "a: In[f32, H, W]\nout: Out[f32, H, W]\nf[x, y] = a[y, x] * 2\nout[y, x] = f[x, y] + 1\n"
+    assert "store_order" not in compile_source(text, "t.vp", Options(find_target("cpu"))).schedule_text()

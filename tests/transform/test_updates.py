@@ -19,6 +19,7 @@ INDEPENDENT = {
     "a mirror": "for x in range(W // 2):\n    u[y, x] = u[y, W - 1 - x]",
     "a triangle": ROWS + "for x in range(y + 1, W):\n        u[y, x] = a[y, x]",
     "a band": ROWS + "for x in range(max(y - 2, 0), min(y + 3, W)):\n        u[y, x] += a[y, x]",
+    "a row that follows": "for y in range(H):\n    for x in range(y, W, 2):\n        u[min(x % 2, H - 1), x] += y",
     "loaded lengths": ROWS + "for x in range(min(i64(n[y]), W)):\n        u[y, x] += a[y, x]",
     "blocks": "for b in range(W // 4):\n    for x in range(4):\n        u[y, 4 * b + x] += a[y, b]",
 }
@@ -67,6 +68,12 @@ def test_vectors_stay_whole_within_a_ragged_bound(name):
 
 def test_a_band_takes_no_more_turns_than_its_width():
     assert "for x in range(min(min(W, H + 1), 5)):" in compiled(HEAD + INDEPENDENT["a band"]).dump("updates")
+
+
+@pytest.mark.parametrize("bounds", ["W // (y + 1)", "min(i64(n[y]), W)"])
+def test_a_cpu_does_not_sweep_a_row_for_a_few_of_its_elements(bounds):
+    text = f"{HEAD}for y in range(H):\n    for x in range({bounds}):\n        u[y, x] += 1\n"
+    assert "if " not in compile_source(text, "t.vp", Options(find_target("cpu"))).dump("updates")
 
 
 def test_an_array_that_is_cleared_and_filled_is_stored_once():

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from math import prod
 
 from vecc.analysis.index.knowledge import Knowledge
+from vecc.analysis.stages.laziness import always_evaluated
 from vecc.ir.build import eq, refold, select
 from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, Expr, Op, const, rewrite, walk
 from vecc.ir.stage import RUNNING, Stage
@@ -25,12 +26,14 @@ def choose_among_reads(program: StagedProgram, schedule: Schedule) -> StagedProg
 
 
 def _with_choices(stage: Stage) -> Stage:
-    known, found = Knowledge(), dict[Expr, list[Expr]]()
+    known, found, certain = Knowledge(), dict[Expr, list[Expr]](), always_evaluated(stage.expressions())
     for node in walk(stage.expressions(), lambda each: each.level < DATA_LEVEL):
         # With the test of a constant edge around it, which then needs no data either.
         call = node.args[1] if node.op is Op.SELECT and node.args[0].op is Op.LIKELY else node
         if call.op is Op.REF and call.ref.version != RUNNING and (offsets := _offsets(call, stage, known)):
-            found[node] = offsets
+            # The offsets come first now, so no guard may have stood around what they read.
+            needed = (each for each in always_evaluated(offsets) if each.op in (Op.REF, Op.REDUCTION))
+            found |= {node: offsets} if (certain | always_evaluated([node])).issuperset(needed) else {}
     reads = sum(prod(len(_values(each, known)) for each in offsets) for offsets in found.values())
     if not 0 < reads <= _MOST_READS:
         return stage

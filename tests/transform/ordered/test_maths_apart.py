@@ -26,3 +26,9 @@ def test_no_ordered_loop_has_a_maths_function(name):
     assert ordered and not [node for stage in ordered for node in walk(stage.expressions()) if node.op is Op.MATH]
     for size in (1, 2, 1500):
         assert_agrees(vecc.loads(text), {"N": size}, tolerance=1e-4, device="cpu")
+
+
+def test_terms_for_all_pairs_are_not_stored():
+    pairs = "for j in range(N):\n    for k in range(N):\n        "
+    text = f"{HEAD}out[x] = 0\n{pairs}out[clamp(i32(a[j] - a[k]), 0, N - 1)] += exp(a[j] * a[k])\n"
+    assert not compile_source(text, "t.vp", Options(find_target("cpu"))).plan.scratch

@@ -12,7 +12,7 @@ from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.poly import Poly
 from vecc.analysis.index.simplify import simplify
 from vecc.ir.build import add, maximum, minimum, sub
-from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, walk
+from vecc.ir.expr import DATA_LEVEL, ZERO, Expr, Op
 from vecc.ir.stage import unless_empty
 from vecc.ir.types import I64
 
@@ -22,18 +22,19 @@ _LONGEST_OVERHANG = 256
 def before_mirror(index: Expr, axis: tuple[Expr, Expr], known: Knowledge) -> Expr:
     """The position that the index mirrors at the ends of this axis of a region, or else the index.
 
-    Only `moved_inside` makes such a choice, so its shape is proof, whatever was since simplified out of its tests.
+    Its test may have been simplified, and does not matter: it picks the position or the mirrored one.
     """
     start, size = axis
     if index.op is not Op.SELECT or index.args[0].op is not Op.LIKELY or index.level >= DATA_LEVEL or start is not ZERO:
         return index
-    position, period = index.args[1], known.poly(unless_empty(size)).shifted(-1).scaled(2)
-    for node in walk([index.args[2]], lambda each: each.op not in (Op.MIN, Op.MAX)):
-        for phase, rest in (node.args, node.args[::-1]) if node.op is Op.MIN and node.type is I64 else ():
-            is_phase = phase.op is Op.MOD and phase.args[1].level <= LAUNCH_LEVEL
-            wanted = known.poly(position), period, period.minus(Poly.atom(phase))
-            if is_phase and (*map(known.poly, phase.args), known.poly(rest)) == wanted:
-                return position
+    (position, moved), last = index.args[1:], known.poly(unless_empty(size)).shifted(-1)
+    for op, limit in ((Op.MIN, last), (Op.MAX, Poly())):
+        others = [arg for arg in moved.args if known.poly(arg) != limit] if moved.op is op else []
+        moved = others[0] if len(others) == 1 else moved
+    for phase, rest in (moved.args, moved.args[::-1]) if moved.op is Op.MIN and moved.type is I64 else ():
+        wanted = known.poly(position), last.scaled(2), last.scaled(2).minus(Poly.atom(phase))
+        if phase.op is Op.MOD and (*map(known.poly, phase.args), known.poly(rest)) == wanted:
+            return position
     return index
 
 

@@ -85,6 +85,10 @@ class Writers:
         is_plain = loop.step > 0 and loop.start.op is Op.CONST and loop.stop.level <= LAUNCH_LEVEL
         return is_plain and abs(loop.start.integer) < _LARGEST_STEP and self._known.proves(stride.minus(inner_span))
 
+    def own_axis(self, variable: Expr) -> int:
+        """The one along which each value of a loop in `axes_of` has an index of its own."""
+        return next(axis for axis, digits in self._digits.items() if any(each.variable is variable for each in digits))
+
     @property
     def is_exact(self) -> bool:
         """Whether `iteration` tells just which elements are stored, each by one iteration, from indices alone."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
+from math import prod
 
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, is_order_free, running_reads
@@ -32,6 +33,7 @@ from vecc.ir.stage import (
 )
 from vecc.ir.types import F32, F64, Type
 from vecc.schedule.auto.features.scans import ScanFeatures
+from vecc.schedule.auto.sizes import TypicalSizes
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.chunks import interleaved
 from vecc.transform.ordered.common import Refusal, provided
@@ -114,7 +116,7 @@ def store_terms(folding: Folding, schedule: Schedule) -> None:
     """The generators of each scan along an axis. On a CPU, also the maths functions of a scan or a scatter."""
     for stage in [each for each in folding.stages if each.loops and folding.is_free(each)]:
         is_plain = list(stage.nest) == stage.loops and all(is_formula_loop(x) and abs(x.step) == 1 for x in stage.loops)
-        nodes = _movable(stage, folding, schedule) or _maths(stage, folding)
+        nodes = _movable(stage, folding, schedule) or _maths(stage, folding, schedule.sizes)
         nodes = [node for node in nodes if is_plain and not running_reads(node)]
         terms = {node: _stored(node, stage, number) for number, node in enumerate(nodes)}
         reads = {node: read for node, (_, (read,)) in terms.items()}
@@ -145,10 +147,14 @@ def _stored(node: Expr, stage: Stage, number: int) -> tuple[Stage, list[Expr]]:
     return stored(f"{stage.name.func}.terms{stage.name.update}_{number}", [node], runs, axes, like)
 
 
-def _maths(stage: Stage, folding: Folding) -> list[Expr]:
+def _maths(stage: Stage, folding: Folding, sizes: TypicalSizes) -> list[Expr]:
     """The largest terms with a maths function that need no earlier step."""
     values = [*stage.last.indices, *(each.value for each in stage.assignments)]
     if not folding.is_better_apart(stage) or stage.array.region is None or outermost_reductions(values):
+        return []
+    # As over all pairs of particles, the terms might take far more memory than the arguments.
+    arrays = [stage.array, *(call.ref.func for call in stage.calls())]
+    if sizes.iterations(stage.all_loops()) > 2 * max(prod(sizes.shape(each)) for each in arrays):
         return []
     nodes, certain = walk(values), always_evaluated(values)
     waiting = dependents(running_reads(*values), nodes)

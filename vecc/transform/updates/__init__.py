@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from vecc.analysis.stages.dependence import has_ordered_loops
-from vecc.ir.expr import DATA_LEVEL
 from vecc.ir.stage import Stage
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
@@ -18,11 +16,8 @@ def flatten_updates(program: StagedProgram, schedule: Schedule) -> StagedProgram
     def with_better_loops(stage: Stage) -> Stage:
         if not stage.loops or schedule.names(stage.array):
             return stage
-        if schedule.target.has_threads:
-            return in_blocks(straightened(stage, schedule.sizes), schedule.sizes)
-        # Data may pick a small part, as a box to draw, and one core would sweep the whole array at each ordered step.
-        is_picked = any(max(loop.start.level, loop.stop.level) >= DATA_LEVEL for loop in stage.loops)
-        return stage if is_picked and has_ordered_loops(stage) else straightened(stage, schedule.sizes)
+        stage = straightened(stage, schedule)
+        return in_blocks(stage, schedule.sizes) if schedule.target.has_threads else stage
 
     program = join_updates_to_definitions(program, schedule)
     stages = list(map(with_better_loops, program.roots))

@@ -16,23 +16,24 @@ from math import prod
 
 from msgspec.structs import replace
 
+from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import has_ordered_loops, running_reads
-from vecc.analysis.stages.reads import channels_of, free_variables
+from vecc.analysis.stages.reads import channels_of, free_variables, row_axis, runs_along
 from vecc.analysis.stages.writers import Writers
 from vecc.ir.copies import redirect, through_copy
 from vecc.ir.errors import Error
-from vecc.ir.expr import DATA_LEVEL, Expr, Phase, var
+from vecc.ir.expr import DATA_LEVEL, Expr, Phase, substitute, var
 from vecc.ir.names import unused_name
 from vecc.ir.pipeline import Binding, Directive, Guard, StageName
-from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, as_pure, outermost_reductions
+from vecc.ir.stage import RUNNING, Array, Assignment, Ref, Stage, as_pure, outermost_reductions, span_of
 from vecc.ir.staged import StagedProgram
 from vecc.schedule.schedule import Schedule
 from vecc.transform.ordered.common import Refusal, contents_after, known_inside
 from vecc.transform.ordered.scans import carry_scans
 from vecc.transform.updates.ragged import straightened
 
-_MOST_UPDATES, _MOST_COPIES = 16, 64
+_MOST_UPDATES, _MOST_COPIES, _MOST_SEAMS = 16, 64, 6
 _LEAST_SHARE = 1 / 4
 """An update of fewer elements than this should not make all the others compute the functions that it reads."""
 
@@ -63,11 +64,13 @@ def _as_asked(array: Array, directive: Directive, program: StagedProgram, schedu
 
 
 def _cheapest(array: Array, program: StagedProgram, schedule: Schedule) -> StagedProgram:
-    stages, joined = _stages_of(array, program), _joined(array, program)
-    if not _is_worth_pricing(stages, schedule):
+    stages = _stages_of(array, program)
+    _check(stages, program)
+    if _seams(stages) > _MOST_SEAMS or not _is_worth_pricing(stages, schedule):
         return program
+    joined = _joined(array, program)
     chosen = (*program.chosen, Directive(StageName(array.name), "with_updates"))
-    in_turn = [straightened(stage, schedule.sizes) for stage in stages]
+    in_turn = [straightened(stage, schedule) for stage in stages]
     options = {"in turn": in_turn, "in one stage": _with_old_values(joined)}
     best = schedule.search.cheapest(f"the updates of {array.name}", options, partial(_seconds, schedule=schedule))
     return program if best is in_turn else replace(_with_stage(joined, program), chosen=chosen)
@@ -75,6 +78,16 @@ def _cheapest(array: Array, program: StagedProgram, schedule: Schedule) -> Stage
 
 def _stages_of(array: Array, program: StagedProgram) -> list[Stage]:
     return [stage for stage in program.roots if stage.array is array]
+
+
+def _seams(stages: Sequence[Stage]) -> int:
+    """The places along a row at which an update starts or stops. Past a few, no vector is clear of their tests."""
+    ends = set[Expr]()
+    for stage in stages:
+        for loop in (each for each in stage.loops if runs_along(stage.array, stage.last.indices, each.variable)):
+            index = stage.last.indices[row_axis(stage.array)]
+            ends.update(simplify(substitute(index, {loop.variable: end}), Knowledge()) for end in span_of(loop))
+    return len(ends)
 
 
 def _is_worth_pricing(stages: Sequence[Stage], schedule: Schedule) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from functools import reduce
 from itertools import product
+from math import inf
 
 from msgspec.structs import replace
 
@@ -17,22 +18,50 @@ from vecc.analysis.bounds.boxes import Box
 from vecc.analysis.index.knowledge import Knowledge
 from vecc.analysis.index.simplify import simplify
 from vecc.analysis.stages.dependence import independent_variables, is_formula_loop, running_reads
+from vecc.analysis.stages.reads import runs_along
 from vecc.analysis.stages.writers import Writers, is_small
+from vecc.ir.arithmetic import Scalar
 from vecc.ir.build import add, all_of, le, lt, maximum, minimum, mul, refold, sub
-from vecc.ir.expr import LAUNCH_LEVEL, ZERO, Expr, Op, rewrite, variables
+from vecc.ir.expr import DATA_LEVEL, LAUNCH_LEVEL, ZERO, Expr, Op, rewrite
 from vecc.ir.pipeline import Guard, Loop
 from vecc.ir.stage import Level, Stage, iteration_count, map_level, outermost_reductions, span_of
 from vecc.schedule.auto.sizes import TypicalSizes
+from vecc.schedule.schedule import Schedule
+
+_MOST_WASTE_ON_A_CPU, _MOST_WASTE_ON_A_GPU = 4, 4096
+"""How many turns a straight loop may take for each one that does anything. A GPU's thread would take those in turn."""
+_SAMPLES = 8
 
 
-def straightened(stage: Stage, sizes: TypicalSizes) -> Stage:
+def straightened(stage: Stage, schedule: Schedule) -> Stage:
+    most_waste = _MOST_WASTE_ON_A_GPU if schedule.target.has_threads else _MOST_WASTE_ON_A_CPU
     for variable in [loop.variable for loop in stage.loops]:
         loop = next(each for each in stage.loops if each.variable is variable)
         bounds = (loop.start, loop.stop)
         is_ragged = not is_formula_loop(loop) and not running_reads(*bounds) and not outermost_reductions(bounds)
         if is_ragged and variable in independent_variables(stage) and variable in Writers(stage).axes_of:
-            stage = _with_straight_loop(stage, loop, sizes)
+            straight = _with_straight_loop(stage, loop, schedule.sizes)
+            stage = (
+                straight if straight is not stage and _waste(stage, loop, straight, schedule) <= most_waste else stage
+            )
     return stage
+
+
+def _waste(stage: Stage, loop: Loop, straight: Stage, schedule: Schedule) -> float:
+    """Where data sets the bounds, the ordered steps around it are taken to share one sweep between them."""
+    sizes, around = schedule.sizes, stage.all_loops()[: stage.all_loops().index(loop)]
+    if iteration_count(loop).level >= DATA_LEVEL:
+        if not schedule.target.has_threads and runs_along(stage.array, stage.last.indices, loop.variable):
+            return inf  # Its own loop has vectors too, and data may leave it next to nothing.
+        return sizes.iterations(each for each in around if each.variable not in independent_variables(stage))
+    turns = 0
+    for sample in range(_SAMPLES):
+        at: dict[Expr, Scalar] = {}
+        for each in (each for each in around if iteration_count(each).level < DATA_LEVEL):
+            steps = sizes.count(each, at) * (2 * sample + 1) // (2 * _SAMPLES)
+            at[each.variable] = sizes.value(each.start, at) + each.step * steps
+        turns += sizes.count(loop, at)
+    return _SAMPLES * sizes.count(next(each for each in straight.loops if each.variable is loop.variable)) / turns
 
 
 def _with_straight_loop(stage: Stage, loop: Loop, sizes: TypicalSizes) -> Stage:
@@ -52,7 +81,7 @@ def _with_straight_loop(stage: Stage, loop: Loop, sizes: TypicalSizes) -> Stage:
         return stage
 
     indices = stage.assignments[0].indices
-    start, size = stage.array.region[next(n for n, index in enumerate(indices) if variable in variables(index))]
+    start, size = stage.array.region[Writers(stage).own_axis(variable)]
     if abs(loop.step) == 1 and variable in indices and 2 * sizes.value(most) > sizes.value(size):
         start, size = stage.array.region[indices.index(variable)]
         straight = Loop(variable, maximum(least, start), minimum(greatest, add(start, size)))
