@@ -22,8 +22,10 @@ from vecc.analysis.stages.reads import (
     free_variables,
     is_row_reduction,
     reduction_loops,
+    row_axis,
     row_terms,
     short_axes,
+    unrolled_trips,
 )
 from vecc.analysis.stages.windows import Side, window_axes, windows_in
 from vecc.ir.errors import Error
@@ -37,7 +39,7 @@ from vecc.schedule.inputs import ScheduleInputs
 _COSTS = {Op.MATH: 20, Op.DIV: 8, Op.SQRT: 8, Op.FLOORDIV: 4, Op.MOD: 4, Op.CAST: 0.5}
 _COST_OF_LOAD, _COST_OF_KERNEL = 2, 4
 _USUAL_WINDOW, _ROWS_OF_A_WINDOW = 16, 8
-_LONG_TERMS = 64
+_LONG_TERMS, _MANY_ROWS = 64, 16
 _USUAL_NODES = 1500
 """The most that one function's copies may add to a consumer, unless there is no choice."""
 MAX_NODES = 50_000
@@ -81,7 +83,8 @@ def inline_functions(
         }
         is_forced = decided.get(array) or array.region is None
         candidate = _Candidate(stage, nodes, cost, uses, evaluations, len(results[array]))
-        if not is_forced and not _is_worth_inlining(candidate, prices, schedule.sizes):
+        suits_cpu = not schedule.target.has_threads and (_could_host_tiles(candidate) or _would_be_scalar(candidate))
+        if not is_forced and (suits_cpu or not _is_worth_inlining(candidate, prices, schedule.sizes)):
             stored.append(stage)
             continue
         inliner.bodies[array] = stage
@@ -274,6 +277,30 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSize
     stored_bytes = stage.array.point_bytes
     cost_if_stored = density * (cost + stored_bytes * prices.stored_byte) + _COST_OF_LOAD * needed + _COST_OF_KERNEL
     return needed * cost <= cost_if_stored
+
+
+def _could_host_tiles(candidate: _Candidate) -> bool:
+    """Whether it is a stencil on several stored functions that is only summed up. A generator can have no tiles."""
+    stage = candidate.stage
+    stored = (call for call in stage.calls() if not call.ref.func.buffer)
+    rows = {(call.ref.func, *call.args[: row_axis(call.ref.func)]) for call in stored}
+    is_summed = all(len(user.pure) < len(stage.pure) and not user.nest for user in candidate.uses)
+    return is_summed and len({row[0] for row in rows}) > 1 and len(rows) >= _MANY_ROWS
+
+
+def _would_be_scalar(candidate: _Candidate) -> bool:
+    """Whether it has maths along its own row, and weights the terms of a generator whose lanes would all share it."""
+    stage = candidate.stage
+    own = walk(stage.expressions(), lambda node: node.op is Op.REDUCTION)
+    if not any(node.op is Op.MATH and set(stage.last.indices[-1:]) & set(variables(node)) for node in own):
+        return False
+    for user, calls in candidate.uses.items():
+        long = [node for node in outermost_reductions(user.expressions()) if not unrolled_trips(node)]
+        steps = {each for node in long if not is_row_reduction(node) for each in node.reduction.variables}
+        lanes = set(_point_variables(user)[-1:])
+        if lanes and any(call.args[-1] in steps and lanes.isdisjoint(variables(*call.args)) for call in calls):
+            return True
+    return False
 
 
 def _is_one_certain_use(uses: Uses) -> bool:

@@ -114,7 +114,7 @@ class Cpu(LlvmMachine):
         return by_registers or a.shuffle(b, lanes)
 
     def saturate(self, value: Value, element: Type) -> Value:
-        by_packs = self._is_narrow_x86 and saturated(value, element, self.options.target.vector_bytes)
+        by_packs = self.triple.startswith("x86") and saturated(value, element, self.options.target.vector_bytes)
         return by_packs or super().saturate(value, element)
 
     def write_loop(self, loop: For, start: Value, stop: Value, write: LoopWriter) -> None:
