@@ -26,7 +26,8 @@ _MOST_STREAMS = 32
 """That it follows at once."""
 MOST_INTERLEAVED_BYTES, _PAGE_BYTES = 512, 4096
 _INTERLEAVED_SLOWDOWN = 3
-"""The prefetcher follows one stream in each page. Accesses that jump further back and forth inside one defeat it."""
+"""The prefetcher follows one stream in each page. Accesses that jump further back and forth inside one defeat it.
+The caches answer soon enough without it."""
 
 
 def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[float, ...]:
@@ -48,8 +49,7 @@ def bytes_from_each_level(kernel: PlacedKernel, machine: Processor) -> tuple[flo
     # Arguments that fit a cache stay there from one call to the next, and so does a part of those that nearly fit.
     # Scratch must share the cache with all that the call's other kernels touch.
     totals[-1] = sum(whole.values()) + _STREAM_START_BYTES_IN_MEMORY * sum(each.rows_of_tiles() for each in of_bodies)
-    late_bytes = (_INTERLEAVED_SLOWDOWN - 1) * sum(size for array, size in whole.items() if array in unforeseen)
-    totals[1:] = [total + late_bytes for total in totals[1:]]
+    totals[-1] += (_INTERLEAVED_SLOWDOWN - 1) * sum(size for array, size in whole.items() if array in unforeseen)
     crowding = sum(whole.values()) * (1 if all(array.buffer for array in whole) else _KERNELS_IN_A_CALL)
     return totals[0], *(
         total * min(max(crowding / size - 1, 0), 1) for total, size in zip(totals[1:], sizes[1:], strict=True)
