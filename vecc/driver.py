@@ -70,7 +70,7 @@ from vecc.transform.planes import Planes
 from vecc.transform.specialize import known_values, specialized
 from vecc.transform.staging import stages_of
 from vecc.transform.stencils import plan_stencils
-from vecc.transform.storage_order import order_storage
+from vecc.transform.storage_order import order_for_readers, order_storage
 from vecc.transform.windows import shorten_windows
 from vecc.transform.word_atomics import widen_atomics
 
@@ -115,6 +115,8 @@ REWRITES: dict[str, Rewrite] = {
     # It only adds directives, which `inline`, `attach` and `fuse` carry out.
     "stencils": plan_stencils,
     "inline": choose_inlining,
+    # Only what is stored has an order.
+    "read_order": order_for_readers,
     # What is inlined is seen whole, and no stage is inside another yet.
     "tables": on_demand("transform.tables", "tabulate_bytes"),
     # These fold what is inlined into an update, before anything else takes its stages.
@@ -195,10 +197,10 @@ class Recipe(NamedTuple):
 
 
 _RESPELL = ("store_order", "updates", "near_reads", "windows")
-_PLACE = ("inline", "tables", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
+_PLACE = ("tables", "bins", "accumulations", "scatters", "scans", "attach", "fuse", "rows", "old_values")
 _SPLIT = ("shared_generators", "split_reductions", "word_atomics")
-_GPU_REWRITES = (*_RESPELL, "stencils", *_PLACE, *_SPLIT)
-_CPU_REWRITES = (*_RESPELL, *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
+_GPU_REWRITES = (*_RESPELL, "stencils", "inline", *_PLACE, *_SPLIT)
+_CPU_REWRITES = (*_RESPELL, "inline", "read_order", *_PLACE, "vector_forms", *_SPLIT, "cache_tiles")
 _GPU_START = ("partition", "grid", "masks", "vectorize", "slide", "totals", "sums", "gathers", "accesses")
 _FINISH = ("unmark", "guards", "hoist")
 _GPU_FINISH = ("strength", "pack", "narrow", "unmark", "guards", "early_loads", "quotients")

@@ -35,7 +35,7 @@ def work(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("text", "limits"),
     [
-        (ROWS, {"H": 4, "W": 16}),
+        (ROWS, {"H": 4, "W": 31}),
         (SCALE, {"H": 0, "W": 0}),
         (SCALE.replace("2 *", "f32(x) *"), {"H": 4, "W": 16}),
         ("a: In[u8, H, W, 3]\no: Out[u8, H, W]\nf[y, x] = a[y, x, 0]\no[y, x] = f[y, x]", {"H": 0, "W": 0}),

@@ -112,4 +112,4 @@ def test_dump_after_prints_the_ir():
 
 def test_schedule_prints_what_the_compiler_chose():
     assert "out.vectorize(x, 4" in vecc("schedule", "-", stdin=GOOD).stdout
-    assert "nothing to choose" in vecc("schedule", "-", stdin=GOOD + vecc("schedule", "-", stdin=GOOD).stdout).stdout
+    assert "chose nothing" in vecc("schedule", "-", stdin=GOOD + vecc("schedule", "-", stdin=GOOD).stdout).stdout

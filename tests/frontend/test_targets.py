@@ -36,7 +36,7 @@ def test_the_printed_schedules_of_two_targets_go_into_one_file():
     text = HEAD + "".join(command("schedule", "-", "--target", each, stdin=HEAD).stdout for each in ("cuda", "cpu"))
     assert text.count("with target(") == 2
     assert all(
-        "nothing to choose" in command("schedule", "-", "--target", each, stdin=text).stdout for each in ("cuda", "cpu")
+        "chose nothing" in command("schedule", "-", "--target", each, stdin=text).stdout for each in ("cuda", "cpu")
     )
 
 

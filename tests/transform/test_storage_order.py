@@ -60,7 +60,7 @@ def test_a_cpu_stores_last_the_axis_that_the_readers_run_along():
     options = Options(find_target("cpu"))
     program = compile_source(BANK, "t.vp", options)
     assert ".store_order(y, k, x)" in program.schedule_text()
-    assert compile_source(BANK + program.schedule_text(), "t.vp", options).dump("inline") == program.dump("inline")
+    assert compile_source(BANK + program.schedule_text(), "t.vp", options).dump("tables") == program.dump("tables")
     assert_agrees(vecc.loads(BANK), {"H": 20, "W": 70}, device="cpu")
 
 

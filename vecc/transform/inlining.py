@@ -263,13 +263,7 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSize
     if reductions and stage.pure and not any(map(free_variables, reductions)) and _is_one_certain_use(uses):
         reductions = []  # A total of everything gets a kernel of its own wherever it stands.
     if reductions:
-        # A row's statistic that several results need is stored. If they share a kernel, it then stays in a register.
-        if candidate.results > 1 and any(len(user.pure) > len(stage.pure) for user in uses):
-            return False
-        # Results that do not share a kernel would each run it.
-        if min(candidate.results, len(uses)) > 1 and any(_terms(node, sizes) >= _LONG_TERMS for node in reductions):
-            return False
-        return len(uses) <= 3 and all(_computes_once(stage, reductions, *use) for use in uses.items())
+        return _can_inline_reductions(candidate, reductions, sizes)
     if len(uses) > 1 and row_terms(stage) and any(len(user.pure) > len(stage.pure) for user in uses):
         return False  # A user would repeat it all along the row.
     needed = sum(candidate.evaluations.values())
@@ -277,6 +271,17 @@ def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSize
     stored_bytes = stage.array.point_bytes
     cost_if_stored = density * (cost + stored_bytes * prices.stored_byte) + _COST_OF_LOAD * needed + _COST_OF_KERNEL
     return needed * cost <= cost_if_stored
+
+
+def _can_inline_reductions(candidate: _Candidate, reductions: Sequence[Expr], sizes: TypicalSizes) -> bool:
+    stage, uses = candidate.stage, candidate.uses
+    # A row's statistic that several results need is stored. If they share a kernel, it then stays in a register.
+    if candidate.results > 1 and any(len(user.pure) > len(stage.pure) for user in uses):
+        return False
+    # Results that do not share a kernel would each run it.
+    if min(candidate.results, len(uses)) > 1 and any(_terms(node, sizes) >= _LONG_TERMS for node in reductions):
+        return False
+    return len(uses) <= 3 and all(_computes_once(stage, reductions, *use) for use in uses.items())
 
 
 def _could_host_tiles(candidate: _Candidate) -> bool:

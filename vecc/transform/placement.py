@@ -33,9 +33,7 @@ def choose_inlining(program: StagedProgram, schedule: Schedule) -> StagedProgram
     decided, settled = settled_inlining(program, schedule), _placements(program, schedule)
     remaining, inlined = inline_functions(program.roots, decided, schedule)
     chosen = [Directive(stage.name, "inline") for stage in inlined if stage.name.func not in settled]
-    gone = {Directive(stage.name, "store_order") for stage in inlined}
-    kept = (each for each in program.chosen if Directive(each.stage, each.name) not in gone)
-    return replace(program.with_roots(remaining), chosen=(*kept, *chosen))
+    return replace(program.with_roots(remaining), chosen=(*program.chosen, *chosen))
 
 
 def settled_inlining(program: StagedProgram, schedule: Schedule) -> dict[Array, bool]:

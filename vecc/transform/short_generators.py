@@ -56,7 +56,13 @@ def has_many_weights(node: Expr) -> bool:
         return False
     moving = [call for call in calls_in(node) if outer.variable in variables(*call.args)]
     free = {each for each in variables(node) if each.level > LAUNCH_LEVEL} - {*node.generator.variables}
-    return len(moving) > 1 and any(call.ref.func.buffer and not free <= {*variables(*call.args)} for call in moving)
+    return len(moving) > 1 and any(_is_weight(call, outer.variable, free) for call in moving)
+
+
+def _is_weight(call: Expr, row: Expr, free: set[Expr]) -> bool:
+    """Whether the generator's variable `row` alone picks its row, and some points share it."""
+    is_picked = any(row in (used := variables(index)) and free.isdisjoint(used) for index in call.args)
+    return bool(call.ref.func.buffer) and is_picked and not free <= {*variables(*call.args)}
 
 
 class _NotShort(Exception):

@@ -28,16 +28,16 @@ def order_storage(program: StagedProgram, schedule: Schedule) -> StagedProgram:
             region = stage.array.region and tuple(stage.array.region[axis] for axis in axes)
             if orders.setdefault(stage.array, (replace(stage.array, region=region), axes))[1] != axes:
                 raise Error(f"{stage.array.name} already has another store_order", directive.span)
-    program = program.map_roots(lambda stage: _reordered(stage, orders)) if orders else program
-    return program if schedule.target.has_threads else _along_readers_rows(program, schedule)
+    return program.map_roots(lambda stage: _reordered(stage, orders)) if orders else program
 
 
-def _along_readers_rows(program: StagedProgram, schedule: Schedule) -> StagedProgram:
+def order_for_readers(program: StagedProgram, schedule: Schedule) -> StagedProgram:
     """A CPU's vectors run along a function's last axis, so that should be the one along which its readers' run."""
     stages, chosen = program.roots, list(program.chosen)
     for position in reversed(range(len(stages))):
         stage, array = stages[position], stages[position].array
-        if array.buffer or not array.region or len(array.region) < 2 or channels_of(array) or schedule.names(array):
+        is_free = not array.buffer and array.name in schedule.functions and not schedule.names(array)
+        if not is_free or not array.region or len(array.region) < 2 or channels_of(array):
             continue
         if sum(each.array is array for each in stages) == 1 and (axes := _better_axes(stage, stages[position:])):
             order = {array: (replace(array, region=tuple(array.region[axis] for axis in axes)), axes)}
@@ -46,15 +46,21 @@ def _along_readers_rows(program: StagedProgram, schedule: Schedule) -> StagedPro
     return replace(program.with_roots(stages), chosen=tuple(chosen)) if len(chosen) > len(program.chosen) else program
 
 
-def _better_axes(stage: Stage, later: Sequence[Stage]) -> list[int] | None:
-    wanted, last = set[tuple[int, ...]](), len(stage.pure) - 1
-    for reader in (each for each in later if each.reads(stage.array)):
+def _axis_read_along(array: Array, later: Sequence[Stage]) -> int | None:
+    """The one that the rows of all its readers run along, if they agree."""
+    wanted = set[tuple[int, ...]]()
+    for reader in (each for each in later if each.reads(array)):
         if reader.nest or not reader.pure or any(map(is_row_reduction, reductions_in(*reader.expressions()))):
             return None
         x = reader.last.indices[row_axis(reader.array)]
-        calls = (call for call in reader.calls() if call.ref.func is stage.array)
+        calls = (call for call in reader.calls() if call.ref.func is array)
         wanted.update(tuple(n for n, index in enumerate(call.args) if x in variables(index)) for call in calls)
-    if len(wanted) != 1 or len(moving := wanted.pop()) != 1 or (axis := moving[0]) == last:
+    return moving[0] if len(wanted) == 1 and len(moving := wanted.pop()) == 1 else None
+
+
+def _better_axes(stage: Stage, later: Sequence[Stage]) -> list[int] | None:
+    axis, last = _axis_read_along(stage.array, later), len(stage.pure) - 1
+    if axis is None or axis == last:
         return None
     sources, point = [call for call in stage.calls() if call.ref.func.buffer], stage.last.indices
     crossed = set(reads_along(sources, point[last])) - set(reads_along(sources, point[axis]))

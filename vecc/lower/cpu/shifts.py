@@ -40,11 +40,16 @@ def shifts_of_row(vectors: Vectors, known: Knowledge, context: Context) -> list[
     unsafe = [r for r in reads if r.site.storage in written or not has_element(r.site.storage, r.args[1:], known)]
     bound = [each.variable for each in stmts if isinstance(each, For | Let)]
     inside = dependents([vectors.number, vectors.shift, *bound, *unsafe], nodes)
-    moving = dependents([vectors.lane], nodes)
-    positions = [node for node in walk(index for read in reads for index in read.args[1:]) if node in moving]
-    shifts = (arg for node in positions if node.op in (Op.ADD, Op.SUB) and node.type is I64 for arg in node.args)
-    named = [each for each in dict.fromkeys(shifts) if each not in inside and is_uneven(each)]
+    named = [each for each in dict.fromkeys(_added_to(vectors.lane, reads)) if each not in inside and is_uneven(each)]
     return [Let(context.fresh("shift"), each) for each in named]
+
+
+def _added_to(lane: Expr, reads: Sequence[Expr]) -> list[Expr]:
+    """The operands of the sums, in the reads' indices, that move with the lane."""
+    nodes = walk(index for read in reads for index in read.args[1:])
+    sums = (node for node in nodes if node.op in (Op.ADD, Op.SUB) and node.type is I64)
+    moving = dependents([lane], nodes)
+    return [arg for node in sums if node in moving for arg in node.args]
 
 
 def with_shifts_tested(body: Block, lane: Expr, known: Knowledge) -> Block:

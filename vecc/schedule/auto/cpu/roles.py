@@ -38,10 +38,7 @@ class ParallelLoops(Struct, frozen=True):
         extents, looped = constant_extents(stage), parallel_loop_variables(stage, independent_variables(stage), atomic)
         outer = [*(variable for variable, _ in stage.pure), *looped]
         indices, channel, x = stage.assignments[0].indices, None, None
-        if stage.by_rows and len(outer) > 1 and extents.get(outer[-1]) == 1 and outer[-1] not in variables(*indices):
-            outer.pop()  # It counts the one set of partners that a pixel's channels make.
-        if not atomic and not stage.recurrence and not (stage.by_rows and reductions_in(*stage.expressions())):
-            outer.sort(key=lambda variable: _place_in_memory(stage, variable))
+        outer = outer if atomic or stage.recurrence else _in_memory_order(stage, outer, extents)
         if len(outer) > 1 and 0 < extents.get(outer[-1], 0) <= MAX_CHANNELS and (atomic or outer[-1] is indices[-1]):
             channel = outer.pop()
         if outer and not any(_reads_own_row(node, outer[-1]) for node in reductions_in(*stage.expressions())):
@@ -55,11 +52,17 @@ class ParallelLoops(Struct, frozen=True):
         return self.extents[self.channel] if self.channel else 1
 
 
-def _place_in_memory(stage: Stage, variable: Expr) -> tuple[int, bool]:
-    """An update's loops may be written in any order."""
+def _in_memory_order(stage: Stage, loops: list[Expr], extents: Mapping[Expr, int]) -> list[Expr]:
+    """An update's loops may be written in any order, but those around a row's reductions must stay outside."""
     indices = stage.assignments[0].indices
-    axis = max((n for n, index in enumerate(indices) if variable in variables(index)), default=-1)
-    return axis, runs_along(stage.array, indices, variable)
+
+    def place(variable: Expr) -> tuple[int, bool]:
+        axis = max((n for n, index in enumerate(indices) if variable in variables(index)), default=-1)
+        return axis, runs_along(stage.array, indices, variable)
+
+    if stage.by_rows and len(loops) > 1 and extents.get(loops[-1]) == 1 and loops[-1] not in variables(*indices):
+        loops = loops[:-1]  # It counts the one set of partners that a pixel's channels make.
+    return loops if stage.by_rows and reductions_in(*stage.expressions()) else sorted(loops, key=place)
 
 
 def _across(stage: Stage, outer: Sequence[Expr], x: Expr) -> Expr | None:
