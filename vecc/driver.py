@@ -252,8 +252,7 @@ def interface_of(pipeline: Pipeline, options: Options) -> Interface:
 
 
 def _named_stages(pipeline: Pipeline) -> set[StageName]:
-    named = (part for directive in pipeline.schedule for part in (directive.stage, *directive.arguments))
-    return {part for part in named if isinstance(part, StageName)}
+    return {name for directive in pipeline.schedule for name in directive.named_stages}
 
 
 class _Source(NamedTuple):

@@ -248,6 +248,11 @@ class Directive(Struct, frozen=True):
     options: tuple[tuple[str, str | int], ...] = ()
     span: Span | None = None
 
+    @property
+    def named_stages(self) -> list[StageName]:
+        """The one that it applies to, and those among its arguments."""
+        return [each for each in (self.stage, *self.arguments) if isinstance(each, StageName)]
+
 
 ORDERED_DIRECTIVES = ("scan", "chunk", "sort", "last_writer", "invert")
 DIRECTIVES = (

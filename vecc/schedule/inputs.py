@@ -55,8 +55,8 @@ class ScheduleInputs:
 
     def names(self, array: Array) -> bool:
         """Whether a directive or a trace names the function or any of its stages."""
-        parts = (part for each in self.directives for part in (each.stage, *each.arguments))
-        return array.name in self.traced or any(isinstance(p, StageName) and p.func == array.name for p in parts)
+        named = (name.func for each in self.directives for name in each.named_stages)
+        return array.name in self.traced or array.name in named
 
     def is_automatic(self, stage: Stage, program: StagedProgram) -> bool:
         """Whether the compiler chooses its loops."""

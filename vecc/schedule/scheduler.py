@@ -215,7 +215,7 @@ def _functions_of(stage: Stage) -> list[str]:
 
 
 def _functions_named(directive: Directive) -> list[str]:
-    return [each.func for each in (directive.stage, *directive.arguments) if isinstance(each, StageName)]
+    return [each.func for each in directive.named_stages]
 
 
 def _with_peel(directive: Directive) -> Directive:

@@ -83,8 +83,7 @@ def inline_functions(
         }
         is_forced = decided.get(array) or array.region is None
         candidate = _Candidate(stage, nodes, cost, uses, evaluations, len(results[array]))
-        suits_cpu = not schedule.target.has_threads and (_could_host_tiles(candidate) or _would_be_scalar(candidate))
-        if not is_forced and (suits_cpu or not _is_worth_inlining(candidate, prices, schedule.sizes)):
+        if not is_forced and _is_better_stored(candidate, prices, schedule):
             stored.append(stage)
             continue
         inliner.bodies[array] = stage
@@ -252,6 +251,12 @@ def _axis_density(index: Poly) -> float:
         return step / (divisor or 1)
     # In a window such as `x + k`, many iterations read each point. An eighth is a guess.
     return 1 / 8 if len(steps) > len({step for _, step in steps}) else 1
+
+
+def _is_better_stored(candidate: _Candidate, prices: Prices, schedule: ScheduleInputs) -> bool:
+    if not schedule.target.has_threads and (_could_host_tiles(candidate) or _would_be_scalar(candidate)):
+        return True
+    return not _is_worth_inlining(candidate, prices, schedule.sizes)
 
 
 def _is_worth_inlining(candidate: _Candidate, prices: Prices, sizes: TypicalSizes) -> bool:

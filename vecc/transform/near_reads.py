@@ -33,7 +33,8 @@ def _with_choices(stage: Stage) -> Stage:
         if call.op is Op.REF and call.ref.version != RUNNING and (offsets := _offsets(call, stage, known)):
             # The offsets come first now, so no guard may have stood around what they read.
             needed = (each for each in always_evaluated(offsets) if each.op in (Op.REF, Op.REDUCTION))
-            found |= {node: offsets} if (certain | always_evaluated([node])).issuperset(needed) else {}
+            if (certain | always_evaluated([node])).issuperset(needed):
+                found[node] = offsets
     reads = sum(prod(len(_values(each, known)) for each in offsets) for offsets in found.values())
     if not 0 < reads <= _MOST_READS:
         return stage

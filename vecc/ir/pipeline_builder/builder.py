@@ -292,9 +292,8 @@ class PipelineBuilder:
         if directive.name not in DIRECTIVES:
             raise Error(f"`{directive.name}` is not a schedule directive")
         span = self._place(directive.span)
-        for stage in (directive.stage, *directive.arguments):
-            if isinstance(stage, StageName):
-                self.require_stage(stage, span)
+        for stage in directive.named_stages:
+            self.require_stage(stage, span)
         self._schedule.append(replace(directive, span=span))
 
     @contextmanager

@@ -81,9 +81,10 @@ def _settled(
             return False
         gap = known.poly(sub(test.args[1], test.args[0]))
         step, rest = gap.coefficient(lanes.variable), gap.without(lanes.variable)
-        is_plain = bool(step) and known.fits(gap) and copies.isdisjoint(variables(*rest.atoms()))
-        tests.extend([substitute(test, {lanes.variable: ZERO if step > 0 else sub(lanes.stop, 1)})] * is_plain)
-        return is_plain
+        if not step or not known.fits(gap) or not copies.isdisjoint(variables(*rest.atoms())):
+            return False
+        tests.append(substitute(test, {lanes.variable: ZERO if step > 0 else sub(lanes.stop, 1)}))
+        return True
 
     for node in nodes:
         if node.op is Op.LIKELY:
@@ -91,5 +92,6 @@ def _settled(
         elif node.op in (Op.MIN, Op.MAX) and node in indices and min(a.level for a in node.args) <= LAUNCH_LEVEL:
             limit, moving = sorted(node.args, key=lambda arg: arg.level)
             moving = settled.get(moving, moving)
-            settled |= {node: moving} if require(le(moving, limit) if node.op is Op.MIN else le(limit, moving)) else {}
+            if require(le(moving, limit) if node.op is Op.MIN else le(limit, moving)):
+                settled[node] = moving
     return settled, tests

@@ -53,9 +53,11 @@ def _as_asked(array: Array, directive: Directive, program: StagedProgram, schedu
     if directive.arguments or directive.options or directive.stage != StageName(array.name):
         raise Error("with_updates() is for a whole function", directive.span, f"write {array.name}.with_updates()")
     try:
-        joined = _joined(array, program)
-        named = (part for each in schedule.directives for part in (each.stage, *each.arguments))
-        gone = {stage.name for stage in _stages_of(array, program)} - {joined.name}
+        stages = _stages_of(array, program)
+        _check(stages, program)
+        joined = _joined(stages)
+        named = (name for each in schedule.directives for name in each.named_stages)
+        gone = {stage.name for stage in stages} - {joined.name}
         if array.name in schedule.traced or not gone.isdisjoint(named):
             raise Refusal("a trace or a directive needs one of its updates as it is written")
     except Refusal as reason:
@@ -68,7 +70,7 @@ def _cheapest(array: Array, program: StagedProgram, schedule: Schedule) -> Stage
     _check(stages, program)
     if _seams(stages) > _MOST_SEAMS or not _is_worth_pricing(stages, schedule):
         return program
-    joined = _joined(array, program)
+    joined = _joined(stages)
     chosen = (*program.chosen, Directive(StageName(array.name), "with_updates"))
     in_turn = [straightened(stage, schedule) for stage in stages]
     options = {"in turn": in_turn, "in one stage": _with_old_values(joined)}
@@ -118,12 +120,11 @@ def _with_old_values(joined: Stage) -> list[Stage]:
     return [*reversed(through_copy(joined, f"{joined.array.name}.old", stray))] if stray else [joined]
 
 
-def _joined(array: Array, program: StagedProgram) -> Stage:
-    stages = _stages_of(array, program)
-    _check(stages, program)
+def _joined(stages: Sequence[Stage]) -> Stage:
+    """They must have passed `_check`."""
     first, point = stages[0], _point_of(stages)
     contents = contents_after(stages, first)
-    known = known_inside(replace(first, pure=as_pure(point)).pure_loops(array.region or ()))
+    known = known_inside(replace(first, pure=as_pure(point)).pure_loops(first.array.region or ()))
     assignments = (
         Assignment(each.target._replace(version=1), point, simplify(contents(point, n), known))
         for n, each in enumerate(first.assignments)

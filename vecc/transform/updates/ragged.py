@@ -41,9 +41,8 @@ def straightened(stage: Stage, schedule: Schedule) -> Stage:
         is_ragged = not is_formula_loop(loop) and not running_reads(*bounds) and not outermost_reductions(bounds)
         if is_ragged and variable in independent_variables(stage) and variable in Writers(stage).axes_of:
             straight = _with_straight_loop(stage, loop, schedule.sizes)
-            stage = (
-                straight if straight is not stage and _waste(stage, loop, straight, schedule) <= most_waste else stage
-            )
+            if straight is not stage and _waste(stage, loop, straight, schedule) <= most_waste:
+                stage = straight
     return stage
 
 

@@ -17,8 +17,7 @@ IN_LOOPS = ("compute_at", "stage_at", "pad_at")
 
 def named_stages(schedule: Schedule) -> set[StageName]:
     """Those that a directive applies to or refers to. One that names a generator names its stage too."""
-    parts = (part for directive in schedule.directives for part in (directive.stage, *directive.arguments))
-    return {part._replace(reduction=None) for part in parts if isinstance(part, StageName)}
+    return {name._replace(reduction=None) for directive in schedule.directives for name in directive.named_stages}
 
 
 def has_written_tiles(schedule: Schedule) -> bool:

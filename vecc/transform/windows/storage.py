@@ -15,7 +15,6 @@ from vecc.analysis.stages.reads import row_axis
 from vecc.analysis.stages.windows import is_window, moved, window_axes, windows_in
 from vecc.ir.build import add, cast, lt, maximum, mod, select, sub
 from vecc.ir.expr import ZERO, Expr, Op, make, rewrite
-from vecc.ir.pipeline import StageName
 from vecc.ir.stage import Array, Assignment, Stage
 from vecc.ir.staged import StagedProgram
 from vecc.ir.types import I8, I16, I32, U8, U16, U32, Type
@@ -50,7 +49,7 @@ def align_storage(program: StagedProgram, functions: Functions) -> StagedProgram
     """On a GPU, once it is known which functions have a kernel to themselves, with no tiles in it."""
     directives = (*functions.schedule.directives, *program.chosen)
     sharing = [each for each in directives if each.name != "compute_root" and each.name not in LOOP_DIRECTIVES]
-    named = {name.func for each in sharing for name in (each.stage, *each.arguments) if isinstance(name, StageName)}
+    named = {name.func for each in sharing for name in each.named_stages}
     return _refitted(
         program, functions, lambda stage, _: stage if stage.name.func in named else _aligned(stage, functions)
     )

@@ -6,8 +6,11 @@ from vecc.backends.llvm.builder import Value, select
 from vecc.backends.llvm.cpu.avx512 import joined, parts
 from vecc.ir.types import F32, I16, I32, U16, Type
 
-_CONVERSIONS = {16: ("sse2.cvttps2dq", "sse2.cvtps2dq"), 32: ("avx.cvtt.ps2dq.256", "avx.cvt.ps2dq.256")}
-_CONVERSIONS[64] = ("avx512.mask.cvttps2dq.512", "avx512.mask.cvtps2dq.512")
+_CONVERSIONS = {
+    16: ("sse2.cvttps2dq", "sse2.cvtps2dq"),
+    32: ("avx.cvtt.ps2dq.256", "avx.cvt.ps2dq.256"),
+    64: ("avx512.mask.cvttps2dq.512", "avx512.mask.cvtps2dq.512"),
+}
 """By a register's bytes: the one that truncates, and the one that rounds to even."""
 _WIDEST, _TO_NEAREST = 64, 8
 
